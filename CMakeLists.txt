@@ -1,0 +1,46 @@
+cmake_minimum_required(VERSION 3.22)
+project(tshard VERSION 0.1.0 LANGUAGES C)
+
+option(TSHARD_WERROR "Treat warnings as errors" OFF)
+option(TSHARD_TESTS "Build the tests" ON)
+set(TSHARD_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO (if it is found)")
+set(TSHARD_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+# Invariants stay asserted in optimised builds: stopping beats a wrong result.
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+include(GNUInstallDirs)
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+
+add_compile_definitions(_GNU_SOURCE TSHARD_VERSION="${PROJECT_VERSION}")
+set(warnings -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla
+             -Wno-missing-field-initializers -Wno-missing-braces
+             $<$<BOOL:${TSHARD_WERROR}>:-Werror>)
+add_compile_options("$<$<COMPILE_LANGUAGE:C>:${warnings}>")
+if(TSHARD_SANITIZE)
+  set(sanitize -fsanitize=${TSHARD_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${sanitize}>")
+  add_link_options(-fsanitize=${TSHARD_SANITIZE})
+endif()
+
+add_subdirectory(proto)
+add_subdirectory(daemon)
+add_subdirectory(agent)
+add_subdirectory(client)
+add_subdirectory(deploy)
+if(TSHARD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,194 @@
+/* The table behind which a device computes and communicates.
+ *
+ * A back end is a module, tshard-cpu.so or tshard-cuda.so, that exports one struct backend named
+ * tshard_backend. It knows nothing of sharding: the planner has done all that is subtle, and has
+ * promised what the comments below call given.
+ *
+ * All calls come from the executor's thread, unless noted. Work takes effect in the order of the
+ * calls, but may still be under way when a call returns; finish() waits for it. Every wait ends
+ * with ERROR_CANCELLED soon after the abort signal is raised, and so does long arithmetic.
+ *
+ * After any failure or abort the executor calls recover() before it computes again. A failure
+ * that is probably another rank's is ERROR_PEER. One that spoils the device is ERROR_FATAL, and
+ * the agent exits. Messages name the library's call, its own words, and the likely remedy.
+ *
+ * Given: no view is empty; each lies within its buffer; a target does not repeat an element or
+ * overlap a source, unless noted. Integer arithmetic wraps around. bf16 and f16 are computed in
+ * f32 and rounded once. */
+#ifndef AGENT_BACKEND_H
+#define AGENT_BACKEND_H
+
+#include <stdatomic.h>
+
+#include "proto/primitive.h"
+#include "proto/view.h"
+
+enum {
+    BACKEND_ABI = 1,
+    MAX_CARD_BYTES = 8192,
+    MAX_MAP_OPERANDS = 2,
+};
+
+struct device;
+struct communicator;
+
+/* Device memory, aligned to 256 bytes. A back end may make this the head of a larger struct. */
+struct buffer {
+    char *data;
+    int64_t bytes;
+};
+
+struct operand {
+    struct buffer *buffer;
+    struct view view;
+};
+
+/* Raised by the control thread. The descriptor is readable for as long as the flag is set; a back
+ * end may poll it, and never reads it. */
+struct abort_signal {
+    atomic_bool raised;
+    int descriptor;
+};
+
+struct device_options {
+    int index;             /* the N of cuda:N */
+    int threads;           /* for arithmetic on the CPU */
+    const char *interface; /* for traffic between ranks; NULL leaves it to the library */
+    const struct abort_signal *abort;
+};
+
+struct device_facts {
+    int64_t memory_bytes;       /* what tensors may take, if --memory does not say */
+    int64_t communicator_bytes; /* what each communicator takes out of that */
+    char libraries[256];        /* names and versions, which should match across a group */
+    char driver[128];           /* empty on the CPU */
+    char identity[64];          /* the GPU's UUID; empty on the CPU */
+};
+
+/* The executor's lane is ordered with its work. The transfer thread's lane never waits for that
+ * work and ignores the abort signal; it only touches buffers that no unfinished work writes. */
+enum lane {
+    LANE_EXECUTOR,
+    LANE_TRANSFER
+};
+
+/* target = function(operands), element by element. Given: one shape and one arithmetic type, a
+ * floating one for MAP_DIVIDE; at least one operand is a view; the target may be the very view
+ * that an operand is. An operand with no buffer is its scalar, in the type of the computation. */
+struct map {
+    enum map_function function;
+    struct operand target;
+    struct operand operands[MAX_MAP_OPERANDS];
+    struct scalar scalars[MAX_MAP_OPERANDS];
+};
+
+/* target[batch, m, n] = left[batch, m, k] x right[batch, k, n] + bias[n], overwriting the target.
+ * Given: one arithmetic type. In `left` and `right` one of the last two strides is 1 and the other
+ * is at least the extent of that dim, and the batch stride is anything, 0 too. The target is such a
+ * view whose last stride is 1. The bias is dense, or has no buffer. Offsets are arbitrary, so only
+ * an element's alignment can be assumed. f32 is not lowered to TF32. */
+struct gemm {
+    struct operand target, left, right, bias;
+};
+
+/* Fills a dense target of an arithmetic type. The element at index i has the position
+ * `position` + the sum of i[d] * position_stride[d], and agent/element.h gives its value. */
+struct fill {
+    enum fill_kind kind;
+    struct operand target;
+    struct scalar first, step;
+    uint64_t seed;
+    int64_t position;
+    int64_t position_stride[MAX_DIMS];
+};
+
+/* With NCCL's meaning. Views are dense and one-dimensional; n is a count, P the communicator's
+ * size (2 or more), and `peer` a member: the other end, or the root.
+ *
+ *                    source             target
+ *   SEND, RECEIVE    n                  n                 each has only its own side
+ *   ALL_REDUCE       n                  n                 every member gets the same bits
+ *   REDUCE_SCATTER   P * n              n
+ *   REDUCE           n                  n, on the root
+ *   ALL_GATHER       n                  P * n
+ *   BROADCAST        n, on the root     n                 on the root they may be the same view
+ *
+ * Given: what only moves is u8, and no rank sends to itself. A reduction is the sum or the product
+ * of an arithmetic type, or the max or min of an integer type; its order, and so its rounding, is
+ * the back end's. The planner builds averages and NaN-aware max and min from other steps. */
+struct transfer {
+    enum transfer_kind kind;
+    struct communicator *communicator;
+    int peer;
+    enum reduction reduction;
+    struct operand source, target;
+};
+
+struct card {
+    size_t size;
+    unsigned char data[MAX_CARD_BYTES];
+};
+
+struct backend {
+    int abi;
+    /* A buffer's data is host memory and each call finishes its work, so files and sockets can
+     * use it directly. */
+    bool host_memory;
+
+    /* open() and close() may run on another thread than the executor's, while it does not. */
+    struct device *(*open)(const struct device_options *options, struct device_facts *facts,
+                           struct error *error);
+    void (*close)(struct device *device);
+
+    /* The contents are undefined. Freed memory is pooled, without ever raising the process's
+     * footprint much above the most that was in use at once. */
+    struct buffer *(*allocate)(struct device *device, int64_t bytes, struct error *error);
+    /* From any thread. Work already asked for may still use the buffer. */
+    void (*release)(struct device *device, struct buffer *buffer);
+    /* Gives pooled memory back to the system. Called when the agent has been idle for a while. */
+    void (*trim)(struct device *device);
+
+    /* `host` is any memory, and is done with on return. On LANE_TRANSFER a write is complete on
+     * return too. Offsets are in bytes. */
+    bool (*write)(struct device *device, enum lane lane, struct buffer *buffer, int64_t offset,
+                  const void *host, int64_t bytes, struct error *error);
+    bool (*read)(struct device *device, enum lane lane, const struct buffer *buffer, int64_t offset,
+                 void *host, int64_t bytes, struct error *error);
+
+    /* Views of one shape. Equal types, of any kind, are copied bit for bit. Else both are
+     * arithmetic, and are converted as agent/element.h says. */
+    bool (*copy)(struct device *device, const struct operand *target, const struct operand *source,
+                 struct error *error);
+    bool (*map)(struct device *device, const struct map *map, struct error *error);
+    /* target[outer, inner] from source[outer, count, inner], both dense and of one arithmetic
+     * type, combining in order of `count`. Max and min propagate NaN. A floating average is the
+     * sum, in f64, over the count. An integer one truncates the exact sum's quotient. */
+    bool (*reduce)(struct device *device, enum reduction reduction, const struct operand *target,
+                   const struct operand *source, struct error *error);
+    bool (*gemm)(struct device *device, const struct gemm *gemm, struct error *error);
+    bool (*fill)(struct device *device, const struct fill *fill, struct error *error);
+
+    /* Local and quick. Gives this member's card, which may be empty. */
+    struct communicator *(*communicator_open)(struct device *device, int member, int size,
+                                              bool one_node, struct card *card,
+                                              struct error *error);
+    /* Every member calls this, with the cards of all in order. */
+    bool (*communicator_connect)(struct device *device, struct communicator *communicator,
+                                 const struct card *cards, struct error *error);
+    /* Needs nothing of the other members, which may be dead, and ignores the abort signal. Ends
+     * any work that is stuck on these communicators, connected or not. */
+    void (*communicators_close)(struct device *device, struct communicator **communicators,
+                                size_t count);
+    /* One launch, which may span communicators. Given: the ranks' launches are cut from one list,
+     * so sends and receives pair up in order within a launch, and no transfer reads what another
+     * in its launch writes. */
+    bool (*communicate)(struct device *device, const struct transfer *transfers, size_t count,
+                        struct error *error);
+
+    bool (*finish)(struct device *device, struct error *error);
+    /* Called once every communicator is closed, and ignoring the abort signal: waits out what is
+     * left of the failed work. Until then its buffers are not released. False is fatal. */
+    bool (*recover)(struct device *device, struct error *error);
+};
+
+#endif

@@ -1,0 +1,64 @@
+#include "agent/module.h"
+
+#include <dlfcn.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "proto/arena.h"
+
+/* As it loads, UCX would take over the fatal signals and patch mmap(). */
+static void tame_libraries(void)
+{
+    setenv("UCX_MEM_EVENTS", "n", 0);
+    setenv("UCX_ERROR_SIGNALS", "", 0);
+    setenv("UCX_DEBUG_SIGNO", "0", 0);
+}
+
+static const char *module_folder(struct arena *arena)
+{
+    const char *folder = getenv("TSHARD_MODULE_DIR");
+    if (folder && *folder)
+        return folder;
+    char program[PATH_MAX] = "";
+    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0)
+        return "/usr/lib/tshard";
+    return arena_format(arena, "%s/lib/tshard", dirname(dirname(program)));
+}
+
+static const struct backend *open_module(const char *name, const char *path, struct error *error)
+{
+    if (access(path, F_OK) != 0) {
+        error_set(error, ERROR_NOT_FOUND,
+                  "the %s back end is not installed (there is no %s); build tshard where its "
+                  "libraries are found",
+                  name, path);
+        return NULL;
+    }
+    void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (!module) {
+        error_set(error, ERROR_SYSTEM,
+                  "cannot load the %s back end: %s; install that library, or add its folder to "
+                  "LD_LIBRARY_PATH",
+                  name, dlerror());
+        return NULL;
+    }
+    const struct backend *backend = dlsym(module, "tshard_backend");
+    if (backend && backend->abi == BACKEND_ABI)
+        return backend;
+    error_set(error, ERROR_SYSTEM, "%s is from another version of tshard; install them together",
+              path);
+    return NULL;
+}
+
+const struct backend *module_load(const char *name, struct error *error)
+{
+    struct arena arena = {0};
+    tame_libraries();
+    const char *path = arena_format(&arena, "%s/tshard-%s.so", module_folder(&arena), name);
+    const struct backend *backend = open_module(name, path, error);
+    arena_free(&arena);
+    return backend;
+}

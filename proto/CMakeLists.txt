@@ -1,0 +1,22 @@
+pkg_check_modules(ZMQ REQUIRED IMPORTED_TARGET libzmq)
+pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+find_program(PROTOC protoc REQUIRED)
+
+set(schemas common.proto plan.proto control.proto client.proto data.proto envelope.proto)
+set(generated_dir ${PROJECT_BINARY_DIR}/generated)
+list(TRANSFORM schemas REPLACE "(.*)\\.proto" "${generated_dir}/\\1.pb-c.c" OUTPUT_VARIABLE generated)
+file(MAKE_DIRECTORY ${generated_dir})
+add_custom_command(OUTPUT ${generated} DEPENDS ${schemas}
+  COMMAND ${PROTOC} --c_out=${generated_dir} ${schemas}
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+
+# The part with no third-party dependency, which is all that the back-end modules need.
+add_library(tshard_base STATIC arena.c box.c dtype.c error.c log.c units.c view.c)
+target_include_directories(tshard_base PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(tshard_base PUBLIC m)
+
+add_library(tshard_proto STATIC ${generated} flags.c wire.c)
+target_include_directories(tshard_proto SYSTEM PUBLIC ${generated_dir})
+target_link_libraries(tshard_proto PUBLIC
+  tshard_base PkgConfig::ZMQ PkgConfig::PROTOBUF_C PkgConfig::JANSSON Threads::Threads)

@@ -1,0 +1,33 @@
+#include "proto/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+void error_set(struct error *error, enum error_code code, const char *format, ...)
+{
+    char message[sizeof error->message];
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    if (length >= (int)sizeof message) {
+        /* Cut between characters, so that the message is still UTF-8. */
+        size_t end = sizeof message - sizeof "...";
+        while (end > 0 && (message[end] & 0xc0) == 0x80)
+            end--;
+        memcpy(message + end, "...", sizeof "...");
+    }
+    error->code = code;
+    memcpy(error->message, message, strlen(message) + 1);
+}
+
+void error_prefix(struct error *error, const char *format, ...)
+{
+    char context[sizeof error->message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(context, sizeof context, format, arguments);
+    va_end(arguments);
+    error_set(error, error->code, "%s: %s", context, error->message);
+}

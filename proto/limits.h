@@ -1,0 +1,24 @@
+/* What tshard refuses. Each limit is far above real use; docs/limits.md lists them. */
+#ifndef PROTO_LIMITS_H
+#define PROTO_LIMITS_H
+
+enum {
+    MAX_DIMS = 8,
+    MAX_MESH_AXES = 4,
+    MAX_RANKS = 4096,
+    MAX_NAME_BYTES = 1024,
+    MAX_PROGRAM_BYTES = 1 << 20,
+    MAX_NESTING = 200,
+    MAX_MESSAGE_BYTES = 64 << 20,
+    /* A value this small rides in the control messages, until a job's inputs or its results add
+     * up to the second figure. Anything else goes straight between client and agents. */
+    MAX_INLINE_BYTES = 256 << 10,
+    MAX_INLINE_JOB_BYTES = 1 << 20,
+    /* Of one read or write on an agent's data socket. */
+    MAX_CHUNK_BYTES = 4 << 20,
+};
+
+/* Of one tensor. It keeps every sum of sizes far from overflow. */
+#define MAX_TENSOR_BYTES (1LL << 48)
+
+#endif

@@ -1,0 +1,61 @@
+/* ZeroMQ sockets and protobuf-c messages, set up the same way in every program. */
+#ifndef PROTO_WIRE_H
+#define PROTO_WIRE_H
+
+#include <zmq.h>
+
+#include "data.pb-c.h"
+#include "envelope.pb-c.h"
+#include "proto/arena.h"
+#include "proto/box.h"
+
+enum {
+    WIRE_VERSION = 1
+};
+
+#define WIRE_SYSTEM_ENDPOINT "ipc:///run/tshard/tshardd.sock"
+
+/* Who may talk over TCP. */
+struct wire_access {
+    bool insecure;
+};
+
+/* Refuses what is not ipc://PATH or tcp://HOST:PORT, and TCP that `access` does not allow. */
+bool wire_check_endpoint(const char *endpoint, const struct wire_access *access,
+                         struct error *error);
+/* The path of an ipc:// endpoint, else NULL. */
+const char *wire_ipc_path(const char *endpoint);
+
+/* A socket that does not linger, and drops a peer whose host is gone. A ROUTER reports what it
+ * cannot deliver, and refuses frames over MAX_MESSAGE_BYTES. NULL on failure. */
+void *wire_socket(void *context, int type, struct error *error);
+
+/* Binds. ZeroMQ would take over a Unix socket that another process is serving, so this first locks
+ * PATH.lock; `*lock` is that descriptor, or -1 for TCP. */
+bool wire_bind(void *socket, const char *endpoint, int *lock, struct error *error);
+/* Removes the files that wire_bind() made, and closes the lock. */
+void wire_unbind(const char *endpoint, int lock);
+
+/* Packs a message into one frame. `flags` and the result are those of zmq_msg_send(). */
+int wire_send(void *socket, const ProtobufCMessage *message, int flags);
+ProtobufCBinaryData wire_pack(struct arena *arena, const ProtobufCMessage *message);
+/* The message lives in the arena. NULL if it is malformed. */
+void *wire_unpack(struct arena *arena, const ProtobufCMessageDescriptor *descriptor,
+                  const void *data, size_t size);
+
+/* A message of the given type with its defaults: WIRE_NEW(arena, wire__box). */
+void *wire_new(struct arena *arena, const ProtobufCMessageDescriptor *descriptor);
+#define WIRE_NEW(arena, name) wire_new(arena, &name##__descriptor)
+
+/* To and from the C types. Reading checks, and takes a missing message as an error. */
+Wire__Failure *wire_failure(struct arena *arena, const struct error *error);
+void wire_read_failure(const Wire__Failure *failure, struct error *error);
+Wire__TensorType *wire_type(struct arena *arena, enum dtype dtype, const struct shape *shape);
+bool wire_read_type(const Wire__TensorType *type, enum dtype *dtype, struct shape *shape,
+                    struct error *error);
+Wire__Box *wire_box(struct arena *arena, const struct box *box);
+/* The box must lie within `shape`. */
+bool wire_read_box(const Wire__Box *message, const struct shape *shape, struct box *box,
+                   struct error *error);
+
+#endif
