@@ -1,0 +1,18 @@
+# One program holds every back end to agent/backend.h. A new primitive is a file and a row of main.c.
+tshard_test_program(backend
+  SOURCES main.c harness.c launch.c number.c product.c ranks.c tensor.c
+          test_memory.c test_copy.c test_map.c test_reduce.c test_gemm.c test_fill.c
+          test_transfer.c test_failure.c
+  LIBRARIES tshard_module Threads::Threads)
+
+if(TARGET tshard_cpu)
+  add_test(NAME backend.cpu COMMAND test_backend)
+  set_tests_properties(backend.cpu PROPERTIES ENVIRONMENT
+    "TSHARD_TEST_BACKEND=cpu;TSHARD_MODULE_DIR=${PROJECT_BINARY_DIR}/lib/tshard")
+endif()
+
+if(TARGET tshard_cuda_standin)
+  add_test(NAME backend.standin COMMAND test_backend)
+  set_tests_properties(backend.standin PROPERTIES ENVIRONMENT
+    "TSHARD_TEST_BACKEND=cuda;TSHARD_MODULE_DIR=${PROJECT_BINARY_DIR}/tests/standin")
+endif()

@@ -1,0 +1,16 @@
+/* The cases of the conformance suite. Each adds its tests to a case that main.c has named. */
+#ifndef TESTS_BACKEND_CASES_H
+#define TESTS_BACKEND_CASES_H
+
+#include "tests/backend/harness.h"
+
+void memory_tests(TCase *tests);
+void copy_tests(TCase *tests);
+void map_tests(TCase *tests);
+void reduce_tests(TCase *tests);
+void gemm_tests(TCase *tests);
+void fill_tests(TCase *tests);
+void transfer_tests(TCase *tests);
+void failure_tests(TCase *tests);
+
+#endif

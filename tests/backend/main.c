@@ -1,0 +1,42 @@
+/* The conformance suite: every primitive of one back end, against independent answers.
+ *
+ *   TSHARD_TEST_BACKEND     the module to load: cpu (the default) or cuda
+ *   TSHARD_TEST_MAX_RANKS   skips the tests that need more processes than this
+ *   CK_RUN_CASE             one case of the table below
+ *   CK_INCLUDE_TAGS         "local" for the cases of one process, which also run with CK_FORK=no;
+ *                           "ranks" for those that fork
+ */
+#include "tests/backend/cases.h"
+
+static const struct {
+    const char *name;
+    void (*add_tests)(TCase *tests);
+    bool local;
+} cases[] = {
+    {"memory", memory_tests, true},
+    {"copy", copy_tests, true},
+    {"map", map_tests, true},
+    {"reduce", reduce_tests, true},
+    {"gemm", gemm_tests, true},
+    {"fill", fill_tests, true},
+    {"transfer", transfer_tests, false},
+    {"failure", failure_tests, false},
+};
+
+static void open_default_device(void)
+{
+    harness_open(1, NULL);
+}
+
+Suite *suite_build(void)
+{
+    Suite *suite = suite_create("backend");
+    for (int i = 0; i < COUNT(cases); i++) {
+        TCase *tests = suite_add_case(suite, cases[i].name);
+        tcase_set_tags(tests, cases[i].local ? "local" : "ranks");
+        if (cases[i].local)
+            tcase_add_checked_fixture(tests, open_default_device, harness_close);
+        cases[i].add_tests(tests);
+    }
+    return suite;
+}

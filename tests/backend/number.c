@@ -1,0 +1,176 @@
+#include "tests/backend/number.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "tests/backend/harness.h"
+
+static const struct format {
+    int digits, bias;
+} formats[FLOAT_TYPES] = {
+    [DTYPE_F64] = {53, 1023},
+    [DTYPE_F32] = {24, 127},
+    [DTYPE_BF16] = {8, 127},
+    [DTYPE_F16] = {11, 15},
+};
+
+static double half_decode(struct format format, unsigned bits)
+{
+    int one = 1 << (format.digits - 1);
+    int fraction = (int)bits % one;
+    int field = (int)(bits & 0x7fff) / one;
+    double magnitude = ldexp(field ? one + fraction : 2 * fraction, field - format.bias) / one;
+    if (field > 2 * format.bias)
+        magnitude = fraction ? NAN : INFINITY;
+    return bits & 0x8000 ? -magnitude : magnitude;
+}
+
+/* The power of two at or below a value, which for a subnormal is the least normal one. */
+static int half_exponent(struct format format, double value)
+{
+    return (int)max64(ilogb(value), 1 - format.bias);
+}
+
+static uint16_t half_encode(struct format format, double value)
+{
+    int one = 1 << (format.digits - 1);
+    int sign = signbit(value) ? 0x8000 : 0;
+    if (!isfinite(value))
+        return (uint16_t)(sign + (2 * format.bias + 1) * one + (isnan(value) ? one / 2 : 0));
+    int exponent = half_exponent(format, value);
+    int significand = (int)ldexp(fabs(value) * one, -exponent);
+    return (uint16_t)(sign + (exponent + format.bias - 1) * one + significand);
+}
+
+union element {
+    double f64;
+    float f32;
+    uint16_t half;
+    int64_t i64;
+    int32_t i32;
+    uint8_t u8;
+};
+
+number number_load(enum dtype dtype, const void *element)
+{
+    union element value = {0};
+    memcpy(&value, element, (size_t)dtype_size(dtype));
+    switch (dtype) {
+    case DTYPE_F64:
+        return value.f64;
+    case DTYPE_F32:
+        return value.f32;
+    case DTYPE_I64:
+        return value.i64;
+    case DTYPE_I32:
+        return value.i32;
+    case DTYPE_U8:
+        return value.u8;
+    default:
+        return half_decode(formats[dtype], value.half);
+    }
+}
+
+void number_store(enum dtype dtype, void *element, number value)
+{
+    union element stored;
+    if (dtype == DTYPE_F64)
+        stored.f64 = (double)value;
+    else if (dtype == DTYPE_F32)
+        stored.f32 = (float)value;
+    else if (dtype == DTYPE_I64)
+        stored.i64 = (int64_t)value;
+    else if (dtype == DTYPE_I32)
+        stored.i32 = (int32_t)value;
+    else if (dtype == DTYPE_U8)
+        stored.u8 = (uint8_t)value;
+    else
+        stored.half = half_encode(formats[dtype], (double)value);
+    memcpy(element, &stored, (size_t)dtype_size(dtype));
+}
+
+number number_round(enum dtype dtype, number value)
+{
+    if (dtype == DTYPE_F64)
+        return (double)value;
+    double single = (float)value;
+    if (dtype == DTYPE_F32 || !isfinite(single))
+        return single;
+    struct format format = formats[dtype];
+    double spacing = ldexp(1, half_exponent(format, single) - format.digits + 1);
+    double rounded = rint(single / spacing) * spacing;
+    return fabs(rounded) < ldexp(2, format.bias) ? rounded : copysign(INFINITY, rounded);
+}
+
+number number_wrap(enum dtype dtype, unsigned __int128 bits)
+{
+    if (dtype == DTYPE_U8)
+        return (uint8_t)bits;
+    return dtype == DTYPE_I32 ? (int32_t)(uint32_t)bits : (int64_t)(uint64_t)bits;
+}
+
+number number_convert(enum dtype to, enum dtype from, number value)
+{
+    if (dtype_is_float(to))
+        return number_round(to, value);
+    if (!dtype_is_float(from))
+        return number_wrap(to, (int64_t)value);
+    number limit = ldexpl(1, 8 * dtype_size(to) - 1);
+    return isnan(value) ? 0 : (int64_t)fminl(fmaxl(value, -limit), limit - 1);
+}
+
+enum dtype number_working_type(enum dtype dtype)
+{
+    return dtype == DTYPE_BF16 || dtype == DTYPE_F16 ? DTYPE_F32 : dtype;
+}
+
+number number_roundoff(enum dtype dtype)
+{
+    return ldexp(1, -formats[dtype].digits);
+}
+
+number number_combine(enum dtype dtype, enum reduction reduction, number a, number b)
+{
+    if (isnan(a) || isnan(b))
+        return NAN;
+    if (reduction == REDUCTION_MAX || reduction == REDUCTION_MIN)
+        return (a > b) == (reduction == REDUCTION_MAX) ? a : b;
+    bool multiply = reduction == REDUCTION_PROD;
+    if (!dtype_is_float(dtype)) {
+        __int128 x = (int64_t)a, y = (int64_t)b;
+        return number_wrap(dtype, multiply ? x * y : x + y);
+    }
+    double result = multiply ? (double)a * (double)b : (double)a + (double)b;
+    return number_round(number_working_type(dtype), result);
+}
+
+number number_random(enum dtype dtype)
+{
+    if (dtype_is_float(dtype))
+        return number_round(dtype, random_real());
+    return number_wrap(dtype, random_bits());
+}
+
+/* Halfway between two neighbours of some floating type, or one bit of some type from there. */
+static number random_tie(void)
+{
+    int digits = formats[random_between(0, FLOAT_TYPES - 1)].digits;
+    number tie = (number)(random_bits() >> (63 - digits) | 1ULL << digits | 1);
+    number nudge = ldexpl(random_between(-1, 1), -(int)random_between(1, 45));
+    return ldexpl(tie + nudge, (int)random_between(-26, 62) - digits);
+}
+
+number number_awkward(enum dtype dtype)
+{
+    static const number edges[] = {
+        0,        1,       0.5,     1.5,          65504,       65519,      65520,
+        0x1p-14,  0x1p-24, 0x1p-25, 0x1.8p-24,    0x1p-126,    0x1p-133,   0x1p-149,
+        0x1p-150, 0x1p31,  0x1p32,  0x1p31 - 0.5, 0x1p31 - 1,  0x1p31 + 1, 0x1p63L - 1,
+        0x1p63,   0x1p64,  FLT_MAX, DBL_MAX,      DBL_MIN / 4, INFINITY,   NAN,
+    };
+    int64_t choice = random_between(0, 3);
+    if (choice > 1)
+        return number_random(dtype);
+    number value = choice ? edges[random_between(0, COUNT(edges) - 1)] : random_tie();
+    return number_convert(dtype, DTYPE_F64, random_bits() & 1 ? value : -value);
+}

@@ -1,0 +1,103 @@
+#include "tests/backend/product.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* A matrix's elements in row-major order, in the one array that suits its type. */
+struct elements {
+    double *real;
+    uint64_t *integer;
+};
+
+static struct view matrix_view(enum dtype dtype, struct product product, int64_t rows,
+                               int64_t columns, int transposed_bit, int shared_bit)
+{
+    bool transposed = product.form & transposed_bit, padded = product.form & PADDED;
+    int64_t line = (transposed ? rows : columns) + (padded ? random_between(0, 9) : 0);
+    int64_t batch_stride =
+        line * (transposed ? columns : rows) + (padded ? random_between(0, 9) : 0);
+    if (product.form & BATCH_INTERLEAVED) {
+        batch_stride = line;
+        line *= product.batch;
+    }
+    struct view view = {dtype, 0, {3, {product.batch, rows, columns}}, {batch_stride, line, line}};
+    view.stride[transposed ? 1 : 2] = 1;
+    if (product.form & shared_bit)
+        view.stride[0] = 0;
+    return view;
+}
+
+static struct elements elements_of(const struct tensor *tensor)
+{
+    struct elements elements = {0};
+    if (dtype_is_float(tensor->operand.view.dtype))
+        elements.real = host_allocate(tensor->count * 8);
+    else
+        elements.integer = host_allocate(tensor->count * 8);
+    for (int64_t i = 0; i < tensor->count; i++) {
+        if (elements.real)
+            elements.real[i] = (double)tensor_get(tensor, i);
+        else
+            elements.integer[i] = (uint64_t)(int64_t)tensor_get(tensor, i);
+    }
+    return elements;
+}
+
+static struct answer dot(enum dtype dtype, struct product product, const struct elements *sides,
+                         int64_t index, number bias)
+{
+    int64_t n = product.n, k = product.k;
+    int64_t row = index / n * k, column = index / n / product.m * k * n + index % n;
+    if (sides[0].integer && sides[1].integer) {
+        uint64_t sum = (uint64_t)(int64_t)bias;
+        for (int64_t i = 0; i < k; i++)
+            sum += sides[0].integer[row + i] * sides[1].integer[column + i * n];
+        return (struct answer){number_wrap(dtype, sum)};
+    }
+    require(sides[0].real && sides[1].real, "the sides differ in type");
+    double sum = (double)bias, magnitude = fabs(sum);
+    for (int64_t i = 0; i < k; i++) {
+        double term = sides[0].real[row + i] * sides[1].real[column + i * n];
+        sum += term;
+        magnitude += fabs(term);
+    }
+    if (!isfinite(sum))
+        return (struct answer){sum};
+    /* The bound for any order of summation, there and here, and then for one last rounding. TF32
+     * and sums in a 16-bit type both exceed it. */
+    number summing = 2 * (k + 2) * number_roundoff(number_working_type(dtype)) * magnitude;
+    number subnormal = dtype == DTYPE_F16 ? 0x1p-25 : DBL_MIN;
+    return (struct answer){sum, summing + number_roundoff(dtype) * fabs(sum) + subnormal};
+}
+
+void product_check(enum dtype dtype, struct product product, number (*draw)(enum dtype dtype))
+{
+    int64_t m = product.m, n = product.n, k = product.k;
+    harness_describe("gemm of %s, batch, m, n, k = %s, form %d", dtype_name(dtype),
+                     shape_text(&(struct shape){4, {product.batch, m, n, k}}).text, product.form);
+    struct tensor left =
+        tensor_random(matrix_view(dtype, product, m, k, LEFT_TRANSPOSED, LEFT_SHARED), draw);
+    struct tensor right =
+        tensor_random(matrix_view(dtype, product, k, n, RIGHT_TRANSPOSED, RIGHT_SHARED), draw);
+    struct tensor bias = tensor_random(view_flat(dtype, 0, n), draw);
+    struct tensor target = tensor_poisoned(matrix_view(dtype, product, m, n, 0, 0));
+    struct gemm gemm = {target.operand, left.operand, right.operand};
+    if (product.form & BIASED)
+        gemm.bias = bias.operand;
+    require_success(backend->gemm(device, &gemm, &failure));
+    tensor_download(&target);
+
+    struct elements sides[] = {elements_of(&left), elements_of(&right)};
+    for (int64_t i = 0; i < target.count; i++) {
+        number offset = product.form & BIASED ? tensor_get(&bias, i % n) : 0;
+        tensor_expect(&target, i, dot(dtype, product, sides, i, offset));
+    }
+    for (int side = 0; side < COUNT(sides); side++) {
+        free(sides[side].real);
+        free(sides[side].integer);
+    }
+    tensor_destroy(&target);
+    tensor_destroy(&bias);
+    tensor_destroy(&right);
+    tensor_destroy(&left);
+}

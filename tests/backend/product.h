@@ -1,0 +1,26 @@
+/* One matrix product on random data, checked. */
+#ifndef TESTS_BACKEND_PRODUCT_H
+#define TESTS_BACKEND_PRODUCT_H
+
+#include "tests/backend/tensor.h"
+
+/* The bits of a product's form. */
+enum {
+    LEFT_TRANSPOSED = 1,
+    RIGHT_TRANSPOSED = 2,
+    BIASED = 4,
+    PADDED = 8,
+    LEFT_SHARED = 16, /* a batch stride of 0 */
+    RIGHT_SHARED = 32,
+    BATCH_INTERLEAVED = 64, /* as when the heads of an attention layer are permuted */
+    FORM_COUNT = 128,
+};
+
+struct product {
+    int64_t batch, m, n, k;
+    int form;
+};
+
+void product_check(enum dtype dtype, struct product product, number (*draw)(enum dtype dtype));
+
+#endif

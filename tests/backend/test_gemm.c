@@ -1,0 +1,68 @@
+#include <math.h>
+
+#include "tests/backend/cases.h"
+#include "tests/backend/product.h"
+
+static int64_t random_extent(int64_t most)
+{
+    return random_bits() % 5 ? random_between(2, most) : 1;
+}
+
+START_TEST(every_form_of_product_is_right)
+{
+    random_seed(40 + _i);
+    for (int form = 0; form < FORM_COUNT; form++) {
+        struct product product = {.batch = random_extent(3), .form = form};
+        product.m = random_extent(20);
+        product.n = random_extent(40);
+        product.k = random_extent(40);
+        product_check(_i, product, number_random);
+    }
+    /* Where an extent is 1, its stride says nothing of which way a matrix lies. */
+    for (int round = 0; round < 8 * 8; round++) {
+        int thin = round / 8, form = round % 4 | (round & 4 ? PADDED | BIASED : 0);
+        struct product product = {1, thin & 1 ? 1 : 5, thin & 2 ? 1 : 6, thin & 4 ? 1 : 7, form};
+        product_check(_i, product, number_random);
+    }
+}
+END_TEST
+
+START_TEST(layers_of_real_proportions_are_right)
+{
+    static const struct product layers[] = {
+        {1, 64, 331, 128, RIGHT_TRANSPOSED},
+        {1, 1, 523, 200, RIGHT_TRANSPOSED | BIASED},
+        {1, 8, 256, 96, BIASED},
+        {1, 3, 7, 2500, RIGHT_TRANSPOSED | BIASED},
+        {1, 300, 17, 70, LEFT_TRANSPOSED | PADDED},
+        {40, 4, 8, 16, RIGHT_SHARED | BIASED},
+    };
+    random_seed(46);
+    for (int round = 0; round < COUNT(layers) * ARITHMETIC_TYPES; round++)
+        product_check(round % ARITHMETIC_TYPES, layers[round / ARITHMETIC_TYPES], number_random);
+}
+END_TEST
+
+static number sometimes_not_finite(enum dtype dtype)
+{
+    static const number rare[] = {NAN, INFINITY, -INFINITY, 0, 0, 0};
+    int64_t choice = random_between(0, 150);
+    return choice < COUNT(rare) ? rare[choice] : number_random(dtype);
+}
+
+START_TEST(nan_and_infinity_reach_only_their_own_sums)
+{
+    random_seed(47);
+    for (int round = 0; round < 8 * FLOAT_TYPES; round++) {
+        struct product product = {2, 3 + round, 21, 13, round / FLOAT_TYPES};
+        product_check(round % FLOAT_TYPES, product, sometimes_not_finite);
+    }
+}
+END_TEST
+
+void gemm_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, every_form_of_product_is_right, 0, ARITHMETIC_TYPES);
+    tcase_add_test(tests, layers_of_real_proportions_are_right);
+    tcase_add_test(tests, nan_and_infinity_reach_only_their_own_sums);
+}
