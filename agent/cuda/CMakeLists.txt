@@ -1,0 +1,33 @@
+if(NOT TSHARD_CUDA)
+  return()
+endif()
+
+find_package(CUDAToolkit 13 QUIET)
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${CUDAToolkit_LIBRARY_DIR})
+if(NOT (CUDAToolkit_FOUND AND NCCL_INCLUDE_DIR AND NCCL_LIBRARY))
+  set(missing "CUDA 13 or NCCL was not found (set CUDAToolkit_ROOT, NCCL_INCLUDE_DIR, NCCL_LIBRARY)")
+  if(NOT TSHARD_CUDA STREQUAL "AUTO")
+    message(FATAL_ERROR "${missing}")
+  endif()
+  message(STATUS "No CUDA back end: ${missing}")
+  return()
+endif()
+
+if(NOT CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+endif()
+# The driver compiles the PTX for any GPU from Turing on that the other two do not cover.
+set(CMAKE_CUDA_ARCHITECTURES 75-virtual 80-real 90-real CACHE STRING "GPUs to compile kernels for")
+set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+enable_language(CUDA)
+
+tshard_backend_module(tshard_cuda cuda ${PROJECT_BINARY_DIR}/lib/tshard
+  communicator.c device.c elementwise.c failure.c gemm.c launch.c memory.c recipe.c stream.c kernels.cu)
+target_include_directories(tshard_cuda SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+target_link_libraries(tshard_cuda PRIVATE CUDA::cudart CUDA::cublasLt ${NCCL_LIBRARY})
+set_target_properties(tshard_cuda PROPERTIES
+  CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden INSTALL_RPATH_USE_LINK_PATH ON)
+set(kernel_options -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers
+                   $<$<BOOL:${TSHARD_WERROR}>:-Werror=all-warnings>)
+target_compile_options(tshard_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${kernel_options}>")

@@ -1,0 +1,274 @@
+#include <cublasLt.h>
+#include <nccl.h>
+
+#include "agent/cuda/number.cuh"
+
+extern "C" {
+#include "agent/cuda/kernels.h"
+#include "agent/cuda/launch.h"
+}
+
+namespace
+{
+
+template <typename T, int WIDTH> struct alignas(WIDTH > 1 ? (size_t)PACK_BYTES : sizeof(T)) pack {
+    T elements[WIDTH];
+};
+
+template <typename T> constexpr int wide_width = PACK_BYTES / sizeof(T);
+
+__device__ int64_t first_item()
+{
+    return (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
+}
+
+__device__ int64_t grid_size()
+{
+    return (int64_t)gridDim.x * blockDim.x;
+}
+
+/* Where a pack is in each operand, in elements. */
+struct place {
+    int64_t offset[WALK_OPERANDS];
+};
+
+/* A dense walk has one dim, and so pays for no division. */
+__device__ place locate(const walk &walk, int64_t item)
+{
+    place at = {};
+    for (int d = walk.dims - 1; d >= 0; d--) {
+        int64_t rest = d > 0 ? item / walk.extent[d] : 0;
+        for (int i = 0; i < WALK_OPERANDS; i++)
+            at.offset[i] += (item - rest * walk.extent[d]) * walk.stride[i][d];
+        item = rest;
+    }
+    return at;
+}
+
+template <typename T, int WIDTH>
+__device__ pack<T, WIDTH> load(const walk &walk, int operand, int64_t offset)
+{
+    const T *first = (const T *)walk.data[operand] + offset;
+    if constexpr (WIDTH > 1) {
+        if (walk.repeats[operand]) {
+            pack<T, WIDTH> repeated;
+            for (T &element : repeated.elements)
+                element = *first;
+            return repeated;
+        }
+    }
+    return *(const pack<T, WIDTH> *)first;
+}
+
+/* Writes the pack whose elements `element(i)` gives. */
+template <typename T, int WIDTH, typename Element>
+__device__ void store(const walk &walk, const place &at, Element element)
+{
+    pack<T, WIDTH> result;
+    for (int i = 0; i < WIDTH; i++)
+        result.elements[i] = convert<T>(element(i));
+    *(pack<T, WIDTH> *)((T *)walk.data[0] + at.offset[0]) = result;
+}
+
+template <typename To, typename From, int WIDTH> __global__ void copy_kernel(const walk walk)
+{
+    for (int64_t item = first_item(); item < walk.packs; item += grid_size()) {
+        place at = locate(walk, item);
+        auto source = load<From, WIDTH>(walk, 1, at.offset[1]);
+        store<To, WIDTH>(walk, at, [&](int i) { return source.elements[i]; });
+    }
+}
+
+template <typename T> __device__ T apply(map_function function, T a, T b)
+{
+    if constexpr (!std::is_integral_v<T>)
+        if (function == MAP_DIVIDE)
+            return a / b;
+    return function == MAP_ADD ? a + b : function == MAP_SUBTRACT ? a - b : a * b;
+}
+
+template <typename T, int WIDTH>
+__device__ pack<computed_t<T>, WIDTH> map_operand(const walk &walk, const place &at, int operand,
+                                                  const scalar &number)
+{
+    using C = computed_t<T>;
+    pack<C, WIDTH> values;
+    if (walk.data[operand]) {
+        auto stored = load<T, WIDTH>(walk, operand, at.offset[operand]);
+        for (int i = 0; i < WIDTH; i++)
+            values.elements[i] = convert<C>(stored.elements[i]);
+    } else {
+        for (C &value : values.elements)
+            value = std::is_integral_v<T> ? (C)number.integer : (C)number.real;
+    }
+    return values;
+}
+
+template <typename T, int WIDTH> __global__ void map_kernel(const walk walk, const map_rule rule)
+{
+    for (int64_t item = first_item(); item < walk.packs; item += grid_size()) {
+        place at = locate(walk, item);
+        auto a = map_operand<T, WIDTH>(walk, at, 1, rule.scalars[0]);
+        auto b = map_operand<T, WIDTH>(walk, at, 2, rule.scalars[1]);
+        store<T, WIDTH>(walk, at,
+                        [&](int i) { return apply(rule.function, a.elements[i], b.elements[i]); });
+    }
+}
+
+template <typename T, typename Total> __device__ Total combine(reduction how, Total total, T next)
+{
+    Total value = convert<Total>(next);
+    if (how == REDUCTION_SUM || how == REDUCTION_AVG)
+        return total + value;
+    if (how == REDUCTION_PROD)
+        return total * value;
+    /* Compared with their sign. A NaN total stays, since it fails both comparisons. */
+    auto candidate = value_of(next);
+    auto best = (decltype(candidate))total;
+    bool better = how == REDUCTION_MAX ? candidate > best : candidate < best;
+    return better || candidate != candidate ? value : total;
+}
+
+template <typename T, typename Total, bool AVERAGE, int WIDTH>
+__global__ void reduce_kernel(const walk walk, const reduce_rule rule)
+{
+    for (int64_t item = first_item(); item < walk.packs; item += grid_size()) {
+        place at = locate(walk, item);
+        auto slice = load<T, WIDTH>(walk, 1, at.offset[1]);
+        Total totals[WIDTH];
+        for (int i = 0; i < WIDTH; i++)
+            totals[i] = convert<Total>(slice.elements[i]);
+        for (int64_t done = 1; done < rule.count; done++) {
+            slice = load<T, WIDTH>(walk, 1, at.offset[1] + done * rule.stride);
+            for (int i = 0; i < WIDTH; i++)
+                totals[i] =
+                    combine(AVERAGE ? REDUCTION_AVG : rule.reduction, totals[i], slice.elements[i]);
+        }
+        store<T, WIDTH>(walk, at, [&](int i) {
+            Total result = AVERAGE ? totals[i] / (Total)rule.count : totals[i];
+            return (computed_t<T>)result;
+        });
+    }
+}
+
+template <typename T> __global__ void fill_kernel(const walk walk, const fill_rule rule)
+{
+    for (int64_t item = first_item(); item < walk.packs; item += grid_size()) {
+        place at = locate(walk, item);
+        int64_t position = rule.position + at.offset[1];
+        store<T, 1>(walk, at, [&](int) {
+            if constexpr (std::is_integral_v<T>)
+                return element_fill_integer(rule.kind, rule.first.integer, rule.step.integer,
+                                            position);
+            else
+                return element_fill_real(rule.kind, rule.dtype, rule.first.real, rule.step.real,
+                                         rule.seed, position);
+        });
+    }
+}
+
+template <typename T> __global__ void multiply_kernel(const product product, int64_t items)
+{
+    using C = computed_t<T>;
+    for (int64_t item = first_item(); item < items; item += grid_size()) {
+        int64_t batch = item / product.extent[2] / product.extent[1];
+        int64_t row = item / product.extent[2] % product.extent[1];
+        int64_t column = item % product.extent[2];
+        auto at = [&](int operand, int64_t i, int64_t j) {
+            const int64_t *stride = product.stride[operand];
+            return (T *)product.data[operand] + batch * stride[0] + i * stride[1] + j * stride[2];
+        };
+        C sum = 0;
+        for (int64_t k = 0; k < product.depth; k++)
+            sum += convert<C>(*at(1, row, k)) * convert<C>(*at(2, k, column));
+        if (product.data[3])
+            sum += convert<C>(*at(3, row, column));
+        *at(0, row, column) = convert<T>(sum);
+    }
+}
+
+/* `passes` is how many times each of the items goes to memory. */
+template <typename... Arguments>
+bool launch(device *device, int64_t items, int64_t passes, error *error,
+            void (*kernel)(Arguments...), Arguments... arguments)
+{
+    cudaLaunchConfig_t config;
+    return launch_prepare(device, (const void *)kernel, items, items * passes * PACK_BYTES, &config,
+                          error) &&
+           CALL_CUDA(error, cudaLaunchKernelEx, &config, kernel, arguments...);
+}
+
+template <typename To, typename From> bool copy_as(device *device, const walk *walk, error *error)
+{
+    constexpr int width = sizeof(To) < sizeof(From) ? wide_width<To> : wide_width<From>;
+    return launch(device, walk->packs, 2, error,
+                  walk->wide ? copy_kernel<To, From, width> : copy_kernel<To, From, 1>, *walk);
+}
+
+template <typename T, typename Total, bool AVERAGE>
+bool reduce_as(device *device, const walk *walk, const reduce_rule *rule, error *error)
+{
+    return launch(device, walk->packs, rule->count, error,
+                  walk->wide ? reduce_kernel<T, Total, AVERAGE, wide_width<T>>
+                             : reduce_kernel<T, Total, AVERAGE, 1>,
+                  *walk, *rule);
+}
+
+} // namespace
+
+bool kernel_copy(device *device, dtype target, dtype source, const walk *walk, error *error)
+{
+    if (target != source)
+        return with_type(target, [&](auto to) {
+            return with_type(source, [&](auto from) {
+                return copy_as<decltype(to), decltype(from)>(device, walk, error);
+            });
+        });
+    switch (dtype_size(target)) {
+    case 1:
+        return copy_as<uint8_t, uint8_t>(device, walk, error);
+    case 2:
+        return copy_as<f16, f16>(device, walk, error);
+    case 4:
+        return copy_as<int32_t, int32_t>(device, walk, error);
+    default:
+        return copy_as<int64_t, int64_t>(device, walk, error);
+    }
+}
+
+bool kernel_map(device *device, dtype dtype, const walk *walk, const map_rule *rule, error *error)
+{
+    return with_type(dtype, [&](auto element) {
+        using T = decltype(element);
+        return launch(device, walk->packs, WALK_OPERANDS, error,
+                      walk->wide ? map_kernel<T, wide_width<T>> : map_kernel<T, 1>, *walk, *rule);
+    });
+}
+
+bool kernel_reduce(device *device, dtype dtype, const walk *walk, const reduce_rule *rule,
+                   error *error)
+{
+    return with_type(dtype, [&](auto element) {
+        using T = decltype(element);
+        using Exact = std::conditional_t<std::is_integral_v<T>, __int128, double>;
+        return rule->reduction == REDUCTION_AVG
+                   ? reduce_as<T, Exact, true>(device, walk, rule, error)
+                   : reduce_as<T, computed_t<T>, false>(device, walk, rule, error);
+    });
+}
+
+bool kernel_fill(device *device, const walk *walk, const fill_rule *rule, error *error)
+{
+    return with_type(rule->dtype, [&](auto element) {
+        return launch(device, walk->packs, 1, error, fill_kernel<decltype(element)>, *walk, *rule);
+    });
+}
+
+bool kernel_multiply(device *device, dtype dtype, const product *product, error *error)
+{
+    int64_t items = product->extent[0] * product->extent[1] * product->extent[2];
+    return with_type(dtype, [&](auto element) {
+        return launch(device, items, product->depth, error, multiply_kernel<decltype(element)>,
+                      *product, items);
+    });
+}
