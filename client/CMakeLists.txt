@@ -1,4 +1,6 @@
-add_library(tshard_objects OBJECT element.c)
+add_library(tshard_objects OBJECT
+  call.c channel.c client.c describe.c element.c job.c link.c program.c query.c result.c sink.c
+  source.c start.c strided.c transfer.c)
 target_include_directories(tshard_objects PUBLIC include)
 target_link_libraries(tshard_objects PUBLIC tshard_proto)
 
@@ -21,5 +23,8 @@ target_include_directories(tshard_static PUBLIC include)
 target_link_libraries(tshard_static INTERFACE
   ${ZMQ_LINK_LIBRARIES} ${PROTOBUF_C_LINK_LIBRARIES} ${JANSSON_LINK_LIBRARIES} Threads::Threads m)
 set_target_properties(tshard_static PROPERTIES OUTPUT_NAME tshard LINKER_LANGUAGE C)
+
+add_executable(tshard-example-linear examples/linear.c)
+target_link_libraries(tshard-example-linear PRIVATE tshard)
 
 add_subdirectory(ctl)

@@ -142,9 +142,12 @@ typedef struct tshard_job_options {
 
 /* Checks the text with the daemon. A program outlives a lost connection. */
 tshard_status tshard_prepare(tshard_client *client, const char *text, tshard_program **program);
+/* How many values it returns. */
+size_t tshard_program_result_count(const tshard_program *program);
 void tshard_program_free(tshard_program *program);
 
-/* A binding lasts until its name is bound again, or tshard_unbind_all(). */
+/* A binding lasts until its name is bound again, or tshard_unbind_all(). So does a failure to bind:
+ * until then, tshard_submit() repeats it. */
 
 /* `data` is borrowed for that long, and read only during each tshard_submit(). */
 tshard_status tshard_bind_data(tshard_program *program, const char *name, tshard_dtype dtype,
@@ -317,7 +320,8 @@ typedef struct tshard_job_info {
 #define TSHARD_FOREVER (-1)
 /* Gives the job's status, as often as it is asked. */
 tshard_status tshard_wait(tshard_job *job, int64_t timeout_ms);
-/* Gives, with TSHARD_OK, a job that has ended in any way and that no wait has yet reported. */
+/* Gives, with TSHARD_OK, a job that has ended in any way and that no wait has yet reported.
+ * With no job in flight it gives TSHARD_PENDING at once. */
 tshard_status tshard_wait_any(tshard_client *client, int64_t timeout_ms, tshard_job **job);
 /* Asks the daemon to cancel the job, and does not wait. It may yet succeed: tshard_wait() tells. */
 tshard_status tshard_cancel(tshard_job *job);
@@ -352,7 +356,7 @@ tshard_status tshard_read_all(tshard_job *job, size_t count, void *const *data,
 #define TSHARD_ALL SIZE_MAX
 tshard_status tshard_read_to_file(tshard_job *job, size_t index, const char *path,
                                   int64_t timeout_ms);
-/* Frees the results on the agents now, even those of a detached or opened job. */
+/* Frees the results of a job that has ended, even those of a detached or opened job. */
 void tshard_release(tshard_job *job);
 
 /* Asking the daemon */

@@ -1,0 +1,125 @@
+#include "client/channel.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/strided.h"
+#include "proto/units.h"
+
+struct channel *channel_for(tshard_client *client, const Wire__Piece *piece, struct error *error)
+{
+    struct channel *channel = client->channels;
+    while (channel && strcmp(channel->endpoint, piece->endpoint) != 0)
+        channel = channel->next;
+    if (!channel) {
+        size_t size = strlen(piece->endpoint) + 1;
+        channel = heap_allocate(1, sizeof *channel + size);
+        memcpy(channel->endpoint, piece->endpoint, size);
+        if (!link_open(&channel->link, client->zmq, piece->endpoint, &client->access, error)) {
+            error_prefix(error, "rank %u", piece->rank);
+            free(channel);
+            return NULL;
+        }
+        channel->next = client->channels;
+        client->channels = channel;
+    }
+    channel->rank = piece->rank;
+    return channel;
+}
+
+bool channel_fail(const struct channel *channel, enum error_code code, const char *what,
+                  struct error *error)
+{
+    return fail(error, code, "rank %u (at %s) %s", channel->rank, channel->endpoint, what);
+}
+
+bool channel_send(struct channel *channel, const struct chunk *chunk, uint64_t value,
+                  int64_t offset, zmq_msg_t *payload, struct error *error)
+{
+    if (channel->sent == channel->answered)
+        channel->heard_ms = clock_milliseconds();
+    Wire__DataRequest request = WIRE__DATA_REQUEST__INIT;
+    request.version = WIRE_VERSION;
+    request.id = ++channel->sent;
+    request.value = value;
+    request.offset = offset;
+    request.bytes = view_bytes(&chunk->view);
+    request.write = payload != NULL;
+    channel->unanswered[request.id % CHANNEL_WINDOW] = *chunk;
+    bool sent = link_send(&channel->link, &request.base, payload ? ZMQ_SNDMORE : 0, error);
+    if (payload && sent)
+        sent = link_send_frame(&channel->link, payload, error);
+    else if (payload)
+        zmq_msg_close(payload);
+    return sent || fail_within(error, "rank %u", channel->rank);
+}
+
+static bool check_reply(const struct channel *channel, zmq_msg_t *frame, struct error *error)
+{
+    struct arena arena = {0};
+    const Wire__DataReply *reply = wire_unpack(&arena, &wire__data_reply__descriptor,
+                                               zmq_msg_data(frame), zmq_msg_size(frame));
+    bool good = reply && !reply->failure && reply->id == channel->answered + 1 &&
+                reply->id <= channel->sent;
+    if (reply && reply->failure) {
+        wire_read_failure(reply->failure, error);
+        error_prefix(error, "rank %u", channel->rank);
+    } else if (!good) {
+        channel_fail(channel, ERROR_PROTOCOL, "sent a malformed reply", error);
+    }
+    arena_free(&arena);
+    return good;
+}
+
+static bool take_bytes(struct channel *channel, const struct chunk *chunk, zmq_msg_t *frame,
+                       struct error *error)
+{
+    if (!zmq_msg_more(frame) || !link_receive(&channel->link, frame) ||
+        (int64_t)zmq_msg_size(frame) != view_bytes(&chunk->view))
+        return channel_fail(channel, ERROR_PROTOCOL, "sent the wrong number of bytes", error);
+    struct view dense = view_dense(chunk->view.dtype, &chunk->view.shape);
+    strided_copy(chunk->data, &chunk->view, zmq_msg_data(frame), &dense);
+    return true;
+}
+
+bool channel_receive(struct channel *channel, bool reading, const struct chunk **chunk,
+                     struct error *error)
+{
+    zmq_msg_t frame;
+    zmq_msg_init(&frame);
+    bool good = true;
+    *chunk = NULL;
+    if (link_receive(&channel->link, &frame)) {
+        *chunk = &channel->unanswered[(channel->answered + 1) % CHANNEL_WINDOW];
+        good = check_reply(channel, &frame, error) &&
+               (!reading || take_bytes(channel, *chunk, &frame, error));
+        channel->answered++;
+        channel->heard_ms = clock_milliseconds();
+    }
+    zmq_msg_close(&frame);
+    return good;
+}
+
+static void close_at(struct channel **place)
+{
+    struct channel *channel = *place;
+    *place = channel->next;
+    link_close(&channel->link, 0);
+    free(channel);
+}
+
+void channels_prune(tshard_client *client)
+{
+    for (struct channel **place = &client->channels; *place;) {
+        if (link_is_broken(&(*place)->link))
+            close_at(place);
+        else
+            place = &(*place)->next;
+    }
+}
+
+void channels_close(tshard_client *client)
+{
+    while (client->channels)
+        close_at(&client->channels);
+}

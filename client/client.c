@@ -1,0 +1,356 @@
+#include "client/client.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "client/channel.h"
+#include "client/job.h"
+#include "proto/units.h"
+
+enum {
+    DEFAULT_TIMEOUT_MS = 30 * 1000,
+    PROGRESS_INTERVAL_MS = 100,
+    LONGEST_POLL_MS = 60 * 1000,
+    GOODBYE_MS = 250, /* spent only if the daemon is not reading */
+    SOCKETS_FOR_A_LINK = 3,
+};
+
+struct question {
+    uint64_t id;
+    struct arena *arena;
+    Wire__Reply *reply;
+};
+
+static bool watch(tshard_client *client, int operation, int descriptor)
+{
+    struct epoll_event event = {.events = EPOLLIN};
+    return epoll_ctl(client->descriptor, operation, descriptor, &event) == 0;
+}
+
+static bool watch_socket(tshard_client *client, int operation, void *socket)
+{
+    int descriptor;
+    size_t size = sizeof descriptor;
+    return zmq_getsockopt(socket, ZMQ_FD, &descriptor, &size) == 0 &&
+           watch(client, operation, descriptor);
+}
+
+/* Closes the link for the reason in `loss`. */
+static void disconnect(tshard_client *client)
+{
+    watch_socket(client, EPOLL_CTL_DEL, client->daemon.socket);
+    watch_socket(client, EPOLL_CTL_DEL, client->daemon.monitor);
+    link_close(&client->daemon, 0);
+    jobs_fail(client, &client->loss);
+}
+
+static bool deliver(tshard_client *client, struct arena *arena, Wire__Reply *reply,
+                    struct error *error)
+{
+    if (!reply)
+        return fail(error, ERROR_PROTOCOL, "%s does not answer as tshardd does", client->endpoint);
+    if (reply->body_case == WIRE__REPLY__BODY__NOT_SET && reply->id == 0)
+        return true;
+    if (reply->version != WIRE_VERSION)
+        return fail(error, ERROR_PROTOCOL,
+                    "the daemon at %s speaks protocol version %u, but this client speaks %d",
+                    client->endpoint, reply->version, WIRE_VERSION);
+    struct question *question = client->question;
+    if (question && question->id == reply->id && !question->reply) {
+        question->reply = reply;
+        *question->arena = *arena;
+        *arena = (struct arena){0};
+    } else {
+        jobs_deliver(client, arena, reply);
+    }
+    return true;
+}
+
+/* Why a link that never came up did not. ZeroMQ does not say. */
+static const char *connect_obstacle(const char *endpoint)
+{
+    const char *path = wire_ipc_path(endpoint);
+    return path && *path != '@' && access(path, W_OK) != 0 ? strerror(errno)
+                                                           : "nothing answers there";
+}
+
+static void explain_break(tshard_client *client)
+{
+    if (client->daemon.connected)
+        error_set(&client->loss, ERROR_UNREACHABLE, "the daemon at %s stopped answering",
+                  client->endpoint);
+    else
+        error_set(&client->loss, ERROR_UNREACHABLE,
+                  "cannot reach the daemon at %s: %s; is tshardd running?", client->endpoint,
+                  connect_obstacle(client->endpoint));
+}
+
+void client_drain(tshard_client *client)
+{
+    if (!client->daemon.socket)
+        return;
+    bool broken = link_is_broken(&client->daemon);
+    bool understood = true;
+    zmq_msg_t frame;
+    zmq_msg_init(&frame);
+    while (understood && link_receive(&client->daemon, &frame)) {
+        struct arena arena = {0};
+        Wire__Reply *reply = wire_unpack(&arena, &wire__reply__descriptor, zmq_msg_data(&frame),
+                                         zmq_msg_size(&frame));
+        understood = deliver(client, &arena, reply, &client->loss);
+        arena_free(&arena);
+    }
+    zmq_msg_close(&frame);
+    if (understood && broken)
+        explain_break(client);
+    if (!understood || broken)
+        disconnect(client);
+}
+
+bool client_report_progress(tshard_client *client, struct error *error)
+{
+    client->next_progress_ms = clock_milliseconds() + PROGRESS_INTERVAL_MS;
+    return !client->progress ||
+           client->progress(client->progress_context, client->bytes_done, client->bytes_total) ||
+           fail(error, ERROR_INTERRUPTED, "interrupted");
+}
+
+bool client_poll(tshard_client *client, zmq_pollitem_t *items, size_t count, int64_t deadline,
+                 struct error *error)
+{
+    int64_t now = clock_milliseconds();
+    if (now >= deadline)
+        return fail(error, ERROR_PENDING, "the time to wait is up");
+    int64_t until = min64(deadline, now + LONGEST_POLL_MS);
+    if (client->progress)
+        until = min64(until, max64(client->next_progress_ms, now));
+    bool signalled = zmq_poll(items, (int)count, (long)(until - now)) < 0;
+    if (signalled && errno != EINTR)
+        return fail(error, ERROR_SYSTEM, "cannot wait: %s", zmq_strerror(errno));
+    if (!client->progress)
+        return !signalled || fail(error, ERROR_INTERRUPTED, "interrupted by a signal");
+    return (!signalled && clock_milliseconds() < client->next_progress_ms) ||
+           client_report_progress(client, error);
+}
+
+bool client_await(tshard_client *client, int64_t deadline, struct error *error)
+{
+    zmq_pollitem_t items[LINK_POLL_ITEMS];
+    link_poll_items(&client->daemon, items);
+    if (!client_poll(client, items, COUNT_OF(items), deadline, error))
+        return false;
+    client_drain(client);
+    return true;
+}
+
+static bool fail_as_lost(const tshard_client *client, struct error *error)
+{
+    *error = client->loss;
+    return false;
+}
+
+bool client_send(tshard_client *client, Wire__Request *request, struct error *error)
+{
+    if (!client->daemon.socket)
+        return fail_as_lost(client, error);
+    request->id = ++client->last_request;
+    Wire__ToDaemon envelope = WIRE__TO_DAEMON__INIT;
+    envelope.version = WIRE_VERSION;
+    envelope.body_case = WIRE__TO_DAEMON__BODY_REQUEST;
+    envelope.request = request;
+    /* The daemon would drop the whole connection. */
+    int64_t size = (int64_t)protobuf_c_message_get_packed_size(&envelope.base);
+    if (size > MAX_MESSAGE_BYTES)
+        return fail(error, ERROR_INVALID, "the request is %s; the limit is %s",
+                    size_text(size).text, size_text(MAX_MESSAGE_BYTES).text);
+    return link_send(&client->daemon, &envelope.base, 0, error);
+}
+
+static bool check_answer(const Wire__Reply *reply, Wire__Reply__BodyCase expected,
+                         struct error *error)
+{
+    if (reply->body_case == WIRE__REPLY__BODY_FAILURE) {
+        wire_read_failure(reply->failure, error);
+        return false;
+    }
+    return reply->body_case == expected ||
+           fail(error, ERROR_PROTOCOL, "the daemon gave an answer of the wrong kind");
+}
+
+static bool ask(tshard_client *client, Wire__Request *request, int64_t timeout_ms,
+                struct question *question, struct error *error)
+{
+    if (!client_send(client, request, error))
+        return false;
+    int64_t deadline = call_deadline(timeout_ms);
+    question->id = request->id;
+    client->question = question;
+    bool waiting = true;
+    while (waiting && !question->reply)
+        waiting = client->daemon.socket ? client_await(client, deadline, error)
+                                        : fail_as_lost(client, error);
+    client->question = NULL;
+    if (!waiting && error->code == ERROR_PENDING)
+        return fail(error, ERROR_TIMEOUT, "the daemon at %s did not answer within %s",
+                    client->endpoint, duration_text((double)timeout_ms / 1000).text);
+    return waiting;
+}
+
+static bool greet(tshard_client *client, struct error *error)
+{
+    Wire__Empty empty = WIRE__EMPTY__INIT;
+    Wire__Request hello = WIRE__REQUEST__INIT;
+    hello.body_case = WIRE__REQUEST__BODY_HELLO;
+    hello.hello = &empty;
+    struct arena arena = {0};
+    struct question question = {.arena = &arena};
+    int64_t timeout_ms = client->timeout_ms < 0 ? INT64_MAX : client->timeout_ms;
+    bool greeted = ask(client, &hello, min64(timeout_ms, LINK_SILENCE_MS), &question, error) &&
+                   check_answer(question.reply, WIRE__REPLY__BODY_OK, error);
+    arena_free(&arena);
+    if (!greeted && error->code == ERROR_TIMEOUT)
+        error->code = ERROR_UNREACHABLE;
+    return greeted;
+}
+
+bool client_connect(tshard_client *client, struct error *error)
+{
+    if (client->daemon.socket && link_is_broken(&client->daemon))
+        client_drain(client);
+    if (client->daemon.socket)
+        return true;
+    if (!link_open(&client->daemon, client->zmq, client->endpoint, &client->access, error))
+        return false;
+    if (!watch_socket(client, EPOLL_CTL_ADD, client->daemon.socket) ||
+        !watch_socket(client, EPOLL_CTL_ADD, client->daemon.monitor))
+        error_set(error, ERROR_SYSTEM, "cannot watch a socket: %s", strerror(errno));
+    else if (greet(client, error))
+        return true;
+    client->loss = *error;
+    if (client->daemon.socket)
+        disconnect(client);
+    return false;
+}
+
+bool client_ask(tshard_client *client, Wire__Request *request, Wire__Reply__BodyCase expected,
+                struct arena *arena, Wire__Reply **reply, struct error *error)
+{
+    struct question question = {.arena = arena};
+    if (client_connect(client, error) &&
+        ask(client, request, client->timeout_ms, &question, error) &&
+        check_answer(question.reply, expected, error)) {
+        *reply = question.reply;
+        return true;
+    }
+    arena_free(arena);
+    return false;
+}
+
+tshard_status client_leave(tshard_client *client, bool succeeded, const struct error *error)
+{
+    /* ZeroMQ's descriptor signals an arrival only if the socket was last seen empty, and any use
+     * of the socket may swallow the signal. So empty it, and ring for what is left to report. */
+    client_drain(client);
+    bool due = client->unreported != NULL;
+    eventfd_t count;
+    if (due && !client->ringing)
+        eventfd_write(client->bell, 1);
+    if (!due && client->ringing)
+        eventfd_read(client->bell, &count);
+    client->ringing = due;
+    return call_end(succeeded, error);
+}
+
+static bool is_switched_on(const char *variable)
+{
+    const char *value = getenv(variable);
+    return value &&
+           (!strcmp(value, "1") || !strcasecmp(value, "true") || !strcasecmp(value, "yes"));
+}
+
+static const char *choose_endpoint(const char *given)
+{
+    const char *endpoint = given && *given ? given : getenv("TSHARD_DAEMON");
+    return endpoint && *endpoint ? endpoint : WIRE_SYSTEM_ENDPOINT;
+}
+
+static bool set_up(tshard_client *client, const tshard_connect_options *options,
+                   struct error *error)
+{
+    *client = (tshard_client){
+        .endpoint = strdup(choose_endpoint(options->endpoint)),
+        .access.insecure = options->insecure || is_switched_on("TSHARD_INSECURE"),
+        .timeout_ms = options->timeout_ms ? options->timeout_ms : DEFAULT_TIMEOUT_MS,
+        .zmq = zmq_ctx_new(),
+        .progress = options->progress,
+        .progress_context = options->context,
+        .next_progress_ms = clock_milliseconds() + PROGRESS_INTERVAL_MS,
+        .descriptor = epoll_create1(EPOLL_CLOEXEC),
+        .bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+    };
+    if (!client->endpoint || !client->zmq || client->descriptor < 0 || client->bell < 0 ||
+        !watch(client, EPOLL_CTL_ADD, client->bell))
+        return fail(error, ERROR_SYSTEM, "cannot make a client: %s", strerror(errno));
+    zmq_ctx_set(client->zmq, ZMQ_MAX_SOCKETS, SOCKETS_FOR_A_LINK * (MAX_RANKS + 1));
+    return true;
+}
+
+tshard_status tshard_connect(const tshard_connect_options *options, tshard_client **client)
+{
+    struct error error;
+    tshard_connect_options known;
+    if (!call_require(client, "the place for the client", &error))
+        return call_end(false, &error);
+    *client = NULL;
+    if (!call_options(&known, sizeof known, options, &error))
+        return call_end(false, &error);
+    tshard_client *made = heap_allocate(1, sizeof *made);
+    if (!set_up(made, &known, &error) || !client_connect(made, &error)) {
+        tshard_close(made);
+        return call_end(false, &error);
+    }
+    *client = made;
+    return client_leave(made, true, NULL);
+}
+
+static void say_goodbye(tshard_client *client)
+{
+    Wire__Empty empty = WIRE__EMPTY__INIT;
+    Wire__ToDaemon envelope = WIRE__TO_DAEMON__INIT;
+    envelope.version = WIRE_VERSION;
+    envelope.body_case = WIRE__TO_DAEMON__BODY_GOODBYE;
+    envelope.goodbye = &empty;
+    struct error ignored; /* the daemon finds out anyway, a little later */
+    bool sent =
+        !link_is_broken(&client->daemon) && link_send(&client->daemon, &envelope.base, 0, &ignored);
+    link_close(&client->daemon, sent ? GOODBYE_MS : 0);
+}
+
+void tshard_close(tshard_client *client)
+{
+    if (!client)
+        return;
+    if (client->daemon.socket)
+        say_goodbye(client);
+    while (client->programs)
+        tshard_program_free(client->programs);
+    jobs_destroy(client);
+    channels_close(client);
+    while (client->zmq && zmq_ctx_term(client->zmq) != 0 && errno == EINTR)
+        continue;
+    if (client->descriptor >= 0)
+        close(client->descriptor);
+    if (client->bell >= 0)
+        close(client->bell);
+    free(client->endpoint);
+    free(client);
+}
+
+int tshard_descriptor(const tshard_client *client)
+{
+    return client ? client->descriptor : -1;
+}

@@ -1,0 +1,59 @@
+/* A client: its link to the daemon, and the one place where the library waits.
+ *
+ * There is no thread of ours. Replies are read during public calls, and each goes to the job, or to
+ * the one open question, that has its id. The client owns its programs, jobs and channels. */
+#ifndef CLIENT_CLIENT_H
+#define CLIENT_CLIENT_H
+
+#include "client/call.h"
+#include "client/link.h"
+
+struct tshard_client {
+    char *endpoint;
+    struct wire_access access;
+    int64_t timeout_ms;
+    void *zmq;
+    struct link daemon;
+    struct error loss; /* why `daemon` was last closed */
+    uint64_t last_request;
+    struct question *question;
+
+    tshard_progress progress;
+    void *progress_context;
+    int64_t next_progress_ms;
+    int64_t bytes_done, bytes_total; /* of the transfer in hand */
+
+    int descriptor; /* an epoll set of the daemon's link and the bell */
+    int bell;       /* an eventfd, readable while `unreported` is not empty */
+    bool ringing;
+
+    /* A job is in one of these. */
+    tshard_job *running, *unreported, *reported;
+    tshard_program *programs;
+    struct channel *channels;
+};
+
+/* Connects, unless the link is up. */
+bool client_connect(tshard_client *client, struct error *error);
+/* Gives the request its id and sends it on the present link. */
+bool client_send(tshard_client *client, Wire__Request *request, struct error *error);
+/* Connects, sends, and waits for a reply of the expected kind. The reply is put in `arena`, which
+ * must be empty, and stays so on failure. */
+bool client_ask(tshard_client *client, Wire__Request *request, Wire__Reply__BodyCase expected,
+                struct arena *arena, Wire__Reply **reply, struct error *error);
+/* Handles all that has arrived from the daemon. If the link is broken, that ends every job. */
+void client_drain(tshard_client *client);
+
+/* Calls the progress callback now. Fails if that asks to stop. */
+bool client_report_progress(tshard_client *client, struct error *error);
+/* Sleeps until an item is ready, or for a while; callers loop. Fails with ERROR_INTERRUPTED, or
+ * with ERROR_PENDING if the deadline has passed. */
+bool client_poll(tshard_client *client, zmq_pollitem_t *items, size_t count, int64_t deadline,
+                 struct error *error);
+/* client_poll() on the daemon's link, which must be up, then client_drain(). */
+bool client_await(tshard_client *client, int64_t deadline, struct error *error);
+
+/* call_end() for every call that may have used the link. It keeps the descriptor truthful. */
+tshard_status client_leave(tshard_client *client, bool succeeded, const struct error *error);
+
+#endif

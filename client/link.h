@@ -1,0 +1,37 @@
+/* One connection to the daemon or to an agent, which knows when it is broken.
+ *
+ * A link never reconnects, so no request is ever delivered late to a peer that has restarted. Its
+ * owner closes a broken one and opens another. A zeroed struct link is a closed one. */
+#ifndef CLIENT_LINK_H
+#define CLIENT_LINK_H
+
+#include "proto/wire.h"
+
+enum {
+    LINK_SILENCE_MS = 5000, /* a peer that says nothing for this long is frozen or gone */
+    LINK_POLL_ITEMS = 2,
+};
+
+struct link {
+    void *socket;
+    void *monitor;
+    bool connected; /* it was, at some time */
+    bool broken;
+};
+
+bool link_open(struct link *link, void *context, const char *endpoint,
+               const struct wire_access *access, struct error *error);
+/* What is unsent is dropped, after at most `linger_ms`. */
+void link_close(struct link *link, int linger_ms);
+/* Updates `broken` and gives it. What arrived before the break can still be received. */
+bool link_is_broken(struct link *link);
+void link_poll_items(const struct link *link, zmq_pollitem_t items[LINK_POLL_ITEMS]);
+
+/* None of these blocks. The queues have no limit of their own: callers bound what is unanswered. */
+bool link_send(struct link *link, const ProtobufCMessage *message, int flags, struct error *error);
+/* Consumes the frame, even on failure. */
+bool link_send_frame(struct link *link, zmq_msg_t *frame, struct error *error);
+/* False if nothing has arrived. `frame` is initialised, and its old content is released. */
+bool link_receive(struct link *link, zmq_msg_t *frame);
+
+#endif

@@ -1,0 +1,25 @@
+/* A file being written. It takes its name only when it is complete, so a failure leaves an
+ * existing file intact. A pipe or a device has no such choice, and is written in place. */
+#ifndef CLIENT_SINK_H
+#define CLIENT_SINK_H
+
+#include "client/client.h"
+
+struct sink {
+    tshard_client *client; /* for waiting on a pipe */
+    int64_t deadline;
+    const char *path;
+    const char *target;    /* `path` with its links followed */
+    const char *temporary; /* NULL if it is written in place, which must be done in order */
+    int descriptor;
+};
+
+/* `path` and the arena must outlive the sink. There is nothing to close after a failure. */
+bool sink_open(struct sink *sink, tshard_client *client, struct arena *arena, const char *path,
+               int64_t deadline, struct error *error);
+bool sink_write(struct sink *sink, const void *data, int64_t size, int64_t offset,
+                struct error *error);
+/* Keeps the file if it is `complete`, and gives whether it did. */
+bool sink_close(struct sink *sink, bool complete, struct error *error);
+
+#endif
