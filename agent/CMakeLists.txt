@@ -1,6 +1,20 @@
 add_library(tshard_module STATIC module.c)
 target_link_libraries(tshard_module PUBLIC tshard_base ${CMAKE_DL_LIBS})
 
+pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
+
+# All but main(), so that tests can link it.
+add_library(tshard_agent STATIC
+  checkup.c communicators.c control.c endpoint.c executor.c mailbox.c memory.c options.c run.c
+  steps.c transfer.c
+  checkpoint/destination.c checkpoint/files.c checkpoint/inspect.c checkpoint/io.c
+  checkpoint/layout.c checkpoint/paths.c checkpoint/staging.c)
+target_link_libraries(tshard_agent PUBLIC tshard_proto PkgConfig::SYSTEMD)
+
+add_executable(tshard-agent main.c)
+target_link_libraries(tshard-agent PRIVATE tshard_agent tshard_module)
+install(TARGETS tshard-agent)
+
 # tshard_backend_module(TARGET NAME FOLDER SOURCES...) builds FOLDER/tshard-NAME.so.
 function(tshard_backend_module target name folder)
   add_library(${target} MODULE ${ARGN})

@@ -1,0 +1,32 @@
+/* What the agent's three threads share.
+ *
+ * The control thread talks to the daemon and never touches the device. It passes orders through
+ * the mailbox to the executor, which does the work. The transfer thread serves clients' bulk reads
+ * and writes. All here is set before the threads start, apart from the atomics. */
+#ifndef AGENT_AGENT_H
+#define AGENT_AGENT_H
+
+#include "agent/backend.h"
+#include "agent/options.h"
+
+struct agent {
+    struct options options;
+    const struct backend *backend;
+    struct device *device;
+    struct device_facts facts;
+    struct memory *memory;
+    struct abort_signal abort;
+    /* Where the executor is, for the heartbeat. The run is 0 when it is idle. */
+    _Atomic uint64_t run;
+    _Atomic uint32_t step;
+    /* The device is unusable, and whoever found out has said so: the agent must exit. */
+    atomic_bool spoiled;
+};
+
+/* For the executor, between pieces of work. */
+static inline bool abort_check(const struct abort_signal *abort, struct error *error)
+{
+    return !atomic_load(&abort->raised) || fail(error, ERROR_CANCELLED, "the run was aborted");
+}
+
+#endif

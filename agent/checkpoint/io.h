@@ -1,0 +1,33 @@
+/* Whole reads and writes, and the start of a safetensors file. */
+#ifndef AGENT_CHECKPOINT_IO_H
+#define AGENT_CHECKPOINT_IO_H
+
+#include <stdint.h>
+
+#include "proto/arena.h"
+#include "proto/error.h"
+
+struct open_file {
+    const char *path; /* for messages */
+    int descriptor;
+    int64_t bytes;
+};
+
+bool file_read(const struct open_file *file, int64_t offset, void *data, int64_t bytes,
+               struct error *error);
+bool file_write(const struct open_file *file, int64_t offset, const void *data, int64_t bytes,
+                struct error *error);
+
+struct file_head {
+    void *data;
+    size_t size;
+    /* Of the size, the header and samples of the data, so copies share it and fine-tunes of one
+     * model do not. A change that misses every sample goes unnoticed. */
+    uint64_t fingerprint;
+};
+
+/* Refuses by cause what is not a safetensors file. The header is in the arena, and not parsed. */
+bool file_read_head(struct arena *arena, const struct open_file *file, struct file_head *head,
+                    struct error *error);
+
+#endif

@@ -1,0 +1,272 @@
+#include "agent/control.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "agent/memory.h"
+#include "proto/log.h"
+#include "proto/units.h"
+
+enum {
+    BEAT_MILLISECONDS = 500,
+    /* Patience is counted in beats, so that time spent frozen does not use it up. */
+    ABORT_BEATS = MAX_ABORT_SECONDS * 1000 / BEAT_MILLISECONDS,
+    RETRY_BEATS = 10000 / BEAT_MILLISECONDS,
+    SILENT_BEATS = 3000 / BEAT_MILLISECONDS,
+    GOODBYE_MILLISECONDS = 500,
+    /* So that a flood of orders cannot hold up a heartbeat. */
+    MAX_ORDERS_AT_ONCE = 256,
+};
+
+struct control {
+    struct agent *agent;
+    struct mailbox *mailbox;
+    const char *data_endpoint;
+    void *context, *socket;
+    int signals;
+    uint64_t incarnation, epoch;
+    bool welcomed;
+    bool greeting_due; /* a Register or a Heartbeat; never more than one waits */
+    int silent_beats;  /* since the daemon was last within reach */
+    bool rejected;
+    int rejected_beats;
+    uint64_t open_abort;
+    int abort_beats;
+    bool ended;
+    enum control_end end;
+};
+
+struct control *control_create(struct agent *agent, struct mailbox *mailbox,
+                               const char *data_endpoint, int signals, struct error *error)
+{
+    struct control *control = heap_allocate(1, sizeof *control);
+    *control = (struct control){agent, mailbox, data_endpoint, zmq_ctx_new(), .signals = signals};
+    control->socket = wire_socket(control->context, ZMQ_DEALER, error);
+    if (!control->socket) {
+        control_destroy(control);
+        return NULL;
+    }
+    /* Nothing queues up for a daemon that is absent, and the daemon never finds this end full. */
+    zmq_setsockopt(control->socket, ZMQ_IMMEDIATE, &(int){1}, sizeof(int));
+    zmq_setsockopt(control->socket, ZMQ_RCVHWM, &(int){0}, sizeof(int));
+    zmq_setsockopt(control->socket, ZMQ_LINGER, &(int){GOODBYE_MILLISECONDS}, sizeof(int));
+    if (getrandom(&control->incarnation, sizeof control->incarnation, 0) > 0 &&
+        zmq_connect(control->socket, agent->options.daemon) == 0)
+        return control;
+    error_set(error, ERROR_SYSTEM, "cannot connect to %s: %s", agent->options.daemon,
+              zmq_strerror(errno));
+    control_destroy(control);
+    return NULL;
+}
+
+void control_destroy(struct control *control)
+{
+    zmq_close(control->socket);
+    zmq_ctx_term(control->context);
+    free(control);
+}
+
+static void end_with(struct control *control, enum control_end end)
+{
+    control->ended = true;
+    control->end = end;
+}
+
+static bool send_message(struct control *control, Wire__ToDaemon *message)
+{
+    message->version = WIRE_VERSION;
+    message->epoch = control->epoch;
+    message->incarnation = control->incarnation;
+    return wire_send(control->socket, &message->base, ZMQ_DONTWAIT) >= 0;
+}
+
+static bool send_registration(struct control *control)
+{
+    const struct agent *agent = control->agent;
+    Wire__Register body = WIRE__REGISTER__INIT;
+    body.name = (char *)agent->options.name;
+    body.node = (char *)agent->options.node;
+    body.device = (char *)agent->options.device;
+    body.pid = getpid();
+    body.memory_limit = agent->options.memory;
+    body.data_endpoint = (char *)control->data_endpoint;
+    body.communicator_bytes = agent->facts.communicator_bytes;
+    Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
+    message.body_case = WIRE__TO_DAEMON__BODY_REGISTRATION;
+    message.registration = &body;
+    return send_message(control, &message);
+}
+
+static bool send_heartbeat(struct control *control)
+{
+    Wire__Heartbeat body = WIRE__HEARTBEAT__INIT;
+    body.run = control->agent->run;
+    body.step = control->agent->step;
+    body.memory_used = memory_used(control->agent->memory);
+    Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
+    message.body_case = WIRE__TO_DAEMON__BODY_HEARTBEAT;
+    message.heartbeat = &body;
+    return send_message(control, &message);
+}
+
+static void send_goodbye(struct control *control)
+{
+    Wire__Empty body = WIRE__EMPTY__INIT;
+    Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
+    message.body_case = WIRE__TO_DAEMON__BODY_GOODBYE;
+    message.goodbye = &body;
+    send_message(control, &message);
+}
+
+/* False if something is left for when the socket has room. */
+static bool send_what_waits(struct control *control)
+{
+    if (control->greeting_due) {
+        if (!(control->welcomed ? send_heartbeat(control) : send_registration(control)))
+            return false;
+        control->greeting_due = false;
+        control->silent_beats = 0;
+    }
+    return !control->welcomed || mailbox_send_reports(control->mailbox, control->socket);
+}
+
+static void on_welcome(struct control *control, struct order *order)
+{
+    log_event(LOG_INFO, "%s is rank %u of %s", control->agent->options.name,
+              order->message->welcome->rank, control->agent->options.daemon);
+    control->epoch = order->message->epoch;
+    control->welcomed = true;
+    control->rejected = false;
+    control->rejected_beats = 0;
+    mailbox_abort(control->mailbox, order);
+    mailbox_drop_reports(control->mailbox);
+}
+
+static void on_rejected(struct control *control, const Wire__Rejected *rejected)
+{
+    struct error error;
+    wire_read_failure(rejected->failure, &error);
+    if (!rejected->retry || control->rejected_beats >= RETRY_BEATS) {
+        log_event(LOG_ERR, "the daemon refused this agent: %s", error.message);
+        end_with(control, CONTROL_REJECTED);
+    } else if (!control->rejected) {
+        log_event(LOG_WARNING, "%s; trying again", error.message);
+    }
+    control->rejected = true;
+    control->welcomed = false;
+}
+
+static void on_rejoin(struct control *control)
+{
+    if (!control->welcomed)
+        return;
+    log_event(LOG_INFO, "the daemon has restarted or lost contact; registering again");
+    control->welcomed = false;
+    control->greeting_due = true;
+}
+
+/* True if the order went to the mailbox. */
+static bool dispatch(struct control *control, struct order *order)
+{
+    const Wire__ToAgent *message = order->message;
+    if (message->incarnation != control->incarnation)
+        return false;
+    /* A daemon of another version can still say so. */
+    if (message->body_case == WIRE__TO_AGENT__BODY_REJECTED) {
+        on_rejected(control, message->rejected);
+        return false;
+    }
+    if (message->body_case == WIRE__TO_AGENT__BODY_REJOIN) {
+        on_rejoin(control);
+        return false;
+    }
+    if (message->version != WIRE_VERSION || message->body_case == WIRE__TO_AGENT__BODY_PING)
+        return false;
+    if (message->body_case == WIRE__TO_AGENT__BODY_WELCOME)
+        on_welcome(control, order);
+    else if (!control->welcomed || message->epoch != control->epoch)
+        return false;
+    else if (message->body_case == WIRE__TO_AGENT__BODY_ABORT)
+        mailbox_abort(control->mailbox, order);
+    else
+        mailbox_post(control->mailbox, order);
+    return true;
+}
+
+static void receive_orders(struct control *control)
+{
+    zmq_msg_t frame;
+    zmq_msg_init(&frame);
+    for (int i = 0; i < MAX_ORDERS_AT_ONCE && !control->ended; i++) {
+        if (zmq_msg_recv(&frame, control->socket, ZMQ_DONTWAIT) < 0)
+            break;
+        struct order *order = order_unpack(zmq_msg_data(&frame), zmq_msg_size(&frame));
+        if (!order)
+            log_event(LOG_WARNING, "ignoring a malformed message from the daemon");
+        else if (!dispatch(control, order))
+            order_destroy(order);
+    }
+    zmq_msg_close(&frame);
+}
+
+static void beat(struct control *control)
+{
+    control->greeting_due = true;
+    control->rejected_beats += control->rejected;
+    if (++control->silent_beats == SILENT_BEATS)
+        log_event(LOG_WARNING, "the daemon at %s cannot be reached; still trying",
+                  control->agent->options.daemon);
+    uint64_t open_abort = mailbox_open_abort(control->mailbox);
+    bool same = open_abort && open_abort == control->open_abort;
+    control->abort_beats = same ? control->abort_beats + 1 : 0;
+    control->open_abort = open_abort;
+    if (control->abort_beats >= ABORT_BEATS) {
+        log_event(LOG_ERR, "an abort has not finished in %d s; exiting", MAX_ABORT_SECONDS);
+        end_with(control, CONTROL_BROKEN);
+    }
+}
+
+static void wait_and_receive(struct control *control, bool for_room, int64_t milliseconds)
+{
+    zmq_pollitem_t items[] = {
+        {.socket = control->socket, .events = for_room ? ZMQ_POLLIN | ZMQ_POLLOUT : ZMQ_POLLIN},
+        {.fd = mailbox_bell(control->mailbox), .events = ZMQ_POLLIN},
+        {.fd = control->signals, .events = ZMQ_POLLIN},
+    };
+    if (zmq_poll(items, COUNT_OF(items), max64(milliseconds, 0)) <= 0)
+        return;
+    if (items[0].revents & ZMQ_POLLIN)
+        receive_orders(control);
+    if (items[1].revents)
+        eventfd_read(items[1].fd, &(eventfd_t){0});
+    if (items[2].revents) {
+        log_event(LOG_INFO, "stopping");
+        end_with(control, CONTROL_SIGNALLED);
+    }
+}
+
+enum control_end control_serve(struct control *control)
+{
+    int64_t next_beat = 0;
+    while (!control->ended) {
+        int64_t now = clock_milliseconds();
+        if (now >= next_beat) {
+            next_beat = now + BEAT_MILLISECONDS;
+            beat(control);
+        }
+        wait_and_receive(control, !send_what_waits(control), next_beat - now);
+        if (control->agent->spoiled) {
+            log_event(LOG_ERR, "%s is unusable; exiting", control->agent->options.device);
+            end_with(control, CONTROL_BROKEN);
+        }
+    }
+    if (control->welcomed)
+        mailbox_send_reports(control->mailbox, control->socket);
+    /* Even with no Welcome yet, since one may be on its way. */
+    if (control->end != CONTROL_REJECTED)
+        send_goodbye(control);
+    return control->end;
+}

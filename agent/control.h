@@ -1,0 +1,29 @@
+/* The control thread: registers with the daemon, sends heartbeats, and passes orders and reports
+ * through the mailbox. It never touches the device, so it answers whatever the executor does. */
+#ifndef AGENT_CONTROL_H
+#define AGENT_CONTROL_H
+
+#include "agent/agent.h"
+#include "agent/mailbox.h"
+
+enum {
+    MAX_ABORT_SECONDS = 30
+};
+
+enum control_end {
+    CONTROL_SIGNALLED,
+    CONTROL_REJECTED,
+    /* The device is spoiled or the executor is stuck, so nothing may wait for either. */
+    CONTROL_BROKEN,
+};
+
+/* `signals` is a descriptor that becomes readable when the agent is to stop. The caller keeps all
+ * the arguments, which must outlive the result. */
+struct control *control_create(struct agent *agent, struct mailbox *mailbox,
+                               const char *data_endpoint, int signals, struct error *error);
+/* Serves until the agent must exit, logs why, and says goodbye. */
+enum control_end control_serve(struct control *control);
+/* Waits briefly for the last messages to leave. */
+void control_destroy(struct control *control);
+
+#endif

@@ -1,0 +1,92 @@
+#include "agent/endpoint.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <libgen.h>
+#include <limits.h>
+#include <netdb.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "agent/hash.h"
+
+static const char *absolute_ipc(struct arena *arena, const char *path)
+{
+    char here[PATH_MAX];
+    if (path[0] == '/' || !getcwd(here, sizeof here))
+        return arena_format(arena, "ipc://%s", path);
+    return arena_format(arena, "ipc://%s/%s", here, path);
+}
+
+/* Short, because a socket's path is. The same after a restart, which takes over what a crash left.
+ */
+static const char *default_ipc_path(struct arena *arena, const struct options *options)
+{
+    const char *folder = getenv("RUNTIME_DIRECTORY");
+    if (!folder || !*folder)
+        folder = dirname(arena_string(arena, wire_ipc_path(options->daemon)));
+    else
+        folder = arena_format(arena, "%.*s", (int)strcspn(folder, ":"), folder);
+    uint64_t hash = hash_add(HASH_START, options->name, strlen(options->name) + 1);
+    hash = hash_add(hash, options->daemon, strlen(options->daemon));
+    return arena_format(arena, "%s/%08x.sock", folder, (unsigned)(hash ^ hash >> 32));
+}
+
+/* Connecting a datagram socket picks the route, and sends nothing. */
+static const char *address_toward(struct arena *arena, const char *daemon, struct error *error)
+{
+    char *host = arena_string(arena, daemon + strlen("tcp://"));
+    char *port = strrchr(host, ':');
+    *port++ = '\0';
+    struct addrinfo wanted = {.ai_family = AF_INET, .ai_socktype = SOCK_DGRAM}, *found;
+    int status = getaddrinfo(host, port, &wanted, &found);
+    if (status != 0) {
+        error_set(error, ERROR_UNREACHABLE, "cannot find the IPv4 address of %s: %s", daemon,
+                  gai_strerror(status));
+        return NULL;
+    }
+    struct sockaddr_in local = {0};
+    int probe = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bool ok =
+        (probe >= 0 && connect(probe, found->ai_addr, found->ai_addrlen) == 0 &&
+         getsockname(probe, (struct sockaddr *)&local, &(socklen_t){sizeof local}) == 0) ||
+        fail(error, ERROR_UNREACHABLE, "there is no route to %s: %s", daemon, strerror(errno));
+    close(probe);
+    freeaddrinfo(found);
+    char *text = arena_allocate(arena, 1, INET_ADDRSTRLEN);
+    return ok ? inet_ntop(AF_INET, &local.sin_addr, text, INET_ADDRSTRLEN) : NULL;
+}
+
+const char *endpoint_to_bind(struct arena *arena, const struct options *options,
+                             struct error *error)
+{
+    const char *path = wire_ipc_path(options->listen ? options->listen : options->daemon);
+    if (path) {
+        const char *endpoint =
+            absolute_ipc(arena, options->listen ? path : default_ipc_path(arena, options));
+        return wire_check_endpoint(endpoint, &options->access, error) ? endpoint : NULL;
+    }
+    if (options->listen)
+        return options->listen;
+    const char *address = address_toward(arena, options->daemon, error);
+    return address ? arena_format(arena, "tcp://%s:*", address) : NULL;
+}
+
+const char *endpoint_to_advertise(struct arena *arena, const struct options *options,
+                                  const char *bound, struct error *error)
+{
+    static const char anywhere[] = "tcp://0.0.0.0:";
+    const char *host = options->advertise;
+    struct utsname machine;
+    if (!host && strncmp(bound, anywhere, strlen(anywhere)) != 0)
+        return arena_string(arena, bound);
+    if (!host && wire_ipc_path(options->daemon)) {
+        uname(&machine);
+        host = machine.nodename;
+    }
+    if (!host)
+        host = address_toward(arena, options->daemon, error);
+    return host ? arena_format(arena, "tcp://%s%s", host, strrchr(bound, ':')) : NULL;
+}

@@ -1,0 +1,14 @@
+/* The executor's thread: carries out the daemon's orders one after another, on the device. */
+#ifndef AGENT_EXECUTOR_H
+#define AGENT_EXECUTOR_H
+
+#include "agent/agent.h"
+#include "agent/mailbox.h"
+
+struct executor *executor_start(struct agent *agent, struct mailbox *mailbox, struct error *error);
+
+/* Aborts its work, and has it drop its communicators and staging folders. False if it is still
+ * stuck after `seconds`: the process can then only exit. */
+bool executor_stop(struct executor *executor, int seconds);
+
+#endif

@@ -1,0 +1,49 @@
+/* Between the control thread and the executor: orders one way, and reports the other. */
+#ifndef AGENT_MAILBOX_H
+#define AGENT_MAILBOX_H
+
+#include "agent/backend.h"
+#include "proto/wire.h"
+
+/* A message from the daemon. It lives in its own arena, and belongs to whoever holds it. */
+struct order {
+    struct arena arena;
+    const Wire__ToAgent *message;
+    struct order *prev, *next;
+};
+
+/* NULL if the message is malformed. */
+struct order *order_unpack(const void *data, size_t size);
+void order_destroy(struct order *order);
+
+/* The mailbox raises and lowers the signal, and makes its descriptor. */
+struct mailbox *mailbox_create(struct abort_signal *abort, struct error *error);
+void mailbox_destroy(struct mailbox *mailbox);
+
+/* For the control thread. */
+
+void mailbox_post(struct mailbox *mailbox, struct order *order);
+/* Posts an Abort or a Welcome, after dropping the orders that it overtakes. The signal stays raised
+ * until the executor has finished every abort. */
+void mailbox_abort(struct mailbox *mailbox, struct order *order);
+/* Aborts for good: the executor gets no more orders. */
+void mailbox_close(struct mailbox *mailbox);
+/* The number, from 1, of the oldest abort that is not finished; else 0. */
+uint64_t mailbox_open_abort(struct mailbox *mailbox);
+/* An eventfd that is written when reports start to wait, and by mailbox_ring(). */
+int mailbox_bell(const struct mailbox *mailbox);
+/* Sends reports in order, without blocking. False if some are left for when the socket has room. */
+bool mailbox_send_reports(struct mailbox *mailbox, void *socket);
+void mailbox_drop_reports(struct mailbox *mailbox);
+
+/* For the executor. */
+
+/* Waits for an order, for ever if `milliseconds` is negative. Gives NULL when the time is up, and
+ * false once the mailbox is closed. */
+bool mailbox_take(struct mailbox *mailbox, int milliseconds, struct order **order);
+void mailbox_finish_abort(struct mailbox *mailbox);
+/* A report on aborted work is dropped, unless it is the agent's `last`. */
+void mailbox_report(struct mailbox *mailbox, const Wire__ToDaemon *message, bool last);
+void mailbox_ring(struct mailbox *mailbox);
+
+#endif

@@ -1,0 +1,35 @@
+/* The agent's device memory: counted buffers, and the table of resident values.
+ *
+ * The executor allocates, and changes the table. Any thread may acquire, release and upload. */
+#ifndef AGENT_MEMORY_H
+#define AGENT_MEMORY_H
+
+#include "agent/backend.h"
+
+struct memory;
+struct value;
+
+struct memory *memory_create(const struct backend *backend, struct device *device);
+/* Frees every value. No reference may be left. */
+void memory_destroy(struct memory *memory);
+int64_t memory_used(const struct memory *memory);
+
+struct buffer *memory_allocate(struct memory *memory, int64_t bytes, struct error *error);
+void memory_release(struct memory *memory, struct buffer *buffer);
+
+/* The table takes over the buffer, in place of any value with that id. */
+void memory_store(struct memory *memory, uint64_t id, struct buffer *buffer, bool uploadable);
+void memory_free(struct memory *memory, uint64_t id);
+void memory_free_all_but(struct memory *memory, const uint64_t *ids, size_t count);
+
+/* A reference, which keeps the buffer valid even if the value is freed. NULL if there is none. */
+struct value *value_acquire(struct memory *memory, uint64_t id);
+void value_release(struct value *value);
+struct buffer *value_buffer(const struct value *value);
+/* Waits for an upload that is under way, and refuses all later ones. */
+void value_seal(struct value *value);
+/* The range must lie within the value. */
+bool value_upload(struct value *value, int64_t offset, const void *data, int64_t bytes,
+                  struct error *error);
+
+#endif

@@ -1,0 +1,42 @@
+/* One run of a plan, and its buffers. agent/steps.c does the steps. For the executor's thread. */
+#ifndef AGENT_RUN_H
+#define AGENT_RUN_H
+
+#include "agent/communicators.h"
+
+struct run {
+    struct agent *agent;
+    const struct communicators *communicators;
+    /* These three are the caller's, and are not used after run_execute(). */
+    const Wire__Run *request;
+    struct arena *answer; /* for what goes into `done` */
+    Wire__Done *done;
+
+    struct arena arena;
+    const Wire__Plan *plan;
+    struct slot *slots; /* one for each of the plan's buffers */
+    size_t slot_count;
+    struct files *files;
+    /* Reused from step to step. */
+    struct transfer *transfers;
+    size_t transfer_room;
+    int64_t emitted_bytes;
+};
+
+enum use {
+    USE_READ,
+    USE_WRITE
+};
+
+struct run *run_create(struct agent *agent, const struct communicators *communicators,
+                       const Wire__Run *request, struct arena *answer, Wire__Done *done);
+/* Runs the steps, waits for them, and stores the outputs. Keeps agent->step up to date. */
+bool run_execute(struct run *run, struct error *error);
+/* Releases the buffers, so after a failure the device must have recovered. */
+void run_destroy(struct run *run);
+
+/* Checks a view against its buffer, which comes into being if this is its first use. */
+bool run_operand(struct run *run, const Wire__View *view, enum use use, struct operand *operand,
+                 struct error *error);
+
+#endif
