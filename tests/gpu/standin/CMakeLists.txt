@@ -1,0 +1,39 @@
+# The stand-in takes NVIDIA's headers and none of its libraries. Nothing here is installed.
+enable_language(CXX)
+find_package(CUDAToolkit 13 REQUIRED QUIET)
+set(folder ${PROJECT_BINARY_DIR}/tests/standin)
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_FLAGS_RELEASE ${CMAKE_C_FLAGS_RELEASE})
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+
+add_library(tshard_standin SHARED
+  standin.c memory.c allocate.c stream.c copy.c kernel.c descriptor.c matmul.c
+  link.c bootstrap.c communicator.c launch.c operation.c)
+target_include_directories(tshard_standin SYSTEM PUBLIC
+  ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
+target_compile_options(tshard_standin PRIVATE -fopenmp-simd)
+target_link_libraries(tshard_standin PRIVATE tshard_base Threads::Threads)
+target_link_options(tshard_standin PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(tshard_standin PROPERTIES
+  C_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${folder})
+
+# Compiles .cu files for the host. A misaligned access traps, as it does on a GPU.
+function(standin_kernels)
+  set(options -include ${CMAKE_CURRENT_SOURCE_DIR}/kernel.h -fno-exceptions -Wno-unknown-pragmas)
+  if(NOT TSHARD_SANITIZE MATCHES undefined)
+    list(APPEND options -fsanitize=alignment -fsanitize-undefined-trap-on-error)
+  endif()
+  set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${options}")
+endfunction()
+
+get_target_property(sources tshard_cuda SOURCES)
+list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/agent/cuda/)
+set(kernels ${sources})
+list(FILTER kernels INCLUDE REGEX "\\.cu$")
+standin_kernels(${kernels})
+add_library(tshard_cuda_objects OBJECT ${sources})
+target_link_libraries(tshard_cuda_objects PUBLIC tshard_base tshard_standin)
+
+tshard_backend_module(tshard_cuda_standin cuda ${folder})
+target_link_libraries(tshard_cuda_standin PRIVATE tshard_cuda_objects)

@@ -1,0 +1,68 @@
+/* Messages between two members of a communicator, over a Unix socket. A peer that dies or aborts
+ * only falls silent. */
+#ifndef TESTS_GPU_STANDIN_LINK_H
+#define TESTS_GPU_STANDIN_LINK_H
+
+#include <nccl.h>
+
+#include "tests/gpu/standin/standin.h"
+
+enum operation_kind {
+    OPERATION_SEND,
+    OPERATION_RECEIVE,
+    OPERATION_ALL_REDUCE,
+    OPERATION_REDUCE_SCATTER,
+    OPERATION_REDUCE,
+    OPERATION_ALL_GATHER,
+    OPERATION_BROADCAST,
+    OPERATION_KIND_COUNT
+};
+
+/* What ranks must agree on. */
+struct signature {
+    enum operation_kind kind;
+    ncclDataType_t type;
+    ncclRedOp_t reduction;
+    int root;
+    size_t count;
+};
+
+struct header {
+    struct signature signature;
+    /* The sender's launch, and how many messages that has for this rank on all communicators. */
+    uint64_t launch, launch_messages;
+    size_t bytes;
+};
+
+struct message {
+    struct header header;
+    char *payload;
+    size_t moved;
+    struct message *prev, *next;
+};
+
+struct link {
+    int socket; /* -1 once the peer is gone, and in a member's link to itself */
+    bool to_self;
+    uint64_t endpoint; /* names the peer's process and device */
+    /* Whole messages, oldest first. Whoever takes one out calls message_destroy(). */
+    struct message *inbox;
+    /* The peer's latest launch, and how many of its messages came this way. */
+    uint64_t launch, launch_messages;
+    struct message *outbox, *arriving;
+    struct link *prev, *next;
+};
+
+/* Takes over the socket. -1 makes a link to oneself. */
+struct link *link_create(int socket, uint64_t endpoint);
+void link_destroy(struct link *link);
+/* The payload is borrowed until the outbox is empty. */
+void link_send(struct link *link, const struct header *header, char *payload);
+void message_destroy(struct message *message);
+
+/* Moves what can move on every link, without waiting. */
+void links_pump(void);
+/* Drops the lock for at most a millisecond. True if some link has become ready. */
+bool links_sleep(void);
+
+#endif

@@ -1,0 +1,52 @@
+/* What cuBLASLt's opaque descriptors hold, and the rules that a product must keep. */
+#ifndef TESTS_GPU_STANDIN_MATMUL_H
+#define TESTS_GPU_STANDIN_MATMUL_H
+
+#include <cublasLt.h>
+
+#include "tests/gpu/standin/standin.h"
+
+/* D = alpha op(A) op(B) + beta C + bias, all column-major. */
+enum matrix {
+    MATRIX_A,
+    MATRIX_B,
+    MATRIX_C,
+    MATRIX_D,
+    MATRIX_COUNT
+};
+
+/* Each attribute has the type that cublasLt.h gives it. */
+struct layout {
+    cudaDataType type;
+    uint64_t rows, columns;
+    int64_t leading;
+    int32_t batch_count;
+    int64_t batch_stride;
+};
+
+struct description {
+    cublasComputeType_t compute_type;
+    cudaDataType scale_type;
+    int32_t transposes[2];
+    uint32_t epilogue;
+    const void *bias;
+};
+
+struct preference {
+    uint64_t workspace_bytes;
+    uint32_t reduction_schemes;
+    uint32_t alignments[MATRIX_COUNT];
+};
+
+struct product {
+    int device;
+    struct description description;
+    struct layout layouts[MATRIX_COUNT];
+    size_t m, n, k;
+};
+
+/* Insists that the descriptors fit together. */
+struct product product_describe(cublasLtHandle_t handle, cublasLtMatmulDesc_t description,
+                                const cublasLtMatrixLayout_t *layouts);
+
+#endif

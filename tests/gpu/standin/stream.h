@@ -1,0 +1,53 @@
+/* Streams and events. Queued work runs as late as it may: only when a query or a synchronisation
+ * depends on it, and never in the first query that could have seen it. */
+#ifndef TESTS_GPU_STANDIN_STREAM_H
+#define TESTS_GPU_STANDIN_STREAM_H
+
+#include <pthread.h>
+
+#include "tests/gpu/standin/standin.h"
+
+/* The head of a larger struct from standin_allocate(), which the stream frees once it has run. */
+struct work {
+    /* False if it must be tried again, as it waits for other ranks. */
+    bool (*run)(struct work *work);
+    struct work *prev, *next;
+};
+
+/* Never freed, as events and communicators may outlive it. */
+struct CUstream_st {
+    int device;
+    bool destroyed;
+    uint64_t queued, finished, seen_by_query;
+    struct work *work;
+    /* NCCL launches that are still ncclInProgress, and the thread that made them. */
+    int launches_in_progress;
+    pthread_t launcher;
+    struct CUstream_st *next;
+};
+
+/* A point in a stream. One with no stream has been reached. */
+struct mark {
+    cudaStream_t stream;
+    uint64_t position;
+};
+
+/* Insists that the handle is alive. NULL gives the current device's default stream. */
+cudaStream_t stream_resolve(const char *call, cudaStream_t stream);
+/* Also insists that work queued now would not overtake the caller's NCCL launch. */
+cudaStream_t stream_for_work(const char *call, cudaStream_t stream);
+/* Also insists that the stream is the current device's. */
+cudaStream_t stream_for_kernel(const char *call, cudaStream_t stream);
+struct mark stream_push(cudaStream_t stream, struct work *work);
+void stream_push_wait(cudaStream_t stream, struct mark mark);
+
+/* Runs what can run without waiting, up to the mark. True if that is reached. */
+bool mark_advance(struct mark mark);
+/* These two drop the lock while they wait. */
+cudaError_t mark_wait(struct mark mark);
+cudaError_t device_wait(int device);
+
+/* In allocate.c. At a synchronisation, pools shrink to their release threshold. */
+void pools_shrink(void);
+
+#endif
