@@ -1,0 +1,230 @@
+#include "client/ctl/terminal.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+#include <wchar.h>
+
+#include "proto/units.h"
+
+enum {
+    DEFAULT_COLUMNS = 100,
+    PROGRESS_DELAY_MS = 300,
+    PROGRESS_INTERVAL_MS = 100,
+    PROGRESS_CELLS = 24,
+};
+
+static int64_t progress_due; /* 0 until the first report */
+static bool progress_drawn;
+
+bool terminal_is_live(FILE *stream)
+{
+    const char *kind = getenv("TERM");
+    return isatty(fileno(stream)) && !(kind && strcmp(kind, "dumb") == 0);
+}
+
+int terminal_columns(void)
+{
+    struct winsize size = {0};
+    ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
+    return size.ws_col ? size.ws_col : DEFAULT_COLUMNS;
+}
+
+enum colour state_colour(const char *state)
+{
+    static const struct {
+        const char *state;
+        enum colour colour;
+    } colours[] = {{"ready", COLOUR_GOOD},        {"done", COLOUR_GOOD},
+                   {"cancelled", COLOUR_WARNING}, {"unavailable", COLOUR_WARNING},
+                   {"down", COLOUR_BAD},          {"lost", COLOUR_BAD},
+                   {"failed", COLOUR_BAD}};
+    for (size_t i = 0; i < COUNT_OF(colours); i++)
+        if (strcmp(state, colours[i].state) == 0)
+            return colours[i].colour;
+    return COLOUR_NONE;
+}
+
+int character_length(const char *text, uint32_t *code_point)
+{
+    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
+    const unsigned char *bytes = (const unsigned char *)text;
+    *code_point = bytes[0];
+    if (bytes[0] < 0x80)
+        return 1;
+    if (bytes[0] < 0xc0 || bytes[0] >= 0xf8)
+        return 0;
+    int length = 2 + (bytes[0] >= 0xe0) + (bytes[0] >= 0xf0);
+    uint32_t value = bytes[0] & (0x7fU >> length);
+    for (int i = 1; i < length; i++) {
+        if ((bytes[i] & 0xc0) != 0x80)
+            return 0;
+        value = value << 6 | (bytes[i] & 0x3f);
+    }
+    *code_point = value;
+    bool surrogate = value >= 0xd800 && value < 0xe000;
+    return value < least[length] || value > 0x10ffff || surrogate ? 0 : length;
+}
+
+/* C0 and C1 controls, and the marks that reorder or break a line. */
+static bool is_control(uint32_t code_point)
+{
+    return code_point < 0x20 || (code_point >= 0x7f && code_point < 0xa0) ||
+           (code_point >= 0x2028 && code_point <= 0x202e) ||
+           (code_point >= 0x2066 && code_point <= 0x2069);
+}
+
+const char *text_safe(struct arena *arena, const char *text)
+{
+    static const char named[] = "\n\r\t", names[] = "nrt";
+    char *safe = arena_allocate(arena, strlen(text) + 1, strlen("\\xff"));
+    for (char *end = safe; *text;) {
+        uint32_t code_point;
+        int length = character_length(text, &code_point);
+        const char *name = strchr(named, *text);
+        if (name)
+            end += sprintf(end, "\\%c", names[name - named]);
+        else if (length > 0 && !is_control(code_point))
+            end = mempcpy(end, text, (size_t)length);
+        else if (length > 1)
+            end += sprintf(end, "\\u%04" PRIx32, code_point);
+        else
+            end += sprintf(end, "\\x%02x", (unsigned char)*text);
+        text += length ? length : 1;
+    }
+    return safe;
+}
+
+int text_width(const char *text)
+{
+    int width = 0;
+    while (*text) {
+        uint32_t code_point;
+        int length = character_length(text, &code_point);
+        int columns = wcwidth((wchar_t)code_point);
+        width += columns < 0 ? 1 : columns;
+        text += length ? length : 1;
+    }
+    return width;
+}
+
+__attribute__((format(printf, 3, 0))) static void
+print_safely(FILE *stream, enum colour colour, const char *format, va_list arguments)
+{
+    static const char *const codes[] = {
+        [COLOUR_BOLD] = "1", [COLOUR_GOOD] = "32", [COLOUR_WARNING] = "33", [COLOUR_BAD] = "1;31"};
+    char *text;
+    if (vasprintf(&text, format, arguments) < 0)
+        abort();
+    progress_clear();
+    struct arena arena = {0};
+    const char *refusal = getenv("NO_COLOR");
+    if (colour && !(refusal && *refusal) && terminal_is_live(stream))
+        fprintf(stream, "\033[%sm%s\033[0m", codes[colour], text_safe(&arena, text));
+    else
+        fputs(text_safe(&arena, text), stream);
+    arena_free(&arena);
+    free(text);
+}
+
+void print_in(FILE *stream, enum colour colour, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    print_safely(stream, colour, format, arguments);
+    va_end(arguments);
+}
+
+void print_line(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    print_safely(stdout, COLOUR_NONE, format, arguments);
+    va_end(arguments);
+    putchar('\n');
+}
+
+void print_note(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    print_safely(stderr, COLOUR_NONE, format, arguments);
+    va_end(arguments);
+    fputc('\n', stderr);
+}
+
+void print_error(const char *format, ...)
+{
+    print_in(stderr, COLOUR_BAD, "error: ");
+    va_list arguments;
+    va_start(arguments, format);
+    print_safely(stderr, COLOUR_NONE, format, arguments);
+    va_end(arguments);
+    fputc('\n', stderr);
+}
+
+void progress_show(const char *label, int64_t done, int64_t total, bool in_bytes)
+{
+    int64_t now = clock_milliseconds();
+    if (!progress_due)
+        progress_due = now + PROGRESS_DELAY_MS;
+    if (now < progress_due || total <= 0 || !terminal_is_live(stderr))
+        return;
+    progress_due = now + PROGRESS_INTERVAL_MS;
+    double fraction = (double)done / (double)total;
+    char bar[PROGRESS_CELLS + 1] = "";
+    for (int i = 0; i < PROGRESS_CELLS; i++)
+        bar[i] = i + 1 <= fraction * PROGRESS_CELLS ? '#' : '.';
+    fprintf(stderr, "\r%s [%s] %3d%%", label, bar, (int)(fraction * 100));
+    if (in_bytes)
+        fprintf(stderr, "  %s of %s", size_text(done).text, size_text(total).text);
+    fputs("\033[K", stderr);
+    fflush(stderr);
+    progress_drawn = true;
+}
+
+void progress_clear(void)
+{
+    if (progress_drawn) {
+        fputs("\r\033[K", stderr);
+        fflush(stderr);
+    }
+    progress_drawn = false;
+}
+
+const char *count_text(struct arena *arena, int64_t count, const char *noun)
+{
+    return arena_format(arena, "%" PRId64 " %s%s", count, noun, count == 1 ? "" : "s");
+}
+
+const char *shape_text(struct arena *arena, const int64_t *shape, size_t count)
+{
+    const char *text = "";
+    for (size_t i = 0; i < count; i++)
+        text = arena_format(arena, "%s%s%" PRId64, text, i ? ", " : "", shape[i]);
+    return arena_format(arena, "[%s]", text);
+}
+
+const char *ranges_text(struct arena *arena, const uint32_t *numbers, size_t count)
+{
+    char *text = arena_allocate(arena, count + 1, sizeof "4294967295");
+    char *end = text;
+    for (size_t first = 0, last = 0; first < count; first = ++last) {
+        while (last + 1 < count && numbers[last + 1] == numbers[last] + 1)
+            last++;
+        end += sprintf(end, "%s%" PRIu32, first ? "," : "", numbers[first]);
+        if (last > first)
+            end += sprintf(end, "-%" PRIu32, numbers[last]);
+    }
+    return text;
+}
+
+const char *numbered_text(struct arena *arena, const char *noun, const uint32_t *numbers,
+                          size_t count)
+{
+    return arena_format(arena, "%s%s %s", noun, count == 1 ? "" : "s",
+                        ranges_text(arena, numbers, count));
+}
