@@ -8,8 +8,9 @@
 
 static void leave_list(tshard_job *job)
 {
+    /* The analyzer cannot know that the job is in its list. */
     if (job->list)
-        DL_DELETE(*job->list, job);
+        DL_DELETE(*job->list, job); /* NOLINT(clang-analyzer-core.NullDereference) */
 }
 
 static void move_to(tshard_job *job, tshard_job **list)

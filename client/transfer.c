@@ -286,7 +286,8 @@ static bool move_cargo(struct transfer *transfer, const struct cargo *cargo,
         tiles *= (layout->shape.extent[d] + tile.extent[d] - 1) / tile.extent[d];
     /* Taking turns among several parts of the tensor keeps every agent busy when it is split by
      * rows. */
-    int64_t lanes = cargo->sink && !cargo->sink->temporary ? 1 : min64(pieces, tiles);
+    bool in_order = cargo->sink && !cargo->sink->temporary;
+    int64_t lanes = in_order ? 1 : max64(min64(pieces, tiles), 1);
     int64_t length = (tiles + lanes - 1) / lanes;
     for (int64_t turn = 0; turn < lanes * length; turn++) {
         struct box box = tile_at(&layout->shape, &tile, turn % lanes * length + turn / lanes);

@@ -214,7 +214,7 @@ static bool read_type(const char *type, struct npy_header *header, struct error 
 
 bool npy_parse(const void *start, size_t size, struct npy_header *header, struct error *error)
 {
-    size_t head_size;
+    size_t head_size = 0;
     if (!npy_head_size(start, size, &head_size, error))
         return false;
     if (size < head_size)
