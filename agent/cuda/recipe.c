@@ -5,6 +5,7 @@
 #include <utlist.h>
 
 #include "proto/arena.h"
+#include "proto/log.h"
 
 enum {
     MAX_RECIPES = 1024,
@@ -27,6 +28,7 @@ struct recipes {
     void *workspace; /* one is enough, as products run one after another */
     struct recipe *by_form;
     struct recipe *by_use; /* the stalest first */
+    bool warned;
 };
 
 static const cudaDataType_t cuda_types[] = {
@@ -157,6 +159,13 @@ static struct recipe *recipe_add(struct recipes *recipes, const struct product_f
         !choose_algorithm(recipes, recipe, error)) {
         recipe_destroy(recipe);
         return NULL;
+    }
+    if (!recipe->supported && !form->bias_alignment && !recipes->warned) {
+        log_event(LOG_WARNING,
+                  "cuBLASLt has no algorithm for some %s products on this GPU, so a "
+                  "much slower kernel computes them",
+                  dtype_name((enum dtype)form->dtype));
+        recipes->warned = true;
     }
     if (HASH_COUNT(recipes->by_form) == MAX_RECIPES) {
         struct recipe *stalest = recipes->by_use;
