@@ -2,6 +2,37 @@ if(NOT TARGET tshard_cuda)
   return()
 endif()
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/standin/CMakeLists.txt)
-  add_subdirectory(standin)
-endif()
+find_package(CUDAToolkit 13 REQUIRED QUIET)
+add_subdirectory(standin)
+
+set(cuda_folder ${PROJECT_SOURCE_DIR}/agent/cuda)
+tshard_test_program(cuda_failure SOURCES test_failure.c ${cuda_folder}/failure.c
+  LIBRARIES tshard_base CUDA::cudart CUDA::cublasLt ${NCCL_LIBRARY})
+target_include_directories(test_cuda_failure SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+tshard_test_program(cuda_slabs SOURCES test_slabs.c ${cuda_folder}/slab.c LIBRARIES tshard_base)
+add_test(NAME gpu.failure COMMAND test_cuda_failure)
+add_test(NAME gpu.slabs COMMAND test_cuda_slabs)
+
+set(support harness.c number.c product.c ranks.c tensor.c)
+list(TRANSFORM support PREPEND ${PROJECT_SOURCE_DIR}/tests/backend/)
+tshard_test_program(cuda_bounds
+  SOURCES test_bounds.c ${support} LIBRARIES tshard_module Threads::Threads)
+add_test(NAME standin.bounds COMMAND test_cuda_bounds)
+set_tests_properties(standin.bounds PROPERTIES ENVIRONMENT
+  "TSHARD_TEST_BACKEND=cuda;TSHARD_MODULE_DIR=${PROJECT_BINARY_DIR}/tests/standin")
+
+function(add_gemm_timing target folder)
+  add_executable(${target} gemm_timing.c)
+  target_link_libraries(${target} PRIVATE tshard_module ${ARGN})
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME gemm_timing RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/${folder})
+endfunction()
+add_gemm_timing(gemm_timing bin CUDA::cudart CUDA::cublasLt)
+add_gemm_timing(gemm_timing_standin standin tshard_standin)
+
+foreach(check contents rehearsal)
+  add_test(NAME gpu.bundle_${check}
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_bundle ${check} ${PROJECT_BINARY_DIR})
+  set_tests_properties(gpu.bundle_${check} PROPERTIES SKIP_RETURN_CODE 77
+    ENVIRONMENT "NVIDIA_LIBRARIES=${CUDAToolkit_LIBRARY_DIR}")
+endforeach()
