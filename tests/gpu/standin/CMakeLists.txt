@@ -20,7 +20,7 @@ set_target_properties(tshard_standin PROPERTIES
 
 # Compiles .cu files for the host. A misaligned access traps, as it does on a GPU.
 function(standin_kernels)
-  set(options -include ${CMAKE_CURRENT_SOURCE_DIR}/kernel.h -fno-exceptions -Wno-unknown-pragmas)
+  set(options -include ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernel.h -fno-exceptions -Wno-unknown-pragmas)
   if(NOT TSHARD_SANITIZE MATCHES undefined)
     list(APPEND options -fsanitize=alignment -fsanitize-undefined-trap-on-error)
   endif()
@@ -37,3 +37,5 @@ target_link_libraries(tshard_cuda_objects PUBLIC tshard_base tshard_standin)
 
 tshard_backend_module(tshard_cuda_standin cuda ${folder})
 target_link_libraries(tshard_cuda_standin PRIVATE tshard_cuda_objects)
+
+add_subdirectory(checks)

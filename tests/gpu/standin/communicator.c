@@ -134,6 +134,14 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)
     return ncclSuccess;
 }
 
+static bool is_launching(int device)
+{
+    for (ncclComm_t it = communicators; it; it = it->next)
+        if (it->device == device && it->launching)
+            return true;
+    return false;
+}
+
 /* All are flagged by now, so their launches end unless another communicator holds them up. */
 static void reclaim(ncclComm_t aborted)
 {
@@ -141,7 +149,8 @@ static void reclaim(ncclComm_t aborted)
         if (it->launching)
             launch_acknowledge(it);
     for (ncclComm_t it = aborted; it; it = it->next_aborted)
-        if (it->launching || (!mark_advance(it->last_launch) && runtime_health() == cudaSuccess))
+        if (is_launching(it->device) ||
+            (!mark_advance(it->last_launch) && runtime_health() == cudaSuccess))
             violation("abort", "ncclCommAbort waits for work of a communicator that is not "
                                "aborted in the same group, which can deadlock");
     for (ncclComm_t it = aborted, next; it; it = next) {

@@ -16,7 +16,8 @@
  *       hang    The Nth NCCL launch never ends, silently. Aborting its communicators ends either.
  *
  * One lock covers everything. Each entry point takes it, and the modules' own functions expect it
- * to be held. */
+ * to be held. Work runs under it too, inside the call that waits for it, so a long kernel holds up
+ * every thread's calls. checks/ shows each kind of bug being caught. */
 #ifndef TESTS_GPU_STANDIN_STANDIN_H
 #define TESTS_GPU_STANDIN_STANDIN_H
 

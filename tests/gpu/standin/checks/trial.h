@@ -1,0 +1,46 @@
+/* A trial is a small caller of NVIDIA's APIs with one bug that can be switched on. Without the bug
+ * it must pass, and with it the stand-in must say what is wrong. */
+#ifndef TESTS_GPU_STANDIN_CHECKS_TRIAL_H
+#define TESTS_GPU_STANDIN_CHECKS_TRIAL_H
+
+#include <cuda_runtime_api.h>
+#include <stdbool.h>
+
+struct trial {
+    /* The bug's name, for planted(). */
+    const char *bug;
+    void (*caller)(void);
+    /* Part of what the failing process prints. */
+    const char *diagnosis;
+    /* Processes, if more than one. */
+    int ranks;
+};
+
+/* Each ends with an empty row. */
+extern const struct trial runtime_trials[], matmul_trials[], nccl_trials[];
+
+/* Of this process. */
+extern int trial_rank, trial_ranks;
+extern cudaStream_t stream;
+
+bool planted(const char *bug);
+
+/* Ends the trial, printing "wrong result: " and the condition, unless that holds. */
+#define expect(condition) ((condition) ? (void)0 : trial_fail(#condition))
+/* Success is 0 in all three libraries. */
+#define succeed(call) expect((call) == 0)
+__attribute__((noreturn)) void trial_fail(const char *condition);
+
+/* Gives every rank rank 0's bytes, and waits for them all. */
+void trial_share(void *data, size_t bytes);
+
+/* Device memory with these contents. */
+void *upload(const void *host, size_t bytes);
+/* Waits for the stream first. */
+void download(void *host, const void *device, size_t bytes);
+
+/* In kernels.cu. Each thread of the grid whose index is below `count` adds 1 to its element. */
+cudaError_t launch_increment(cudaStream_t on, unsigned blocks, unsigned threads, int *data,
+                             unsigned count);
+
+#endif
