@@ -1,0 +1,36 @@
+# oneDNN's own CMake package would ask for OpenCL's headers too.
+find_path(DNNL_INCLUDE_DIR dnnl.h)
+find_library(DNNL_LIBRARY dnnl)
+pkg_check_modules(OPENBLAS IMPORTED_TARGET openblas)
+pkg_check_modules(UCX IMPORTED_TARGET ucx)
+if(NOT (DNNL_INCLUDE_DIR AND DNNL_LIBRARY AND OPENBLAS_FOUND AND UCX_FOUND))
+  message(STATUS "Not building the CPU back end: it needs libdnnl-dev, libopenblas-dev and libucx-dev")
+  return()
+endif()
+pkg_check_modules(UV REQUIRED IMPORTED_TARGET libuv)
+find_package(OpenMP REQUIRED COMPONENTS C)
+
+tshard_backend_module(tshard_cpu cpu ${PROJECT_BINARY_DIR}/lib/tshard
+  backend.c communicator.c elementwise.c gemm.c launch.c onednn.c pool.c tile.c transport.c ucx.c)
+target_include_directories(tshard_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
+target_link_libraries(tshard_cpu PRIVATE
+  ${DNNL_LIBRARY} PkgConfig::OPENBLAS PkgConfig::UCX PkgConfig::UV OpenMP::OpenMP_C)
+install(TARGETS tshard_cpu LIBRARY DESTINATION lib/tshard)
+
+# tshard_cpu_loops(SET FLAGS...) adds the inner loops, compiled for one instruction set.
+function(tshard_cpu_loops set)
+  add_library(tshard_cpu_${set} OBJECT loops.c thin.c)
+  target_link_libraries(tshard_cpu_${set} PRIVATE tshard_base)
+  target_compile_definitions(tshard_cpu_${set} PRIVATE INSTRUCTION_SET=${set})
+  # Nothing reads the floating-point flags, and minding them keeps branches in loops. Sanitizers
+  # take minutes over unrolled code.
+  target_compile_options(tshard_cpu_${set} PRIVATE
+    $<IF:$<BOOL:${TSHARD_SANITIZE}>,-O1,-O3> -fopenmp-simd -fno-trapping-math -fno-math-errno ${ARGN})
+  target_link_libraries(tshard_cpu PRIVATE tshard_cpu_${set})
+endfunction()
+
+tshard_cpu_loops(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  tshard_cpu_loops(avx2 -mavx2 -mfma -mf16c)
+  tshard_cpu_loops(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
+endif()

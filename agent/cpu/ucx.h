@@ -1,0 +1,21 @@
+/* UCX's settings, its log, and its contexts. */
+#ifndef AGENT_CPU_UCX_H
+#define AGENT_CPU_UCX_H
+
+#include <ucp/api/ucp.h>
+
+#include "proto/error.h"
+
+/* `interface` may be NULL. Every request has `request_bytes` for its caller's use. */
+bool ucx_context_create(ucp_context_h *context, bool one_node, const char *interface,
+                        size_t request_bytes, struct error *error);
+
+/* Sets an error from a status and from what UCX last logged on this thread. */
+void ucx_error_set(struct error *error, enum error_code code, const char *call, ucs_status_t status,
+                   const char *remedy);
+#define ucx_fail(...) (ucx_error_set(__VA_ARGS__), false)
+
+/* While set, this thread's warnings are dropped: UCX objects to the work that an abort leaves. */
+void ucx_hush(bool hushed);
+
+#endif
