@@ -2,8 +2,14 @@
 #ifndef TESTS_SUITE_H
 #define TESTS_SUITE_H
 
-#include <check.h>
 #include <stdint.h>
+
+/* check has a macro named fail too, which would replace that of proto/error.h. */
+#pragma push_macro("fail")
+#undef fail
+#include <check.h>
+#undef fail
+#pragma pop_macro("fail")
 
 /* Defined by each test program. */
 Suite *suite_build(void);
