@@ -241,6 +241,8 @@ static void *serve(void *argument)
     if (!executor->spoiled)
         recover(executor);
     if (executor->spoiled) {
+        if (executor->failed_run)
+            run_abandon(executor->failed_run);
         agent->spoiled = true;
         mailbox_ring(executor->mailbox);
     }

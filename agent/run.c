@@ -38,6 +38,11 @@ void run_destroy(struct run *run)
     arena_free(&run->arena);
 }
 
+void run_abandon(struct run *run)
+{
+    arena_free(&run->arena);
+}
+
 static bool is_output(const Wire__Buffer *buffer)
 {
     return buffer->kind == WIRE__BUFFER__KIND__OUTPUT || buffer->kind == WIRE__BUFFER__KIND__UPLOAD;

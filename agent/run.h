@@ -34,6 +34,8 @@ struct run *run_create(struct agent *agent, const struct communicators *communic
 bool run_execute(struct run *run, struct error *error);
 /* Releases the buffers, so after a failure the device must have recovered. */
 void run_destroy(struct run *run);
+/* Leaves the buffers to a device that will never recover. */
+void run_abandon(struct run *run);
 
 /* Checks a view against its buffer, which comes into being if this is its first use. */
 bool run_operand(struct run *run, const Wire__View *view, enum use use, struct operand *operand,

@@ -5,3 +5,5 @@ foreach(suite ${suites})
   tshard_test_program(${name} SOURCES ${suite} LIBRARIES tshard_proto)
   add_test(NAME unit.${name} COMMAND test_${name})
 endforeach()
+
+add_subdirectory(agent)

@@ -1,0 +1,55 @@
+/* The agent's three threads inside a test, which plays the daemon, over a mock back end.
+ *
+ * The mock keeps bytes but does no arithmetic. Its fill waits for an abort, and its
+ * communicators of three members fail to connect. */
+#ifndef TESTS_UNIT_AGENT_RIG_H
+#define TESTS_UNIT_AGENT_RIG_H
+
+#include "agent/control.h"
+#include "tests/unit/agent/folder.h"
+
+struct rig {
+    struct agent agent;
+    struct backend backend;
+    void *context;
+    const char *data_endpoint;
+    uint64_t epoch, incarnation; /* put on each order */
+    atomic_int computed, communicators, recoveries;
+};
+
+extern struct rig rig;
+
+/* Starts the agent and welcomes it. Includes folder_setup(). */
+void rig_setup(void);
+void rig_teardown(void);
+/* Waits for the control thread to end by itself. */
+enum control_end rig_await_end(void);
+
+#define ORDER(kind, field, body)                                                                   \
+    rig_send((Wire__ToAgent){.body_case = WIRE__TO_AGENT__BODY_##kind, .field = (body)})
+void rig_send(Wire__ToAgent message);
+/* The next message, which must be of this kind. Heartbeats and repeated Registers are skipped. */
+const Wire__ToDaemon *rig_expect(Wire__ToDaemon__BodyCase kind);
+/* Waits for a Register, and keeps at most one value. */
+void rig_welcome(uint64_t kept);
+/* Opens and connects communicator 1, as member 0. */
+void rig_connect(uint32_t size);
+
+/* Building a plan, and the run that carries it. */
+struct draft {
+    Wire__Run *run;
+    Wire__Plan *plan;
+};
+
+struct draft draft_create(uint64_t id);
+/* `value` is the id for a VALUE, OUTPUT or UPLOAD. Gives a flat u8 view of the whole. */
+Wire__View *draft_buffer(struct draft draft, Wire__Buffer__Kind kind, int64_t bytes,
+                         uint64_t value);
+Wire__Step *draft_step(struct draft draft, Wire__Step__ActionCase action);
+void draft_send(struct draft draft);
+/* Sends it and waits for its Done, whose failure is also put in `error`. */
+const Wire__Done *draft_run(struct draft draft);
+/* Waits until all earlier orders are carried out, and checks that none was answered. */
+void rig_settle(void);
+
+#endif
