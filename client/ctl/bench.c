@@ -64,7 +64,7 @@ static struct choice reductions_parse(const struct context *context, bool reduce
         usage_error(context, "-o: \"%s\" is none of sum, avg, max, min, prod and all", name);
     if (!reduces)
         return (struct choice){REDUCTION_NONE, REDUCTION_NONE};
-    return (struct choice){reduction, all ? REDUCTION_PROD : reduction};
+    return (struct choice){(int)reduction, all ? REDUCTION_PROD : (int)reduction};
 }
 
 static struct sweep sweep_parse(struct context *context)

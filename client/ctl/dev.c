@@ -208,7 +208,7 @@ static bool run_dev(struct context *context)
 
 const struct command dev_command = {
     "dev",
-    "Run a private cluster on this host, around a command or until Ctrl-C",
+    "Run a private local cluster, around a command or until Ctrl-C",
     "COMMAND gets TSHARD_DAEMON, and dev returns its exit status. Without one, dev prints the line "
     "to paste into another shell. When dev ends, in any way, so do the cluster, its tensors, and "
     "COMMAND with all that it started.\n\n"

@@ -4,6 +4,7 @@
  * wider than the terminal goes on in bands. */
 #include "client/ctl/grid.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -143,6 +144,7 @@ static size_t widest(size_t width, const char *text)
 static void measure(struct grid *grid)
 {
     size_t columns = grid->axes[grid->across].intervals, rows = grid->axes[grid->down].intervals;
+    assert(columns && rows);
     size_t width = widest(NARROWEST_GRID / columns, grid->reduction);
     for (size_t i = 0; i < grid->tile_count; i++)
         width = widest(width, grid->tiles[i].label);

@@ -1,0 +1,15 @@
+# tshardctl as its users meet it, and the parts of it that a healthy cluster cannot exercise.
+tshard_test_program(ctl_parts SOURCES test_parts.c LIBRARIES tshardctl_parts)
+add_test(NAME ctl.parts COMMAND test_ctl_parts)
+
+# Debian's own Python has the NumPy of its packages.
+find_program(CTL_TEST_PYTHON python3 HINTS /usr/bin REQUIRED)
+foreach(name usage dev values jobs catalog health standin)
+  add_test(NAME ctl.${name} COMMAND ${CTL_TEST_PYTHON} -B -m unittest -v test_${name}
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(ctl.${name} PROPERTIES
+    TIMEOUT 300 ENVIRONMENT "TSHARD_TEST_BUILD=${PROJECT_BINARY_DIR}")
+endforeach()
+if(NOT TARGET tshard_cuda_standin)
+  set_tests_properties(ctl.standin PROPERTIES DISABLED ON)
+endif()
