@@ -15,6 +15,8 @@ static void tame_libraries(void)
     setenv("UCX_MEM_EVENTS", "n", 0);
     setenv("UCX_ERROR_SIGNALS", "", 0);
     setenv("UCX_DEBUG_SIGNO", "0", 0);
+    /* OpenBLAS would start a spinning thread for each core; the back end has its own threads. */
+    setenv("OPENBLAS_NUM_THREADS", "1", 1);
 }
 
 static const char *module_folder(struct arena *arena)

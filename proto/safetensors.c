@@ -244,7 +244,7 @@ static bool refuse_json(const json_error_t *problem, struct error *error)
 bool safetensors_parse(struct arena *arena, const void *head, size_t head_size, int64_t file_bytes,
                        struct safetensors_header *header, struct error *error)
 {
-    size_t claimed;
+    size_t claimed = 0;
     if (!safetensors_head_size(head, head_size, file_bytes, &claimed, error))
         return false;
     if (claimed > head_size)
