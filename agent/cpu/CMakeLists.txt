@@ -17,15 +17,20 @@ target_link_libraries(tshard_cpu PRIVATE
   ${DNNL_LIBRARY} PkgConfig::OPENBLAS PkgConfig::UCX PkgConfig::UV OpenMP::OpenMP_C)
 install(TARGETS tshard_cpu LIBRARY DESTINATION lib/tshard)
 
+set(loops_optimization -O3)
+if(TSHARD_SANITIZE)
+  # Instrumenting unrolled code takes minutes.
+  set(loops_optimization -O1)
+endif()
+
 # tshard_cpu_loops(SET FLAGS...) adds the inner loops, compiled for one instruction set.
 function(tshard_cpu_loops set)
   add_library(tshard_cpu_${set} OBJECT loops.c thin.c)
   target_link_libraries(tshard_cpu_${set} PRIVATE tshard_base)
   target_compile_definitions(tshard_cpu_${set} PRIVATE INSTRUCTION_SET=${set})
-  # Nothing reads the floating-point flags, and minding them keeps branches in loops. Sanitizers
-  # take minutes over unrolled code.
+  # Nothing reads the floating-point flags, and minding them keeps branches in loops.
   target_compile_options(tshard_cpu_${set} PRIVATE
-    $<IF:$<BOOL:${TSHARD_SANITIZE}>,-O1,-O3> -fopenmp-simd -fno-trapping-math -fno-math-errno ${ARGN})
+    ${loops_optimization} -fopenmp-simd -fno-trapping-math -fno-math-errno ${ARGN})
   target_link_libraries(tshard_cpu PRIVATE tshard_cpu_${set})
 endfunction()
 

@@ -40,6 +40,7 @@ struct method {
     enum kernel kernel;
     enum dtype dtype; /* in which the kernel takes the sides */
     int64_t rows, columns, depth;
+    bool copies_right; /* even if it has that type already */
 };
 
 struct workspace *workspaces_create(int count)
@@ -62,17 +63,24 @@ static struct method choose_method(const struct product *product)
     const struct matrix *left = &product->left, *right = &product->right;
     enum dtype dtype = left->dtype;
     if (!dtype_is_float(dtype))
-        return (struct method){KERNEL_INTEGER, dtype, 256, 5 * COLUMN_GRAIN, 128};
+        return (struct method){KERNEL_INTEGER,   dtype, 256,
+                               5 * COLUMN_GRAIN, 128,   right->column_stride != 1};
     if (dtype == DTYPE_F64)
         return (struct method){KERNEL_BLAS, dtype, 1024, 16 * COLUMN_GRAIN, 512};
     if (onednn_is_native(dtype))
         return (struct method){KERNEL_ONEDNN, dtype, 256, 10 * COLUMN_GRAIN, 2048};
     bool transposed = right->row_stride == 1, widened = dtype != DTYPE_F32;
-    if (left->column_stride != 1 || left->rows > (transposed ? THIN_ROWS : THIN_ROWS_UNTRANSPOSED))
-        return widened ? (struct method){KERNEL_ONEDNN, DTYPE_F32, 384, 7 * COLUMN_GRAIN, 320}
-                       : (struct method){KERNEL_ONEDNN, DTYPE_F32, 1024, 32 * COLUMN_GRAIN, 1024};
+    if (left->column_stride != 1 ||
+        left->rows > (transposed ? THIN_ROWS : THIN_ROWS_UNTRANSPOSED)) {
+        /* For few rows oneDNN reads the right side in place, and at such a stride all that it
+         * reads falls in a few cache sets. A copy is over twice as fast. */
+        bool crowded = !transposed && right->row_stride % 256 == 0 && left->rows <= 768;
+        return widened || crowded
+                   ? (struct method){KERNEL_ONEDNN, DTYPE_F32, 384, 7 * COLUMN_GRAIN, 320, true}
+                   : (struct method){KERNEL_ONEDNN, DTYPE_F32, 1024, 32 * COLUMN_GRAIN, 1024};
+    }
     /* A widened piece of the weight should stay in the second cache, and be read in long runs. */
-    int64_t depth = min64(widened ? 512 : 4096, THIN_ELEMENTS / left->rows / 64 * 64);
+    int64_t depth = min64(widened ? 768 : 4096, THIN_ELEMENTS / left->rows / 64 * 64);
     if (transposed)
         return (struct method){KERNEL_THIN, DTYPE_F32, THIN_ROWS,
                                (widened ? 3 : 128) * COLUMN_GRAIN, depth};
@@ -150,7 +158,7 @@ static bool prepare_sides(const struct device *device, const struct method *meth
     if (method->dtype != step->left.dtype)
         return widen(device, &step->left, staging->left, error) &&
                widen(device, &step->right, staging->right, error);
-    if (method->kernel == KERNEL_INTEGER && step->right.column_stride != 1)
+    if (method->copies_right)
         return stage(device, &step->right, method->dtype, staging->right, error);
     return true;
 }

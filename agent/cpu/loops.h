@@ -22,7 +22,7 @@ enum {
     THIN_ROWS = 128,
     THIN_ELEMENTS = 1 << 16,
     /* If its right side is not transposed, it has at most this many rows. */
-    THIN_ROWS_UNTRANSPOSED = 32,
+    THIN_ROWS_UNTRANSPOSED = 16,
 };
 
 typedef void convert_loop(void *target, const void *source, int64_t count);

@@ -16,13 +16,16 @@
 
 #define KERNEL __attribute__((always_inline)) static inline
 #define UNROLLED _Pragma("GCC unroll 16")
+/* Unrolling a loop that uses every register makes the compiler spill some. */
+#define ROLLED _Pragma("GCC unroll 1")
 
 typedef float vector __attribute__((vector_size(LANES * 4), aligned(4), may_alias));
+typedef int64_t pair_vector __attribute__((vector_size(LANES * 4)));
 typedef float quartet __attribute__((vector_size(16), aligned(4), may_alias));
 
 enum {
     LINE = 16, /* floats in a cache line */
-    PANEL_ROWS = 2 * LANES,
+    PANEL_LANES = 2 * LANES,
     PANEL_COLUMNS = 6,
     BLOCK_ROWS = 4,
     DOT_COLUMNS = 3,
@@ -66,6 +69,8 @@ KERNEL const float *weight_column(const struct thin *thin, int64_t column)
 
 KERNEL void store_sum(const struct thin *thin, int64_t row, int64_t column, float sum)
 {
+    if (column >= thin->columns)
+        return;
     float *target = thin->target + row * thin->target_stride + column;
     *target = thin->accumulate ? *target + sum : sum;
 }
@@ -99,50 +104,100 @@ KERNEL void dot_block(const struct thin *thin, int64_t row, int64_t column, int 
             float sum = sum_lanes(sums[r][c]);
             for (int64_t tail = i; tail < thin->depth; tail++)
                 sum += left[r * thin->left_stride + tail] * weights[c][tail];
-            if (column + c < thin->columns)
-                store_sum(thin, row + r, column + c, sum);
+            store_sum(thin, row + r, column + c, sum);
         }
     }
 }
 
-/* Transposed weight, vectors along the rows of a packed panel of the left side. Meanwhile it
- * fetches `fetch_count` later columns, from `fetch` on. */
-static void panel_block(const struct thin *thin, const float *panel, int64_t row, int64_t column,
-                        int64_t fetch, int fetch_count)
+/* PANEL_LANES / span rows of the left side, packed so that two vectors hold `span` (1 or 2) steps
+ * along the depth for all of them. */
+struct panel {
+    float *packed;
+    int64_t row;
+    int span;
+    /* The panels share out the fetching of the weight's next columns, to keep memory evenly busy.
+     */
+    int fetch_first, fetch_end;
+};
+
+KERNEL vector load_repeated(const float *address, int span)
 {
-    const float *weights[PANEL_COLUMNS];
+    /* Subtracting 0 is how to spread a scalar: adding it would change -0, and so take time. */
+    if (span == 1)
+        return *address - (vector){0};
+    int64_t pair;
+    memcpy(&pair, address, sizeof pair);
+    return (vector)(pair + (pair_vector){0});
+}
+
+/* Transposed weight, vectors along the rows of a panel. */
+KERNEL void panel_block(const struct thin *thin, const struct panel *panel, int64_t column,
+                        int span)
+{
+    const int rows = PANEL_LANES / span;
+    const int64_t depth = thin->depth / span * span;
+    const float *weights[PANEL_COLUMNS], *packed = panel->packed;
     UNROLLED
     for (int c = 0; c < PANEL_COLUMNS; c++)
         weights[c] = weight_column(thin, column + c);
-    for (int r = 0; r < PANEL_ROWS; r++)
-        __builtin_prefetch(thin->target + (row + r) * thin->target_stride + column + PANEL_COLUMNS);
-    const float *ahead = weight_column(thin, fetch);
+    float *target = thin->target + panel->row * thin->target_stride + column;
+    for (int r = 0; r < rows; r++)
+        __builtin_prefetch(target + r * thin->target_stride + PANEL_COLUMNS);
+    const float *ahead = weight_column(thin, column + PANEL_COLUMNS);
     vector sums[PANEL_COLUMNS][2] = {0};
-    for (int64_t start = 0; start < thin->depth; start += LINE) {
-        for (int c = 0; c < fetch_count; c++)
-            __builtin_prefetch(ahead + c * thin->right_stride + start);
-        int64_t end = min64(start + LINE, thin->depth);
-#pragma GCC unroll 4
-        for (int64_t i = start; i < end; i++) {
-            vector low = load(panel + i * PANEL_ROWS), high = load(panel + i * PANEL_ROWS + LANES);
+    for (int64_t start = 0; start < depth; start += LINE * span) {
+        for (int c = panel->fetch_first; c < panel->fetch_end; c++)
+            for (int line = 0; line < span; line++)
+                __builtin_prefetch(ahead + c * thin->right_stride + start + line * LINE);
+        int64_t end = min64(start + LINE * span, depth);
+        ROLLED
+        for (int64_t i = start; i < end; i += span, packed += PANEL_LANES) {
+            vector low = load(packed), high = load(packed + LANES);
             UNROLLED
             for (int c = 0; c < PANEL_COLUMNS; c++) {
-                sums[c][0] += low * weights[c][i];
-                sums[c][1] += high * weights[c][i];
+                sums[c][0] += low * load_repeated(weights[c] + i, span);
+                sums[c][1] += high * load_repeated(weights[c] + i, span);
             }
         }
     }
-    float results[PANEL_COLUMNS][PANEL_ROWS];
+    float lanes[PANEL_COLUMNS][PANEL_LANES];
     UNROLLED
     for (int c = 0; c < PANEL_COLUMNS; c++) {
-        *(vector *)results[c] = sums[c][0];
-        *(vector *)(results[c] + LANES) = sums[c][1];
+        *(vector *)lanes[c] = sums[c][0];
+        *(vector *)(lanes[c] + LANES) = sums[c][1];
     }
-    for (int r = 0; r < PANEL_ROWS; r++) {
+    const struct thin t = *thin;
+    for (int64_t r = 0, row = panel->row; r < rows; r++, row++) {
         UNROLLED
-        for (int c = 0; c < PANEL_COLUMNS; c++)
-            if (column + c < thin->columns)
-                store_sum(thin, row + r, column + c, results[c][r]);
+        for (int c = 0; c < PANEL_COLUMNS; c++) {
+            float sum = span == 1 ? lanes[c][r] : lanes[c][2 * r] + lanes[c][2 * r + 1];
+            if (depth < t.depth)
+                sum += t.left[row * t.left_stride + depth] * weights[c][depth];
+            store_sum(&t, row, column + c, sum);
+        }
+    }
+}
+
+/* Inlined into its caller, it would be short of registers. */
+__attribute__((noinline)) static void multiply_panel(const struct thin *thin,
+                                                     const struct panel *panel, int64_t column)
+{
+    if (panel->span == 1)
+        panel_block(thin, panel, column, 1);
+    else
+        panel_block(thin, panel, column, 2);
+}
+
+static void pack_panel(const struct thin *thin, const struct panel *panel)
+{
+    int span = panel->span, rows = PANEL_LANES / span;
+    const float *left = thin->left + panel->row * thin->left_stride;
+    float *packed = panel->packed;
+    for (int64_t i = 0; i + span <= thin->depth; i += span) {
+        for (int r = 0; r < rows; r++, packed += span) {
+            packed[0] = left[r * thin->left_stride + i];
+            packed[span - 1] = left[r * thin->left_stride + i + span - 1];
+        }
     }
 }
 
@@ -160,6 +215,7 @@ KERNEL void sweep_block(const struct thin *thin, int64_t row, int64_t start, int
         UNROLLED
         for (int s = 0; s < rows * SWEEP_VECTORS; s++)
             sums[s] = load(target + s % rows * t.target_stride + column + s / rows * LANES);
+        ROLLED
         for (int64_t i = 0; i < depth; i++) {
             UNROLLED
             for (int s = 0; s < rows * SWEEP_VECTORS; s++)
@@ -193,21 +249,21 @@ KERNEL void each_block(block_kernel *kernel, const struct thin *thin, int64_t ro
 
 static void multiply_transposed(const struct thin *thin, float *packed)
 {
-    int64_t panels = thin->rows / PANEL_ROWS, panel_size = PANEL_ROWS * thin->depth;
-    for (int64_t p = 0; p < panels; p++)
-        for (int64_t i = 0; i < thin->depth; i++)
-            for (int r = 0; r < PANEL_ROWS; r++)
-                packed[p * panel_size + i * PANEL_ROWS + r] =
-                    thin->left[(p * PANEL_ROWS + r) * thin->left_stride + i];
+    struct panel panels[THIN_ROWS / PANEL_LANES + 1];
+    int count = (int)((thin->rows + LANES) / PANEL_LANES);
+    int64_t row = 0;
+    for (int p = 0; p < count; p++) {
+        panels[p] =
+            (struct panel){packed + row * thin->depth, row, thin->rows - row < PANEL_LANES ? 2 : 1,
+                           p * PANEL_COLUMNS / count, (p + 1) * PANEL_COLUMNS / count};
+        pack_panel(thin, &panels[p]);
+        row += PANEL_LANES / panels[p].span;
+    }
     for (int64_t column = 0; column < thin->columns; column += PANEL_COLUMNS) {
-        /* The panels share out the fetching of the next columns, to keep memory evenly busy. */
-        for (int64_t p = 0; p < panels; p++) {
-            int64_t first = p * PANEL_COLUMNS / panels, end = (p + 1) * PANEL_COLUMNS / panels;
-            panel_block(thin, packed + p * panel_size, p * PANEL_ROWS, column,
-                        column + PANEL_COLUMNS + first, (int)(end - first));
-        }
+        for (int p = 0; p < count; p++)
+            multiply_panel(thin, &panels[p], column);
         for (int c = 0; c < PANEL_COLUMNS; c += DOT_COLUMNS)
-            each_block(dot_block, thin, panels * PANEL_ROWS, column + c);
+            each_block(dot_block, thin, row, column + c);
     }
 }
 

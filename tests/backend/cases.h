@@ -12,5 +12,6 @@ void gemm_tests(TCase *tests);
 void fill_tests(TCase *tests);
 void transfer_tests(TCase *tests);
 void failure_tests(TCase *tests);
+void cpu_tests(TCase *tests);
 
 #endif

@@ -12,6 +12,7 @@ static const struct {
     const char *name;
     void (*add_tests)(TCase *tests);
     bool local;
+    const char *only; /* the back end that it is for, unless it is for all */
 } cases[] = {
     {"memory", memory_tests, true},
     {"copy", copy_tests, true},
@@ -21,6 +22,7 @@ static const struct {
     {"fill", fill_tests, true},
     {"transfer", transfer_tests, false},
     {"failure", failure_tests, false},
+    {"cpu", cpu_tests, false, "cpu"},
 };
 
 static void open_default_device(void)
@@ -32,6 +34,8 @@ Suite *suite_build(void)
 {
     Suite *suite = suite_create("backend");
     for (int i = 0; i < COUNT(cases); i++) {
+        if (cases[i].only && !harness_backend_is(cases[i].only))
+            continue;
         TCase *tests = suite_add_case(suite, cases[i].name);
         tcase_set_tags(tests, cases[i].local ? "local" : "ranks");
         if (cases[i].local)

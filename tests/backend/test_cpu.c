@@ -1,0 +1,303 @@
+/* What only the CPU back end promises: its tiling and threads, its memory, and its transports. */
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/shm.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "tests/backend/cases.h"
+#include "tests/backend/launch.h"
+#include "tests/backend/product.h"
+
+enum {
+    MIB = 1 << 20
+};
+
+/* Each passes the edge of some kernel's tile, often by a single row, column or step. */
+START_TEST(products_of_many_tiles_are_right)
+{
+    static const struct product products[] = {
+        {1, 2, 6200, 9, RIGHT_TRANSPOSED | BIASED},
+        {1, 127, 13, 1025, RIGHT_TRANSPOSED | PADDED},
+        {1, 27, 97, 769, RIGHT_TRANSPOSED},
+        {1, 9, 7, 4097, RIGHT_TRANSPOSED | BIASED},
+        {1, 7, 1600, 33, PADDED | BIASED},
+        {1, 3, 50, 4097, 0},
+        {1, 1030, 5, 3, BIASED},
+        {1, 130, 49, 321, RIGHT_TRANSPOSED},
+        {2, 5, 49, 1025, LEFT_TRANSPOSED | RIGHT_TRANSPOSED | BIASED},
+        {1, 17, 512, 321, 0},
+        {1, 4, 1600, 5, LEFT_TRANSPOSED | PADDED},
+        {70, 1, 130, 130, RIGHT_SHARED | RIGHT_TRANSPOSED | PADDED},
+    };
+    harness_open(_i / ARITHMETIC_TYPES ? 3 : 1, NULL);
+    random_seed(110 + _i);
+    for (int i = 0; i < COUNT(products); i++)
+        product_check(_i % ARITHMETIC_TYPES, products[i], number_random);
+    harness_close();
+}
+END_TEST
+
+static struct buffer *allocate_touched(int64_t bytes)
+{
+    struct operand target = {backend->allocate(device, bytes, &failure),
+                             view_flat(DTYPE_I32, 0, bytes / 4)};
+    require_success(target.buffer);
+    require_success(backend->fill(device, &(struct fill){FILL_CONSTANT, target}, &failure));
+    return target.buffer;
+}
+
+/* The batch repeats one pair of matrices, for a product of some 300 billion operations. */
+START_TEST(long_arithmetic_is_aborted)
+{
+    const int64_t batch = 2048, side = 32, depth = 1 << 16;
+    enum dtype dtype = _i;
+    harness_open(1 + _i % 2, NULL);
+    struct buffer *input = allocate_touched(side * depth * dtype_size(dtype));
+    struct buffer *output = allocate_touched(batch * side * side * dtype_size(dtype));
+    struct gemm gemm = {
+        .target = {output, view_dense(dtype, &(struct shape){3, {batch, side, side}})},
+        .left = {input, {dtype, 0, {3, {batch, side, depth}}, {0, depth, 1}}},
+        .right = {input, {dtype, 0, {3, {batch, depth, side}}, {0, 1, depth}}},
+    };
+    abort_raise_soon();
+    ck_assert(!backend->gemm(device, &gemm, &failure));
+    ck_assert_int_eq(failure.code, ERROR_CANCELLED);
+    struct fill fill = {FILL_RANGE, gemm.target};
+    ck_assert(!backend->fill(device, &fill, &failure));
+    abort_lower();
+    require_success(backend->fill(device, &fill, &failure));
+    backend->release(device, input);
+    backend->release(device, output);
+    harness_close();
+}
+END_TEST
+
+static int64_t resident_bytes(void)
+{
+    char line[256] = "";
+    FILE *file = fopen("/proc/self/statm", "r");
+    require(file && fgets(line, sizeof line, file), "cannot read /proc/self/statm");
+    fclose(file);
+    return strtoll(line + strcspn(line, " "), NULL, 10) * getpagesize();
+}
+
+START_TEST(the_footprint_follows_the_peak_and_a_trim)
+{
+    harness_open(1, NULL);
+    int64_t before = resident_bytes();
+    /* No buffer fits in the memory of an earlier one, so a pool that only kept would hoard. */
+    for (int64_t bytes = 20 * MIB; bytes <= 40 * MIB; bytes += 5 * MIB)
+        backend->release(device, allocate_touched(bytes));
+    ck_assert_int_gt(resident_bytes() - before, 35 * MIB);
+    ck_assert_int_lt(resident_bytes() - before, 50 * MIB);
+    backend->trim(device);
+    ck_assert_int_lt(resident_bytes() - before, 6 * MIB);
+    harness_close();
+}
+END_TEST
+
+static int64_t page_faults(void)
+{
+    struct rusage usage;
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_minflt;
+}
+
+START_TEST(a_repeated_job_reuses_its_pages)
+{
+    harness_open(1, NULL);
+    /* With huge pages, even fresh memory would take few faults. */
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
+    int64_t before = 0;
+    for (int job = 0; job < 6; job++) {
+        if (job == 2)
+            before = page_faults();
+        struct buffer *first = allocate_touched(7 * MIB), *second = allocate_touched(MIB);
+        backend->release(device, first);
+        backend->release(device, second);
+        backend->release(device, allocate_touched(12 * MIB));
+    }
+    ck_assert_int_lt(page_faults() - before, 100);
+    harness_close();
+}
+END_TEST
+
+static void use_tcp(void)
+{
+    setenv("UCX_TLS", "tcp,self", 1);
+}
+
+static void use_tcp_on_the_last_two(void)
+{
+    if (rank >= rank_count - 2)
+        use_tcp();
+}
+
+static void (*const transports[])(void) = {NULL, use_tcp, use_tcp_on_the_last_two};
+
+static void transfers_across_nodes(void)
+{
+    struct group group = group_of_first(rank_count);
+    random_seed(120);
+    group_form(&group, false);
+    for (int64_t count = 1; count < 200000; count *= 50)
+        launch_check_every_kind(&group, count);
+    group_close(&group);
+}
+
+START_TEST(groups_work_over_tcp_and_over_mixed_transports)
+{
+    ranks_run(4, transports[_i], transfers_across_nodes);
+}
+END_TEST
+
+/* The sender has returned and closed by the time the receiver asks for the first byte. */
+static void sender_leaves_early(void)
+{
+    enum {
+        MESSAGES = 8,
+        BYTES = 3000
+    };
+    struct group group = group_of_first(rank_count);
+    group_form(&group, false);
+    random_seed(121);
+    struct tensor sent = tensor_random(view_flat(DTYPE_U8, 0, MESSAGES * BYTES), number_random);
+    struct tensor received = tensor_poisoned(sent.operand.view);
+    struct transfer transfers[MESSAGES];
+    for (int i = 0; i < MESSAGES; i++) {
+        struct operand part = rank == 0 ? sent.operand : received.operand;
+        part.view = view_flat(DTYPE_U8, part.view.offset + i * BYTES, BYTES);
+        transfers[i] = (struct transfer){rank == 0 ? TRANSFER_SEND : TRANSFER_RECEIVE,
+                                         group.communicator,
+                                         1 - rank,
+                                         0,
+                                         part,
+                                         part};
+    }
+    if (rank == 1)
+        group_meet(&group);
+    require_success(backend->communicate(device, transfers, MESSAGES, &failure));
+    backend->communicators_close(device, &group.communicator, 1);
+    if (rank == 0)
+        group_meet(&group);
+    else
+        memcpy(tensor_element(&received, 0), tensor_element(&sent, 0), MESSAGES * BYTES);
+    tensor_destroy(&received);
+    tensor_destroy(&sent);
+}
+
+START_TEST(messages_outlive_their_senders_communicator)
+{
+    ranks_run(2, transports[_i], sender_leaves_early);
+}
+END_TEST
+
+static void *die_shortly(void *unused)
+{
+    (void)unused;
+    usleep((useconds_t)random_between(0, 20000));
+    rank_die();
+}
+
+static void killed_in_the_thick_of_it(void)
+{
+    struct group group = group_of_first(rank_count);
+    group_form(&group, false);
+    struct view view = view_flat(DTYPE_F32, 0, MIB);
+    struct transfer transfer = {TRANSFER_ALL_REDUCE,
+                                group.communicator,
+                                0,
+                                REDUCTION_SUM,
+                                {allocate_touched(4 * MIB), view},
+                                {allocate_touched(4 * MIB), view}};
+    random_seed(122);
+    group_meet(&group);
+    pthread_t killer;
+    if (rank == rank_count - 1)
+        require(pthread_create(&killer, NULL, die_shortly, NULL) == 0, "cannot start a thread");
+    else
+        abort_raise_soon();
+    while (backend->communicate(device, &transfer, 1, &failure))
+        continue;
+    if (rank == rank_count - 1)
+        pause();
+    require(failure.code == ERROR_CANCELLED || failure.code == ERROR_PEER, "%s", failure.message);
+    backend->communicators_close(device, &group.communicator, 1);
+    require_success(backend->recover(device, &failure));
+    abort_lower();
+    backend->release(device, transfer.source.buffer);
+    backend->release(device, transfer.target.buffer);
+
+    struct group survivors = group_of_first(rank_count - 1);
+    group_form(&survivors, false);
+    launch_check_every_kind(&survivors, 1000);
+    group_close(&survivors);
+}
+
+START_TEST(a_peer_killed_while_transferring_harms_no_survivor)
+{
+    ranks_run(4, transports[_i], killed_in_the_thick_of_it);
+}
+END_TEST
+
+static int count_network_sockets(void)
+{
+    int count = 0;
+    for (int descriptor = 0; descriptor < 1024; descriptor++) {
+        int family = AF_UNSPEC;
+        getsockopt(descriptor, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){sizeof family});
+        count += family == AF_INET || family == AF_INET6;
+    }
+    return count;
+}
+
+/* Of this process's System V segments: all, or those that would stay if it were killed. */
+static int count_segments(bool lasting)
+{
+    struct shm_info usage;
+    int count = 0, last = shmctl(0, SHM_INFO, (struct shmid_ds *)&usage);
+    for (int index = 0; index <= last; index++) {
+        struct shmid_ds segment;
+        if (shmctl(index, SHM_STAT, &segment) >= 0 && segment.shm_cpid == getpid())
+            count += !lasting || !(segment.shm_perm.mode & SHM_DEST);
+    }
+    return count;
+}
+
+static void inspect_a_local_group(void)
+{
+    int sockets = count_network_sockets();
+    struct group group = group_of_first(rank_count);
+    random_seed(123);
+    group_form(&group, true);
+    launch_check_every_kind(&group, 100000);
+    require(count_network_sockets() == sockets, "a group on one node opened a network socket");
+    require(count_segments(false) > 0, "a group on one node does not use shared memory");
+    require(count_segments(true) == 0, "a shared memory segment would outlive its process");
+    group_close(&group);
+}
+
+START_TEST(one_node_needs_no_network_and_leaves_nothing)
+{
+    ranks_run(2, NULL, inspect_a_local_group);
+}
+END_TEST
+
+void cpu_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, products_of_many_tiles_are_right, 0, 2 * ARITHMETIC_TYPES);
+    tcase_add_loop_test(tests, long_arithmetic_is_aborted, 0, ARITHMETIC_TYPES);
+    tcase_add_test(tests, the_footprint_follows_the_peak_and_a_trim);
+    tcase_add_test(tests, a_repeated_job_reuses_its_pages);
+    if (!ranks_allowed(4, "the CPU's transports"))
+        return;
+    tcase_add_loop_test(tests, groups_work_over_tcp_and_over_mixed_transports, 0, 3);
+    tcase_add_loop_test(tests, messages_outlive_their_senders_communicator, 0, 2);
+    tcase_add_loop_test(tests, a_peer_killed_while_transferring_harms_no_survivor, 0, 3);
+    tcase_add_test(tests, one_node_needs_no_network_and_leaves_nothing);
+}
