@@ -11,7 +11,9 @@ add_library(tshard_standin SHARED
   link.c bootstrap.c communicator.c launch.c operation.c)
 target_include_directories(tshard_standin SYSTEM PUBLIC
   ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
-target_compile_options(tshard_standin PRIVATE -fopenmp-simd)
+# Static thread-local storage is safe in the fault handler, and GCC 12's leak checker can crash on
+# the dynamic kind.
+target_compile_options(tshard_standin PRIVATE -fopenmp-simd -ftls-model=initial-exec)
 target_link_libraries(tshard_standin PRIVATE tshard_base Threads::Threads)
 target_link_options(tshard_standin PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

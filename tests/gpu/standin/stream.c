@@ -1,5 +1,6 @@
 #include "tests/gpu/standin/stream.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <utlist.h>
 
@@ -75,6 +76,7 @@ bool mark_advance(struct mark mark)
 {
     while (!mark_reached(mark)) {
         struct work *work = mark.stream->work;
+        assert(work);
         if (runtime_health() != cudaSuccess || !work->run(work))
             return false;
         DL_DELETE(mark.stream->work, work);
