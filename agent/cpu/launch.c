@@ -7,13 +7,18 @@
  * unfinished round has always been started by all its members. */
 #include "agent/cpu/elementwise.h"
 #include "agent/cpu/pool.h"
+#include "agent/cpu/stream.h"
 #include "agent/cpu/transport.h"
 
 enum {
     WINDOW = 4,
     ROUND_BYTES = 1 << 20,
+    /* With few members, this keeps the scratch memory in use within the second cache. */
+    PIECE_BYTES = 128 << 10,
     /* If all the terms of an all-reduce fit in this, every member folds all, and saves a hop. */
     SHORT_BYTES = 32 << 10,
+    /* A target this large would not stay in the cache anyway. */
+    STREAMED_BYTES = 8 << 20,
 };
 
 struct round {
@@ -21,6 +26,7 @@ struct round {
     int64_t start, count; /* in the target */
     int64_t piece_count;  /* the most in a piece, and the distance between terms in the scratch */
     bool split;           /* or else each member's piece is all of start and count */
+    ucp_datatype_t streamed; /* 0 unless the results are to bypass the cache */
     char *scratch;
     struct request *terms, *others;
 };
@@ -164,6 +170,7 @@ static bool round_post(struct round *round, struct error *error)
             continue;
         char *place = element_at(&transfer->target, theirs.start);
         struct message result = piece_message(round, peer, CHANNEL_RESULT, place, theirs);
+        result.datatype = round->streamed;
         if (!message_receive(result, &round->others, error))
             return false;
     }
@@ -179,8 +186,9 @@ static bool round_fold(const struct device *device, struct round *round, struct 
     if (mine.count == 0)
         return true;
     enum dtype dtype = transfer->source.view.dtype;
-    char *result = wants_results(transfer, member) ? element_at(&transfer->target, mine.start)
-                                                   : scratch_of(round, member);
+    bool wanted = wants_results(transfer, member);
+    char *result = wanted && !round->streamed ? element_at(&transfer->target, mine.start)
+                                              : scratch_of(round, member);
     /* A result in the scratch takes this member's own slot there, which no term uses. */
     const struct matrix matrices[] = {
         matrix_dense(dtype, result, 1, mine.count),
@@ -196,6 +204,9 @@ static bool round_fold(const struct device *device, struct round *round, struct 
         if (wants_results(transfer, peer) && !message_send(message, &round->others, error))
             return false;
     }
+    if (wanted && round->streamed)
+        stream_copy(element_at(&transfer->target, mine.start), result,
+                    mine.count * dtype_size(dtype));
     return true;
 }
 
@@ -217,7 +228,9 @@ static bool start_round(struct launch *launch, struct error *error)
     int64_t total = transfer->source.view.shape.extent[0] / (scatters ? members : 1);
     bool is_short = transfer->kind == TRANSFER_ALL_REDUCE && total * size <= SHORT_BYTES / members;
     int64_t pieces = scatters || is_short ? 1 : members;
-    int64_t count = min64(total - launch->next_start, ROUND_BYTES / members / size * pieces);
+    int64_t count = min64(total - launch->next_start,
+                          min64(PIECE_BYTES, ROUND_BYTES / members) / size * pieces);
+    bool streams = transfer->communicator->one_node && total * size >= STREAMED_BYTES;
     int64_t slot = launch->started++ % WINDOW;
     launch->rounds[slot] = (struct round){
         .transfer = transfer,
@@ -225,6 +238,7 @@ static bool start_round(struct launch *launch, struct error *error)
         .count = count,
         .piece_count = (count + pieces - 1) / pieces,
         .split = pieces > 1,
+        .streamed = streams ? transport->streamed : 0,
         .scratch = transport->scratch->data + slot * ROUND_BYTES,
     };
     launch->next_start += count;

@@ -10,6 +10,7 @@
 #include <unistd.h>
 #include <utlist.h>
 
+#include "agent/cpu/stream.h"
 #include "proto/units.h"
 
 enum {
@@ -70,6 +71,8 @@ static void transport_free(struct transport *transport)
     for (int i = 0; i < 2; i++)
         if (transport->contexts[i])
             ucp_cleanup(transport->contexts[i]);
+    if (transport->streamed)
+        ucp_dt_destroy(transport->streamed);
     close(transport->events);
     close(transport->doorbell);
     pthread_mutex_destroy(&transport->lock);
@@ -88,8 +91,9 @@ struct transport *transport_create(const char *interface, struct error *error)
     transport->interface = interface ? strdup(interface) : NULL;
     transport->events = epoll_create1(EPOLL_CLOEXEC);
     transport->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    bool ready =
-        transport->events >= 0 && transport->doorbell >= 0 && (transport->interface || !interface);
+    bool ready = transport->events >= 0 && transport->doorbell >= 0 &&
+                 (transport->interface || !interface) &&
+                 stream_datatype_create(&transport->streamed) == UCS_OK;
     int problem = ready ? pthread_create(&transport->caretaker, NULL, take_care, transport) : errno;
     if (!problem)
         return transport;
@@ -166,13 +170,16 @@ static bool post(struct message message, bool sending, struct request **list, st
         return peer_failed(communicator, message.peer, peer->status, error);
     ucp_tag_t tag =
         (ucp_tag_t)(sending ? communicator->member : message.peer) << 8 | message.channel;
-    const ucp_request_param_t plain = {0};
+    const ucp_request_param_t options = {.op_attr_mask =
+                                             message.datatype ? UCP_OP_ATTR_FIELD_DATATYPE : 0,
+                                         .datatype = message.datatype};
     for (int64_t done = 0; done < message.bytes; done += MESSAGE_PART_BYTES) {
         char *data = message.data + done;
         size_t bytes = (size_t)min64(message.bytes - done, MESSAGE_PART_BYTES);
         struct request *request =
-            sending ? ucp_tag_send_nbx(peer->endpoint, data, bytes, tag, &plain)
-                    : ucp_tag_recv_nbx(communicator->worker, data, bytes, tag, UINT64_MAX, &plain);
+            sending
+                ? ucp_tag_send_nbx(peer->endpoint, data, bytes, tag, &options)
+                : ucp_tag_recv_nbx(communicator->worker, data, bytes, tag, UINT64_MAX, &options);
         if (UCS_PTR_IS_ERR(request))
             return peer_failed(communicator, message.peer, UCS_PTR_STATUS(request), error);
         if (request) {

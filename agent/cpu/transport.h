@@ -30,6 +30,7 @@ struct communicator {
 struct transport {
     char *interface;
     ucp_context_h contexts[2]; /* by one_node; made on first use */
+    ucp_datatype_t streamed;
     struct communicator *communicators;
     int events;             /* an epoll set of the workers' descriptors */
     struct buffer *scratch; /* for reductions; made on first use */
@@ -61,7 +62,8 @@ struct message {
     int peer;
     enum channel channel;
     char *data;
-    int64_t bytes; /* nothing is sent for 0 */
+    int64_t bytes;           /* nothing is sent for 0 */
+    ucp_datatype_t datatype; /* of bytes; 0 for the plain one */
 };
 
 /* How long a wait has gone without anything happening. It starts zeroed. */
