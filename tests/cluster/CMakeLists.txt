@@ -1,0 +1,50 @@
+# Suites that start real daemons and agents. support/cluster.h lists the variables that steer them.
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+add_library(tshard_cluster_support STATIC support/array.c support/calls.c support/checkpoint.c
+  support/cluster.c support/fixture.c support/layout.c support/reference.c)
+target_link_libraries(tshard_cluster_support PUBLIC
+  tshard tshard_base tshard_suite PkgConfig::JANSSON)
+
+set(cpu_variables TSHARD_TEST_BACKEND=cpu)
+set(standin_variables
+  TSHARD_TEST_BACKEND=cuda TSHARD_MODULE_DIR=${PROJECT_BINARY_DIR}/tests/standin)
+
+# add_cluster_suites(GLOB BACKENDS ... [LABEL L]) adds each test_NAME.c as cluster.BACKEND.NAME.
+function(add_cluster_suites glob)
+  cmake_parse_arguments(ARG "" "LABEL" "BACKENDS" ${ARGN})
+  file(GLOB suites CONFIGURE_DEPENDS ${glob})
+  foreach(suite ${suites})
+    string(REGEX REPLACE ".*/test_(.*)\\.c" "\\1" name ${suite})
+    tshard_test_program(cluster_${name} SOURCES ${suite} LIBRARIES tshard_cluster_support)
+    foreach(backend ${ARG_BACKENDS})
+      set(test cluster.${backend}.${name})
+      if(backend STREQUAL "cpu" OR TARGET tshard_cuda_standin)
+        add_test(NAME ${test} COMMAND test_cluster_${name})
+        set_tests_properties(${test} PROPERTIES
+          ENVIRONMENT "${${backend}_variables}" LABELS "${ARG_LABEL}")
+      endif()
+    endforeach()
+  endforeach()
+endfunction()
+
+add_cluster_suites(test_*.c BACKENDS cpu standin)
+add_cluster_suites(standin/test_*.c BACKENDS standin)
+add_cluster_suites(slow/test_*.c BACKENDS cpu standin LABEL slow)
+# Two of these at once would need twice the memory.
+get_directory_property(huge TESTS)
+list(FILTER huge INCLUDE REGEX huge)
+set_tests_properties(${huge} PROPERTIES RUN_SERIAL ON)
+
+if(NOT TARGET tshard_cuda_standin)
+  add_test(NAME cluster.standin COMMAND sh -c "echo 'SKIPPED cluster.standin: no CUDA toolkit'")
+  set_tests_properties(cluster.standin PROPERTIES SKIP_REGULAR_EXPRESSION SKIPPED)
+endif()
+
+foreach(check units works)
+  add_test(NAME install.${check}
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_install ${check} ${PROJECT_BINARY_DIR})
+  set_tests_properties(install.${check} PROPERTIES SKIP_RETURN_CODE 77 RESOURCE_LOCK install
+    ENVIRONMENT "CC=${CMAKE_C_COMPILER};SANITIZE=${TSHARD_SANITIZE}")
+endforeach()
+
+add_subdirectory(ctl)

@@ -1,0 +1,309 @@
+#include "tests/cluster/support/cluster.h"
+
+#include <arpa/inet.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* What the CUDA back end sets aside, out of --memory, for each communicator. */
+#define COMMUNICATOR_BYTES (688 * MIB)
+
+static const int sizes[] = {1, 2, 3, 4, 8};
+
+/* A host ID of its own lets a rank share its GPU, and these keep NCCL to loopback sockets. */
+static const char *const shared_gpu_variables[] = {
+    "NCCL_SOCKET_IFNAME=lo", "NCCL_NET=Socket",    "NCCL_NET_PLUGIN=none",     "NCCL_P2P_DISABLE=1",
+    "NCCL_SHM_DISABLE=1",    "NCCL_NVLS_ENABLE=0", "NCCL_CUMEM_HOST_ENABLE=0",
+};
+
+tshard_client *client;
+
+static struct {
+    struct cluster_options options;
+    const char *endpoint;
+    pid_t daemon; /* 0 once it has ended, as for the agents */
+    pid_t agents[MOST_RANKS];
+} cluster;
+
+int cluster_size(int index)
+{
+    return sizes[index];
+}
+
+void cluster_add_sized_test(TCase *test_case, const TTest *test)
+{
+    const char *chosen = getenv("TSHARD_TEST_SIZES");
+    for (int i = 0; i < (int)COUNT_OF(sizes); i++)
+        if (!chosen || strchr(chosen, '0' + sizes[i]))
+            tcase_add_loop_test(test_case, test, i, i + 1);
+}
+
+bool backend_is_cuda(void)
+{
+    const char *backend = getenv("TSHARD_TEST_BACKEND");
+    if (backend && strcmp(backend, "cuda") != 0)
+        ck_assert_str_eq(backend, "cpu");
+    return backend && strcmp(backend, "cuda") == 0;
+}
+
+int random_cases(int count)
+{
+    return backend_is_cuda() ? count / 3 : count;
+}
+
+const char *cluster_endpoint(void)
+{
+    return cluster.endpoint;
+}
+
+static const char *free_tcp_endpoint(void)
+{
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    socklen_t size = sizeof address;
+    int probe = socket(AF_INET, SOCK_STREAM, 0);
+    ck_assert_int_eq(bind(probe, (struct sockaddr *)&address, size), 0);
+    ck_assert_int_eq(getsockname(probe, (struct sockaddr *)&address, &size), 0);
+    close(probe);
+    return TEXT("tcp://127.0.0.1:%d", ntohs(address.sin_port));
+}
+
+static struct command server_command(const char *program)
+{
+    struct command command = {0};
+    COMMAND_ADD(&command, program, "--log-level", "warning");
+    if (cluster.options.tcp)
+        COMMAND_ADD(&command, "--insecure");
+    return command;
+}
+
+struct command agent_command(int rank, const char *device)
+{
+    const struct cluster_options *options = &cluster.options;
+    int node = options->nodes ? options->nodes[rank] : 'a';
+    const char *data = test_path(options->private_data ? TEXT("data-%c", node) : "data");
+    make_folder(data);
+    int64_t memory = options->memory;
+    struct command command = server_command("tshard-agent");
+    if (strcmp(device, "cpu") != 0) {
+        memory += options->agents > 1 ? options->communicators * COMMUNICATOR_BYTES : 0;
+        command_set(&command, TEXT("NCCL_HOSTID=rank-%d", rank));
+        for (size_t i = 0; i < COUNT_OF(shared_gpu_variables); i++)
+            command_set(&command, shared_gpu_variables[i]);
+    }
+    COMMAND_ADD(&command, "--daemon", cluster.endpoint, "--device", device, "--name",
+                TEXT("rank-%d", rank), "--node", TEXT("node-%c", node), "--memory",
+                TEXT("%" PRId64, memory), "--data-dir", data, "--threads", "1");
+    return command;
+}
+
+static void agent_start(int rank, const char *variable)
+{
+    struct command command = agent_command(rank, backend_is_cuda() ? "cuda:0" : "cpu");
+    if (variable)
+        command_set(&command, variable);
+    cluster.agents[rank] = command_start(command);
+}
+
+static tshard_status try_connect(tshard_client **connection)
+{
+    tshard_connect_options options = {sizeof options, cluster.endpoint,
+                                      .insecure = cluster.options.tcp};
+    return tshard_connect(&options, connection);
+}
+
+tshard_client *cluster_connect(void)
+{
+    tshard_client *connection;
+    MUST(try_connect(&connection));
+    return connection;
+}
+
+static void daemon_start(void)
+{
+    const char *timeout = cluster.options.heartbeat_timeout;
+    struct command command = server_command("tshardd");
+    COMMAND_ADD(&command, "--listen", cluster.endpoint, "--state-dir", test_path("state"),
+                "--heartbeat-timeout", timeout ? timeout : "10m");
+    cluster.daemon = command_start(command);
+    while (try_connect(&client) != TSHARD_OK) {
+        ck_assert_msg(!process_has_ended(cluster.daemon), "the daemon exited as it started");
+        keep_waiting("the daemon");
+    }
+}
+
+const struct group *cluster_start(struct cluster_options options)
+{
+    const char *most = getenv("TSHARD_TEST_MAX_RANKS");
+    if (most && options.agents > strtol(most, NULL, 10))
+        test_skip(TEXT("%d ranks are more than TSHARD_TEST_MAX_RANKS", options.agents));
+    options.memory = options.memory ? options.memory : 256 * MIB;
+    options.communicators = options.communicators ? options.communicators : 1;
+    cluster.options = options;
+    cluster.endpoint = options.tcp ? free_tcp_endpoint() : TEXT("ipc://%s", test_path("d.sock"));
+    daemon_start();
+
+    struct group *group = ARENA_NEW(&scratch, struct group);
+    *group = (struct group){"default", options.agents};
+    for (int rank = 0; rank < options.agents; rank++) {
+        agent_start(rank, rank == options.agents - 1 ? options.last_variable : NULL);
+        group->ranks[rank] = rank;
+    }
+    for (int rank = 0; rank < options.agents; rank++)
+        await_rank(rank, "ready");
+    return group;
+}
+
+static bool rank_is(int rank, const char *state)
+{
+    const tshard_cluster_info *info;
+    MUST(tshard_cluster_show(client, &info));
+    bool found = false;
+    for (size_t i = 0; i < info->rank_count; i++) {
+        const tshard_rank_info *listed = info->ranks[i];
+        found |= (int)listed->rank == rank && strcmp(listed->state, state) == 0 &&
+                 (!cluster.agents[rank] || listed->pid == cluster.agents[rank]);
+    }
+    tshard_free(info);
+    return found;
+}
+
+void await_rank(int rank, const char *state)
+{
+    const char *what = TEXT("rank %d to be %s", rank, state);
+    while (!rank_is(rank, state)) {
+        if (cluster.agents[rank] && process_has_ended(cluster.agents[rank]))
+            ck_abort_msg("the agent of rank %d ended with %d", rank, agent_wait(rank));
+        keep_waiting(what);
+    }
+}
+
+static int64_t memory_used(void)
+{
+    const tshard_cluster_info *info;
+    MUST(tshard_cluster_show(client, &info));
+    int64_t bytes = 0;
+    for (size_t i = 0; i < info->rank_count; i++)
+        if (strcmp(info->ranks[i]->state, "ready") == 0)
+            bytes += info->ranks[i]->memory_used;
+    tshard_free(info);
+    return bytes;
+}
+
+void await_memory_used(int64_t bytes)
+{
+    const char *what = TEXT("the ranks to use %" PRId64 " bytes", bytes);
+    while (memory_used() != bytes)
+        keep_waiting(what);
+}
+
+int agent_wait(int rank)
+{
+    int status = process_wait(cluster.agents[rank]);
+    cluster.agents[rank] = 0;
+    return status;
+}
+
+static void agent_signal(int rank, int number)
+{
+    ck_assert_int_gt(cluster.agents[rank], 0);
+    ck_assert_int_eq(kill(cluster.agents[rank], number), 0);
+}
+
+void agent_kill(int rank)
+{
+    agent_signal(rank, SIGKILL);
+    ck_assert_int_eq(agent_wait(rank), 128 + SIGKILL);
+}
+
+void agent_freeze(int rank)
+{
+    int status = 0;
+    agent_signal(rank, SIGSTOP);
+    ck_assert(waitpid(cluster.agents[rank], &status, WUNTRACED) > 0 && WIFSTOPPED(status));
+}
+
+void agent_thaw(int rank)
+{
+    agent_signal(rank, SIGCONT);
+}
+
+void agent_restart(int rank)
+{
+    ck_assert_int_eq(cluster.agents[rank], 0);
+    agent_start(rank, NULL);
+    await_rank(rank, "ready");
+}
+
+void daemon_kill(void)
+{
+    ck_assert_int_gt(cluster.daemon, 0);
+    kill(cluster.daemon, SIGKILL);
+    ck_assert_int_eq(process_wait(cluster.daemon), 128 + SIGKILL);
+    cluster.daemon = 0;
+}
+
+const struct group *group_create(struct group group)
+{
+    uint32_t ranks[MOST_RANKS], mesh[MAX_DIMS];
+    for (int member = 0; member < group.size; member++)
+        ranks[member] = (uint32_t)group.ranks[member];
+    for (int axis = 0; axis < group.mesh.dims; axis++)
+        mesh[axis] = (uint32_t)group.mesh.extent[axis];
+    tshard_group_options options = {sizeof options, ranks, (size_t)group.size, mesh,
+                                    (size_t)group.mesh.dims};
+    MUST(tshard_group_create(client, group.name, &options, NULL));
+    return arena_copy(&scratch, &group, sizeof group);
+}
+
+void cluster_start_with_mesh(int agents, const struct group *groups[2])
+{
+    groups[0] = CLUSTER_START(agents, .communicators = 4);
+    int rows = agents % 2 ? 1 : 2;
+    struct group mesh = {"mesh", agents, .mesh = SHAPE(rows, agents / rows)};
+    random_permutation(agents, mesh.ranks);
+    groups[1] = group_create(mesh);
+}
+
+/* The test's own client goes first, and takes its kept tensors and results with it. */
+static void delete_everything(void)
+{
+    tshard_close(client);
+    client = cluster_connect();
+    const tshard_tensor_list *list;
+    MUST(tshard_tensors(client, NULL, &list));
+    tshard_selection all = {sizeof all, (const char *[]){"*"}, 1};
+    if (list->count)
+        MUST(tshard_delete(client, &all, NULL, NULL));
+    tshard_free(list);
+    await_memory_used(0);
+}
+
+static void cluster_stop(void)
+{
+    if (cluster.daemon)
+        delete_everything();
+    tshard_close(client);
+    client = NULL;
+    for (int rank = 0; rank < MOST_RANKS; rank++)
+        if (cluster.agents[rank])
+            agent_signal(rank, SIGTERM);
+    for (int rank = 0; rank < MOST_RANKS; rank++) {
+        int status = cluster.agents[rank] ? agent_wait(rank) : 0;
+        ck_assert_msg(status == 0, "the agent of rank %d ended with %d", rank, status);
+    }
+    if (cluster.daemon) {
+        kill(cluster.daemon, SIGTERM);
+        int status = process_wait(cluster.daemon);
+        ck_assert_msg(status == 0, "the daemon ended with %d", status);
+    }
+    memset(&cluster, 0, sizeof cluster);
+    arena_free(&scratch);
+}
+
+TCase *cluster_add_case(Suite *suite, const char *name)
+{
+    return fixture_add_case(suite, name, cluster_stop);
+}

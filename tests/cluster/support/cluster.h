@@ -1,0 +1,75 @@
+/* A test's cluster: a real daemon and real agents, and a client of it.
+ *
+ *   TSHARD_TEST_BIN_DIR    where the programs are; default ../../bin from the test program
+ *   TSHARD_TEST_BACKEND    cpu (default), or cuda: every agent on GPU 0
+ *   TSHARD_TEST_MAX_RANKS  skips the tests that need more agents
+ *   TSHARD_TEST_SIZES      the sizes that a sized test runs on, as digits; default 12348
+ *
+ * After a test, its tensors are deleted. It then fails if an agent still uses memory, or if a
+ * process does not exit with 0 when asked to, which is how a sanitizer's report counts. */
+#ifndef TESTS_CLUSTER_SUPPORT_CLUSTER_H
+#define TESTS_CLUSTER_SUPPORT_CLUSTER_H
+
+#include <tshard.h>
+
+#include "tests/cluster/support/fixture.h"
+#include "tests/cluster/support/layout.h"
+
+#define KIB ((int64_t)1 << 10)
+#define MIB ((int64_t)1 << 20)
+
+struct cluster_options {
+    int agents;
+    int64_t memory;    /* each agent's room for tensors; 256 MiB */
+    int communicators; /* how many an agent on a GPU gets room for as well; 1 */
+    const char *nodes; /* a letter for each rank: "aabb" is node-a and node-b; all on node-a */
+    bool private_data; /* --data-dir is "data-a" on node-a and so on, and not "data" */
+    bool tcp;
+    const char *heartbeat_timeout; /* by default so long that a frozen agent only stalls its jobs */
+    const char *last_variable;     /* NAME=VALUE for the last agent, until it is restarted */
+};
+
+extern tshard_client *client;
+
+TCase *cluster_add_case(Suite *suite, const char *name);
+/* Adds a test for each size of cluster, in which cluster_size(_i) is the size. */
+void cluster_add_sized_test(TCase *test_case, const TTest *test);
+int cluster_size(int index);
+
+bool backend_is_cuda(void);
+/* How many of `count` random cases to run. Ranks that share a GPU, or its stand-in, are slow. */
+int random_cases(int count);
+
+/* Gives the default group, once every rank is ready. */
+#define CLUSTER_START(...) cluster_start((struct cluster_options){__VA_ARGS__})
+const struct group *cluster_start(struct cluster_options options);
+/* Another client, which the caller closes. */
+tshard_client *cluster_connect(void);
+const char *cluster_endpoint(void);
+/* What starts the agent of a rank, on this device. */
+struct command agent_command(int rank, const char *device);
+
+void agent_kill(int rank);
+void agent_freeze(int rank);
+void agent_thaw(int rank);
+/* Waits for an agent that exits by itself, and gives its status. */
+int agent_wait(int rank);
+/* Starts an agent that has ended again, and waits until it is ready. */
+void agent_restart(int rank);
+void daemon_kill(void);
+
+void await_rank(int rank, const char *state);
+/* Until the ready ranks use this many bytes in all. */
+void await_memory_used(int64_t bytes);
+
+#define GROUP(name, mesh, ...)                                                                     \
+    group_create((struct group){name, COUNT_OF(((int[]){__VA_ARGS__})), {__VA_ARGS__}, mesh})
+#define FLAT SCALAR
+const struct group *group_create(struct group group);
+/* Starts a cluster, and gives two groups of all its ranks: the default, and a shuffled mesh. */
+void cluster_start_with_mesh(int agents, const struct group *groups[2]);
+
+/* Fails the test, with the library's message, unless the call succeeds. */
+#define MUST(call) ck_assert_msg((call) == TSHARD_OK, "%s: %s", #call, tshard_message())
+
+#endif

@@ -1,0 +1,120 @@
+/* Any placement to any other, within a group and between groups. */
+#include <inttypes.h>
+
+#include "tests/cluster/support/calls.h"
+
+enum {
+    GROUPS = 6
+};
+
+static struct shape random_mesh(int size)
+{
+    if (size == 8 && random_between(0, 2) == 0)
+        return SHAPE(2, 2, 2);
+    int64_t rows = random_between(1, size);
+    while (size % rows)
+        rows--;
+    return SHAPE(rows, size / rows);
+}
+
+/* The first two have every rank. Every second one has a mesh. */
+static void create_groups(int agents, const struct group *groups[GROUPS])
+{
+    for (int i = 0; i < GROUPS; i++) {
+        struct group group = {TEXT("group%d", i), i < 2 ? agents : (int)random_between(1, agents)};
+        random_permutation(agents, group.ranks);
+        if (i % 2)
+            group.mesh = random_mesh(group.size);
+        groups[i] = group_create(group);
+    }
+}
+
+static enum dtype random_dtype(enum reduction reduction)
+{
+    if (!reduction)
+        return (enum dtype)random_between(0, DTYPE_COUNT - 1);
+    bool linear = reduction == REDUCTION_SUM || reduction == REDUCTION_AVG;
+    return linear && random_between(0, 6) == 0 ? DTYPE_C64 : random_arithmetic_dtype();
+}
+
+static void check_reshard(const struct group *from, const struct group *to, struct shape shape)
+{
+    enum reduction source_reduction = occasional_reduction();
+    enum dtype dtype = random_dtype(source_reduction);
+    enum reduction target_reduction = REDUCTION_NONE;
+    if (dtype_is_arithmetic(dtype) && random_between(0, 4) == 0)
+        target_reduction =
+            source_reduction && random_between(0, 1) ? source_reduction : random_reduction();
+    bool plain = !source_reduction && !target_reduction;
+
+    struct operand x = plain ? operand_plain(from, "x", array_noise(dtype, shape),
+                                             layout_random(from, shape, REDUCTION_NONE))
+                             : operand_random(from, "x", dtype, shape, source_reduction);
+    struct layout target = layout_random(to, shape, target_reduction);
+    const char *text = TEXT("keep y = reshard(x, %s, group=\"%s\")", target.text, to->name);
+    const char *what = TEXT("%s; %s, which is ranks %s, mesh %s", x.text, text,
+                            list_text(to->size, to->ranks), shape_text(&to->mesh).text);
+    struct outcome outcome = TRY(text);
+    ck_assert_msg(outcome.status == TSHARD_OK, "%s: %s", what, outcome.message);
+    expect_held(what, "y", to, &target, x.value, plain ? EVERY_BIT : x.tolerance);
+    if (!plain)
+        return;
+    int64_t bytes = layout_elements_gained(from, &x.layout, to, &target) * dtype_size(dtype);
+    ck_assert_msg(outcome.bytes_moved == bytes, "%s: %" PRId64 " bytes moved, not %" PRId64, what,
+                  outcome.bytes_moved, bytes);
+    if (random_between(0, 3) == 0)
+        expect_bytes(what, get("y"), x.value);
+}
+
+START_TEST(each_member_gets_its_bytes_and_only_those_move)
+{
+    const struct group *groups[GROUPS];
+    random_seed(600 + _i);
+    CLUSTER_START(cluster_size(_i), .communicators = 4);
+    create_groups(cluster_size(_i), groups);
+    /* Runs of cases share their groups, since a GPU takes long to form a communicator. */
+    for (int run = 0; run < random_cases(_i ? 60 : 6); run++) {
+        const struct group *from = PICK(groups), *to = random_between(0, 2) ? PICK(groups) : from;
+        for (int i = 0; i < 12; i++)
+            check_reshard(from, to, random_shape(0, 3));
+    }
+}
+END_TEST
+
+/* Scratch is a sixteenth of the memory, so these tensors take several rounds. */
+START_TEST(a_reshard_in_many_rounds_gives_the_same)
+{
+    const struct group *groups[GROUPS];
+    random_seed(610 + _i);
+    CLUSTER_START(_i, .memory = MIB, .communicators = 4);
+    create_groups(_i, groups);
+    for (int i = 0; i < random_cases(90); i++) {
+        struct shape shape = SHAPE(random_between(10, 25), random_between(5, 20), 1);
+        shape.extent[2] = random_between(12000, 20000) / shape_volume(&shape);
+        check_reshard(groups[i / 15], groups[(i / 15 + i % 2) % GROUPS], shape);
+        delete_tensors("*");
+    }
+}
+END_TEST
+
+/* The old and the new shard fill four fifths of each rank, so no third copy can be made. */
+START_TEST(scratch_is_bounded_however_large_the_tensor)
+{
+    random_seed(620);
+    const struct group *all = CLUSTER_START(4, .memory = 20 * MIB);
+    struct array x = array_noise(DTYPE_F32, SHAPE(2048, 4096));
+    put(all, "x", x, "shard(0)");
+    RUN("store y = all_to_all(x, dim=1)");
+    expect_sharded("y", all, 1, x);
+}
+END_TEST
+
+Suite *suite_build(void)
+{
+    Suite *suite = suite_create("reshard");
+    TCase *tests = cluster_add_case(suite, "reshard");
+    cluster_add_sized_test(tests, each_member_gets_its_bytes_and_only_those_move);
+    tcase_add_loop_test(tests, a_reshard_in_many_rounds_gives_the_same, 3, 5);
+    tcase_add_test(tests, scratch_is_bounded_however_large_the_tensor);
+    return suite;
+}
