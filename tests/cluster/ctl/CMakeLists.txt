@@ -2,8 +2,8 @@
 tshard_test_program(ctl_parts SOURCES test_parts.c LIBRARIES tshardctl_parts)
 add_test(NAME ctl.parts COMMAND test_ctl_parts)
 
-# Debian's own Python has the NumPy of its packages.
-find_program(CTL_TEST_PYTHON python3 HINTS /usr/bin REQUIRED)
+# The system's Python has the NumPy of its packages. Without one these fail, but the build works.
+find_program(CTL_TEST_PYTHON python3 HINTS /usr/bin)
 foreach(name usage dev values jobs catalog health standin)
   add_test(NAME ctl.${name} COMMAND ${CTL_TEST_PYTHON} -B -m unittest -v test_${name}
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
