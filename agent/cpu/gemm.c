@@ -38,9 +38,9 @@ enum kernel {
 
 struct method {
     enum kernel kernel;
-    enum dtype dtype; /* in which the kernel takes the sides */
+    enum dtype dtype; /* of the left side, and of a staged right one */
     int64_t rows, columns, depth;
-    bool copies_right; /* even if it has that type already */
+    bool stages_right;
 };
 
 struct workspace *workspaces_create(int count)
@@ -58,34 +58,37 @@ void workspaces_trim(struct workspace *workspaces, int count)
     }
 }
 
+static struct method choose_thin_method(const struct product *product)
+{
+    bool narrow = product->left.dtype != DTYPE_F32;
+    int64_t rows = product->left.rows, depth = min64(4096, THIN_ELEMENTS / rows / 64 * 64);
+    if (product->right.row_stride != 1)
+        return (struct method){KERNEL_THIN,       DTYPE_F32,           rows,
+                               32 * COLUMN_GRAIN, narrow ? 32 : depth, narrow};
+    int64_t grains = narrow ? min64(128, STAGED_ELEMENTS / rows / COLUMN_GRAIN) : 128;
+    return (struct method){KERNEL_THIN, DTYPE_F32, rows, grains * COLUMN_GRAIN,
+                           narrow ? min64(depth, THIN_HALF_DEPTH) : depth};
+}
+
 static struct method choose_method(const struct product *product)
 {
     const struct matrix *left = &product->left, *right = &product->right;
     enum dtype dtype = left->dtype;
+    bool transposed = right->row_stride == 1;
     if (!dtype_is_float(dtype))
-        return (struct method){KERNEL_INTEGER,   dtype, 256,
-                               5 * COLUMN_GRAIN, 128,   right->column_stride != 1};
+        return (struct method){KERNEL_INTEGER, dtype, 256, 5 * COLUMN_GRAIN, 128, transposed};
     if (dtype == DTYPE_F64)
         return (struct method){KERNEL_BLAS, dtype, 1024, 16 * COLUMN_GRAIN, 512};
     if (onednn_is_native(dtype))
         return (struct method){KERNEL_ONEDNN, dtype, 256, 10 * COLUMN_GRAIN, 2048};
-    bool transposed = right->row_stride == 1, widened = dtype != DTYPE_F32;
-    if (left->column_stride != 1 ||
-        left->rows > (transposed ? THIN_ROWS : THIN_ROWS_UNTRANSPOSED)) {
-        /* For few rows oneDNN reads the right side in place, and at such a stride all that it
-         * reads falls in a few cache sets. A copy is over twice as fast. */
-        bool crowded = !transposed && right->row_stride % 256 == 0 && left->rows <= 768;
-        return widened || crowded
-                   ? (struct method){KERNEL_ONEDNN, DTYPE_F32, 384, 7 * COLUMN_GRAIN, 320, true}
-                   : (struct method){KERNEL_ONEDNN, DTYPE_F32, 1024, 32 * COLUMN_GRAIN, 1024};
-    }
-    /* A widened piece of the weight should stay in the second cache, and be read in long runs. */
-    int64_t depth = min64(widened ? 768 : 4096, THIN_ELEMENTS / left->rows / 64 * 64);
-    if (transposed)
-        return (struct method){KERNEL_THIN, DTYPE_F32, THIN_ROWS,
-                               (widened ? 3 : 128) * COLUMN_GRAIN, depth};
-    return (struct method){KERNEL_THIN, DTYPE_F32, THIN_ROWS, 32 * COLUMN_GRAIN,
-                           widened ? 32 : depth};
+    if (left->column_stride == 1 && left->rows <= (transposed ? THIN_ROWS : THIN_ROWS_UNTRANSPOSED))
+        return choose_thin_method(product);
+    /* For few rows oneDNN reads the right side in place, and at such a stride all that it reads
+     * falls in a few cache sets. A copy is over twice as fast. */
+    bool crowded = !transposed && right->row_stride % 256 == 0 && left->rows <= 768;
+    if (dtype != DTYPE_F32 || crowded)
+        return (struct method){KERNEL_ONEDNN, DTYPE_F32, 384, 7 * COLUMN_GRAIN, 320, true};
+    return (struct method){KERNEL_ONEDNN, DTYPE_F32, 1024, 32 * COLUMN_GRAIN, 1024};
 }
 
 static int64_t leading_stride(const struct matrix *matrix)
@@ -142,7 +145,8 @@ static bool stage(const struct device *device, struct matrix *side, enum dtype d
 }
 
 /* Replaces a side by an f32 copy that lies the same way. */
-static bool widen(const struct device *device, struct matrix *side, void *room, struct error *error)
+static bool stage_floats(const struct device *device, struct matrix *side, void *room,
+                         struct error *error)
 {
     if (side->column_stride == 1)
         return stage(device, side, DTYPE_F32, room, error);
@@ -155,12 +159,14 @@ static bool widen(const struct device *device, struct matrix *side, void *room, 
 static bool prepare_sides(const struct device *device, const struct method *method,
                           struct staging *staging, struct product *step, struct error *error)
 {
-    if (method->dtype != step->left.dtype)
-        return widen(device, &step->left, staging->left, error) &&
-               widen(device, &step->right, staging->right, error);
-    if (method->copies_right)
-        return stage(device, &step->right, method->dtype, staging->right, error);
-    return true;
+    if (method->dtype != step->left.dtype &&
+        !stage_floats(device, &step->left, staging->left, error))
+        return false;
+    if (!method->stages_right)
+        return true;
+    return method->kernel == KERNEL_INTEGER
+               ? stage(device, &step->right, method->dtype, staging->right, error)
+               : stage_floats(device, &step->right, staging->right, error);
 }
 
 /* The bias has a base only if there is one. */

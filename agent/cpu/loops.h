@@ -21,8 +21,10 @@ enum {
     /* A thin product's left side has at most this many rows and elements. */
     THIN_ROWS = 128,
     THIN_ELEMENTS = 1 << 16,
-    /* If its right side is not transposed, it has at most this many rows. */
+    /* Or this many, if its right side is not transposed. */
     THIN_ROWS_UNTRANSPOSED = 16,
+    /* A transposed right side may be bf16 or f16, to this depth. */
+    THIN_HALF_DEPTH = 768,
 };
 
 typedef void convert_loop(void *target, const void *source, int64_t count);

@@ -36,7 +36,9 @@ enum {
 /* A product with its pointers worked out. `right_stride` is whichever of the two is not 1. */
 struct thin {
     float *target;
-    const float *left, *right;
+    const float *left;
+    const void *right;
+    enum dtype right_type;
     int64_t rows, columns, depth;
     int64_t target_stride, left_stride, right_stride;
     bool accumulate;
@@ -64,7 +66,7 @@ KERNEL float sum_lanes(vector lanes)
  */
 KERNEL const float *weight_column(const struct thin *thin, int64_t column)
 {
-    return thin->right + min64(column, thin->columns - 1) * thin->right_stride;
+    return (const float *)thin->right + min64(column, thin->columns - 1) * thin->right_stride;
 }
 
 KERNEL void store_sum(const struct thin *thin, int64_t row, int64_t column, float sum)
@@ -207,7 +209,7 @@ KERNEL void sweep_block(const struct thin *thin, int64_t row, int64_t start, int
 {
     const struct thin t = *thin;
     const float *left = t.left + row * t.left_stride + start;
-    const float *weights = t.right + start * t.right_stride;
+    const float *weights = (const float *)t.right + start * t.right_stride;
     float *target = t.target + row * t.target_stride;
     int64_t depth = min64(SWEEP_DEPTH, t.depth - start), column = 0;
     for (; column + SWEEP_VECTORS * LANES <= t.columns; column += SWEEP_VECTORS * LANES) {
@@ -247,6 +249,24 @@ KERNEL void each_block(block_kernel *kernel, const struct thin *thin, int64_t ro
         kernel(thin, row, place, 1);
 }
 
+/* The product with one block of a 16-bit weight's columns, widened in the first cache. */
+static struct thin widen_columns(const struct thin *thin, int64_t column, float *room)
+{
+    struct thin block = *thin;
+    block.target += column;
+    block.right = room;
+    block.right_stride = thin->depth;
+    block.columns = min64(PANEL_COLUMNS, thin->columns - column);
+    for (int64_t c = 0; c < block.columns; c++) {
+        const uint16_t *halves = (const uint16_t *)thin->right + (column + c) * thin->right_stride;
+        for (int64_t i = 0; i < thin->depth; i += 2 * LINE)
+            __builtin_prefetch(halves + PANEL_COLUMNS * thin->right_stride + i);
+        FOR_THIS_SET(loops).convert[DTYPE_F32][thin->right_type](room + c * thin->depth, halves,
+                                                                 thin->depth);
+    }
+    return block;
+}
+
 static void multiply_transposed(const struct thin *thin, float *packed)
 {
     struct panel panels[THIN_ROWS / PANEL_LANES + 1];
@@ -260,10 +280,14 @@ static void multiply_transposed(const struct thin *thin, float *packed)
         row += PANEL_LANES / panels[p].span;
     }
     for (int64_t column = 0; column < thin->columns; column += PANEL_COLUMNS) {
+        _Alignas(64) float room[PANEL_COLUMNS * THIN_HALF_DEPTH];
+        bool narrow = thin->right_type != DTYPE_F32;
+        const struct thin block = narrow ? widen_columns(thin, column, room) : *thin;
+        int64_t first = narrow ? 0 : column;
         for (int p = 0; p < count; p++)
-            multiply_panel(thin, &panels[p], column);
+            multiply_panel(&block, &panels[p], first);
         for (int c = 0; c < PANEL_COLUMNS; c += DOT_COLUMNS)
-            each_block(dot_block, thin, row, column + c);
+            each_block(dot_block, &block, row, first + c);
     }
 }
 
@@ -283,6 +307,7 @@ void FOR_THIS_SET(multiply_thin)(const struct product *product, float *packed)
         .target = matrix_row(&product->target, 0),
         .left = matrix_row(left, 0),
         .right = matrix_row(right, 0),
+        .right_type = right->dtype,
         .rows = left->rows,
         .columns = right->columns,
         .depth = left->columns,

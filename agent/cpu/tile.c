@@ -1,5 +1,7 @@
 #include "agent/cpu/tile.h"
 
+#include <assert.h>
+
 enum {
     /* A tile that is read across and written along takes whole cache lines both ways. */
     TURNED_COLUMNS = 64,
@@ -21,7 +23,9 @@ bool walk_matrices(const struct walk *walk, const struct matrix *matrices, struc
     }
     int64_t most = runs ? LONG_RUN_ELEMENTS : TILE_ELEMENTS;
     int64_t widest = turned ? max64(TURNED_COLUMNS, most / matrices->rows) : most;
-    int64_t columns = min64(matrices->columns, widest), rows = most / columns;
+    int64_t columns = min64(matrices->columns, widest);
+    assert(columns > 0);
+    int64_t rows = most / columns;
     for (int64_t row = 0; row < matrices->rows; row += rows) {
         for (int64_t column = 0; column < matrices->columns; column += columns) {
             struct matrix tiles[MAX_WALKED];

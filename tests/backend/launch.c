@@ -22,7 +22,7 @@ struct exchange exchange_random(enum transfer_kind kind, const struct group *gro
 {
     static const enum reduction reductions[] = {REDUCTION_SUM, REDUCTION_PROD, REDUCTION_MAX,
                                                 REDUCTION_MIN};
-    struct exchange exchange = {kind, group, count, DTYPE_U8};
+    struct exchange exchange = {kind, DTYPE_U8, group, count};
     exchange.salt = random_bits();
     if (kind == TRANSFER_RECEIVE)
         exchange.kind = TRANSFER_SEND;

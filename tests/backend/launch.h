@@ -7,9 +7,9 @@
 /* A collective, or with TRANSFER_SEND both ends of a message. */
 struct exchange {
     enum transfer_kind kind;
+    enum dtype dtype;
     const struct group *group;
     int64_t count;
-    enum dtype dtype;
     enum reduction reduction;
     int root;      /* or the sender */
     int receiver;  /* of a message */

@@ -3,10 +3,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* A matrix's elements in row-major order, in the one array that suits its type. */
-struct elements {
-    double *real;
-    uint64_t *integer;
+union element {
+    double real;
+    uint64_t integer;
 };
 
 static struct view matrix_view(enum dtype dtype, struct product product, int64_t rows,
@@ -27,37 +26,33 @@ static struct view matrix_view(enum dtype dtype, struct product product, int64_t
     return view;
 }
 
-static struct elements elements_of(const struct tensor *tensor)
+/* In row-major order. */
+static union element *elements_of(const struct tensor *tensor)
 {
-    struct elements elements = {0};
-    if (dtype_is_float(tensor->operand.view.dtype))
-        elements.real = host_allocate(tensor->count * 8);
-    else
-        elements.integer = host_allocate(tensor->count * 8);
+    union element *elements = host_allocate(tensor->count * (int64_t)sizeof *elements);
     for (int64_t i = 0; i < tensor->count; i++) {
-        if (elements.real)
-            elements.real[i] = (double)tensor_get(tensor, i);
+        if (dtype_is_float(tensor->operand.view.dtype))
+            elements[i].real = (double)tensor_get(tensor, i);
         else
-            elements.integer[i] = (uint64_t)(int64_t)tensor_get(tensor, i);
+            elements[i].integer = (uint64_t)(int64_t)tensor_get(tensor, i);
     }
     return elements;
 }
 
-static struct answer dot(enum dtype dtype, struct product product, const struct elements *sides,
+static struct answer dot(enum dtype dtype, struct product product, union element *const *sides,
                          int64_t index, number bias)
 {
     int64_t n = product.n, k = product.k;
     int64_t row = index / n * k, column = index / n / product.m * k * n + index % n;
-    if (sides[0].integer && sides[1].integer) {
+    if (!dtype_is_float(dtype)) {
         uint64_t sum = (uint64_t)(int64_t)bias;
         for (int64_t i = 0; i < k; i++)
-            sum += sides[0].integer[row + i] * sides[1].integer[column + i * n];
+            sum += sides[0][row + i].integer * sides[1][column + i * n].integer;
         return (struct answer){number_wrap(dtype, sum)};
     }
-    require(sides[0].real && sides[1].real, "the sides differ in type");
     double sum = (double)bias, magnitude = fabs(sum);
     for (int64_t i = 0; i < k; i++) {
-        double term = sides[0].real[row + i] * sides[1].real[column + i * n];
+        double term = sides[0][row + i].real * sides[1][column + i * n].real;
         sum += term;
         magnitude += fabs(term);
     }
@@ -87,15 +82,13 @@ void product_check(enum dtype dtype, struct product product, number (*draw)(enum
     require_success(backend->gemm(device, &gemm, &failure));
     tensor_download(&target);
 
-    struct elements sides[] = {elements_of(&left), elements_of(&right)};
+    union element *sides[] = {elements_of(&left), elements_of(&right)};
     for (int64_t i = 0; i < target.count; i++) {
         number offset = product.form & BIASED ? tensor_get(&bias, i % n) : 0;
         tensor_expect(&target, i, dot(dtype, product, sides, i, offset));
     }
-    for (int side = 0; side < COUNT(sides); side++) {
-        free(sides[side].real);
-        free(sides[side].integer);
-    }
+    for (int side = 0; side < COUNT(sides); side++)
+        free(sides[side]);
     tensor_destroy(&target);
     tensor_destroy(&bias);
     tensor_destroy(&right);

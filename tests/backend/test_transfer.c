@@ -120,9 +120,9 @@ static void everyone_sends_first(void)
         for (int receiver = 0; receiver < rank_count; receiver++)
             if (receiver != sender)
                 exchanges[count++] = (struct exchange){TRANSFER_SEND,
+                                                       DTYPE_U8,
                                                        &group,
                                                        600000 / rank_count + sender,
-                                                       DTYPE_U8,
                                                        .root = sender,
                                                        .receiver = receiver,
                                                        .salt = (uint64_t)receiver << 40};
