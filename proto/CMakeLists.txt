@@ -12,11 +12,12 @@ add_custom_command(OUTPUT ${generated} DEPENDS ${schemas}
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 
 # The part with no third-party dependency, which is all that the back-end modules need.
-add_library(tshard_base STATIC arena.c box.c dtype.c error.c log.c units.c view.c)
+add_library(tshard_base STATIC arena.c box.c dtype.c error.c log.c placement.c
+  placement_text.c units.c view.c)
 target_include_directories(tshard_base PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(tshard_base PUBLIC m)
 
-add_library(tshard_proto STATIC ${generated} flags.c safetensors.c wire.c)
+add_library(tshard_proto STATIC ${generated} flags.c npy.c safetensors.c wire.c)
 target_include_directories(tshard_proto SYSTEM PUBLIC ${generated_dir})
 target_link_libraries(tshard_proto PUBLIC
   tshard_base PkgConfig::ZMQ PkgConfig::PROTOBUF_C PkgConfig::JANSSON Threads::Threads)

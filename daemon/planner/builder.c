@@ -1,0 +1,222 @@
+#include "daemon/planner/builder.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/units.h"
+
+enum {
+    /* A launch may take this share of the smallest rank's memory, within these bounds. */
+    SCRATCH_SHARE = 16,
+    MIN_SCRATCH_BYTES = 4 << 10,
+    MAX_SCRATCH_BYTES = 16 << 20,
+};
+
+void plan_destroy(struct plan *plan)
+{
+    if (plan)
+        arena_free(&plan->arena);
+    free(plan);
+}
+
+int64_t layout_shard_bytes(const struct layout *layout, int member)
+{
+    return box_volume(&layout->placement->shards[member].box) * dtype_size(layout->dtype);
+}
+
+struct builder *builder_create(const struct world *world, struct error *error)
+{
+    struct arena *arena = heap_allocate(1, sizeof *arena);
+    struct builder *builder = ARENA_NEW(arena, struct builder);
+    *builder = (struct builder){
+        .arena = arena,
+        .world = world,
+        .plan = heap_allocate(1, sizeof(struct plan)),
+        .ranks = ARENA_ARRAY(arena, struct rank_builder *, world->rank_count),
+        .scratch_bytes = MAX_SCRATCH_BYTES,
+        .error = error,
+    };
+    return builder;
+}
+
+struct rank_builder *builder_rank(struct builder *builder, uint32_t rank)
+{
+    if (!builder->ranks[rank]) {
+        builder->ranks[rank] = ARENA_NEW(builder->arena, struct rank_builder);
+        int64_t share = builder->world->ranks[rank].memory_limit / SCRATCH_SHARE;
+        builder->scratch_bytes = min64(builder->scratch_bytes, max64(share, MIN_SCRATCH_BYTES));
+    }
+    return builder->ranks[rank];
+}
+
+void builder_use_group(struct builder *builder, const struct group *group)
+{
+    for (int member = 0; member < group->members.count; member++)
+        builder_rank(builder, group->members.ranks[member]);
+}
+
+void builder_begin(struct builder *builder, const char *op, int line)
+{
+    builder->op = op;
+    builder->line = line;
+    builder->first_stage = builder->plan->stage_count;
+}
+
+struct stage *builder_stage(struct builder *builder, const char *primitive)
+{
+    struct plan *plan = builder->plan;
+    for (size_t i = builder->first_stage; i < plan->stage_count; i++)
+        if (strcmp(plan->stages[i].primitive, primitive) == 0)
+            return &plan->stages[i];
+    struct stage *stage = ARENA_APPEND(&plan->arena, plan->stages, plan->stage_count);
+    *stage = (struct stage){.op = builder->op, .primitive = primitive, .line = builder->line};
+    return stage;
+}
+
+const struct layout *builder_look_up(struct builder *builder, const char *name, enum scope scope,
+                                     struct reference *reference)
+{
+    struct plan *plan = builder->plan;
+    *reference = (struct reference){REFERENCE_LOOKUP, plan->lookup_count};
+    *ARENA_APPEND(&plan->arena, plan->lookups, plan->lookup_count) =
+        (struct lookup){.name = arena_string(&plan->arena, name), .scope = scope};
+    return builder->world->find_tensor(builder->world->context, name, scope);
+}
+
+struct part part_of_buffer(struct builder *builder, uint32_t rank, Wire__Buffer__Kind kind,
+                           uint32_t index, enum dtype dtype, const struct shape *shape)
+{
+    struct rank_builder *owner = builder_rank(builder, rank);
+    struct part part = {.rank = rank, .buffer = owner->buffer_count, view_dense(dtype, shape)};
+    int64_t bytes = view_bytes(&part.view);
+    if (bytes == 0)
+        return part;
+    Wire__Buffer *message = WIRE_NEW(builder->arena, wire__buffer);
+    message->kind = kind;
+    message->index = index;
+    message->bytes = bytes;
+    ARENA_APPEND(builder->arena, owner->buffers, owner->buffer_count)->message = message;
+
+    /* Refusing here keeps a hopeless job from being planned in millions of rounds. */
+    int64_t limit = builder->world->ranks[rank].memory_limit;
+    if (bytes > limit && kind != WIRE__BUFFER__KIND__VALUE && !builder->failed) {
+        builder->failed = true;
+        error_set(builder->error, ERROR_MEMORY,
+                  "a shard of shape %s needs %s of memory on rank %u, which has %s in all; use "
+                  "more ranks, or a placement that splits the tensor",
+                  shape_text(shape).text, size_text(bytes).text, rank, size_text(limit).text);
+    }
+    return part;
+}
+
+struct part part_allocate(struct builder *builder, uint32_t rank, enum dtype dtype,
+                          const struct shape *shape)
+{
+    return part_of_buffer(builder, rank, WIRE__BUFFER__KIND__TEMPORARY, 0, dtype, shape);
+}
+
+Wire__Buffer *part_buffer(struct builder *builder, const struct part *part)
+{
+    return builder->ranks[part->rank]->buffers[part->buffer].message;
+}
+
+struct part part_slice(const struct part *part, const struct box *held, const struct box *wanted)
+{
+    struct box relative = *wanted;
+    for (int d = 0; d < relative.dims; d++)
+        relative.offset[d] -= held->offset[d];
+    return (struct part){part->rank, part->buffer, view_slice(&part->view, &relative)};
+}
+
+struct part part_flat(const struct part *part, enum dtype dtype)
+{
+    int64_t offset = part->view.offset * dtype_size(part->view.dtype) / dtype_size(dtype);
+    int64_t count = view_bytes(&part->view) / dtype_size(dtype);
+    return (struct part){part->rank, part->buffer, view_flat(dtype, offset, count)};
+}
+
+struct part part_dense(struct builder *builder, const struct part *part, enum dtype dtype)
+{
+    if (part->view.dtype == dtype && view_is_dense(&part->view))
+        return *part;
+    struct part copy = part_allocate(builder, part->rank, dtype, &part->view.shape);
+    emit_copy(builder, &copy, part);
+    return copy;
+}
+
+static bool outlives_run(const Wire__Buffer *buffer)
+{
+    return buffer->kind == WIRE__BUFFER__KIND__OUTPUT || buffer->kind == WIRE__BUFFER__KIND__UPLOAD;
+}
+
+/* Releases each buffer after its last use, and gives the most memory held at once. */
+static int64_t schedule_releases(struct arena *arena, struct rank_builder *rank)
+{
+    int64_t *change = ARENA_ARRAY(arena, int64_t, rank->step_count + 1);
+    for (size_t i = 0; i < rank->buffer_count; i++) {
+        const struct buffer_record *record = &rank->buffers[i];
+        const Wire__Buffer *buffer = record->message;
+        if (outlives_run(buffer)) {
+            change[record->used ? record->first_step : rank->step_count] += buffer->bytes;
+        } else if (record->used && buffer->kind != WIRE__BUFFER__KIND__VALUE) {
+            change[record->first_step] += buffer->bytes;
+            change[record->last_step + 1] -= buffer->bytes;
+            Wire__Step *step = rank->steps[record->last_step];
+            *ARENA_APPEND(arena, step->releases, step->n_releases) = i;
+        }
+    }
+    int64_t held = 0;
+    int64_t peak = 0;
+    for (size_t step = 0; step <= rank->step_count; step++) {
+        held += change[step];
+        peak = max64(peak, held);
+    }
+    return peak;
+}
+
+static struct rank_plan pack_rank(struct builder *builder, uint32_t number)
+{
+    struct rank_builder *rank = builder->ranks[number];
+    struct arena *kept = &builder->plan->arena;
+    int64_t peak = schedule_releases(builder->arena, rank);
+    Wire__Plan message = WIRE__PLAN__INIT;
+    message.buffers = ARENA_ARRAY(builder->arena, Wire__Buffer *, rank->buffer_count);
+    for (; message.n_buffers < rank->buffer_count; message.n_buffers++)
+        message.buffers[message.n_buffers] = rank->buffers[message.n_buffers].message;
+    message.steps = rank->steps;
+    message.n_steps = rank->step_count;
+    message.files = builder->files;
+    message.n_files = builder->file_count;
+    return (struct rank_plan){
+        .rank = number,
+        .packed = wire_pack(kept, &message.base),
+        .peak = peak,
+        .step_count = rank->step_count,
+        .emit_count = rank->emit_count,
+        .stage_of = arena_copy(kept, rank->stage_of, rank->step_count * sizeof(size_t)),
+    };
+}
+
+struct plan *builder_finish(struct builder *builder, bool succeeded)
+{
+    struct plan *plan = builder->plan;
+    if (succeeded && !builder->failed) {
+        for (int rank = 0; rank < builder->world->rank_count; rank++) {
+            if (builder->ranks[rank]) {
+                struct rank_plan packed = pack_rank(builder, rank);
+                *ARENA_APPEND(&plan->arena, plan->ranks, plan->rank_count) = packed;
+            }
+        }
+        for (size_t i = 0; i < plan->stage_count; i++) {
+            plan->launches += plan->stages[i].launches;
+            plan->bytes_moved += plan->stages[i].bytes_moved;
+        }
+    } else {
+        plan_destroy(plan);
+        plan = NULL;
+    }
+    struct arena *arena = builder->arena;
+    arena_free(arena);
+    free(arena);
+    return plan;
+}

@@ -1,0 +1,121 @@
+/* A plan under construction: buffers and steps for each rank, and the tensors made of them.
+ *
+ * Emitting cannot fail halfway: when a plan outgrows a rank or the limits, the builder remembers
+ * that and ignores further steps, and builder_finish() reports it. Steps on empty views are
+ * dropped, which is all that an empty shard ever needs. */
+#ifndef DAEMON_PLANNER_BUILDER_H
+#define DAEMON_PLANNER_BUILDER_H
+
+#include "daemon/planner/planner.h"
+#include "proto/primitive.h"
+#include "proto/view.h"
+
+/* Some elements on one rank. */
+struct part {
+    uint32_t rank;
+    uint32_t buffer;
+    struct view view;
+};
+
+struct tensor {
+    const char *name; /* for messages; may be NULL */
+    struct layout layout;
+    struct part *parts;       /* for each member; meaningless where its shard is empty */
+    struct reference value;   /* the resident value that it is exactly, if any */
+    struct reference base;    /* the lookup that it is a view of, if any */
+    const Wire__Input *input; /* if it is still just as the client gave it */
+    uint32_t input_index;
+    bool placed; /* the program chose its placement */
+};
+
+struct buffer_record {
+    Wire__Buffer *message;
+    size_t first_step, last_step;
+    bool used;
+};
+
+struct rank_builder {
+    struct buffer_record *buffers;
+    Wire__Step **steps;
+    size_t *stage_of;
+    size_t buffer_count, step_count, stage_count, emit_count;
+    int64_t promised; /* to tensors placed so far */
+    /* The launch that exchange.c is putting together. */
+    Wire__Transfer **transfers;
+    size_t transfer_count;
+    int64_t scratch, demand;
+};
+
+struct builder {
+    struct arena *arena; /* for what the plan does not keep */
+    const struct world *world;
+    struct plan *plan;
+    struct rank_builder **ranks; /* by rank; NULL for those that take no part */
+    Wire__File **files;
+    size_t file_count;
+    const char *op; /* what the next steps are for */
+    int line;
+    size_t first_stage;
+    int64_t scratch_bytes; /* the most that a launch may use on a rank */
+    bool failed;
+    struct error *error;
+};
+
+struct builder *builder_create(const struct world *world, struct error *error);
+/* Destroys the builder. NULL if it failed or `succeeded` is false. */
+struct plan *builder_finish(struct builder *builder, bool succeeded);
+/* Its members take part in the job, whether or not they get steps. */
+void builder_use_group(struct builder *builder, const struct group *group);
+struct rank_builder *builder_rank(struct builder *builder, uint32_t rank);
+void builder_begin(struct builder *builder, const char *op, int line);
+struct stage *builder_stage(struct builder *builder, const char *primitive);
+const struct layout *builder_look_up(struct builder *builder, const char *name, enum scope scope,
+                                     struct reference *reference);
+
+struct part part_of_buffer(struct builder *builder, uint32_t rank, Wire__Buffer__Kind kind,
+                           uint32_t index, enum dtype dtype, const struct shape *shape);
+struct part part_allocate(struct builder *builder, uint32_t rank, enum dtype dtype,
+                          const struct shape *shape);
+Wire__Buffer *part_buffer(struct builder *builder, const struct part *part);
+/* `wanted` within a part that holds `held`, both in the tensor's coordinates. */
+struct part part_slice(const struct part *part, const struct box *held, const struct box *wanted);
+/* Of a dense part. */
+struct part part_flat(const struct part *part, enum dtype dtype);
+/* The part itself, or a dense copy if it is not dense or not of that type. */
+struct part part_dense(struct builder *builder, const struct part *part, enum dtype dtype);
+
+/* An operand of a map: a part, or the scalar if that is NULL. */
+struct map_operand {
+    const struct part *part;
+    struct scalar scalar;
+};
+
+struct fill_source {
+    enum fill_kind kind;
+    struct scalar first, step;
+    uint64_t seed;
+};
+
+void emit_copy(struct builder *builder, const struct part *target, const struct part *source);
+void emit_map(struct builder *builder, enum map_function function, const struct part *target,
+              struct map_operand left, struct map_operand right);
+void emit_reduce(struct builder *builder, enum reduction reduction, const struct part *target,
+                 const struct part *source);
+void emit_gemm(struct builder *builder, const struct part *target, const struct part *left,
+               const struct part *right, const struct part *bias);
+/* `target` holds `box` of a tensor of `shape`. */
+void emit_fill(struct builder *builder, const struct fill_source *source, const struct part *target,
+               const struct box *box, const struct shape *shape);
+void emit_constant(struct builder *builder, const struct part *target, struct scalar value);
+void emit_file_access(struct builder *builder, bool write, size_t file, int64_t offset,
+                      const struct part *part);
+/* Sends the part back with the rank's report, and says where it will be in it. */
+size_t emit_result(struct builder *builder, const struct part *part);
+/* Adds to the rank's next launch. Either part may be NULL. */
+void queue_transfer(struct builder *builder, enum transfer_kind kind, uint32_t communicator,
+                    int peer, enum reduction reduction, const struct part *source,
+                    const struct part *target);
+/* Of what has been queued for the rank, if anything. */
+void emit_launch(struct builder *builder, uint32_t rank, const char *primitive);
+
+#endif

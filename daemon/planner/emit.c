@@ -1,0 +1,212 @@
+/* The primitives, as the messages that agents run. */
+#include <assert.h>
+
+#include "daemon/planner/builder.h"
+
+/* Of the daemon's memory while it plans one job: a few million steps. */
+#define MAX_PLANNING_BYTES (2ULL << 30)
+
+static bool is_dropped(const struct builder *builder, const struct part *part)
+{
+    return builder->failed || view_bytes(&part->view) == 0;
+}
+
+static Wire__Step *add_step(struct builder *builder, uint32_t number, const char *primitive,
+                            Wire__Step__ActionCase action)
+{
+    struct rank_builder *rank = builder->ranks[number];
+    Wire__Step *step = WIRE_NEW(builder->arena, wire__step);
+    step->action_case = action;
+    const struct stage *stage = builder_stage(builder, primitive);
+    *ARENA_APPEND(builder->arena, rank->stage_of, rank->stage_count) =
+        stage - builder->plan->stages;
+    *ARENA_APPEND(builder->arena, rank->steps, rank->step_count) = step;
+    if (builder->arena->bytes > MAX_PLANNING_BYTES) {
+        builder->failed = true;
+        error_set(builder->error, ERROR_INVALID, "the job has too many steps; split it in two");
+    }
+    return step;
+}
+
+/* Notes that the rank's newest step uses a buffer. */
+static void touch(struct builder *builder, uint32_t number, const Wire__View *view)
+{
+    struct rank_builder *rank = builder->ranks[number];
+    struct buffer_record *record = &rank->buffers[view->buffer];
+    record->last_step = rank->step_count - 1;
+    if (!record->used)
+        record->first_step = record->last_step;
+    record->used = true;
+}
+
+static Wire__View *view_message(struct builder *builder, const struct part *part)
+{
+    if (!part)
+        return NULL;
+    const struct view *view = &part->view;
+    Wire__View *message = WIRE_NEW(builder->arena, wire__view);
+    message->buffer = part->buffer;
+    message->dtype = view->dtype;
+    message->offset = view->offset;
+    message->n_shape = message->n_stride = view->shape.dims;
+    message->shape = arena_copy(builder->arena, view->shape.extent, message->n_shape * 8);
+    message->stride = arena_copy(builder->arena, view->stride, message->n_stride * 8);
+    return message;
+}
+
+static Wire__View *use(struct builder *builder, const struct part *part)
+{
+    Wire__View *message = view_message(builder, part);
+    if (message)
+        touch(builder, part->rank, message);
+    return message;
+}
+
+static Wire__Scalar *scalar_message(struct builder *builder, struct scalar scalar)
+{
+    Wire__Scalar *message = WIRE_NEW(builder->arena, wire__scalar);
+    message->real = scalar.real;
+    message->integer = scalar.integer;
+    return message;
+}
+
+void emit_copy(struct builder *builder, const struct part *target, const struct part *source)
+{
+    if (is_dropped(builder, target))
+        return;
+    assert(target->rank == source->rank && shape_equal(&target->view.shape, &source->view.shape));
+    const char *primitive = target->view.dtype == source->view.dtype ? "copy" : "cast";
+    Wire__Step *step = add_step(builder, target->rank, primitive, WIRE__STEP__ACTION_COPY);
+    step->copy = WIRE_NEW(builder->arena, wire__copy);
+    step->copy->target = use(builder, target);
+    step->copy->source = use(builder, source);
+}
+
+void emit_map(struct builder *builder, enum map_function function, const struct part *target,
+              struct map_operand left, struct map_operand right)
+{
+    if (is_dropped(builder, target))
+        return;
+    Wire__Map *map = WIRE_NEW(builder->arena, wire__map);
+    add_step(builder, target->rank, "map", WIRE__STEP__ACTION_MAP)->map = map;
+    map->function = function;
+    map->target = use(builder, target);
+    const struct map_operand operands[] = {left, right};
+    for (size_t i = 0; i < COUNT_OF(operands); i++) {
+        Wire__MapOperand *operand = WIRE_NEW(builder->arena, wire__map_operand);
+        operand->view = use(builder, operands[i].part);
+        operand->scalar = operand->view ? NULL : scalar_message(builder, operands[i].scalar);
+        *ARENA_APPEND(builder->arena, map->operands, map->n_operands) = operand;
+    }
+}
+
+void emit_reduce(struct builder *builder, enum reduction reduction, const struct part *target,
+                 const struct part *source)
+{
+    if (is_dropped(builder, target))
+        return;
+    Wire__Reduce *reduce = WIRE_NEW(builder->arena, wire__reduce);
+    add_step(builder, target->rank, "combine", WIRE__STEP__ACTION_REDUCE)->reduce = reduce;
+    reduce->reduction = reduction;
+    reduce->target = use(builder, target);
+    reduce->source = use(builder, source);
+}
+
+void emit_gemm(struct builder *builder, const struct part *target, const struct part *left,
+               const struct part *right, const struct part *bias)
+{
+    if (is_dropped(builder, target))
+        return;
+    Wire__Gemm *gemm = WIRE_NEW(builder->arena, wire__gemm);
+    add_step(builder, target->rank, "gemm", WIRE__STEP__ACTION_GEMM)->gemm = gemm;
+    gemm->target = use(builder, target);
+    gemm->left = use(builder, left);
+    gemm->right = use(builder, right);
+    gemm->bias = use(builder, bias);
+}
+
+void emit_fill(struct builder *builder, const struct fill_source *source, const struct part *target,
+               const struct box *box, const struct shape *shape)
+{
+    if (is_dropped(builder, target))
+        return;
+    Wire__Fill *fill = WIRE_NEW(builder->arena, wire__fill);
+    add_step(builder, target->rank, "fill", WIRE__STEP__ACTION_FILL)->fill = fill;
+    fill->kind = source->kind;
+    fill->target = use(builder, target);
+    fill->first = scalar_message(builder, source->first);
+    fill->step = scalar_message(builder, source->step);
+    fill->seed = source->seed;
+    fill->position = box_start(box, shape);
+    const struct view whole = view_dense(target->view.dtype, shape);
+    fill->n_position_stride = shape->dims;
+    fill->position_stride = arena_copy(builder->arena, whole.stride, sizeof whole.stride);
+}
+
+void emit_constant(struct builder *builder, const struct part *target, struct scalar value)
+{
+    const struct fill_source source = {.kind = FILL_CONSTANT, .first = value};
+    const struct box box = box_whole(&target->view.shape);
+    emit_fill(builder, &source, target, &box, &target->view.shape);
+}
+
+void emit_file_access(struct builder *builder, bool write, size_t file, int64_t offset,
+                      const struct part *part)
+{
+    if (is_dropped(builder, part))
+        return;
+    Wire__FileAccess *access = WIRE_NEW(builder->arena, wire__file_access);
+    if (write)
+        add_step(builder, part->rank, "write", WIRE__STEP__ACTION_WRITE)->write = access;
+    else
+        add_step(builder, part->rank, "read", WIRE__STEP__ACTION_READ)->read = access;
+    access->file = file;
+    access->offset = offset;
+    access->view = use(builder, part);
+}
+
+size_t emit_result(struct builder *builder, const struct part *part)
+{
+    struct part dense = part_dense(builder, part, part->view.dtype);
+    if (is_dropped(builder, &dense))
+        return 0;
+    Wire__Step *step = add_step(builder, part->rank, "emit", WIRE__STEP__ACTION_EMIT);
+    step->emit = use(builder, &dense);
+    return builder->ranks[part->rank]->emit_count++;
+}
+
+void queue_transfer(struct builder *builder, enum transfer_kind kind, uint32_t communicator,
+                    int peer, enum reduction reduction, const struct part *source,
+                    const struct part *target)
+{
+    const struct part *either = source ? source : target;
+    assert(either);
+    struct rank_builder *rank = builder->ranks[either->rank];
+    Wire__Transfer *transfer = WIRE_NEW(builder->arena, wire__transfer);
+    transfer->kind = kind;
+    transfer->communicator = communicator;
+    transfer->peer = peer;
+    transfer->reduction = reduction;
+    transfer->source = view_message(builder, source);
+    transfer->target = view_message(builder, target);
+    *ARENA_APPEND(builder->arena, rank->transfers, rank->transfer_count) = transfer;
+}
+
+void emit_launch(struct builder *builder, uint32_t number, const char *primitive)
+{
+    struct rank_builder *rank = builder->ranks[number];
+    if (rank->transfer_count == 0)
+        return;
+    Wire__Communicate *launch = WIRE_NEW(builder->arena, wire__communicate);
+    add_step(builder, number, primitive, WIRE__STEP__ACTION_COMMUNICATE)->communicate = launch;
+    launch->transfers = rank->transfers;
+    launch->n_transfers = rank->transfer_count;
+    for (size_t i = 0; i < launch->n_transfers; i++) {
+        if (launch->transfers[i]->source)
+            touch(builder, number, launch->transfers[i]->source);
+        if (launch->transfers[i]->target)
+            touch(builder, number, launch->transfers[i]->target);
+    }
+    rank->transfers = NULL;
+    rank->transfer_count = 0;
+}

@@ -1,0 +1,410 @@
+#include "daemon/planner/exchange.h"
+
+#include <string.h>
+
+enum {
+    MAX_LAUNCH_TRANSFERS = 512, /* on one rank */
+    /* A piece is at least this share of the scratch, so that messages stay efficient. */
+    SMALLEST_PIECE_SHARE = 64,
+};
+
+struct move {
+    struct move *next;
+    struct channel *channel;
+    enum transfer_kind kind; /* TRANSFER_SEND unless it is a native collective */
+    enum reduction reduction;
+    union {
+        struct {
+            struct part target;
+            const struct part *sources;
+            int count;
+            int64_t done, piece; /* in elements */
+        };
+        struct {
+            const struct part **member_targets, **member_sources;
+            int root;
+        };
+    };
+};
+
+/* What a rank does with the bytes of a launch once they have arrived. */
+struct arrival {
+    struct arrival *next;
+    struct part target, landed;
+    enum reduction reduction;
+    int count;
+    bool is_native_average; /* the target holds the sum, and nothing has landed elsewhere */
+};
+
+struct launch {
+    struct builder *builder;
+    const char *primitive;
+    int64_t bytes_moved;
+    struct arrival *arrivals, **tail;
+};
+
+static const char *const transfer_names[TRANSFER_KIND_COUNT] = {
+    [TRANSFER_SEND] = "send_receive",
+    [TRANSFER_ALL_REDUCE] = "all_reduce",
+    [TRANSFER_REDUCE_SCATTER] = "reduce_scatter",
+    [TRANSFER_REDUCE] = "reduce",
+    [TRANSFER_ALL_GATHER] = "all_gather",
+    [TRANSFER_BROADCAST] = "broadcast",
+};
+
+struct channel *channel_of(struct builder *builder, struct rank_list members)
+{
+    struct channel *channel = ARENA_NEW(builder->arena, struct channel);
+    channel->members = members;
+    return channel;
+}
+
+struct channel *channel_between(struct builder *builder, const struct group *a,
+                                const struct group *b)
+{
+    if (a == b)
+        return channel_of(builder, a->members);
+    bool *included = ARENA_ARRAY(builder->arena, bool, builder->world->rank_count);
+    for (int member = 0; member < a->members.count; member++)
+        included[a->members.ranks[member]] = true;
+    for (int member = 0; member < b->members.count; member++)
+        included[b->members.ranks[member]] = true;
+    uint32_t *ranks = ARENA_ARRAY(builder->arena, uint32_t, a->members.count + b->members.count);
+    struct rank_list both = {.ranks = ranks};
+    for (int rank = 0; rank < builder->world->rank_count; rank++)
+        if (included[rank])
+            ranks[both.count++] = rank;
+    /* A group that covers the other probably has its communicator already. */
+    struct channel *channel = channel_of(builder, both.count == a->members.count   ? a->members
+                                                  : both.count == b->members.count ? b->members
+                                                                                   : both);
+    channel->mixes_back_ends = a->on_gpus != b->on_gpus;
+    return channel;
+}
+
+static void channel_open(struct builder *builder, struct channel *channel)
+{
+    if (channel->member_of)
+        return;
+    if (channel->mixes_back_ends && !builder->failed) {
+        builder->failed = true;
+        error_set(builder->error, ERROR_INVALID,
+                  "this would move data between CPU and GPU ranks, which share no communicator; "
+                  "get the tensor and put it in the other group");
+    }
+    const struct rank_list *members = &channel->members;
+    size_t bytes = members->count * sizeof *members->ranks;
+    channel->member_of = ARENA_ARRAY(builder->arena, int, builder->world->rank_count);
+    for (int member = 0; member < members->count; member++) {
+        channel->member_of[members->ranks[member]] = member;
+        builder_rank(builder, members->ranks[member]);
+    }
+    struct plan *plan = builder->plan;
+    for (; (size_t)channel->index < plan->communicator_count; channel->index++) {
+        const struct rank_list *known = &plan->communicators[channel->index];
+        if (known->count == members->count && memcmp(known->ranks, members->ranks, bytes) == 0)
+            return;
+    }
+    *ARENA_APPEND(&plan->arena, plan->communicators, plan->communicator_count) =
+        (struct rank_list){members->count, arena_copy(&plan->arena, members->ranks, bytes)};
+}
+
+static struct move *add_move(struct builder *builder, struct move_list *list, struct move move)
+{
+    struct move *added = arena_copy(builder->arena, &move, sizeof move);
+    *(list->last ? &list->last->next : &list->first) = added;
+    list->last = added;
+    return added;
+}
+
+static struct move plain_move(struct builder *builder, struct channel *channel,
+                              const struct part *target, const struct part *source)
+{
+    return (struct move){.channel = channel,
+                         .target = *target,
+                         .sources = arena_copy(builder->arena, source, sizeof *source),
+                         .count = 1};
+}
+
+void exchange_move(struct exchange *exchange, struct channel *channel, const struct part *target,
+                   const struct part *source)
+{
+    struct builder *builder = exchange->builder;
+    if (target->rank == source->rank)
+        emit_copy(builder, target, source);
+    else if (view_bytes(&target->view) > 0)
+        add_move(builder, &exchange->moves, plain_move(builder, channel, target, source));
+}
+
+void exchange_relay(struct exchange *exchange, struct channel *channel, const struct part *target,
+                    const struct part *source)
+{
+    struct builder *builder = exchange->builder;
+    if (view_bytes(&target->view) > 0)
+        add_move(builder, &exchange->relays, plain_move(builder, channel, target, source));
+}
+
+void exchange_combine(struct exchange *exchange, struct channel *channel, const struct part *target,
+                      const struct part *sources, int count, enum reduction reduction)
+{
+    if (count == 1)
+        exchange_move(exchange, channel, target, sources);
+    else
+        add_move(exchange->builder, &exchange->moves,
+                 (struct move){.channel = channel,
+                               .reduction = reduction,
+                               .target = *target,
+                               .sources = sources,
+                               .count = count});
+}
+
+bool reduces_natively(enum dtype dtype, enum reduction reduction)
+{
+    /* NCCL's max and min drop NaN, and its narrow sums would overflow before the division. */
+    if (reduction == REDUCTION_MAX || reduction == REDUCTION_MIN)
+        return !dtype_is_float(dtype);
+    if (reduction == REDUCTION_AVG)
+        return dtype == DTYPE_F64 || dtype == DTYPE_F32 || dtype == DTYPE_C64;
+    return true;
+}
+
+void exchange_collective(struct exchange *exchange, struct channel *channel,
+                         enum transfer_kind kind, int root, enum reduction reduction,
+                         const struct part **targets, const struct part **sources)
+{
+    add_move(exchange->builder, &exchange->moves,
+             (struct move){.channel = channel,
+                           .kind = kind,
+                           .reduction = reduction,
+                           .member_targets = targets,
+                           .member_sources = sources,
+                           .root = root});
+}
+
+/* A complex sum is two real ones. */
+static enum dtype arithmetic_type(const struct part *part)
+{
+    return part->view.dtype == DTYPE_C64 ? DTYPE_F32 : part->view.dtype;
+}
+
+static void add_arrival(struct launch *launch, struct arrival arrival)
+{
+    *launch->tail = arena_copy(launch->builder->arena, &arrival, sizeof arrival);
+    launch->tail = &(*launch->tail)->next;
+}
+
+static void note_traffic(struct launch *launch, enum transfer_kind kind, int64_t bytes)
+{
+    bool mixed = launch->primitive && launch->primitive != transfer_names[kind];
+    launch->primitive = mixed ? "grouped" : transfer_names[kind];
+    launch->bytes_moved += bytes;
+}
+
+static bool launch_collective(struct launch *launch, const struct move *move)
+{
+    struct builder *builder = launch->builder;
+    int size = move->channel->members.count;
+    for (int member = 0; member < size; member++)
+        if (builder->ranks[move->channel->members.ranks[member]]->transfer_count >=
+            MAX_LAUNCH_TRANSFERS)
+            return false;
+    channel_open(builder, move->channel);
+    const struct part *model = move->member_sources[move->root];
+    enum dtype dtype = move->reduction == REDUCTION_NONE ? DTYPE_U8 : arithmetic_type(model);
+    bool average = move->reduction == REDUCTION_AVG;
+    for (int member = 0; member < size; member++) {
+        const struct part *source = move->member_sources[member];
+        const struct part *target = move->member_targets[member];
+        struct part flat_source = source ? part_flat(source, dtype) : (struct part){0};
+        struct part flat_target = target ? part_flat(target, dtype) : (struct part){0};
+        queue_transfer(builder, move->kind, move->channel->index, move->root,
+                       average ? REDUCTION_SUM : move->reduction, source ? &flat_source : NULL,
+                       target ? &flat_target : NULL);
+        if (average && target)
+            add_arrival(
+                launch,
+                (struct arrival){.target = flat_target, .count = size, .is_native_average = true});
+    }
+    int copies = move->kind == TRANSFER_ALL_REDUCE   ? 2
+                 : move->kind == TRANSFER_ALL_GATHER ? size
+                                                     : 1;
+    note_traffic(launch, move->kind, view_bytes(&model->view) * (size - 1) * copies);
+    return true;
+}
+
+/* The scratch bytes that each element of a move takes: on the rank of source `end`, or of the
+ * target if `end` is the count. */
+static int64_t scratch_weight(const struct move *move, int end, struct rank_builder **rank,
+                              const struct builder *builder)
+{
+    const struct part *part = end < move->count ? &move->sources[end] : &move->target;
+    *rank = builder->ranks[part->rank];
+    int64_t copies = !view_is_dense(&part->view);
+    if (end == move->count && move->count > 1)
+        copies += move->count;
+    else if (end < move->count && part->rank == move->target.rank)
+        copies = 0;
+    return copies * dtype_size(part->view.dtype);
+}
+
+/* Gives each move a share of its ranks' scratch in proportion to what it needs. */
+static void size_pieces(struct builder *builder, struct move *moves)
+{
+    struct rank_builder *rank;
+    for (int number = 0; number < builder->world->rank_count; number++)
+        if (builder->ranks[number])
+            builder->ranks[number]->demand = 0;
+    for (struct move *move = moves; move; move = move->next) {
+        for (int end = 0; move->kind == TRANSFER_SEND && end <= move->count; end++) {
+            int64_t weight = scratch_weight(move, end, &rank, builder);
+            rank->demand += weight * shape_volume(&move->target.view.shape);
+        }
+    }
+    for (struct move *move = moves; move; move = move->next) {
+        if (move->kind != TRANSFER_SEND)
+            continue;
+        int64_t volume = shape_volume(&move->target.view.shape);
+        move->piece = volume;
+        for (int end = 0; end <= move->count; end++) {
+            int64_t weight = scratch_weight(move, end, &rank, builder);
+            if (weight == 0 || rank->demand <= builder->scratch_bytes)
+                continue;
+            double share = (double)builder->scratch_bytes / (double)rank->demand;
+            int64_t smallest = max64(builder->scratch_bytes / SMALLEST_PIECE_SHARE / weight, 1);
+            move->piece = min64(move->piece, max64((int64_t)(share * (double)volume), smallest));
+        }
+    }
+}
+
+static bool reserve_piece(struct builder *builder, const struct move *move, int64_t volume)
+{
+    struct rank_builder *rank;
+    for (int end = move->count; end >= 0; end--) {
+        int64_t bytes = scratch_weight(move, end, &rank, builder) * volume;
+        if (rank->transfer_count >= MAX_LAUNCH_TRANSFERS ||
+            (bytes > 0 && rank->scratch > 0 && rank->scratch + bytes > builder->scratch_bytes))
+            return false;
+    }
+    for (int end = 0; end <= move->count; end++) {
+        int64_t bytes = scratch_weight(move, end, &rank, builder) * volume;
+        rank->scratch += bytes;
+    }
+    return true;
+}
+
+/* `target` is dense. */
+static void deliver(struct launch *launch, struct channel *channel, const struct part *target,
+                    const struct part *source)
+{
+    struct builder *builder = launch->builder;
+    if (source->rank == target->rank) {
+        emit_copy(builder, target, source);
+        return;
+    }
+    channel_open(builder, channel);
+    struct part packed = part_dense(builder, source, source->view.dtype);
+    struct part from = part_flat(&packed, DTYPE_U8);
+    struct part to = part_flat(target, DTYPE_U8);
+    queue_transfer(builder, TRANSFER_SEND, channel->index, channel->member_of[to.rank],
+                   REDUCTION_NONE, &from, NULL);
+    queue_transfer(builder, TRANSFER_RECEIVE, channel->index, channel->member_of[from.rank],
+                   REDUCTION_NONE, NULL, &to);
+    note_traffic(launch, TRANSFER_SEND, view_bytes(&to.view));
+}
+
+/* Adds the move's next piece, if there is room. True once the move is complete. */
+static bool launch_piece(struct launch *launch, struct move *move)
+{
+    struct builder *builder = launch->builder;
+    const struct shape *shape = &move->target.view.shape;
+    const struct box whole = box_whole(shape);
+    const struct box box = box_of_run(shape, move->done, move->piece);
+    int64_t volume = box_volume(&box);
+    if (!reserve_piece(builder, move, volume))
+        return false;
+
+    const struct part target = part_slice(&move->target, &whole, &box);
+    struct part landed = target;
+    if (move->count > 1 || !view_is_dense(&target.view)) {
+        const struct shape stacked = {3, {1, move->count, volume}};
+        landed = part_allocate(builder, target.rank, target.view.dtype, &stacked);
+        add_arrival(launch, (struct arrival){.target = target,
+                                             .landed = landed,
+                                             .reduction = move->reduction,
+                                             .count = move->count});
+    }
+    for (int i = 0; i < move->count; i++) {
+        struct part source = part_slice(&move->sources[i], &whole, &box);
+        struct part slot = {landed.rank, landed.buffer,
+                            view_dense(target.view.dtype, &target.view.shape)};
+        slot.view.offset = landed.view.offset + i * volume;
+        deliver(launch, move->channel, &slot, &source);
+    }
+    move->done += volume;
+    return move->done == shape_volume(shape);
+}
+
+static void finish_arrival(struct builder *builder, const struct arrival *arrival)
+{
+    const struct part *target = &arrival->target;
+    if (arrival->is_native_average) {
+        emit_map(builder, MAP_DIVIDE, target, (struct map_operand){.part = target},
+                 (struct map_operand){.scalar.real = arrival->count});
+        return;
+    }
+    struct part dense = arrival->landed;
+    dense.view = view_dense(target->view.dtype, &target->view.shape);
+    if (arrival->count > 1) {
+        dense = view_is_dense(&target->view)
+                    ? *target
+                    : part_allocate(builder, target->rank, target->view.dtype, &target->view.shape);
+        struct part result = part_flat(&dense, arithmetic_type(target));
+        int64_t length = result.view.shape.extent[0];
+        struct part terms = arrival->landed;
+        terms.view = view_dense(result.view.dtype, &(struct shape){3, {1, arrival->count, length}});
+        result.view.shape = (struct shape){2, {1, length}};
+        result.view.stride[0] = length;
+        result.view.stride[1] = 1;
+        emit_reduce(builder, arrival->reduction, &result, &terms);
+    }
+    if (dense.buffer != target->buffer)
+        emit_copy(builder, target, &dense);
+}
+
+static void run_moves(struct builder *builder, struct move_list *list)
+{
+    struct move *pending = list->first;
+    *list = (struct move_list){0};
+    if (pending)
+        size_pieces(builder, pending);
+    while (pending && !builder->failed) {
+        struct launch launch = {.builder = builder, .tail = &launch.arrivals};
+        for (struct move **link = &pending; *link;) {
+            bool complete = (*link)->kind == TRANSFER_SEND ? launch_piece(&launch, *link)
+                                                           : launch_collective(&launch, *link);
+            if (complete)
+                *link = (*link)->next;
+            else
+                link = &(*link)->next;
+        }
+        for (int rank = 0; rank < builder->world->rank_count && !builder->failed; rank++) {
+            if (builder->ranks[rank]) {
+                emit_launch(builder, rank, launch.primitive);
+                builder->ranks[rank]->scratch = 0;
+            }
+        }
+        if (launch.primitive) {
+            struct stage *stage = builder_stage(builder, launch.primitive);
+            stage->launches++;
+            stage->bytes_moved += launch.bytes_moved;
+        }
+        for (const struct arrival *arrival = launch.arrivals; arrival; arrival = arrival->next)
+            finish_arrival(builder, arrival);
+    }
+}
+
+void exchange_run(struct exchange *exchange)
+{
+    run_moves(exchange->builder, &exchange->moves);
+    run_moves(exchange->builder, &exchange->relays);
+}

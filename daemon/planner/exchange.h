@@ -1,0 +1,55 @@
+/* Gathers the traffic of one op, and then emits it in as few launches as bounded scratch allows.
+ *
+ * Strided parts are packed and unpacked in pieces, every move advancing a little in each launch,
+ * so all links stay busy and scratch memory does not grow with the tensor. */
+#ifndef DAEMON_PLANNER_EXCHANGE_H
+#define DAEMON_PLANNER_EXCHANGE_H
+
+#include "daemon/planner/builder.h"
+
+/* The ranks that a communicator would join. It becomes part of the plan when first used. */
+struct channel {
+    struct rank_list members;
+    bool mixes_back_ends;
+    int index;
+    int *member_of; /* by rank */
+};
+
+struct move;
+
+struct move_list {
+    struct move *first, *last;
+};
+
+/* Zeroed but for the builder, it is empty. */
+struct exchange {
+    struct builder *builder;
+    struct move_list moves;
+    struct move_list relays; /* which pass on what the moves deliver */
+};
+
+struct channel *channel_of(struct builder *builder, struct rank_list members);
+/* One that reaches the members of both groups. */
+struct channel *channel_between(struct builder *builder, const struct group *a,
+                                const struct group *b);
+
+/* Parts of one type and shape, on any ranks of the channel. */
+void exchange_move(struct exchange *exchange, struct channel *channel, const struct part *target,
+                   const struct part *source);
+/* A move whose source is the target of other moves. */
+void exchange_relay(struct exchange *exchange, struct channel *channel, const struct part *target,
+                    const struct part *source);
+/* target = the reduction of the sources, in their order. The array must outlive the exchange. */
+void exchange_combine(struct exchange *exchange, struct channel *channel, const struct part *target,
+                      const struct part *sources, int count, enum reduction reduction);
+/* Whether exchange_collective() can do a reduction as precisely as exchange_combine(). */
+bool reduces_natively(enum dtype dtype, enum reduction reduction);
+/* With a dense source and target for each member of the channel, or NULL where it has none. */
+void exchange_collective(struct exchange *exchange, struct channel *channel,
+                         enum transfer_kind kind, int root, enum reduction reduction,
+                         const struct part **targets, const struct part **sources);
+
+/* Emits everything, and leaves the exchange empty. */
+void exchange_run(struct exchange *exchange);
+
+#endif

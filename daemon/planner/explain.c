@@ -1,0 +1,275 @@
+/* Describes a plan and estimates its time: each stage takes as long as its slowest rank. */
+#include <math.h>
+#include <string.h>
+
+#include "daemon/planner/tensor.h"
+#include "proto/units.h"
+
+enum {
+    MAX_COMPARED_WEIGHTS = 4
+};
+
+static double view_volume(const Wire__View *view)
+{
+    double volume = view != NULL;
+    for (size_t d = 0; view && d < view->n_shape; d++)
+        volume *= view->stride[d] ? (double)view->shape[d] : 1;
+    return volume;
+}
+
+static double bytes_of(const Wire__View *view)
+{
+    return view ? view_volume(view) * dtype_size(view->dtype) : 0;
+}
+
+/* What passes through a rank's busier direction, by nccl-tests' bus-bandwidth factors. */
+static double link_bytes(const struct plan *plan, const Wire__Communicate *launch)
+{
+    double sent = 0;
+    double received = 0;
+    for (size_t i = 0; i < launch->n_transfers; i++) {
+        const Wire__Transfer *transfer = launch->transfers[i];
+        double members = plan->communicators[transfer->communicator].count;
+        double bytes = fmax(bytes_of(transfer->source), bytes_of(transfer->target));
+        if (transfer->kind == TRANSFER_ALL_REDUCE)
+            bytes *= 2 * (members - 1) / members;
+        if (transfer->kind == TRANSFER_ALL_GATHER || transfer->kind == TRANSFER_REDUCE_SCATTER)
+            bytes *= (members - 1) / members;
+        sent += transfer->kind == TRANSFER_RECEIVE ? 0 : bytes;
+        received += transfer->kind == TRANSFER_SEND ? 0 : bytes;
+    }
+    return fmax(sent, received);
+}
+
+static double memory_bytes(const Wire__Step *step)
+{
+    switch (step->action_case) {
+    case WIRE__STEP__ACTION_COPY:
+        return bytes_of(step->copy->target) + bytes_of(step->copy->source);
+    case WIRE__STEP__ACTION_MAP:
+        return bytes_of(step->map->target) + bytes_of(step->map->operands[0]->view) +
+               bytes_of(step->map->operands[1]->view);
+    case WIRE__STEP__ACTION_REDUCE:
+        return bytes_of(step->reduce->target) + bytes_of(step->reduce->source);
+    case WIRE__STEP__ACTION_GEMM:
+        return bytes_of(step->gemm->target) + bytes_of(step->gemm->left) +
+               bytes_of(step->gemm->right);
+    case WIRE__STEP__ACTION_FILL:
+        return bytes_of(step->fill->target);
+    case WIRE__STEP__ACTION_EMIT:
+        return bytes_of(step->emit);
+    default:
+        return 0;
+    }
+}
+
+static double step_seconds(const struct plan *plan, const Wire__Step *step,
+                           const Wire__Rates *rates)
+{
+    if (step->action_case == WIRE__STEP__ACTION_COMMUNICATE)
+        return rates->link_latency_seconds +
+               link_bytes(plan, step->communicate) / rates->link_bytes_per_second;
+    double seconds = memory_bytes(step) / rates->memory_bytes_per_second;
+    if (step->action_case != WIRE__STEP__ACTION_GEMM)
+        return seconds;
+    const Wire__Gemm *gemm = step->gemm;
+    double flops = 2.0 * (double)gemm->left->shape[2];
+    for (size_t d = 0; d < gemm->target->n_shape; d++)
+        flops *= (double)gemm->target->shape[d];
+    return fmax(seconds, flops * (dtype_size(gemm->left->dtype) == 8 ? 2 : 1) / rates->flops);
+}
+
+static const char *step_detail(struct arena *arena, const struct plan *plan, const Wire__Step *step)
+{
+    if (step->action_case == WIRE__STEP__ACTION_COMMUNICATE)
+        return arena_format(arena, "%s through a rank",
+                            size_text((int64_t)link_bytes(plan, step->communicate)).text);
+    if (step->action_case != WIRE__STEP__ACTION_GEMM)
+        return arena_format(arena, "%s read and written",
+                            size_text((int64_t)memory_bytes(step)).text);
+    const int64_t *left = step->gemm->left->shape;
+    return arena_format(arena, "%s%s [%ld, %ld] x [%ld, %ld]",
+                        left[0] > 1 ? arena_format(arena, "%ld of ", left[0]) : "",
+                        dtype_name(step->gemm->left->dtype), left[1], left[2], left[2],
+                        step->gemm->right->shape[2]);
+}
+
+static void time_rank(struct arena *arena, const struct plan *plan, const struct rank_plan *rank,
+                      const Wire__Rates *rates, Wire__StepInfo **infos)
+{
+    struct arena scratch = {0};
+    const Wire__Plan *own =
+        wire_unpack(&scratch, &wire__plan__descriptor, rank->packed.data, rank->packed.len);
+    double *seconds = ARENA_ARRAY(&scratch, double, plan->stage_count);
+    const Wire__Step **first = ARENA_ARRAY(&scratch, const Wire__Step *, plan->stage_count);
+    for (size_t s = 0; s < own->n_steps; s++) {
+        size_t stage = rank->stage_of[s];
+        seconds[stage] += step_seconds(plan, own->steps[s], rates);
+        first[stage] = first[stage] ? first[stage] : own->steps[s];
+    }
+    for (size_t stage = 0; stage < plan->stage_count; stage++) {
+        Wire__StepInfo *info = infos[stage];
+        if (!first[stage])
+            continue;
+        *ARENA_APPEND(arena, info->ranks, info->n_ranks) = rank->rank;
+        if (seconds[stage] > info->seconds) {
+            int launches = plan->stages[stage].launches;
+            const char *detail = step_detail(&scratch, plan, first[stage]);
+            info->seconds = seconds[stage];
+            info->detail = launches > 1 ? arena_format(arena, "%d launches; the first has %s",
+                                                       launches, detail)
+                                        : arena_string(arena, detail);
+        }
+    }
+    arena_free(&scratch);
+}
+
+static Wire__Explanation *describe(struct arena *arena, const struct world *world,
+                                   const struct plan *plan, const Wire__Rates *rates)
+{
+    Wire__Explanation *explanation = WIRE_NEW(arena, wire__explanation);
+    for (size_t i = 0; i < plan->stage_count; i++) {
+        Wire__StepInfo *info = WIRE_NEW(arena, wire__step_info);
+        info->op = arena_string(arena, plan->stages[i].op);
+        info->primitive = arena_string(arena, plan->stages[i].primitive);
+        info->line = plan->stages[i].line;
+        info->collective = plan->stages[i].launches > 0;
+        info->bytes_moved = plan->stages[i].bytes_moved;
+        *ARENA_APPEND(arena, explanation->steps, explanation->n_steps) = info;
+    }
+    explanation->fits = true;
+    for (size_t r = 0; r < plan->rank_count; r++) {
+        time_rank(arena, plan, &plan->ranks[r], rates, explanation->steps);
+        Wire__RankMemory *memory = WIRE_NEW(arena, wire__rank_memory);
+        memory->rank = plan->ranks[r].rank;
+        memory->peak = plan->ranks[r].peak;
+        memory->free = world->ranks[memory->rank].memory_free;
+        explanation->fits &= memory->peak <= memory->free;
+        *ARENA_APPEND(arena, explanation->memory, explanation->n_memory) = memory;
+    }
+    for (size_t i = 0; i < explanation->n_steps; i++)
+        explanation->seconds += explanation->steps[i]->seconds;
+    explanation->group = arena_string(arena, plan->group->name);
+    explanation->collectives = plan->launches;
+    explanation->bytes_moved = plan->bytes_moved;
+    return explanation;
+}
+
+/* The real world, but for one tensor that is placed another way. */
+struct supposition {
+    const struct world *real;
+    const struct layout *original;
+    struct layout supposed;
+};
+
+static const struct layout *find_supposed(void *context, const char *name, enum scope scope)
+{
+    const struct supposition *supposition = context;
+    const struct layout *found =
+        supposition->real->find_tensor(supposition->real->context, name, scope);
+    return found == supposition->original ? &supposition->supposed : found;
+}
+
+static const struct group *find_real_group(void *context, const char *name, struct error *error)
+{
+    const struct world *real = ((const struct supposition *)context)->real;
+    return real->find_group(real->context, name, error);
+}
+
+static void suggest_nothing(void *context, struct suggestion *suggestion)
+{
+    (void)context;
+    (void)suggestion;
+}
+
+/* NULL if the job would be refused. `fits` allows for the weight's own move. */
+static Wire__Alternative *suppose(struct arena *arena, struct supposition *supposition,
+                                  const Wire__Program *program, const Wire__Rates *rates,
+                                  bool *fits)
+{
+    struct world world = *supposition->real;
+    world.context = supposition;
+    world.find_tensor = find_supposed;
+    world.find_group = find_real_group;
+    world.suggest_tensor = suggest_nothing;
+    struct error error;
+    struct plan *plan = plan_program_whole(&world, program, &error);
+    if (!plan)
+        return NULL;
+    const Wire__Explanation *explanation = describe(arena, &world, plan, rates);
+    plan_destroy(plan);
+    const struct layout *supposed = &supposition->supposed;
+    Wire__Alternative *alternative = WIRE_NEW(arena, wire__alternative);
+    alternative->placement = arena_string(arena, supposed->placement->text);
+    alternative->current = supposed->placement == supposition->original->placement;
+    alternative->bytes_moved = explanation->bytes_moved;
+    alternative->seconds = explanation->seconds;
+    *fits = true;
+    for (size_t r = 0; r < explanation->n_memory; r++) {
+        const Wire__RankMemory *memory = explanation->memory[r];
+        int member = group_member(supposed->group, memory->rank);
+        int64_t peak = memory->peak + (member < 0 ? 0 : layout_shard_bytes(supposed, member));
+        int64_t freed = member < 0 ? 0 : layout_shard_bytes(supposition->original, member);
+        alternative->peak = max64(alternative->peak, peak);
+        *fits &= peak <= memory->free + freed;
+    }
+    return alternative;
+}
+
+/* As it is, by rows, by columns, and replicated. */
+static void compare_placements(struct arena *arena, const struct world *world,
+                               const Wire__Program *program, const struct lookup *weight,
+                               Wire__Explanation *explanation)
+{
+    const struct layout *layout = world->find_tensor(world->context, weight->name, weight->scope);
+    const struct rule rules[] = {{.kind = RULE_SHARD, .index = max64(layout->shape.dims - 2, 0)},
+                                 {.kind = RULE_SHARD, .index = layout->shape.dims - 1},
+                                 {.kind = RULE_REPLICATE}};
+    Wire__Alternative *best = NULL;
+    for (size_t i = 0; i <= COUNT_OF(rules); i++) {
+        struct supposition supposition = {world, layout, *layout};
+        if (i > 0)
+            supposition.supposed.placement =
+                placement_from_rule(arena, rules[i - 1], &layout->shape, &layout->group->mesh);
+        if (i > 0 && placement_equal(supposition.supposed.placement, layout->placement))
+            continue;
+        bool fits;
+        Wire__Alternative *alternative =
+            suppose(arena, &supposition, program, explanation->rates, &fits);
+        if (!alternative)
+            continue;
+        alternative->tensor = arena_string(arena, weight->name);
+        *ARENA_APPEND(arena, explanation->alternatives, explanation->n_alternatives) = alternative;
+        if (fits && (!best || alternative->seconds < best->seconds))
+            best = alternative;
+    }
+    if (best)
+        best->best = true;
+}
+
+static int64_t weight_size(const struct world *world, const struct lookup *lookup)
+{
+    const struct layout *layout = world->find_tensor(world->context, lookup->name, lookup->scope);
+    return lookup->is_weight && layout && layout->shape.dims >= 2 ? shape_volume(&layout->shape)
+                                                                  : 0;
+}
+
+Wire__Explanation *plan_explain(struct arena *arena, const struct world *world,
+                                const Wire__Program *program, const struct plan *plan,
+                                const Wire__Rates *rates)
+{
+    Wire__Explanation *explanation = describe(arena, world, plan, rates);
+    explanation->rates = arena_copy(arena, rates, sizeof *rates);
+    int64_t *sizes = ARENA_ARRAY(arena, int64_t, plan->lookup_count);
+    for (size_t i = 0; i < plan->lookup_count; i++)
+        sizes[i] = weight_size(world, &plan->lookups[i]);
+    for (int compared = 0; compared < MAX_COMPARED_WEIGHTS && plan->lookup_count > 0; compared++) {
+        size_t largest = 0;
+        for (size_t i = 1; i < plan->lookup_count; i++)
+            largest = sizes[i] > sizes[largest] ? i : largest;
+        if (sizes[largest] > 0)
+            compare_placements(arena, world, program, &plan->lookups[largest], explanation);
+        sizes[largest] = 0;
+    }
+    return explanation;
+}

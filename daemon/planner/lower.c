@@ -1,0 +1,171 @@
+/* The second pass, and the nodes that a program's names and statements make. */
+#include "daemon/planner/graph.h"
+
+static bool is_store(const struct node *node)
+{
+    return node->op == &store_op || node->op == &keep_op;
+}
+
+/* Replacing a tensor of the same shape keeps its place, unless the program asks for another. */
+static bool keeps_place(const struct builder *builder, const struct tensor *value,
+                        const struct layout *old)
+{
+    const struct group *named = builder->world->group;
+    struct error unsuitable;
+    return old && old->placement && !value->placed &&
+           shape_equal(&old->shape, &value->layout.shape) &&
+           !(value->input && named && named != old->group) &&
+           reduction_check(value->layout.dtype, old->placement->reduction, &unsuitable);
+}
+
+static bool place_upload(struct builder *builder, struct node *node, const struct rules *rules,
+                         struct layout *layout)
+{
+    const struct tensor *input = node->results[0];
+    /* An input that replaces a tensor goes straight to that tensor's place. */
+    for (const struct node *later = node; later && !layout->placement; later = later->next) {
+        if (is_store(later) && later->arguments[0].tensor == input &&
+            keeps_place(builder, input, later->access.found)) {
+            layout->group = later->access.found->group;
+            layout->placement = later->access.found->placement;
+        }
+    }
+    if (!layout->placement && !layout_place(builder, layout, rules))
+        return false;
+    layout->placement = placement_without_terms(builder->arena, layout->placement);
+    layout_promise(builder, layout);
+    node->access.awaited = arena_copy(builder->arena, layout, sizeof *layout);
+    return true;
+}
+
+static bool lower_input(struct builder *builder, struct node *node)
+{
+    struct tensor *input = node->results[0];
+    const struct rules *rules = input->placed ? node->arguments[0].rules : NULL;
+    if (input->input->upload) {
+        struct reference lookup;
+        const struct layout *uploaded =
+            builder_look_up(builder, node->access.name, SCOPE_JOB, &lookup);
+        struct layout layout = uploaded ? *uploaded : node_layout(node, 0);
+        if (!uploaded && !place_upload(builder, node, rules, &layout))
+            return false;
+        node_set_result(node, 0, tensor_of_value(builder, &layout, lookup));
+        input->base.kind = REFERENCE_NONE;
+    }
+    if (!rules)
+        return true;
+    struct layout layout = node_layout(node, 0);
+    if (!layout_place(builder, &layout, rules))
+        return false;
+    node_set_result(node, 0,
+                    reshard_now(builder, tensor_near(builder, input, layout.group), &layout));
+    return true;
+}
+
+static bool lower_stored(struct builder *builder, struct node *node)
+{
+    node_set_result(node, 0, tensor_of_value(builder, node->access.found, node->access.lookup));
+    return true;
+}
+
+static bool lower_store(struct builder *builder, struct node *node)
+{
+    struct tensor *value = node->arguments[0].tensor;
+    struct layout layout = value->layout;
+    if (keeps_place(builder, value, node->access.found)) {
+        layout.group = node->access.found->group;
+        layout.placement = node->access.found->placement;
+    } else if (!layout.group) {
+        layout.group = node->group;
+        layout.placement = placement_auto(builder, &layout);
+    }
+    if (!*layout.group->name)
+        return fail(builder->error, ERROR_INVALID,
+                    "a job that lists its ranks cannot leave tensors there; create a group");
+    if (layout.group != value->layout.group || layout.placement != value->layout.placement)
+        value = reshard_now(builder, tensor_near(builder, value, layout.group), &layout);
+    plan_add_write(builder, node->access.name, node->access.scope, tensor_keep(builder, value));
+    node_set_result(node, 0, value);
+    return true;
+}
+
+static bool lower_return(struct builder *builder, struct node *node)
+{
+    const struct value *list = &node->arguments[0];
+    struct tensor **tensors = ARENA_ARRAY(builder->arena, struct tensor *, list->count);
+    for (size_t i = 0; i < list->count; i++)
+        tensors[i] = list->items[i].tensor;
+    plan_add_results(builder, tensors, list->count, -1);
+    return true;
+}
+
+const struct op input_op = {"input", .lower = lower_input};
+const struct op stored_op = {"tensor", .lower = lower_stored};
+const struct op store_op = {"store", .lower = lower_store};
+const struct op keep_op = {"keep", .lower = lower_store};
+const struct op return_op = {"return", .lower = lower_return};
+
+/* The tensors among an argument: itself, or the items of a list. */
+static size_t argument_values(struct value *argument, struct value **values)
+{
+    *values = argument->kind == VALUE_LIST ? argument->items : argument;
+    size_t count = argument->kind == VALUE_LIST ? argument->count : 1;
+    return count > 0 && (*values)->kind == VALUE_TENSOR ? count : 0;
+}
+
+/* An op runs where its largest operand is, unless that is a stored tensor which --group asks to
+ * bring over. So only reshard(..., group=) takes work away from the job's group. */
+static const struct group *group_of_node(struct builder *builder, struct node *node)
+{
+    const struct group *group = builder->plan->group;
+    int64_t largest = -1;
+    for (int p = 0; p < MAX_PARAMETERS; p++) {
+        if (node->op->parameters[p].kind == PARAMETER_GROUP &&
+            node->arguments[p].kind != VALUE_NONE)
+            return builder->world->find_group(builder->world->context, node->arguments[p].string,
+                                              builder->error);
+        struct value *values;
+        for (size_t i = 0, count = argument_values(&node->arguments[p], &values); i < count; i++) {
+            const struct tensor *tensor = values[i].tensor;
+            if (values[i].kind != VALUE_TENSOR || !tensor->layout.group ||
+                (tensor->base.kind == REFERENCE_LOOKUP &&
+                 tensor->layout.group != builder->plan->group))
+                continue;
+            if (tensor_bytes(tensor) > largest) {
+                largest = tensor_bytes(tensor);
+                group = tensor->layout.group;
+            }
+        }
+    }
+    return group;
+}
+
+static bool lower_node(struct builder *builder, struct node *node)
+{
+    node->group = group_of_node(builder, node);
+    if (!node->group)
+        return false;
+    builder_use_group(builder, node->group);
+    for (int p = 0; p < MAX_PARAMETERS && !is_store(node); p++) {
+        struct value *values;
+        for (size_t i = 0, count = argument_values(&node->arguments[p], &values); i < count; i++)
+            if (values[i].kind == VALUE_TENSOR)
+                values[i].tensor = tensor_near(builder, values[i].tensor, node->group);
+    }
+    return node->op->lower(builder, node) && !builder->failed;
+}
+
+bool lower_nodes(struct builder *builder, struct node *first)
+{
+    builder_use_group(builder, builder->plan->group);
+    for (struct node *node = first; node; node = node->next) {
+        builder_begin(builder, node->op->name, node->position.line);
+        if (lower_node(builder, node))
+            continue;
+        if (node->op == &input_op)
+            return fail_within(builder->error, "input %s", node->access.name);
+        error_prefix(builder->error, "%s", node->op->name);
+        return fail_at(builder->error, node->position);
+    }
+    return true;
+}

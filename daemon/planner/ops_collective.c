@@ -1,0 +1,241 @@
+/* reshard, the collectives that are reshards by their usual names, as_partial and barrier. */
+#include <inttypes.h>
+
+#include "daemon/planner/graph.h"
+
+enum collective {
+    TO_ALL,
+    TO_ROOT,
+    TO_ROWS,
+    TO_COLUMNS,
+};
+
+static bool add_placed_result(struct builder *builder, struct node *node, enum dtype dtype,
+                              const struct shape *shape)
+{
+    if (!node_add_result(builder, node, dtype, shape))
+        return false;
+    node->results[node->result_count - 1]->placed = true;
+    return true;
+}
+
+static bool infer_reshard(struct builder *builder, struct node *node)
+{
+    const struct layout *input = &node->arguments[0].tensor->layout;
+    return add_placed_result(builder, node, input->dtype, &input->shape);
+}
+
+static bool lower_reshard(struct builder *builder, struct node *node)
+{
+    struct layout layout = node_layout(node, 0);
+    if (!layout_place(builder, &layout, node->arguments[1].rules))
+        return false;
+    node_set_result(node, 0, reshard_now(builder, node->arguments[0].tensor, &layout));
+    return true;
+}
+
+static bool read_axis(const struct value *value, const struct group *group, int *axis,
+                      struct error *error)
+{
+    int64_t given = value->number.integer;
+    int axes = group->mesh.axes;
+    if (given < -axes || given >= axes)
+        return fail(error, ERROR_INVALID,
+                    "there is no axis %" PRId64 ": the mesh of group \"%s\" has %d", given,
+                    group->name, axes);
+    *axis = (int)(given + axes) % axes;
+    return true;
+}
+
+static bool infer_collective(struct builder *builder, struct node *node)
+{
+    const struct value *inputs = &node->arguments[0];
+    for (size_t i = 0; i < inputs->count; i++) {
+        const struct layout *input = &inputs->items[i].tensor->layout;
+        if (!add_placed_result(builder, node, input->dtype, &input->shape))
+            return false;
+    }
+    return true;
+}
+
+/* The collective's rule for the whole group, or along one axis with the others left as they are. */
+static bool collective_rules(struct builder *builder, const struct node *node,
+                             const struct tensor *input, struct rules *rules)
+{
+    enum collective collective = node->op->variant;
+    const struct value *index = &node->arguments[1];
+    const struct value *along = &node->arguments[collective == TO_ALL ? 1 : 2];
+    struct rule rule = {.kind = RULE_REPLICATE};
+    if (collective != TO_ALL) {
+        rule.kind = collective == TO_ROOT ? RULE_ON : RULE_SHARD;
+        rule.index = index->kind == VALUE_NONE ? collective == TO_COLUMNS : index->number.integer;
+    }
+    *rules = (struct rules){.count = 1};
+    int axis = 0;
+    if (along->kind != VALUE_NONE) {
+        if (!read_axis(along, node->group, &axis, builder->error))
+            return false;
+        const struct layout *layout = &input->layout;
+        if (node->group->mesh.axes > 1 &&
+            (layout->group != node->group ||
+             !placement_to_rules(builder->arena, layout->placement, &layout->shape,
+                                 &node->group->mesh, rules)))
+            return fail(builder->error, ERROR_INVALID,
+                        "%s is not placed axis by axis on this mesh; reshard it to a list such as "
+                        "[shard(0), replicate] first",
+                        tensor_label(input, "the input"));
+    }
+    rules->rule[axis] = rule;
+    return true;
+}
+
+static bool lower_collective(struct builder *builder, struct node *node)
+{
+    struct exchange exchange = {.builder = builder};
+    for (size_t i = 0; i < node->result_count; i++) {
+        const struct tensor *input = node->arguments[0].items[i].tensor;
+        struct layout layout = node_layout(node, i);
+        struct rules rules;
+        if (!collective_rules(builder, node, input, &rules) ||
+            !layout_place(builder, &layout, &rules))
+            return false;
+        node_set_result(node, i, reshard(&exchange, input, &layout));
+    }
+    exchange_run(&exchange);
+    return true;
+}
+
+static enum reduction partial_reduction(const struct node *node)
+{
+    return node->arguments[1].kind == VALUE_NONE ? REDUCTION_SUM : node->arguments[1].reduction;
+}
+
+static bool infer_as_partial(struct builder *builder, struct node *node)
+{
+    const struct tensor *input = node->arguments[0].tensor;
+    if (input->layout.shape.dims == 0)
+        return fail(builder->error, ERROR_INVALID,
+                    "%s is 0-d; its first dim must have one contribution for each member",
+                    tensor_label(input, "the input"));
+    struct shape shape = {.dims = input->layout.shape.dims - 1};
+    for (int d = 0; d < shape.dims; d++)
+        shape.extent[d] = input->layout.shape.extent[d + 1];
+    return reduction_check(input->layout.dtype, partial_reduction(node), builder->error) &&
+           add_placed_result(builder, node, input->layout.dtype, &shape);
+}
+
+/* What the other axes of the mesh do to the contributions, so that they need not move. */
+static struct rules rules_of_rows(struct builder *builder, const struct layout *input,
+                                  const struct group *group)
+{
+    struct rules rules;
+    bool known = input->group == group && placement_to_rules(builder->arena, input->placement,
+                                                             &input->shape, &group->mesh, &rules);
+    rules.per_axis = group->mesh.axes > 1;
+    rules.count = group->mesh.axes;
+    for (int axis = 0; axis < rules.count; axis++) {
+        struct rule *rule = &rules.rule[axis];
+        if (known && rule->kind == RULE_SHARD && rule->index > 0 && !rule->sizes)
+            rule->index--;
+        else
+            *rule = (struct rule){.kind = RULE_REPLICATE};
+    }
+    return rules;
+}
+
+static bool lower_as_partial(struct builder *builder, struct node *node)
+{
+    const struct tensor *input = node->arguments[0].tensor;
+    const struct group *group = node->group;
+    bool on_axis = node->arguments[2].kind != VALUE_NONE;
+    int axis = 0;
+    if (on_axis && !read_axis(&node->arguments[2], group, &axis, builder->error))
+        return false;
+    int terms = on_axis ? group->mesh.extent[axis] : group->members.count;
+    if (input->layout.shape.extent[0] != terms)
+        return fail(builder->error, ERROR_INVALID,
+                    "%s is %s, but its first dim must be %d: one contribution for each member%s",
+                    tensor_label(input, "the input"), shape_text(&input->layout.shape).text, terms,
+                    on_axis ? " along the axis" : "");
+    struct rules rules =
+        on_axis ? rules_of_rows(builder, &input->layout, group) : (struct rules){.count = 1};
+    rules.rule[axis] = (struct rule){.kind = RULE_PARTIAL, .reduction = partial_reduction(node)};
+    struct layout layout = node_layout(node, 0);
+    if (!layout_place(builder, &layout, &rules))
+        return false;
+
+    struct placement *rows = placement_create(builder->arena, group->members.count, REDUCTION_NONE);
+    for (int member = 0; member < rows->size; member++) {
+        const struct shard *shard = &layout.placement->shards[member];
+        struct box *row = &rows->shards[member].box;
+        *row = (struct box){.dims = shard->box.dims + 1, .offset = {shard->term}, .extent = {1}};
+        for (int d = 0; d < shard->box.dims; d++) {
+            row->offset[d + 1] = shard->box.offset[d];
+            row->extent[d + 1] = shard->box.extent[d];
+        }
+    }
+    const struct layout stacked = {layout.dtype, input->layout.shape, group,
+                                   placement_finish(builder->arena, rows)};
+    const struct tensor *fetched = reshard_now(builder, input, &stacked);
+    struct tensor *result = tensor_create(builder, &layout);
+    for (int member = 0; member < rows->size; member++) {
+        struct part *part = &result->parts[member];
+        *part = fetched->parts[member];
+        part->view.shape = box_shape(tensor_box(result, member));
+        for (int d = 0; d < layout.shape.dims; d++)
+            part->view.stride[d] = part->view.stride[d + 1];
+    }
+    node_set_result(node, 0, result);
+    return true;
+}
+
+static bool infer_barrier(struct builder *builder, struct node *node)
+{
+    (void)builder;
+    (void)node;
+    return true;
+}
+
+/* NCCL drops a collective of no elements without waiting, so this reduces one. */
+static bool lower_barrier(struct builder *builder, struct node *node)
+{
+    struct layout layout = {.dtype = DTYPE_I32, .group = node->group};
+    layout.placement = placement_from_rule(
+        builder->arena, (struct rule){.kind = RULE_PARTIAL, .reduction = REDUCTION_SUM},
+        &layout.shape, &node->group->mesh);
+    const struct tensor *token = tensor_allocate(builder, &layout);
+    for (int member = 0; member < layout.placement->size; member++)
+        emit_constant(builder, &token->parts[member], (struct scalar){0});
+    tensor_reduced(builder, token);
+    return true;
+}
+
+// clang-format off
+#define INPUTS {"input", PARAMETER_TENSORS}
+#define AXIS {"axis", PARAMETER_INTEGER, KEYWORD}
+#define DIM {"dim", PARAMETER_INTEGER, OPTIONAL}
+#define ROOT {"root", PARAMETER_INTEGER, OPTIONAL}
+// clang-format on
+
+const struct op collective_ops[] = {
+    {"reshard",
+     {{"input", PARAMETER_TENSOR},
+      {"placement", PARAMETER_PLACEMENT},
+      {"group", PARAMETER_GROUP, OPTIONAL}},
+     infer_reshard,
+     lower_reshard},
+    {"as_partial",
+     {{"input", PARAMETER_TENSOR}, {"reduction", PARAMETER_REDUCTION, OPTIONAL}, AXIS},
+     infer_as_partial,
+     lower_as_partial},
+    {"all_reduce", {INPUTS, AXIS}, infer_collective, lower_collective, TO_ALL},
+    {"all_gather", {INPUTS, AXIS}, infer_collective, lower_collective, TO_ALL},
+    {"broadcast", {INPUTS, AXIS}, infer_collective, lower_collective, TO_ALL},
+    {"reduce", {INPUTS, ROOT, AXIS}, infer_collective, lower_collective, TO_ROOT},
+    {"gather", {INPUTS, ROOT, AXIS}, infer_collective, lower_collective, TO_ROOT},
+    {"reduce_scatter", {INPUTS, DIM, AXIS}, infer_collective, lower_collective, TO_ROWS},
+    {"scatter", {INPUTS, DIM, AXIS}, infer_collective, lower_collective, TO_ROWS},
+    {"all_to_all", {INPUTS, DIM, AXIS}, infer_collective, lower_collective, TO_COLUMNS},
+    {"barrier", {{NULL}}, infer_barrier, lower_barrier, .has_no_result = true},
+    {NULL},
+};
