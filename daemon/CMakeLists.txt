@@ -6,3 +6,15 @@ add_library(tshard_planner STATIC
   planner/program.c planner/rates.c planner/reshard.c planner/save.c planner/slabs.c
   planner/split.c planner/tensor.c)
 target_link_libraries(tshard_planner PUBLIC tshard_proto)
+
+add_library(tshard_cluster STATIC
+  cluster/admit.c cluster/catalog.c cluster/cluster.c cluster/communicators.c cluster/groups.c
+  cluster/jobs.c cluster/plans.c cluster/ranks.c cluster/report.c cluster/requests.c cluster/runs.c
+  cluster/work.c cluster/work_checkpoint.c)
+target_link_libraries(tshard_cluster PUBLIC tshard_planner)
+
+pkg_check_modules(DAEMON_LIBRARIES REQUIRED IMPORTED_TARGET libuv sqlite3 libsystemd)
+add_executable(tshardd server/main.c server/server.c server/store.c)
+target_link_libraries(tshardd PRIVATE tshard_cluster PkgConfig::DAEMON_LIBRARIES)
+# argp finds the version by this symbol, so it must not be hidden.
+set_target_properties(tshardd PROPERTIES C_VISIBILITY_PRESET default)

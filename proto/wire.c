@@ -40,9 +40,16 @@ bool wire_check_endpoint(const char *endpoint, const struct wire_access *access,
                 endpoint);
 }
 
-static void set_option(void *socket, int option, int value)
+void wire_set_option(void *socket, int option, int value)
 {
     zmq_setsockopt(socket, option, &value, sizeof value);
+}
+
+bool wire_is_readable(void *socket)
+{
+    int events = 0;
+    size_t size = sizeof events;
+    return zmq_getsockopt(socket, ZMQ_EVENTS, &events, &size) == 0 && (events & ZMQ_POLLIN);
 }
 
 void *wire_socket(void *context, int type, struct error *error)
@@ -52,16 +59,16 @@ void *wire_socket(void *context, int type, struct error *error)
         error_set(error, ERROR_SYSTEM, "cannot make a socket: %s", zmq_strerror(errno));
         return NULL;
     }
-    set_option(socket, ZMQ_LINGER, 0);
-    set_option(socket, ZMQ_TCP_KEEPALIVE, 1);
-    set_option(socket, ZMQ_TCP_KEEPALIVE_IDLE, 30);
-    set_option(socket, ZMQ_TCP_KEEPALIVE_INTVL, 10);
-    set_option(socket, ZMQ_TCP_KEEPALIVE_CNT, 3);
+    wire_set_option(socket, ZMQ_LINGER, 0);
+    wire_set_option(socket, ZMQ_TCP_KEEPALIVE, 1);
+    wire_set_option(socket, ZMQ_TCP_KEEPALIVE_IDLE, 30);
+    wire_set_option(socket, ZMQ_TCP_KEEPALIVE_INTVL, 10);
+    wire_set_option(socket, ZMQ_TCP_KEEPALIVE_CNT, 3);
     if (type == ZMQ_ROUTER) {
         /* Only here: a connecting socket that meets an oversized frame never reconnects. */
         int64_t limit = MAX_MESSAGE_BYTES;
         zmq_setsockopt(socket, ZMQ_MAXMSGSIZE, &limit, sizeof limit);
-        set_option(socket, ZMQ_ROUTER_MANDATORY, 1);
+        wire_set_option(socket, ZMQ_ROUTER_MANDATORY, 1);
     }
     return socket;
 }
@@ -150,6 +157,15 @@ void *wire_unpack(struct arena *arena, const ProtobufCMessageDescriptor *descrip
 {
     ProtobufCAllocator allocator = {allocate_in_arena, free_with_arena, arena};
     return protobuf_c_message_unpack(descriptor, &allocator, size, data);
+}
+
+void *wire_copy(struct arena *arena, const ProtobufCMessage *message)
+{
+    struct arena scratch = {0};
+    ProtobufCBinaryData packed = wire_pack(&scratch, message);
+    void *copy = wire_unpack(arena, message->descriptor, packed.data, packed.len);
+    arena_free(&scratch);
+    return copy;
 }
 
 void *wire_new(struct arena *arena, const ProtobufCMessageDescriptor *descriptor)

@@ -30,6 +30,10 @@ const char *wire_ipc_path(const char *endpoint);
  * cannot deliver, and refuses frames over MAX_MESSAGE_BYTES. NULL on failure. */
 void *wire_socket(void *context, int type, struct error *error);
 
+void wire_set_option(void *socket, int option, int value);
+/* Asking also rearms the socket's descriptor, so ask after every send and receive. */
+bool wire_is_readable(void *socket);
+
 /* Binds. ZeroMQ would take over a Unix socket that another process is serving, so this first locks
  * PATH.lock; `*lock` is that descriptor, or -1 for TCP. */
 bool wire_bind(void *socket, const char *endpoint, int *lock, struct error *error);
@@ -42,6 +46,8 @@ ProtobufCBinaryData wire_pack(struct arena *arena, const ProtobufCMessage *messa
 /* The message lives in the arena. NULL if it is malformed. */
 void *wire_unpack(struct arena *arena, const ProtobufCMessageDescriptor *descriptor,
                   const void *data, size_t size);
+
+void *wire_copy(struct arena *arena, const ProtobufCMessage *message);
 
 /* A message of the given type with its defaults: WIRE_NEW(arena, wire__box). */
 void *wire_new(struct arena *arena, const ProtobufCMessageDescriptor *descriptor);

@@ -1,0 +1,177 @@
+/* Which waiting jobs start. A job that must wait holds back the later jobs of its client, those
+ * that share a rank with it, and those that name what it will write. Any other may overtake it. */
+#include "daemon/cluster/job.h"
+
+enum {
+    MAX_RUNS_PER_RANK = 64
+};
+
+/* Applies or withdraws a waiting job's claim on the names that its plan writes. */
+static void set_promises(struct cluster *cluster, struct job *job, bool claims)
+{
+    const struct plan *plan = job->prepared->plan;
+    bool complete = true;
+    for (size_t i = 0; i < plan->write_count; i++) {
+        if (plan->writes[i].scope == SCOPE_JOB)
+            continue;
+        struct name_entry *entry =
+            name_add(job_table(cluster, job, plan->writes[i].scope), plan->writes[i].name);
+        if (claims && (!entry->promised || entry->promised->id > job->id))
+            entry->promised = job;
+        else if (!claims && entry->promised == job)
+            entry->promised = NULL;
+        complete &= entry->promised == job;
+        name_tidy(entry);
+    }
+    job->promises = !claims ? PROMISED_NONE : complete ? PROMISED_ALL : PROMISED_SOME;
+}
+
+void job_unplan(struct cluster *cluster, struct job *job)
+{
+    if (job->promises != PROMISED_NONE)
+        set_promises(cluster, job, false);
+    prepared_release(job->prepared);
+    job->prepared = NULL;
+}
+
+static bool plan_stage(struct survey *survey, struct job *job, bool reuse, struct error *error)
+{
+    if (job->prepared && reuse && prepared_holds(survey, job->prepared))
+        return true;
+    job_unplan(survey->cluster, job);
+    wire__run__init(&job->task);
+    job->is_last_stage = false;
+    return job->work->plan(survey, job, reuse, error);
+}
+
+static bool check_available(struct cluster *cluster, const struct plan *plan,
+                            struct resident *const *found, struct error *error)
+{
+    for (size_t i = 0; i < plan->lookup_count; i++)
+        if (plan->lookups[i].read && found[i] &&
+            !resident_check(cluster, found[i], plan->lookups[i].name, error))
+            return false;
+    for (size_t i = 0; i < plan->rank_count; i++) {
+        const struct rank *rank = cluster->ranks[plan->ranks[i].rank];
+        if (!rank->peer)
+            return fail(error, ERROR_UNAVAILABLE, "the job needs %s, which %s %s ago",
+                        rank_label(rank).text, rank->reason,
+                        duration_text((double)(cluster->now - rank->state_since) / 1e3).text);
+    }
+    return true;
+}
+
+bool plan_fits(struct cluster *cluster, const struct plan *plan, struct error *error)
+{
+    int *opening = ARENA_ARRAY(cluster->arena, int, cluster->rank_count);
+    for (size_t i = 0; i < plan->communicator_count; i++) {
+        const struct rank_list *members = &plan->communicators[i];
+        bool is_new = !communicator_find(cluster, members);
+        for (int member = 0; is_new && member < members->count; member++)
+            opening[members->ranks[member]]++;
+    }
+    for (size_t i = 0; i < plan->rank_count; i++) {
+        const struct rank *rank = cluster->ranks[plan->ranks[i].rank];
+        int64_t peak = plan->ranks[i].peak;
+        int64_t free;
+        do
+            free = rank_memory_free(cluster, rank, opening[rank->number]);
+        while (peak > free && rank->agent->communicator_bytes > 0 &&
+               communicator_close_idle(cluster, rank->number, plan));
+        if (peak > max64(free, 0) || (free < 0 && opening[rank->number] > 0))
+            return fail(error, ERROR_MEMORY,
+                        "the job does not fit in memory: it needs %s on %s, which has %s free of "
+                        "%s%s; delete tensors, or spread them over more ranks",
+                        size_text(peak).text, rank_label(rank).text, size_text(max64(free, 0)).text,
+                        size_text(rank->agent->memory_limit).text,
+                        rank->agent->communicator_bytes ? " (communicators take some)" : "");
+    }
+    return true;
+}
+
+int runs_on_ranks(const struct cluster *cluster, const struct plan *plan)
+{
+    int most = 0;
+    for (size_t i = 0; i < plan->rank_count; i++)
+        most = (int)max64(most, cluster->ranks[plan->ranks[i].rank]->run_count);
+    return most;
+}
+
+static bool has_run_within(const struct cluster *cluster, const struct rank_set *ranks)
+{
+    for (const struct run *run = cluster->runs; run; run = run->next)
+        if (rank_sets_meet(&run->footprint, ranks))
+            return true;
+    return false;
+}
+
+/* Starts the job, ends it, or says what it waits for. */
+static const char *try_start(struct cluster *cluster, struct job *job, const struct rank_set *held,
+                             bool reuse)
+{
+    struct survey survey;
+    struct error error;
+    survey_start(&survey, cluster, job);
+    bool planned = plan_stage(&survey, job, reuse, &error);
+    const struct plan *plan = planned && job->prepared ? job->prepared->plan : NULL;
+    struct resident **found =
+        ARENA_ARRAY(cluster->arena, struct resident *, plan ? plan->lookup_count : 0);
+    for (size_t i = 0; plan && i < plan->lookup_count; i++)
+        found[i] = survey_find(&survey, plan->lookups[i].name, plan->lookups[i].scope);
+    for (size_t i = 0; plan && i < plan->rank_count; i++)
+        rank_set_add(&survey.footprint, plan->ranks[i].rank);
+    job->footprint = survey.footprint;
+
+    /* A refusal that rests on unfinished jobs is not final. */
+    bool valid = planned && (!plan || check_available(cluster, plan, found, &error));
+    if (survey.promised || (!valid && survey.uncommitted))
+        return "an earlier job that stores a tensor it names";
+    if (!valid || !plan) {
+        job_end(cluster, job, valid ? NULL : &error);
+        return NULL;
+    }
+    const char *obstacle = NULL;
+    if (rank_sets_meet(&job->footprint, held) ||
+        runs_on_ranks(cluster, plan) >= MAX_RUNS_PER_RANK) {
+        obstacle = "earlier jobs on its ranks";
+    } else if (!plan_fits(cluster, plan, &error)) {
+        if (has_run_within(cluster, &job->footprint)) {
+            obstacle = "memory that earlier jobs may free";
+        } else if (reuse) {
+            return try_start(cluster, job, held, false);
+        } else {
+            job_end(cluster, job, &error);
+            return NULL;
+        }
+    } else if (!communicators_open(cluster, plan)) {
+        obstacle = "its ranks to form a communicator";
+    }
+    if (job->is_last_stage || job->work->commits_by_itself)
+        job_accept(cluster, job);
+    if (!obstacle)
+        run_start(cluster, job, found);
+    return obstacle;
+}
+
+void queue_admit(struct cluster *cluster)
+{
+    struct rank_set held = {0};
+    uint64_t pass = ++cluster->admission_pass;
+    for (struct job *job = cluster->active, *next; job; job = next) {
+        next = job->next;
+        if (job->state == JOB_WAITING) {
+            job->waits_for = job->peer->held_pass == pass ? "an earlier job of its client"
+                             : rank_sets_meet(&job->footprint, &held)
+                                 ? "earlier jobs on its ranks"
+                                 : try_start(cluster, job, &held, true);
+        }
+        if (job_has_ended(job) || (job->state == JOB_RUNNING && job->is_last_stage))
+            continue;
+        job->peer->held_pass = pass;
+        if (job->state != JOB_WAITING)
+            continue;
+        rank_set_join(&held, &job->footprint);
+        if (job->prepared && job->promises != PROMISED_ALL)
+            set_promises(cluster, job, true);
+    }
+}

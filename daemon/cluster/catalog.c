@@ -1,0 +1,251 @@
+/* Values on the agents, the memory that they take, and the names that point to them. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/cluster/job.h"
+#include "daemon/planner/tensor.h"
+
+static uint64_t mix(uint64_t hash, int64_t word)
+{
+    hash = (hash ^ (uint64_t)word) * 0x9e3779b97f4a7c15;
+    return hash ^ hash >> 29;
+}
+
+/* Never 0, which stands for no value. */
+static uint64_t fingerprint_of(const struct layout *layout)
+{
+    const struct placement *placement = layout->placement;
+    uint64_t hash = mix(mix(group_entry_of(layout->group)->id, 1), layout->dtype);
+    hash = mix(mix(hash, layout->shape.dims), placement->reduction);
+    for (const char *c = placement->text; *c; c++)
+        hash = mix(hash, *c);
+    for (int member = 0; member < placement->size; member++) {
+        const struct shard *shard = &placement->shards[member];
+        hash = mix(mix(hash, shard->term), shard->box.absent);
+        for (int d = 0; d < layout->shape.dims; d++)
+            hash = mix(mix(mix(hash, layout->shape.extent[d]), shard->box.offset[d]),
+                       shard->box.extent[d]);
+    }
+    return hash | 1;
+}
+
+struct resident *resident_create(struct cluster *cluster, const struct layout *layout)
+{
+    struct resident *resident = heap_allocate(1, sizeof *resident);
+    resident->layout = *layout;
+    resident->layout.placement = placement_copy(&resident->arena, layout->placement);
+    resident->id = cluster->next_id++;
+    resident->fingerprint = fingerprint_of(layout);
+    resident->references = 1;
+    struct group_entry *group = group_entry_of(layout->group);
+    group->references++;
+    group->resident_count++;
+    for (int member = 0; member < layout->placement->size; member++)
+        cluster->ranks[layout->group->members.ranks[member]]->memory_used +=
+            layout_shard_bytes(layout, member);
+    DL_APPEND(cluster->residents, resident);
+    return resident;
+}
+
+struct resident *resident_hold(struct resident *resident)
+{
+    if (resident)
+        resident->references++;
+    return resident;
+}
+
+void resident_release(struct cluster *cluster, struct resident *resident)
+{
+    if (!resident || --resident->references > 0)
+        return;
+    const struct layout *layout = &resident->layout;
+    for (int member = 0; member < layout->placement->size; member++) {
+        struct rank *rank = cluster->ranks[layout->group->members.ranks[member]];
+        int64_t bytes = layout_shard_bytes(layout, member);
+        rank->memory_used -= bytes;
+        if (bytes > 0)
+            *ARENA_APPEND(cluster->arena, rank->to_free, rank->free_count) = resident->id;
+    }
+    cluster->has_frees = cluster->queue_changed = true;
+    struct group_entry *group = group_entry_of(layout->group);
+    group->resident_count--;
+    group_release(group);
+    DL_DELETE(cluster->residents, resident);
+    arena_free(&resident->arena);
+    free(resident);
+}
+
+bool resident_is_on(const struct resident *resident, const struct rank *rank)
+{
+    const struct group *group = resident->layout.group;
+    return rank_set_has(&group_entry_of(group)->ranks, rank->number) &&
+           layout_shard_bytes(&resident->layout, group_member(group, rank->number)) > 0;
+}
+
+const char *resident_state(struct cluster *cluster, const struct resident *resident,
+                           const char **reason)
+{
+    const struct layout *layout = &resident->layout;
+    *reason = "";
+    if (resident->lost_on) {
+        *reason = arena_format(cluster->arena, "its shard on %s went when that agent exited",
+                               rank_label(resident->lost_on).text);
+        return "lost";
+    }
+    for (int member = 0; member < layout->placement->size; member++) {
+        const struct rank *rank = cluster->ranks[layout->group->members.ranks[member]];
+        if (!rank->peer && layout_shard_bytes(layout, member) > 0) {
+            *reason = arena_format(cluster->arena, "%s %s", rank_label(rank).text, rank->reason);
+            return "unavailable";
+        }
+    }
+    return "ready";
+}
+
+bool resident_check(struct cluster *cluster, const struct resident *resident, const char *name,
+                    struct error *error)
+{
+    const char *reason;
+    const char *state = resident_state(cluster, resident, &reason);
+    return !*reason ||
+           fail(error, resident->lost_on ? ERROR_LOST : ERROR_UNAVAILABLE, "\"%s\" is %s: %s%s",
+                name, state, reason, resident->lost_on ? "; load or put it again" : "");
+}
+
+struct name_entry *name_find(struct name_entry *table, const char *name)
+{
+    struct name_entry *entry;
+    HASH_FIND_STR(table, name, entry);
+    return entry;
+}
+
+struct name_entry *name_add(struct name_entry **table, const char *name)
+{
+    struct name_entry *entry = name_find(*table, name);
+    if (entry)
+        return entry;
+    size_t length = strlen(name);
+    entry = heap_allocate(1, sizeof *entry + length + 1);
+    entry->table = table;
+    memcpy(entry->name, name, length + 1);
+    HASH_ADD_KEYPTR(hh, *table, entry->name, length, entry);
+    return entry;
+}
+
+void name_commit(struct cluster *cluster, struct name_entry *entry, struct resident *value)
+{
+    struct resident *old = entry->committed;
+    entry->committed = resident_hold(value);
+    if (!entry->writer)
+        entry->latest = value;
+    resident_release(cluster, old);
+}
+
+void name_tidy(struct name_entry *entry)
+{
+    if (entry->committed || entry->pending > 0 || entry->promised)
+        return;
+    HASH_DEL(*entry->table, entry);
+    free(entry);
+}
+
+void names_clear(struct cluster *cluster, struct name_entry **table)
+{
+    struct name_entry *entry = *table;
+    HASH_CLEAR(hh, *table);
+    while (entry) {
+        struct name_entry *next = entry->hh.next;
+        resident_release(cluster, entry->committed);
+        free(entry);
+        entry = next;
+    }
+}
+
+void names_suggest(struct name_entry *table, struct suggestion *suggestion)
+{
+    for (const struct name_entry *entry = table; entry; entry = entry->hh.next)
+        if (entry->latest)
+            suggestion_offer(suggestion, entry->name);
+}
+
+static int compare_entries(const void *left, const void *right)
+{
+    const char *a = (*(struct name_entry *const *)left)->name;
+    const char *b = (*(struct name_entry *const *)right)->name;
+    return strverscmp(a, b);
+}
+
+void names_sort(struct name_entry **entries, size_t *count)
+{
+    if (*count == 0)
+        return;
+    qsort(entries, *count, sizeof *entries, compare_entries);
+    size_t distinct = 1;
+    for (size_t i = 1; i < *count; i++)
+        if (entries[i] != entries[distinct - 1])
+            entries[distinct++] = entries[i];
+    *count = distinct;
+}
+
+static bool has_value(const struct selection *selection, const struct name_entry *entry)
+{
+    return entry && (selection->latest ? entry->latest : entry->committed);
+}
+
+/* A kept tensor hides a stored one of the same name. */
+static struct name_entry *visible(struct cluster *cluster, const struct selection *selection,
+                                  const char *name)
+{
+    struct name_entry *entry = name_find(selection->kept, name);
+    if (!has_value(selection, entry))
+        entry = name_find(cluster->stored, name);
+    return has_value(selection, entry) ? entry : NULL;
+}
+
+struct selected {
+    struct name_entry **entries;
+    size_t count;
+};
+
+static size_t add_matches(struct cluster *cluster, const struct selection *selection,
+                          const char *glob, struct selected *selected)
+{
+    size_t before = selected->count;
+    struct name_entry *const tables[] = {selection->kept, cluster->stored};
+    for (size_t t = 0; t < COUNT_OF(tables); t++)
+        for (struct name_entry *entry = tables[t]; entry; entry = entry->hh.next)
+            if (name_matches(glob, entry->name) &&
+                visible(cluster, selection, entry->name) == entry)
+                *ARENA_APPEND(cluster->arena, selected->entries, selected->count) = entry;
+    size_t added = selected->count - before;
+    if (added > 0)
+        names_sort(selected->entries + before, &added);
+    return added;
+}
+
+struct name_entry **names_select(struct cluster *cluster, const struct selection *selection,
+                                 size_t *count, struct error *error)
+{
+    struct selected selected = {0};
+    if (selection->count == 0)
+        add_matches(cluster, selection, "*", &selected);
+    for (size_t i = 0; i < selection->count; i++) {
+        const char *pattern = selection->patterns[i];
+        struct name_entry *exact = visible(cluster, selection, pattern);
+        bool is_glob = !selection->literal && strpbrk(pattern, "*?[");
+        if (exact)
+            *ARENA_APPEND(cluster->arena, selected.entries, selected.count) = exact;
+        if (exact || (is_glob && add_matches(cluster, selection, pattern, &selected) > 0) ||
+            (selection->may_miss && !selection->literal))
+            continue;
+        struct suggestion suggestion = {.wanted = pattern};
+        names_suggest(selection->kept, &suggestion);
+        names_suggest(cluster->stored, &suggestion);
+        error_set(error, ERROR_NOT_FOUND, "there is no tensor %s\"%s\"", is_glob ? "matching " : "",
+                  pattern);
+        suggestion_fail(&suggestion, error);
+        return NULL;
+    }
+    *count = selected.count;
+    return selected.entries ? selected.entries : ARENA_NEW(cluster->arena, struct name_entry *);
+}

@@ -1,0 +1,39 @@
+/* The cluster core: ranks, groups, the catalog and the job queue.
+ *
+ * Events come in through these calls, and messages go out through `send`. It does no I/O and reads
+ * no clock, so a test can drive a whole cluster. Times are milliseconds on any steady clock. */
+#ifndef DAEMON_CLUSTER_CLUSTER_H
+#define DAEMON_CLUSTER_CLUSTER_H
+
+#include "proto/wire.h"
+
+enum {
+    CLUSTER_TICK_MS = 100
+};
+
+struct cluster_options {
+    uint64_t epoch;     /* differs at each start */
+    uint64_t first_job; /* above every id of an earlier start */
+    uint64_t seed;      /* for the names of staging folders */
+    int64_t heartbeat_timeout_ms;
+    void *context;
+    /* A peer is a connection, under a number that is not 0 and never reused. False if it is gone
+     * or has stopped reading, and the core then forgets it. Must not call back into the core. */
+    bool (*send)(void *context, uint64_t peer, const ProtobufCMessage *message);
+};
+
+struct cluster *cluster_create(const struct cluster_options *options, int64_t now);
+void cluster_destroy(struct cluster *cluster);
+
+/* A packed Wire__ToDaemon, or any bytes at all. */
+void cluster_receive(struct cluster *cluster, int64_t now, uint64_t peer, const void *data,
+                     size_t size);
+/* The peer may have disconnected: sends it something, to find out. */
+void cluster_probe(struct cluster *cluster, int64_t now, uint64_t peer);
+/* At least every second, and every CLUSTER_TICK_MS while cluster_is_busy(). */
+void cluster_tick(struct cluster *cluster, int64_t now);
+bool cluster_is_busy(const struct cluster *cluster);
+
+uint64_t cluster_next_job(const struct cluster *cluster);
+
+#endif

@@ -1,0 +1,207 @@
+/* Jobs, and the runs that carry them out.
+ *
+ * A job is one or more stages, and each stage is a run: a plan, or a task such as inspecting a
+ * file, sent to some ranks. Runs are pipelined. Each is planned as if those before it will succeed,
+ * and two runs that could affect each other share a rank in their footprints, so they commit in
+ * order. When one fails, every run connected to it is undone, and their jobs are planned again. */
+#ifndef DAEMON_CLUSTER_JOB_H
+#define DAEMON_CLUSTER_JOB_H
+
+#include "daemon/cluster/state.h"
+
+/* plans.c: plans, shared between jobs and the cache. */
+
+struct prepared {
+    struct plan *plan;
+    int references;
+    uint64_t generation;
+    uint64_t *fingerprints; /* of what each lookup found */
+    UT_hash_handle hh;
+};
+
+/* What a job's questions to the catalog have touched. It is the context of `world`. */
+struct survey {
+    struct world world;
+    struct cluster *cluster;
+    struct job *job;
+    struct rank_set footprint;
+    bool uncommitted;           /* an answer depends on a run that has not ended */
+    const struct job *promised; /* or on an earlier job that has not started */
+};
+
+void survey_start(struct survey *survey, struct cluster *cluster, struct job *job);
+struct resident *survey_find(struct survey *survey, const char *name, enum scope scope);
+struct name_entry **job_table(struct cluster *cluster, struct job *job, enum scope scope);
+
+/* Takes the plan, which may be NULL, and then so is the result. */
+struct prepared *prepared_create(struct survey *survey, struct plan *plan);
+/* Whether its lookups still find what it was planned for. */
+bool prepared_holds(struct survey *survey, const struct prepared *prepared);
+void prepared_release(struct prepared *prepared);
+/* From the cache if `reuse` allows, else planned and cached. */
+struct prepared *prepared_program(struct survey *survey, const Wire__Program *program, bool reuse,
+                                  struct error *error);
+void plans_clear(struct cluster *cluster);
+
+/* jobs.c: a job's life, as its client sees it. */
+
+enum job_state {
+    JOB_WAITING,
+    JOB_RUNNING,
+    JOB_UPLOADING,
+    JOB_DONE,
+    JOB_FAILED,
+    JOB_CANCELLED,
+};
+
+struct waiter {
+    uint64_t peer, request;
+};
+
+struct job {
+    uint64_t id;
+    enum job_state state;
+    const struct work *work;
+    int64_t submitted, deadline, ended;
+    bool detached, accepted;
+    uint64_t peer_id;
+    uint64_t request_id;
+
+    /* Until it ends. */
+    struct peer *peer;
+    struct arena request_arena;
+    size_t request_bytes;
+    const Wire__Start *request;
+    struct group_entry *group; /* the one it names, or the one its stages use */
+    int stage;
+    bool is_last_stage;
+    struct prepared *prepared;
+    Wire__Run task; /* what the stage's ranks get besides the plan */
+    struct rank_set footprint;
+    enum {
+        PROMISED_NONE,
+        PROMISED_SOME,
+        PROMISED_ALL
+    } promises; /* of the names that it will write */
+    const char *waits_for;
+    struct run *run;
+    struct name_entry *values; /* SCOPE_JOB */
+    void *progress;            /* the work's own, in the request's arena */
+    struct waiter *waiters;
+    size_t waiter_count;
+
+    /* For as long as it is in the history. */
+    struct arena arena;
+    Wire__Job record;
+
+    /* Until they are released. */
+    struct arena result_arena;
+    Wire__Job outcome;
+    struct resident **held;
+    size_t held_count;
+
+    struct job *prev, *next; /* while it is active */
+    UT_hash_handle hh;
+};
+
+bool job_submit(struct cluster *cluster, struct peer *peer, const Wire__Request *request,
+                struct error *error);
+struct job *job_find(struct cluster *cluster, struct peer *peer,
+                     const Wire__JobReference *reference, struct error *error);
+bool job_has_ended(const struct job *job);
+void job_accept(struct cluster *cluster, struct job *job);
+bool job_wait(struct cluster *cluster, struct job *job, struct waiter waiter, struct error *error);
+/* `error` is NULL if it succeeded. A run that is still under way will be undone. */
+void job_end(struct cluster *cluster, struct job *job, const struct error *error);
+/* As job_end(), with "job N failed: " before the message. */
+void job_fail(struct cluster *cluster, struct job *job, const struct error *error);
+bool job_cancel(struct cluster *cluster, struct job *job, const char *why, struct error *error);
+void job_release_results(struct cluster *cluster, struct job *job);
+void jobs_forget_peer(struct cluster *cluster, struct peer *peer);
+void jobs_check_deadlines(struct cluster *cluster);
+void jobs_trim_history(struct cluster *cluster);
+void jobs_destroy(struct cluster *cluster);
+
+/* admit.c: which waiting jobs start. */
+
+void queue_admit(struct cluster *cluster);
+/* May close idle communicators to make room. */
+bool plan_fits(struct cluster *cluster, const struct plan *plan, struct error *error);
+/* The most that any of the plan's ranks has under way. */
+int runs_on_ranks(const struct cluster *cluster, const struct plan *plan);
+/* Gives up its plan, and its claim on the names that it would write. */
+void job_unplan(struct cluster *cluster, struct job *job);
+
+/* runs.c: from dispatch to commit, or to being undone. */
+
+struct run {
+    uint64_t id;
+    struct arena arena;
+    struct job *job; /* NULL once that has ended without it */
+    struct prepared *prepared;
+    struct group_entry *group;
+    struct peer *peer; /* whose kept names it may write */
+    struct rank_set footprint;
+    struct resident **found, **outputs;
+    struct name_entry **written; /* NULL for those of SCOPE_JOB */
+    struct communicator **communicators;
+    Wire__Done **reports; /* for each of the plan's ranks */
+    struct arena *report_arenas;
+    size_t reports_missing;
+    struct error *failure;
+    bool undone;
+    int64_t settle_after; /* a failure that blames a peer waits for the real cause */
+    struct run *prev, *next;
+};
+
+void run_start(struct cluster *cluster, struct job *job, struct resident **found);
+void run_take_report(struct cluster *cluster, struct rank *rank, Wire__Done *done);
+/* Of a rank among the plan's; -1 if it takes no part. */
+ptrdiff_t plan_position(const struct plan *plan, uint32_t rank);
+struct resident *run_value(const struct run *run, struct reference reference);
+/* Where the rank that is furthest behind is: " in step 5 (all_reduce)", with that rank. */
+const struct rank *run_laggard(struct cluster *cluster, const struct run *run, const char **where);
+/* The first earlier run that must end before this one can; NULL if none. */
+const struct run *run_blocker(const struct cluster *cluster, const struct run *run);
+void runs_settle(struct cluster *cluster);
+void runs_lose_rank(struct cluster *cluster, const struct rank *rank);
+/* Undoes every run that is connected to these ranks or to `cause`, which may be NULL, and aborts
+ * them and the ranks of those runs. */
+void runs_undo(struct cluster *cluster, struct rank_set aborted, const struct run *cause);
+
+/* work*.c: what each kind of job does in its stages. */
+
+struct work {
+    const char *name;
+    bool (*check)(const Wire__Start *request, struct error *error);
+    const char *(*summary)(struct arena *arena, const Wire__Start *request);
+    /* Sets job->prepared, job->task and job->is_last_stage for the job's stage. With no plan, the
+     * job is done. `reuse` is false when a plan must reckon with the memory that is free now. */
+    bool (*plan)(struct survey *survey, struct job *job, bool reuse, struct error *error);
+    /* The stage's run has been committed. */
+    bool (*complete)(struct cluster *cluster, struct job *job, const struct run *run,
+                     struct error *error);
+    /* The job is ending, and did not succeed. */
+    void (*abandon)(struct cluster *cluster, struct job *job);
+    bool commits_by_itself; /* its last stage cannot be undone, so it cannot be cancelled */
+    bool unlisted;
+};
+
+extern const struct work program_work, explain_work, get_work, delete_work, checkup_work, load_work,
+    save_work;
+
+/* A plan with no steps, for a task on these ranks. */
+struct plan *plan_of_task(const struct group *group, struct rank_list ranks);
+/* Settles the job on the group that it names, else on `used` if not NULL, else on `default`. */
+bool job_fix_group(struct survey *survey, const struct group *used, struct error *error);
+/* The tensors that patterns select, as the job's turn sees them. */
+struct name_entry **survey_select(struct survey *survey, struct selection selection, size_t *count,
+                                  struct error *error);
+/* Users' text, cut to fit a line. */
+const char *summary_of(struct arena *arena, const char *text);
+void record_tensor(struct job *job, const struct resident *value);
+/* Puts the run's writes, or its results, in the job's record and outcome. */
+bool record_run(struct cluster *cluster, struct job *job, const struct run *run,
+                struct error *error);
+
+#endif

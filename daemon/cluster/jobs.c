@@ -1,0 +1,301 @@
+/* A job's life as its client sees it: submitted, accepted, ended, and kept for a while. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/cluster/job.h"
+
+enum {
+    DEFAULT_TIMEOUT_MS = 10 * 60 * 1000,
+    DETACHED_RESULTS_MS = 60 * 60 * 1000,
+    MAX_ACTIVE_JOBS = 8192,
+    MAX_ACTIVE_BYTES = 1 << 30,
+    MAX_HELD_BYTES = 256 << 20, /* of results that wait in the daemon itself */
+    MAX_WAITERS = 1024,
+    HISTORY_JOBS = 1000,
+};
+
+bool job_has_ended(const struct job *job)
+{
+    return job->state >= JOB_DONE;
+}
+
+static const struct work *work_of(const Wire__Start *request)
+{
+    static const struct work *const works[] = {
+        [WIRE__START__WORK_PROGRAM] = &program_work, [WIRE__START__WORK_EXPLAIN] = &explain_work,
+        [WIRE__START__WORK_GET] = &get_work,         [WIRE__START__WORK_REMOVE] = &delete_work,
+        [WIRE__START__WORK_LOAD] = &load_work,       [WIRE__START__WORK_SAVE] = &save_work,
+        [WIRE__START__WORK_CHECKUP] = &checkup_work};
+    return request->work_case < COUNT_OF(works) ? works[request->work_case] : NULL;
+}
+
+static bool check_start(const struct cluster *cluster, const Wire__Start *start,
+                        struct error *error)
+{
+    const struct work *work = work_of(start);
+    if (!work)
+        return fail(error, ERROR_PROTOCOL, "this daemon does not know that kind of job");
+    if (cluster->active_count >= MAX_ACTIVE_JOBS || cluster->active_bytes > MAX_ACTIVE_BYTES)
+        return fail(error, ERROR_BUSY,
+                    "the daemon is busy with %zu jobs; try again when some have ended",
+                    cluster->active_count);
+    if (start->timeout_ms < 0)
+        return fail(error, ERROR_INVALID, "a job's time-out cannot be negative");
+    if (*start->group && start->n_ranks > 0)
+        return fail(error, ERROR_INVALID, "a job names a group or lists ranks, not both");
+    return !work->check || work->check(start, error);
+}
+
+bool job_submit(struct cluster *cluster, struct peer *peer, const Wire__Request *request,
+                struct error *error)
+{
+    const Wire__Start *start = request->start;
+    struct group_entry *group = NULL;
+    if (!check_start(cluster, start, error) ||
+        (start->n_ranks &&
+         !(group = group_of_ranks(cluster, start->ranks, start->n_ranks, error))) ||
+        (*start->group && !(group = group_find(cluster, start->group, error))))
+        return false;
+    if (*start->group)
+        group->references++;
+    if (group)
+        group->job_count++;
+    struct job *job = heap_allocate(1, sizeof *job);
+    *job = (struct job){
+        .id = cluster->next_job++,
+        .work = work_of(start),
+        .submitted = cluster->now,
+        .deadline = cluster->now + min64(start->timeout_ms ? start->timeout_ms : DEFAULT_TIMEOUT_MS,
+                                         INT64_MAX / 2),
+        .detached = start->detach,
+        .peer_id = peer->id,
+        .request_id = request->id,
+        .peer = peer,
+        .request_arena = cluster_take_message(cluster),
+        .request = start,
+        .group = group,
+        .record = WIRE__JOB__INIT,
+        .outcome = WIRE__JOB__INIT,
+    };
+    job->record.summary = (char *)job->work->summary(&job->arena, start);
+    job->record.group = arena_string(&job->arena, start->group);
+    job->request_bytes = job->request_arena.bytes;
+    peer->references++;
+    cluster->active_count++;
+    cluster->active_bytes += job->request_bytes;
+    cluster->queue_changed = true;
+    DL_APPEND(cluster->active, job);
+    HASH_ADD(hh, cluster->jobs, id, sizeof job->id, job);
+    return true;
+}
+
+struct job *job_find(struct cluster *cluster, struct peer *peer,
+                     const Wire__JobReference *reference, struct error *error)
+{
+    struct job *job;
+    HASH_FIND(hh, cluster->jobs, &reference->job, sizeof reference->job, job);
+    for (struct job *other = cluster->jobs; other && reference->job == 0; other = other->hh.next)
+        if (other->peer_id == peer->id && other->request_id == reference->request)
+            job = other;
+    if (!job)
+        error_set(error, ERROR_NOT_FOUND, "there is no job %" PRIu64 "%s", reference->job,
+                  reference->job < cluster->next_job
+                      ? " any more; the daemon remembers the last 1000"
+                      : "");
+    return job;
+}
+
+void job_accept(struct cluster *cluster, struct job *job)
+{
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.body_case = WIRE__REPLY__BODY_ACCEPTED;
+    reply.accepted = job->id;
+    if (!job->accepted && (job->detached || job->request->announce))
+        peer_reply(cluster, job->peer, job->request_id, &reply);
+    job->accepted = true;
+}
+
+static bool outlives_client(const struct job *job)
+{
+    return job->detached && job->accepted;
+}
+
+static struct peer *waiting_peer(struct cluster *cluster, struct waiter waiter)
+{
+    struct peer *peer;
+    HASH_FIND(hh, cluster->peers, &waiter.peer, sizeof waiter.peer, peer);
+    return peer;
+}
+
+static void tell_outcome(struct cluster *cluster, const struct job *job, struct waiter waiter)
+{
+    struct peer *peer = waiting_peer(cluster, waiter);
+    if (!peer)
+        return;
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.body_case = WIRE__REPLY__BODY_JOB;
+    reply.job = report_job(cluster, job);
+    if (job->detached || waiter.peer == job->peer_id) {
+        reply.job->results = job->outcome.results;
+        reply.job->n_results = job->outcome.n_results;
+        reply.job->explanation = job->outcome.explanation;
+        reply.job->checkups = job->outcome.checkups;
+        reply.job->n_checkups = job->outcome.n_checkups;
+    } else {
+        reply.job->results_gone |= job->outcome.n_results > 0;
+    }
+    peer_reply(cluster, peer, waiter.request, &reply);
+}
+
+bool job_wait(struct cluster *cluster, struct job *job, struct waiter waiter, struct error *error)
+{
+    if (job_has_ended(job)) {
+        tell_outcome(cluster, job, waiter);
+        return true;
+    }
+    for (size_t i = 0; i < job->waiter_count; i++) {
+        if (!waiting_peer(cluster, job->waiters[i])) {
+            job->waiters[i] = waiter;
+            return true;
+        }
+    }
+    if (job->waiter_count >= MAX_WAITERS)
+        return fail(error, ERROR_BUSY, "%d requests are waiting for this job already", MAX_WAITERS);
+    *ARENA_APPEND(&job->request_arena, job->waiters, job->waiter_count) = waiter;
+    return true;
+}
+
+void job_release_results(struct cluster *cluster, struct job *job)
+{
+    for (size_t i = 0; i < job->held_count; i++)
+        resident_release(cluster, job->held[i]);
+    job->held_count = 0;
+    job->record.results_gone |= job->outcome.n_results > 0;
+    wire__job__init(&job->outcome);
+    cluster->held_bytes -= job->result_arena.bytes;
+    arena_free(&job->result_arena);
+}
+
+static void forget(struct cluster *cluster, struct job *job)
+{
+    job_release_results(cluster, job);
+    HASH_DEL(cluster->jobs, job);
+    arena_free(&job->arena);
+    free(job);
+}
+
+/* A job whose results still wait for their client stays, however old. */
+void jobs_trim_history(struct cluster *cluster)
+{
+    for (struct job *job = cluster->jobs, *next; job; job = next) {
+        next = job->hh.next;
+        bool too_many = HASH_COUNT(cluster->jobs) > cluster->active_count + HISTORY_JOBS;
+        if (!too_many && cluster->held_bytes <= MAX_HELD_BYTES)
+            break;
+        if (job_has_ended(job) && job->detached && cluster->held_bytes > MAX_HELD_BYTES)
+            job_release_results(cluster, job);
+        if (job_has_ended(job) && too_many && job->result_arena.bytes == 0)
+            forget(cluster, job);
+    }
+}
+
+void job_end(struct cluster *cluster, struct job *job, const struct error *error)
+{
+    bool cancelled = error && (error->code == ERROR_CANCELLED || error->code == ERROR_TIMEOUT);
+    job->state = !error ? JOB_DONE : cancelled ? JOB_CANCELLED : JOB_FAILED;
+    job->ended = cluster->now;
+    job->record.failure = error ? wire_failure(&job->arena, error) : NULL;
+    if (job->run)
+        job->run->job = NULL;
+    job->run = NULL;
+    if (error && job->work->abandon)
+        job->work->abandon(cluster, job);
+    job_unplan(cluster, job);
+    names_clear(cluster, &job->values);
+
+    cluster->held_bytes += job->result_arena.bytes;
+    if (error)
+        job_release_results(cluster, job);
+    if (!outlives_client(job))
+        tell_outcome(cluster, job, (struct waiter){job->peer_id, job->request_id});
+    for (size_t i = 0; i < job->waiter_count; i++)
+        tell_outcome(cluster, job, job->waiters[i]);
+    if (!outlives_client(job) && (job->held_count == 0 || job->peer->gone))
+        job_release_results(cluster, job);
+
+    if (job->group)
+        job->group->job_count--;
+    group_release(job->group);
+    peer_release(cluster, job->peer);
+    arena_free(&job->request_arena);
+    DL_DELETE(cluster->active, job);
+    cluster->active_count--;
+    cluster->active_bytes -= job->request_bytes;
+    cluster->queue_changed = true;
+}
+
+void job_fail(struct cluster *cluster, struct job *job, const struct error *error)
+{
+    struct error whole = *error;
+    error_prefix(&whole, "job %" PRIu64 " failed", job->id);
+    log_event(LOG_INFO, "%s", whole.message);
+    job_end(cluster, job, &whole);
+}
+
+bool job_cancel(struct cluster *cluster, struct job *job, const char *why, struct error *error)
+{
+    if (job_has_ended(job))
+        return fail(error, ERROR_INVALID, "job %" PRIu64 " has already ended", job->id);
+    if (job->work->commits_by_itself && job->is_last_stage)
+        return fail(error, ERROR_INVALID, "job %" PRIu64 " is about to end; it is too late",
+                    job->id);
+    error_set(error, ERROR_CANCELLED, "job %" PRIu64 " was cancelled%s", job->id, why);
+    job_end(cluster, job, error);
+    return true;
+}
+
+void jobs_forget_peer(struct cluster *cluster, struct peer *peer)
+{
+    struct error error;
+    for (struct job *job = cluster->jobs; job; job = job->hh.next) {
+        if (job->peer_id != peer->id || outlives_client(job))
+            continue;
+        if (job_has_ended(job))
+            job_release_results(cluster, job);
+        else
+            job_cancel(cluster, job, ", because its client went away", &error);
+    }
+}
+
+static void time_out(struct cluster *cluster, struct job *job)
+{
+    const char *where = "";
+    const char *cause = report_job(cluster, job)->reason;
+    const struct rank *laggard =
+        job->run && !*cause ? run_laggard(cluster, job->run, &where) : NULL;
+    if (laggard)
+        cause = arena_format(cluster->arena, "%s was furthest behind%s", rank_label(laggard).text,
+                             where);
+    struct error error;
+    error_set(&error, ERROR_TIMEOUT, "job %" PRIu64 " timed out after %s and stored nothing: %s",
+              job->id, duration_text((double)(job->deadline - job->submitted) / 1e3).text, cause);
+    job_end(cluster, job, &error);
+}
+
+void jobs_check_deadlines(struct cluster *cluster)
+{
+    for (struct job *job = cluster->jobs; job; job = job->hh.next) {
+        if (!job_has_ended(job) && cluster->now >= job->deadline)
+            time_out(cluster, job);
+        else if (job_has_ended(job) && job->detached &&
+                 cluster->now > job->ended + DETACHED_RESULTS_MS)
+            job_release_results(cluster, job);
+    }
+}
+
+void jobs_destroy(struct cluster *cluster)
+{
+    while (cluster->jobs)
+        forget(cluster, cluster->jobs);
+}

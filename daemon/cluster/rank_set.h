@@ -1,0 +1,38 @@
+/* A set of ranks. Zeroed, it is empty. */
+#ifndef DAEMON_CLUSTER_RANK_SET_H
+#define DAEMON_CLUSTER_RANK_SET_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "proto/limits.h"
+
+struct rank_set {
+    uint64_t words[MAX_RANKS / 64];
+};
+
+static inline void rank_set_add(struct rank_set *set, uint32_t rank)
+{
+    set->words[rank / 64] |= 1ULL << rank % 64;
+}
+
+static inline bool rank_set_has(const struct rank_set *set, uint32_t rank)
+{
+    return set->words[rank / 64] >> rank % 64 & 1;
+}
+
+static inline void rank_set_join(struct rank_set *set, const struct rank_set *other)
+{
+    for (int i = 0; i < MAX_RANKS / 64; i++)
+        set->words[i] |= other->words[i];
+}
+
+static inline bool rank_sets_meet(const struct rank_set *a, const struct rank_set *b)
+{
+    uint64_t common = 0;
+    for (int i = 0; i < MAX_RANKS / 64; i++)
+        common |= a->words[i] & b->words[i];
+    return common != 0;
+}
+
+#endif

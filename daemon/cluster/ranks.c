@@ -1,0 +1,245 @@
+/* Agents: how they become ranks, go down and return. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/cluster/job.h"
+
+void agent_send(struct cluster *cluster, struct peer *peer, uint64_t incarnation,
+                Wire__ToAgent *message)
+{
+    message->version = WIRE_VERSION;
+    message->epoch = cluster->options.epoch;
+    message->incarnation = incarnation;
+    peer_send(cluster, peer, &message->base);
+}
+
+void agent_reject(struct cluster *cluster, struct peer *peer, uint64_t incarnation,
+                  const struct error *error, bool retry)
+{
+    Wire__ToAgent message = WIRE__TO_AGENT__INIT;
+    message.body_case = WIRE__TO_AGENT__BODY_REJECTED;
+    message.rejected = WIRE_NEW(cluster->arena, wire__rejected);
+    message.rejected->failure = wire_failure(cluster->arena, error);
+    message.rejected->retry = retry;
+    agent_send(cluster, peer, incarnation, &message);
+}
+
+void rank_flush_frees(struct cluster *cluster, struct rank *rank)
+{
+    Wire__Ids ids = WIRE__IDS__INIT;
+    ids.ids = rank->to_free;
+    ids.n_ids = rank->free_count;
+    rank->to_free = NULL;
+    rank->free_count = 0;
+    Wire__ToAgent message = WIRE__TO_AGENT__INIT;
+    message.body_case = WIRE__TO_AGENT__BODY_FREE;
+    message.free = &ids;
+    if (ids.n_ids > 0 && rank->peer)
+        agent_send(cluster, rank->peer, rank->incarnation, &message);
+}
+
+void rank_send(struct cluster *cluster, struct rank *rank, Wire__ToAgent *message)
+{
+    /* Memory counts as free from the moment that the agent is told, so it must hear that first. */
+    if (message->body_case != WIRE__TO_AGENT__BODY_ABORT)
+        rank_flush_frees(cluster, rank);
+    if (rank->peer)
+        agent_send(cluster, rank->peer, rank->incarnation, message);
+}
+
+int64_t rank_memory_free(const struct cluster *cluster, const struct rank *rank, int opening)
+{
+    /* Room for one communicator is always left, or a full rank could never hand anything over. */
+    int64_t communicators = max64(rank->communicator_count + opening, cluster->rank_count > 1);
+    return rank->agent->memory_limit - rank->memory_used -
+           communicators * rank->agent->communicator_bytes;
+}
+
+bool rank_is_gpu(const struct rank *rank)
+{
+    return strcmp(rank->agent->device, "cpu") != 0;
+}
+
+struct rank_label rank_label(const struct rank *rank)
+{
+    struct rank_label label;
+    snprintf(label.text, sizeof label.text, "rank %u (%.200s, %.20s)", rank->number,
+             rank->agent->node, rank->agent->device);
+    return label;
+}
+
+static void note_change(struct cluster *cluster, struct rank *rank)
+{
+    rank->state_since = cluster->now;
+    cluster->generation++;
+    cluster->default_is_stale = true;
+    cluster->queue_changed = true;
+}
+
+static void lose_shards(struct cluster *cluster, const struct rank *rank)
+{
+    size_t count = 0;
+    for (struct resident *resident = cluster->residents; resident; resident = resident->next) {
+        if (!resident->lost_on && resident_is_on(resident, rank)) {
+            resident->lost_on = rank;
+            count++;
+        }
+    }
+    if (count > 0)
+        log_event(LOG_WARNING, "%s has lost its shards of %zu values", rank_label(rank).text,
+                  count);
+}
+
+void rank_set_down(struct cluster *cluster, struct rank *rank, const char *reason, bool for_good)
+{
+    rank->peer->rank = NULL;
+    rank->peer = NULL;
+    rank->reason = reason;
+    note_change(cluster, rank);
+    log_event(for_good ? LOG_INFO : LOG_WARNING, "%s %s", rank_label(rank).text, reason);
+    if (for_good)
+        lose_shards(cluster, rank);
+    runs_lose_rank(cluster, rank);
+}
+
+void ranks_check_heartbeats(struct cluster *cluster)
+{
+    for (int number = 0; number < cluster->rank_count; number++) {
+        struct rank *rank = cluster->ranks[number];
+        if (rank && rank->peer &&
+            cluster->now - rank->last_heard > cluster->options.heartbeat_timeout_ms)
+            rank_set_down(cluster, rank, "stopped answering", false);
+    }
+}
+
+static bool check_agent(const Wire__Register *agent, struct error *error)
+{
+    if (!name_check(agent->name, "an agent", error) || !name_check(agent->node, "a node", error) ||
+        !name_check(agent->device, "a device", error) ||
+        !name_check(agent->data_endpoint, "an endpoint", error))
+        return false;
+    return (agent->memory_limit > 0 && agent->memory_limit <= 256 * MAX_TENSOR_BYTES &&
+            agent->communicator_bytes >= 0 && agent->communicator_bytes <= MAX_TENSOR_BYTES) ||
+           fail(error, ERROR_INVALID, "the agent's memory size is not possible");
+}
+
+/* An agent named rank-I gets rank I if that is free, so agents that start together can be ordered.
+ */
+static struct rank *add_rank(struct cluster *cluster, const char *name, struct error *error)
+{
+    char *end = NULL;
+    unsigned long number = strncmp(name, "rank-", 5) == 0 ? strtoul(name + 5, &end, 10) : 0;
+    if (!end || *end || number >= MAX_RANKS || cluster->ranks[number])
+        for (number = 0; number < MAX_RANKS && cluster->ranks[number];)
+            number++;
+    if (number == MAX_RANKS) {
+        error_set(error, ERROR_BUSY, "the cluster has %d ranks, which is the limit", MAX_RANKS);
+        return NULL;
+    }
+    struct rank *rank = cluster->ranks[number] = heap_allocate(1, sizeof *rank);
+    rank->number = number;
+    cluster->rank_count = (int)max64(cluster->rank_count, (int64_t)number + 1);
+    return rank;
+}
+
+static void record_agent(struct cluster *cluster, struct rank *rank, const Wire__Register *agent)
+{
+    arena_free(&rank->arena);
+    rank->arena = cluster_take_message(cluster);
+    rank->agent = agent;
+    cluster->facts[rank->number].memory_limit = agent->memory_limit;
+    /* A node goes by its lowest rank. */
+    struct node_entry {
+        int lowest;
+        UT_hash_handle hh;
+    } *nodes = NULL, *node;
+    for (int number = 0; number < cluster->rank_count; number++) {
+        if (!cluster->ranks[number])
+            continue;
+        const char *name = cluster->ranks[number]->agent->node;
+        HASH_FIND_STR(nodes, name, node);
+        if (!node) {
+            node = ARENA_NEW(cluster->arena, struct node_entry);
+            node->lowest = number;
+            HASH_ADD_KEYPTR(hh, nodes, name, strlen(name), node);
+        }
+        cluster->facts[number].node = node->lowest;
+    }
+    HASH_CLEAR(hh, nodes);
+}
+
+static void welcome(struct cluster *cluster, struct rank *rank)
+{
+    Wire__Welcome *body = WIRE_NEW(cluster->arena, wire__welcome);
+    body->rank = rank->number;
+    for (const struct resident *value = cluster->residents; value; value = value->next)
+        if (resident_is_on(value, rank))
+            *ARENA_APPEND(cluster->arena, body->values, body->n_values) = value->id;
+    Wire__ToAgent message = WIRE__TO_AGENT__INIT;
+    message.body_case = WIRE__TO_AGENT__BODY_WELCOME;
+    message.welcome = body;
+    agent_send(cluster, rank->peer, rank->incarnation, &message);
+}
+
+/* The rank for an agent, which is down or new. NULL if it cannot have one. */
+static struct rank *claim_rank(struct cluster *cluster, uint64_t incarnation,
+                               const Wire__Register *agent, struct error *error)
+{
+    struct rank *rank = NULL;
+    for (int number = 0; number < cluster->rank_count && !rank; number++)
+        if (cluster->ranks[number] && strcmp(cluster->ranks[number]->agent->name, agent->name) == 0)
+            rank = cluster->ranks[number];
+    if (!rank)
+        return add_rank(cluster, agent->name, error);
+    if (rank->peer && rank->incarnation != incarnation) {
+        error_set(error, ERROR_BUSY,
+                  "the name \"%s\" is in use by %s, process %ld; give this agent another --name",
+                  agent->name, rank_label(rank).text, rank->agent->pid);
+        return NULL;
+    }
+    if (rank_is_gpu(rank) != (strcmp(agent->device, "cpu") != 0)) {
+        error_set(
+            error, ERROR_INVALID,
+            "the name \"%s\" belongs to %s, and a rank keeps its back end; use another --name",
+            agent->name, rank_label(rank).text);
+        return NULL;
+    }
+    if (rank->peer)
+        rank_set_down(cluster, rank, "lost its connection", false);
+    if (rank->incarnation != incarnation)
+        lose_shards(cluster, rank);
+    return rank;
+}
+
+void rank_register(struct cluster *cluster, struct peer *peer, uint64_t incarnation,
+                   const Wire__Register *agent)
+{
+    if (peer->rank)
+        return;
+    struct error error;
+    struct rank *rank =
+        check_agent(agent, &error) ? claim_rank(cluster, incarnation, agent, &error) : NULL;
+    if (!rank) {
+        agent_reject(cluster, peer, incarnation, &error, error.code == ERROR_BUSY);
+        return;
+    }
+    note_change(cluster, rank);
+    record_agent(cluster, rank, agent);
+    rank->incarnation = incarnation;
+    rank->peer = peer;
+    rank->last_heard = cluster->now;
+    rank->current_run = 0;
+    peer->rank = rank;
+    log_event(LOG_INFO, "%s is ready, as \"%s\"", rank_label(rank).text, agent->name);
+    welcome(cluster, rank);
+}
+
+void ranks_destroy(struct cluster *cluster)
+{
+    for (int number = 0; number < cluster->rank_count; number++) {
+        if (cluster->ranks[number])
+            arena_free(&cluster->ranks[number]->arena);
+        free(cluster->ranks[number]);
+    }
+}

@@ -1,0 +1,179 @@
+/* The state, as the messages that clients ask for. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "daemon/cluster/job.h"
+
+static const char *job_reason(struct cluster *cluster, const struct job *job)
+{
+    const struct run *blocker = job->run ? run_blocker(cluster, job->run) : NULL;
+    if (blocker && blocker->job)
+        return arena_format(cluster->arena, "waiting for job %" PRIu64, blocker->job->id);
+    if (blocker || job->state == JOB_WAITING)
+        return arena_format(cluster->arena, "waiting for %s",
+                            job->waits_for && !blocker ? job->waits_for
+                                                       : "earlier jobs on its ranks");
+    return job->state == JOB_UPLOADING ? "waiting for its client to send an input" : "";
+}
+
+Wire__Job *report_job(struct cluster *cluster, const struct job *job)
+{
+    static const char *const states[] = {
+        [JOB_WAITING] = "queued", [JOB_RUNNING] = "running", [JOB_UPLOADING] = "uploading",
+        [JOB_DONE] = "done",      [JOB_FAILED] = "failed",   [JOB_CANCELLED] = "cancelled"};
+    Wire__Job *report = arena_copy(cluster->arena, &job->record, sizeof job->record);
+    report->id = job->id;
+    report->kind = (char *)job->work->name;
+    report->reason = (char *)job_reason(cluster, job);
+    report->state =
+        (char *)states[job->state == JOB_RUNNING && *report->reason ? JOB_WAITING : job->state];
+    report->age_ms = cluster->now - job->submitted;
+    report->duration_ms = (job_has_ended(job) ? job->ended : cluster->now) - job->submitted;
+    const struct run *run = job->run;
+    for (size_t r = 0; run && r < run->prepared->plan->rank_count; r++) {
+        const struct rank_plan *planned = &run->prepared->plan->ranks[r];
+        const struct rank *rank = cluster->ranks[planned->rank];
+        report->steps += planned->step_count;
+        report->steps_done += run->reports[r]                ? planned->step_count
+                              : rank->current_run == run->id ? rank->current_step
+                                                             : 0;
+    }
+    return report;
+}
+
+Wire__Jobs *report_jobs(struct cluster *cluster)
+{
+    Wire__Jobs *jobs = WIRE_NEW(cluster->arena, wire__jobs);
+    for (const struct job *job = cluster->jobs; job; job = job->hh.next)
+        if (!job->work->unlisted)
+            *ARENA_APPEND(cluster->arena, jobs->jobs, jobs->n_jobs) = report_job(cluster, job);
+    return jobs;
+}
+
+Wire__Group *report_group(struct cluster *cluster, const struct group_entry *entry)
+{
+    struct arena *arena = cluster->arena;
+    const struct group *group = &entry->group;
+    Wire__Group *report = WIRE_NEW(arena, wire__group);
+    report->name = (char *)group->name;
+    report->ranks = (uint32_t *)group->members.ranks;
+    report->n_ranks = group->members.count;
+    for (int axis = 0; group->mesh.axes > 1 && axis < group->mesh.axes; axis++)
+        *ARENA_APPEND(arena, report->mesh, report->n_mesh) = group->mesh.extent[axis];
+    for (int number = 0; number < cluster->rank_count; number++) {
+        const struct rank *rank = cluster->ranks[number];
+        bool is_member = rank_set_has(&entry->ranks, number);
+        if (is_member && !rank->peer && !*report->reason)
+            report->reason = arena_format(arena, "%s %s", rank_label(rank).text, rank->reason);
+        if (!is_member && entry->automatic && rank && rank->peer)
+            *ARENA_APPEND(arena, report->left_out, report->n_left_out) = number;
+    }
+    report->state = *report->reason ? "unavailable" : "ready";
+    for (const struct name_entry *name = cluster->stored; name; name = name->hh.next)
+        report->tensor_count += name->committed && name->committed->layout.group == group;
+    return report;
+}
+
+static Wire__Rank *report_rank(struct cluster *cluster, const struct rank *rank)
+{
+    Wire__Rank *report = WIRE_NEW(cluster->arena, wire__rank);
+    report->rank = rank->number;
+    report->name = rank->agent->name;
+    report->node = rank->agent->node;
+    report->device = rank->agent->device;
+    report->pid = rank->agent->pid;
+    report->state = rank->peer ? "ready" : "down";
+    report->reason = rank->peer ? "" : (char *)rank->reason;
+    report->state_age_ms = cluster->now - rank->state_since;
+    report->memory_used = rank->memory_used;
+    report->memory_limit = rank->agent->memory_limit;
+    return report;
+}
+
+static void report_catalog(struct cluster *cluster, Wire__Status *status)
+{
+    struct {
+        size_t count;
+        const char *name, *state, *reason;
+    } troubles[2] = {0};
+    for (const struct name_entry *entry = cluster->stored; entry; entry = entry->hh.next) {
+        const struct resident *value = entry->committed;
+        if (!value)
+            continue;
+        status->tensor_count++;
+        status->tensor_bytes +=
+            shape_volume(&value->layout.shape) * dtype_size(value->layout.dtype);
+        const char *reason;
+        const char *state = resident_state(cluster, value, &reason);
+        if (*reason && troubles[value->lost_on != NULL].count++ == 0) {
+            troubles[value->lost_on != NULL].name = entry->name;
+            troubles[value->lost_on != NULL].state = state;
+            troubles[value->lost_on != NULL].reason = reason;
+        }
+    }
+    for (size_t i = 0; i < COUNT_OF(troubles); i++) {
+        if (troubles[i].count == 0)
+            continue;
+        const char *others =
+            arena_format(cluster->arena, " (and so are %zu more)", troubles[i].count - 1);
+        *ARENA_APPEND(cluster->arena, status->troubles, status->n_troubles) =
+            arena_format(cluster->arena, "\"%s\" is %s%s: %s", troubles[i].name, troubles[i].state,
+                         troubles[i].count > 1 ? others : "", troubles[i].reason);
+    }
+}
+
+Wire__Status *report_status(struct cluster *cluster)
+{
+    struct arena *arena = cluster->arena;
+    Wire__Status *status = WIRE_NEW(arena, wire__status);
+    status->version = TSHARD_VERSION;
+    for (int number = 0; number < cluster->rank_count; number++)
+        if (cluster->ranks[number])
+            *ARENA_APPEND(arena, status->ranks, status->n_ranks) =
+                report_rank(cluster, cluster->ranks[number]);
+    for (const struct group_entry *group = cluster->groups; group; group = group->next)
+        *ARENA_APPEND(arena, status->groups, status->n_groups) = report_group(cluster, group);
+    for (const struct job *job = cluster->active; job; job = job->next)
+        *ARENA_APPEND(arena, status->jobs, status->n_jobs) = report_job(cluster, job);
+    report_catalog(cluster, status);
+    return status;
+}
+
+static Wire__Tensor *report_tensor(struct cluster *cluster, const struct name_entry *entry)
+{
+    struct arena *arena = cluster->arena;
+    const struct layout *layout = &entry->committed->layout;
+    Wire__Tensor *tensor = WIRE_NEW(arena, wire__tensor);
+    const char *reason;
+    tensor->name = (char *)entry->name;
+    tensor->type = wire_type(arena, layout->dtype, &layout->shape);
+    tensor->group = (char *)layout->group->name;
+    tensor->placement = (char *)layout->placement->text;
+    tensor->state = (char *)resident_state(cluster, entry->committed, &reason);
+    tensor->reason = (char *)reason;
+    tensor->kept = entry->table != &cluster->stored;
+    for (int member = 0; member < layout->placement->size; member++) {
+        Wire__Shard *shard = WIRE_NEW(arena, wire__shard);
+        shard->rank = layout->group->members.ranks[member];
+        shard->box = wire_box(arena, &layout->placement->shards[member].box);
+        *ARENA_APPEND(arena, tensor->shards, tensor->n_shards) = shard;
+    }
+    return tensor;
+}
+
+Wire__Tensors *report_tensors(struct cluster *cluster, struct peer *peer,
+                              const Wire__TensorQuery *query, struct error *error)
+{
+    const struct selection selection = {query->patterns, query->n_patterns, query->literal,
+                                        .may_miss = true, .kept = peer->kept};
+    size_t count;
+    struct name_entry **entries = names_select(cluster, &selection, &count, error);
+    if (!entries)
+        return NULL;
+    names_sort(entries, &count);
+    Wire__Tensors *tensors = WIRE_NEW(cluster->arena, wire__tensors);
+    tensors->tensors = ARENA_ARRAY(cluster->arena, Wire__Tensor *, count);
+    for (; tensors->n_tensors < count; tensors->n_tensors++)
+        tensors->tensors[tensors->n_tensors] = report_tensor(cluster, entries[tensors->n_tensors]);
+    return tensors;
+}

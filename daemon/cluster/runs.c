@@ -1,0 +1,343 @@
+/* Runs: sent to their ranks, then committed in order or undone together. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "daemon/cluster/job.h"
+
+enum {
+    /* A rank that saw a peer vanish reports before the daemon misses that peer. */
+    BLAME_GRACE_MS = 1500
+};
+
+struct resident *run_value(const struct run *run, struct reference reference)
+{
+    if (reference.kind == REFERENCE_NONE)
+        return NULL;
+    return (reference.kind == REFERENCE_LOOKUP ? run->found : run->outputs)[reference.index];
+}
+
+static uint64_t *ids_of(struct arena *arena, struct resident *const *values, size_t count)
+{
+    uint64_t *ids = ARENA_ARRAY(arena, uint64_t, count);
+    for (size_t i = 0; i < count; i++)
+        ids[i] = values[i] ? values[i]->id : 0;
+    return ids;
+}
+
+static void send_run(struct cluster *cluster, const struct run *run, Wire__Run task)
+{
+    const struct plan *plan = run->prepared->plan;
+    task.id = run->id;
+    task.reads = ids_of(cluster->arena, run->found, task.n_reads = plan->lookup_count);
+    task.writes = ids_of(cluster->arena, run->outputs, task.n_writes = plan->output_count);
+    task.n_communicators = plan->communicator_count;
+    task.communicators = ARENA_ARRAY(cluster->arena, uint64_t, task.n_communicators);
+    bool has_steps = task.task_case == WIRE__RUN__TASK__NOT_SET;
+    Wire__ToAgent message = WIRE__TO_AGENT__INIT;
+    message.body_case = WIRE__TO_AGENT__BODY_RUN;
+    message.run = &task;
+    for (size_t r = 0; r < plan->rank_count; r++) {
+        struct rank *rank = cluster->ranks[plan->ranks[r].rank];
+        if (has_steps) {
+            task.task_case = WIRE__RUN__TASK_PLAN;
+            task.plan = plan->ranks[r].packed;
+        }
+        for (size_t i = 0; i < task.n_communicators; i++)
+            task.communicators[i] = rank_set_has(&run->communicators[i]->ranks, rank->number)
+                                        ? run->communicators[i]->id
+                                        : 0;
+        rank->run_count++;
+        rank_send(cluster, rank, &message);
+    }
+}
+
+void run_start(struct cluster *cluster, struct job *job, struct resident **found)
+{
+    struct run *run = heap_allocate(1, sizeof *run);
+    struct arena *arena = &run->arena;
+    const struct plan *plan = job->prepared->plan;
+    *run = (struct run){.id = cluster->next_id++,
+                        .job = job,
+                        .prepared = job->prepared,
+                        .group = group_entry_of(plan->group),
+                        .peer = job->peer,
+                        .footprint = job->footprint,
+                        .reports_missing = plan->rank_count};
+    run->prepared->references++;
+    run->peer->references++;
+    if (run->group)
+        run->group->references++;
+    run->found = ARENA_ARRAY(arena, struct resident *, plan->lookup_count);
+    for (size_t i = 0; i < plan->lookup_count; i++)
+        run->found[i] = plan->lookups[i].read ? resident_hold(found[i]) : NULL;
+    run->outputs = ARENA_ARRAY(arena, struct resident *, plan->output_count);
+    for (size_t i = 0; i < plan->output_count; i++)
+        run->outputs[i] = resident_create(cluster, &plan->outputs[i]);
+    run->written = ARENA_ARRAY(arena, struct name_entry *, plan->write_count);
+    for (size_t i = 0; i < plan->write_count; i++) {
+        const struct plan_write *write = &plan->writes[i];
+        if (write->scope == SCOPE_JOB)
+            continue;
+        struct name_entry *entry = name_add(job_table(cluster, job, write->scope), write->name);
+        entry->latest = run_value(run, write->value);
+        entry->writer = run;
+        entry->pending++;
+        run->written[i] = entry;
+    }
+    run->communicators = ARENA_ARRAY(arena, struct communicator *, plan->communicator_count);
+    for (size_t i = 0; i < plan->communicator_count; i++)
+        run->communicators[i] = communicator_use(cluster, &plan->communicators[i]);
+    run->reports = ARENA_ARRAY(arena, Wire__Done *, plan->rank_count);
+    run->report_arenas = ARENA_ARRAY(arena, struct arena, plan->rank_count);
+    DL_APPEND(cluster->runs, run);
+    send_run(cluster, run, job->task);
+
+    job_unplan(cluster, job);
+    job->state = JOB_RUNNING;
+    job->run = run;
+    if (plan->group && !*job->record.group)
+        job->record.group = arena_string(&job->arena, plan->group->name);
+    cluster->queue_changed |= plan->rank_count == 0;
+}
+
+static int compare_rank_plans(const void *rank, const void *rank_plan)
+{
+    return (int)*(const uint32_t *)rank - (int)((const struct rank_plan *)rank_plan)->rank;
+}
+
+ptrdiff_t plan_position(const struct plan *plan, uint32_t rank)
+{
+    const struct rank_plan *found = plan->rank_count ? bsearch(&rank, plan->ranks, plan->rank_count,
+                                                               sizeof *found, compare_rank_plans)
+                                                     : NULL;
+    return found ? found - plan->ranks : -1;
+}
+
+static const char *step_text(struct cluster *cluster, const struct plan *plan, size_t position,
+                             uint32_t step)
+{
+    const struct rank_plan *rank = &plan->ranks[position];
+    if (step >= rank->step_count)
+        return "";
+    const struct stage *stage = &plan->stages[rank->stage_of[step]];
+    if (stage->line == 0)
+        return arena_format(cluster->arena, " in step %u (%s)", step + 1, stage->primitive);
+    if (strcmp(stage->op, stage->primitive) == 0)
+        return arena_format(cluster->arena, " in step %u (%s, line %d)", step + 1, stage->op,
+                            stage->line);
+    return arena_format(cluster->arena, " in step %u (%s for %s, line %d)", step + 1,
+                        stage->primitive, stage->op, stage->line);
+}
+
+/* By its last heartbeat. */
+static const char *whereabouts(struct cluster *cluster, const struct run *run, size_t position)
+{
+    const struct plan *plan = run->prepared->plan;
+    const struct rank *rank = cluster->ranks[plan->ranks[position].rank];
+    return rank->current_run == run->id ? step_text(cluster, plan, position, rank->current_step)
+                                        : "";
+}
+
+const struct rank *run_laggard(struct cluster *cluster, const struct run *run, const char **where)
+{
+    const struct plan *plan = run->prepared->plan;
+    const struct rank *laggard = NULL;
+    int64_t least = 0;
+    for (size_t r = 0; r < plan->rank_count; r++) {
+        const struct rank *rank = cluster->ranks[plan->ranks[r].rank];
+        bool placed =
+            rank->current_run == run->id && rank->current_step < plan->ranks[r].step_count;
+        int64_t stage = placed ? (int64_t)plan->ranks[r].stage_of[rank->current_step] : -1;
+        if (!run->reports[r] && (!laggard || stage < least ||
+                                 (stage == least && rank->last_heard < laggard->last_heard))) {
+            laggard = rank;
+            least = stage;
+            *where = whereabouts(cluster, run, r);
+        }
+    }
+    return laggard;
+}
+
+static void note_failure(struct cluster *cluster, struct run *run, const struct rank *rank,
+                         size_t position, const Wire__Done *done)
+{
+    struct error error;
+    wire_read_failure(done->failure, &error);
+    bool blames_peer = error.code == ERROR_PEER;
+    if (run->failure && (run->failure->code != ERROR_PEER || blames_peer))
+        return;
+    error_prefix(&error, "%s%s", rank_label(rank).text,
+                 step_text(cluster, run->prepared->plan, position, done->step));
+    run->failure = arena_copy(&run->arena, &error, sizeof error);
+    run->settle_after = blames_peer ? cluster->now + BLAME_GRACE_MS : 0;
+}
+
+void run_take_report(struct cluster *cluster, struct rank *rank, Wire__Done *done)
+{
+    struct run *run;
+    DL_SEARCH_SCALAR(cluster->runs, run, id, done->run);
+    ptrdiff_t position = run ? plan_position(run->prepared->plan, rank->number) : -1;
+    if (position < 0 || run->reports[position])
+        return;
+    run->reports[position] = done;
+    run->report_arenas[position] = cluster_take_message(cluster);
+    run->reports_missing--;
+    if (!done->failure && done->n_emitted != run->prepared->plan->ranks[position].emit_count) {
+        struct error error;
+        error_set(&error, ERROR_PROTOCOL, "its report lacks a result");
+        done->failure = wire_failure(&run->arena, &error);
+    }
+    if (done->failure)
+        note_failure(cluster, run, rank, position, done);
+    cluster->queue_changed |= run->reports_missing == 0 || run->failure;
+}
+
+/* Takes the run's writes out of the catalog's future, and frees it. */
+static void retire(struct cluster *cluster, struct run *run)
+{
+    const struct plan *plan = run->prepared->plan;
+    for (size_t i = 0; i < plan->write_count; i++) {
+        struct name_entry *entry = run->written[i];
+        if (entry && --entry->pending == 0) {
+            entry->writer = NULL;
+            entry->latest = entry->committed;
+            name_tidy(entry);
+        }
+    }
+    for (size_t i = 0; i < plan->lookup_count; i++)
+        resident_release(cluster, run->found[i]);
+    for (size_t i = 0; i < plan->output_count; i++)
+        resident_release(cluster, run->outputs[i]);
+    for (size_t i = 0; i < plan->communicator_count; i++)
+        run->communicators[i]->users--;
+    for (size_t r = 0; r < plan->rank_count; r++) {
+        cluster->ranks[plan->ranks[r].rank]->run_count--;
+        arena_free(&run->report_arenas[r]);
+    }
+    DL_DELETE(cluster->runs, run);
+    prepared_release(run->prepared);
+    group_release(run->group);
+    peer_release(cluster, run->peer);
+    arena_free(&run->arena);
+    free(run);
+    cluster->queue_changed = true;
+}
+
+static void commit(struct cluster *cluster, struct run *run)
+{
+    struct job *job = run->job;
+    const struct plan *plan = run->prepared->plan;
+    for (size_t i = 0; i < plan->write_count; i++) {
+        const struct plan_write *write = &plan->writes[i];
+        struct name_entry *entry =
+            run->written[i] ? run->written[i] : name_add(&job->values, write->name);
+        name_commit(cluster, entry, run_value(run, write->value));
+    }
+    job->run = NULL;
+    job->state = JOB_WAITING;
+    job->footprint = (struct rank_set){0};
+    job->stage++;
+    struct error error;
+    bool completed = !job->work->complete || job->work->complete(cluster, job, run, &error);
+    retire(cluster, run);
+    if (!completed || job->is_last_stage)
+        job_end(cluster, job, completed ? NULL : &error);
+}
+
+void runs_undo(struct cluster *cluster, struct rank_set aborted, const struct run *cause)
+{
+    struct rank_set reach = aborted;
+    if (cause)
+        rank_set_join(&reach, &cause->footprint);
+    for (bool grew = true; grew;) {
+        grew = false;
+        for (struct run *run = cluster->runs; run; run = run->next) {
+            if (!run->undone && (run == cause || rank_sets_meet(&run->footprint, &reach))) {
+                rank_set_join(&reach, &run->footprint);
+                grew = run->undone = true;
+            }
+        }
+    }
+    for (struct run *run = cluster->runs, *next; run; run = next) {
+        next = run->next;
+        if (!run->undone)
+            continue;
+        for (size_t r = 0; r < run->prepared->plan->rank_count; r++)
+            rank_set_add(&aborted, run->prepared->plan->ranks[r].rank);
+        if (run->job) {
+            run->job->run = NULL;
+            run->job->state = JOB_WAITING;
+            run->job->prepared = run->prepared;
+            run->prepared->references++;
+        }
+        retire(cluster, run);
+    }
+    Wire__ToAgent message = WIRE__TO_AGENT__INIT;
+    message.body_case = WIRE__TO_AGENT__BODY_ABORT;
+    message.abort = WIRE_NEW(cluster->arena, wire__empty);
+    for (int number = 0; number < cluster->rank_count; number++)
+        if (rank_set_has(&aborted, number))
+            rank_send(cluster, cluster->ranks[number], &message);
+    communicators_drop(cluster, &aborted);
+    cluster->queue_changed = true;
+}
+
+const struct run *run_blocker(const struct cluster *cluster, const struct run *run)
+{
+    for (const struct run *earlier = cluster->runs; earlier != run; earlier = earlier->next)
+        if (rank_sets_meet(&earlier->footprint, &run->footprint))
+            return earlier;
+    return NULL;
+}
+
+/* A failure counts only once the runs before it have succeeded, since theirs may be its cause. */
+void runs_settle(struct cluster *cluster)
+{
+    struct rank_set blocked = {0};
+    for (struct run *run = cluster->runs, *next; run; run = next) {
+        next = run->next;
+        bool fails = !run->job || (run->failure && cluster->now >= run->settle_after);
+        bool succeeds = !fails && !run->failure && run->reports_missing == 0;
+        if ((!fails && !succeeds) || rank_sets_meet(&run->footprint, &blocked)) {
+            rank_set_join(&blocked, &run->footprint);
+        } else if (succeeds) {
+            commit(cluster, run);
+        } else {
+            if (run->job)
+                job_fail(cluster, run->job, run->failure);
+            runs_undo(cluster, (struct rank_set){0}, run);
+            blocked = (struct rank_set){0};
+            next = cluster->runs;
+        }
+    }
+}
+
+static const char *tensors_affected(struct cluster *cluster, const struct run *run,
+                                    const struct rank *rank)
+{
+    const struct plan *plan = run->prepared->plan;
+    for (size_t i = 0; i < plan->lookup_count; i++)
+        if (run->found[i] && plan->lookups[i].scope != SCOPE_JOB &&
+            resident_is_on(run->found[i], rank))
+            return arena_format(cluster->arena, "; \"%s\" is %s", plan->lookups[i].name,
+                                run->found[i]->lost_on ? "lost" : "unavailable until it returns");
+    return "";
+}
+
+void runs_lose_rank(struct cluster *cluster, const struct rank *rank)
+{
+    for (struct run *run = cluster->runs; run; run = run->next) {
+        ptrdiff_t position = plan_position(run->prepared->plan, rank->number);
+        if (position < 0 || !run->job)
+            continue;
+        struct error error;
+        error_set(&error, ERROR_UNAVAILABLE, "%s %s%s%s", rank_label(rank).text, rank->reason,
+                  whereabouts(cluster, run, position), tensors_affected(cluster, run, rank));
+        /* An agent that says why it exits has given the better message. */
+        bool explained = run->failure && run->failure->code == ERROR_FATAL;
+        job_fail(cluster, run->job, explained ? run->failure : &error);
+    }
+    struct rank_set gone = {0};
+    rank_set_add(&gone, rank->number);
+    runs_undo(cluster, gone, NULL);
+}

@@ -1,0 +1,386 @@
+/* The jobs on resident tensors: programs, explain, get, delete, and the agents' checkup. */
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/cluster/job.h"
+
+enum {
+    SUMMARY_BYTES = 120
+};
+
+struct plan *plan_of_task(const struct group *group, struct rank_list ranks)
+{
+    struct plan *plan = heap_allocate(1, sizeof *plan);
+    plan->group = group;
+    struct rank_set set = {0};
+    for (int i = 0; i < ranks.count; i++)
+        rank_set_add(&set, ranks.ranks[i]);
+    for (uint32_t rank = 0; plan->rank_count < (size_t)ranks.count; rank++)
+        if (rank_set_has(&set, rank))
+            ARENA_APPEND(&plan->arena, plan->ranks, plan->rank_count)->rank = rank;
+    return plan;
+}
+
+bool job_fix_group(struct survey *survey, const struct group *used, struct error *error)
+{
+    struct job *job = survey->job;
+    if (!job->group) {
+        job->group = used ? group_entry_of(used) : group_find(survey->cluster, "default", error);
+        if (!job->group)
+            return false;
+        job->group->references++;
+        job->group->job_count++;
+    }
+    survey->world.group = &job->group->group;
+    return true;
+}
+
+struct name_entry **survey_select(struct survey *survey, struct selection selection, size_t *count,
+                                  struct error *error)
+{
+    for (size_t i = 0; i < selection.count; i++)
+        survey_find(survey, selection.patterns[i], SCOPE_VISIBLE);
+    selection.latest = true;
+    selection.kept = selection.count ? survey->job->peer->kept : NULL;
+    return names_select(survey->cluster, &selection, count, error);
+}
+
+const char *summary_of(struct arena *arena, const char *text)
+{
+    char *summary = arena_allocate(arena, 1, SUMMARY_BYTES + sizeof "...");
+    size_t length = 0;
+    for (; *text && length < SUMMARY_BYTES; text++)
+        if (!isspace((unsigned char)*text) || (length > 0 && summary[length - 1] != ' '))
+            summary[length++] = (char)(isspace((unsigned char)*text) ? ' ' : *text);
+    /* Not half a character, nor bytes that were never text. */
+    while (length > 0 && (summary[length - 1] == ' ' || !text_is_utf8(summary)))
+        summary[--length] = '\0';
+    if (*text)
+        memcpy(summary + length, "...", sizeof "...");
+    return summary;
+}
+
+static const char *summarize_patterns(struct arena *arena, char *const *patterns, size_t count)
+{
+    const char *first = summary_of(arena, count ? patterns[0] : "*");
+    return count > 1 ? arena_format(arena, "%s and %zu more", first, count - 1) : first;
+}
+
+static Wire__Piece *piece_on_agent(struct cluster *cluster, struct arena *arena,
+                                   const struct resident *value, uint32_t rank,
+                                   const struct box *box)
+{
+    Wire__Piece *piece = WIRE_NEW(arena, wire__piece);
+    piece->box = wire_box(arena, box);
+    piece->rank = rank;
+    if (value) {
+        piece->value = value->id;
+        piece->endpoint = arena_string(arena, cluster->ranks[rank]->agent->data_endpoint);
+    }
+    return piece;
+}
+
+static Wire__Value *value_message(struct arena *arena, const char *name, enum dtype dtype,
+                                  const struct shape *shape)
+{
+    Wire__Value *message = WIRE_NEW(arena, wire__value);
+    message->name = arena_string(arena, name);
+    message->type = wire_type(arena, dtype, shape);
+    return message;
+}
+
+static void record_result(struct cluster *cluster, struct job *job, const struct run *run,
+                          const struct plan_result *result)
+{
+    struct arena *arena = &job->result_arena;
+    struct resident *value = resident_hold(run_value(run, result->value));
+    if (value)
+        *ARENA_APPEND(arena, job->held, job->held_count) = value;
+    Wire__Value *message = value_message(arena, result->name, result->dtype, &result->shape);
+    for (size_t i = 0; i < result->piece_count; i++) {
+        const struct plan_piece *planned = &result->pieces[i];
+        Wire__Piece *piece = piece_on_agent(cluster, arena, value, planned->rank, &planned->box);
+        if (!value) {
+            const Wire__Done *report =
+                run->reports[plan_position(run->prepared->plan, planned->rank)];
+            piece->data = report->emitted[planned->emitted];
+            piece->data.data = arena_copy(arena, piece->data.data, piece->data.len);
+        }
+        *ARENA_APPEND(arena, message->pieces, message->n_pieces) = piece;
+    }
+    *ARENA_APPEND(arena, job->outcome.results, job->outcome.n_results) = message;
+}
+
+void record_tensor(struct job *job, const struct resident *value)
+{
+    job->record.tensor_count++;
+    if (value)
+        job->record.tensor_bytes +=
+            shape_volume(&value->layout.shape) * dtype_size(value->layout.dtype);
+}
+
+bool record_run(struct cluster *cluster, struct job *job, const struct run *run,
+                struct error *error)
+{
+    (void)error;
+    const struct plan *plan = run->prepared->plan;
+    Wire__Job *record = &job->record;
+    record->collectives = plan->launches;
+    record->bytes_moved = plan->bytes_moved;
+    for (size_t r = 0; r < plan->rank_count; r++) {
+        record->rank_nanoseconds = max64(record->rank_nanoseconds, run->reports[r]->nanoseconds);
+        record->peak_bytes = max64(record->peak_bytes, plan->ranks[r].peak);
+        record->steps_done = record->steps += plan->ranks[r].step_count;
+    }
+    for (size_t i = 0; i < plan->write_count; i++)
+        record_tensor(job, run_value(run, plan->writes[i].value));
+    for (size_t i = 0; i < plan->result_count; i++)
+        record_result(cluster, job, run, &plan->results[i]);
+    return true;
+}
+
+/* Programs. */
+
+static bool check_program(const Wire__Start *request, struct error *error)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < request->program->n_inputs; i++) {
+        const Wire__Input *input = request->program->inputs[i];
+        enum dtype dtype;
+        struct shape shape;
+        if (!wire_read_type(input->type, &dtype, &shape, error))
+            return fail_within(error, "input %.100s", input->name);
+        size_t bytes = input->upload ? 0 : shape_volume(&shape) * dtype_size(dtype);
+        total += bytes;
+        if (input->data.len != bytes || bytes > MAX_INLINE_BYTES || total > MAX_INLINE_JOB_BYTES)
+            return fail(error, ERROR_PROTOCOL, "input %.100s comes with the wrong number of bytes",
+                        input->name);
+    }
+    return true;
+}
+
+static const char *summarize_program(struct arena *arena, const Wire__Start *request)
+{
+    const Wire__Program *program = request->program;
+    const char *text = summary_of(arena, program->text);
+    if (program->n_bindings == 0)
+        return text;
+    return arena_format(arena, "%s (%s=%s%s)", text, summary_of(arena, program->bindings[0]->name),
+                        summary_of(arena, program->bindings[0]->tensor),
+                        program->n_bindings > 1 ? ", ..." : "");
+}
+
+static bool plan_program_stage(struct survey *survey, struct job *job, bool reuse,
+                               struct error *error)
+{
+    const Wire__Program *program = job->request->program;
+    job->prepared = prepared_program(survey, program, reuse, error);
+    if (!job->prepared)
+        return false;
+    job->is_last_stage = !job->prepared->plan->is_upload;
+    job->task.n_inputs = job->is_last_stage ? program->n_inputs : 0;
+    job->task.inputs = ARENA_ARRAY(&job->request_arena, ProtobufCBinaryData, job->task.n_inputs);
+    for (size_t i = 0; i < job->task.n_inputs; i++)
+        job->task.inputs[i] = program->inputs[i]->data;
+    return true;
+}
+
+static bool complete_program(struct cluster *cluster, struct job *job, const struct run *run,
+                             struct error *error)
+{
+    if (job->is_last_stage)
+        return record_run(cluster, job, run, error);
+    struct arena *arena = cluster->arena;
+    const struct plan *plan = run->prepared->plan;
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.body_case = WIRE__REPLY__BODY_UPLOAD;
+    reply.upload = WIRE_NEW(arena, wire__upload);
+    reply.upload->job = job->id;
+    for (size_t i = 0; i < plan->write_count; i++) {
+        const struct resident *room = run_value(run, plan->writes[i].value);
+        const struct layout *layout = &room->layout;
+        Wire__Value *input =
+            value_message(arena, plan->writes[i].name, layout->dtype, &layout->shape);
+        for (int member = 0; member < layout->placement->size; member++)
+            if (layout_shard_bytes(layout, member) > 0)
+                *ARENA_APPEND(arena, input->pieces, input->n_pieces) =
+                    piece_on_agent(cluster, arena, room, layout->group->members.ranks[member],
+                                   &layout->placement->shards[member].box);
+        *ARENA_APPEND(arena, reply.upload->inputs, reply.upload->n_inputs) = input;
+    }
+    job->state = JOB_UPLOADING;
+    peer_reply(cluster, job->peer, job->request_id, &reply);
+    return true;
+}
+
+const struct work program_work = {"program", check_program, summarize_program, plan_program_stage,
+                                  complete_program};
+
+/* explain. The first on a group measures its rates, if its ranks are free to. */
+
+static struct plan *plan_measurement(struct survey *survey, const struct group *group)
+{
+    struct cluster *cluster = survey->cluster;
+    struct world world = survey->world;
+    world.group = group;
+    Wire__Program program = WIRE__PROGRAM__INIT;
+    program.text = (char *)rates_program(cluster->arena, group);
+    struct error error;
+    struct plan *plan = plan_program(&world, &program, &error);
+    bool possible = plan && runs_on_ranks(cluster, plan) == 0 && plan_fits(cluster, plan, &error);
+    for (int member = 0; member < group->members.count; member++)
+        possible &= cluster->ranks[group->members.ranks[member]]->peer != NULL;
+    if (!possible)
+        plan_destroy(plan);
+    return possible ? plan : NULL;
+}
+
+static bool plan_explain_stage(struct survey *survey, struct job *job, bool reuse,
+                               struct error *error)
+{
+    (void)reuse;
+    struct plan *plan = plan_program_whole(&survey->world, job->request->explain, error);
+    if (!plan)
+        return false;
+    const struct group_entry *group = group_entry_of(plan->group);
+    if (!group->has_rates)
+        job->prepared = prepared_create(survey, plan_measurement(survey, plan->group));
+    job->task.profile = true;
+    if (!job->prepared) {
+        Wire__Rates rates = group->rates;
+        if (!group->has_rates)
+            rates_assume(plan->group, &rates);
+        job->outcome.explanation =
+            plan_explain(&job->result_arena, &survey->world, job->request->explain, plan, &rates);
+    }
+    plan_destroy(plan);
+    return true;
+}
+
+static bool complete_measurement(struct cluster *cluster, struct job *job, const struct run *run,
+                                 struct error *error)
+{
+    (void)cluster;
+    (void)job;
+    (void)error;
+    rates_from_profile(run->prepared->plan, run->reports, &run->group->rates);
+    run->group->has_rates = true;
+    return true;
+}
+
+const struct work explain_work = {
+    "explain", NULL, summarize_program, plan_explain_stage, complete_measurement, .unlisted = true};
+
+/* get */
+
+static const char *summarize_get(struct arena *arena, const Wire__Start *request)
+{
+    return summarize_patterns(arena, request->get->patterns, request->get->n_patterns);
+}
+
+static bool plan_get_stage(struct survey *survey, struct job *job, bool reuse, struct error *error)
+{
+    (void)reuse;
+    const Wire__Get *get = job->request->get;
+    size_t count;
+    struct name_entry **entries = survey_select(
+        survey, (struct selection){get->patterns, get->n_patterns, get->literal}, &count, error);
+    if (!entries)
+        return false;
+    const char **names = ARENA_ARRAY(survey->cluster->arena, const char *, count);
+    for (size_t i = 0; i < count; i++)
+        names[i] = entries[i]->name;
+    job->is_last_stage = true;
+    job->prepared =
+        prepared_create(survey, plan_get(&survey->world, names, count,
+                                         get->one_member ? (int64_t)get->member : -1, error));
+    return job->prepared != NULL;
+}
+
+const struct work get_work = {"get", NULL, summarize_get, plan_get_stage, record_run};
+
+/* delete. It needs no rank, but takes its turn among the jobs that use the tensors. */
+
+static bool check_delete(const Wire__Start *request, struct error *error)
+{
+    return request->remove->n_patterns > 0 ||
+           fail(error, ERROR_INVALID, "name the tensors to delete; '*' is all of them");
+}
+
+static const char *summarize_delete(struct arena *arena, const Wire__Start *request)
+{
+    return summarize_patterns(arena, request->remove->patterns, request->remove->n_patterns);
+}
+
+static bool plan_delete_stage(struct survey *survey, struct job *job, bool reuse,
+                              struct error *error)
+{
+    (void)reuse;
+    const Wire__Delete *remove = job->request->remove;
+    size_t count;
+    struct name_entry **entries = survey_select(
+        survey, (struct selection){remove->patterns, remove->n_patterns, remove->literal}, &count,
+        error);
+    if (!entries)
+        return false;
+    names_sort(entries, &count);
+    struct plan *plan = plan_of_task(NULL, (struct rank_list){0});
+    for (size_t i = 0; i < count; i++) {
+        const char *name = arena_string(&plan->arena, entries[i]->name);
+        enum scope scope =
+            entries[i]->table == &survey->cluster->stored ? SCOPE_STORED : SCOPE_KEPT;
+        *ARENA_APPEND(&plan->arena, plan->lookups, plan->lookup_count) =
+            (struct lookup){name, scope};
+        *ARENA_APPEND(&plan->arena, plan->writes, plan->write_count) =
+            (struct plan_write){name, scope};
+    }
+    job->is_last_stage = true;
+    job->prepared = prepared_create(survey, plan);
+    return true;
+}
+
+const struct work delete_work = {"delete", check_delete, summarize_delete, plan_delete_stage,
+                                 record_run};
+
+/* checkup */
+
+static const char *summarize_checkup(struct arena *arena, const Wire__Start *request)
+{
+    (void)request;
+    return arena_string(arena, "");
+}
+
+static bool plan_checkup_stage(struct survey *survey, struct job *job, bool reuse,
+                               struct error *error)
+{
+    (void)reuse;
+    if (!job_fix_group(survey, NULL, error))
+        return false;
+    job->task.task_case = WIRE__RUN__TASK_CHECKUP;
+    job->task.checkup = job->request->checkup;
+    job->is_last_stage = true;
+    job->prepared =
+        prepared_create(survey, plan_of_task(&job->group->group, job->group->group.members));
+    return true;
+}
+
+static bool complete_checkup(struct cluster *cluster, struct job *job, const struct run *run,
+                             struct error *error)
+{
+    (void)cluster;
+    (void)error;
+    struct arena *arena = &job->result_arena;
+    for (size_t r = 0; r < run->prepared->plan->rank_count; r++) {
+        Wire__Checkup checkup = WIRE__CHECKUP__INIT;
+        checkup.rank = run->prepared->plan->ranks[r].rank;
+        checkup.findings = run->reports[r]->findings;
+        checkup.n_findings = run->reports[r]->n_findings;
+        *ARENA_APPEND(arena, job->outcome.checkups, job->outcome.n_checkups) =
+            wire_copy(arena, &checkup.base);
+    }
+    return true;
+}
+
+const struct work checkup_work = {
+    "checkup", NULL, summarize_checkup, plan_checkup_stage, complete_checkup, .unlisted = true};

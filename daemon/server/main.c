@@ -1,0 +1,143 @@
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/random.h>
+#include <sys/resource.h>
+#include <systemd/sd-daemon.h>
+
+#include "daemon/server/server.h"
+#include "daemon/server/store.h"
+#include "proto/flags.h"
+#include "proto/log.h"
+#include "proto/units.h"
+
+const char *argp_program_version = "tshardd " TSHARD_VERSION;
+
+enum {
+    FLAG_LISTEN = 256,
+    FLAG_STATE_DIR,
+    FLAG_INSECURE,
+    FLAG_HEARTBEAT_TIMEOUT,
+    FLAG_LOG_LEVEL,
+};
+
+static const struct argp_option flags[] = {
+    {"listen", FLAG_LISTEN, "ENDPOINT...", 0,
+     "ipc://PATH or tcp://HOST:PORT, for clients and agents alike (default " WIRE_SYSTEM_ENDPOINT
+     ")"},
+    {"state-dir", FLAG_STATE_DIR, "DIR", 0, "Where the daemon keeps its state"},
+    {"insecure", FLAG_INSECURE, NULL, 0, "Allow TCP, which is neither authenticated nor encrypted"},
+    {"heartbeat-timeout", FLAG_HEARTBEAT_TIMEOUT, "TIME", 0,
+     "How long an agent may be silent before its rank is down (default 4s)"},
+    {"log-level", FLAG_LOG_LEVEL, "LEVEL", 0, "error, warning, info (the default) or debug"},
+    {0},
+};
+
+struct settings {
+    struct arena arena;
+    const char **endpoints;
+    size_t endpoint_count;
+    const char *state_dir;
+    struct wire_access access;
+    struct cluster_options cluster;
+};
+
+static void check_settings(struct settings *settings, struct argp_state *state)
+{
+    struct error error;
+    if (!settings->state_dir)
+        argp_error(state, "--state-dir is needed");
+    if (settings->endpoint_count == 0)
+        *ARENA_APPEND(&settings->arena, settings->endpoints, settings->endpoint_count) =
+            WIRE_SYSTEM_ENDPOINT;
+    for (size_t i = 0; i < settings->endpoint_count; i++)
+        if (!wire_check_endpoint(settings->endpoints[i], &settings->access, &error))
+            argp_error(state, "%s", error.message);
+}
+
+static error_t parse_flag(int key, char *argument, struct argp_state *state)
+{
+    struct settings *settings = state->input;
+    struct error error;
+    switch (key) {
+    case ARGP_KEY_ARG:
+        /* --listen takes several endpoints in a row, too. */
+        if (settings->endpoint_count == 0)
+            return ARGP_ERR_UNKNOWN;
+        /* fall through */
+    case FLAG_LISTEN:
+        *ARENA_APPEND(&settings->arena, settings->endpoints, settings->endpoint_count) = argument;
+        return 0;
+    case FLAG_STATE_DIR:
+        settings->state_dir = argument;
+        return 0;
+    case FLAG_INSECURE:
+        settings->access.insecure = true;
+        return 0;
+    case FLAG_HEARTBEAT_TIMEOUT:
+        if (!duration_parse(argument, &settings->cluster.heartbeat_timeout_ms, &error))
+            argp_error(state, "%s", error.message);
+        if (settings->cluster.heartbeat_timeout_ms < 1000)
+            argp_error(state, "agents beat twice a second, so --heartbeat-timeout is at least 1s");
+        return 0;
+    case FLAG_LOG_LEVEL:
+        if (!log_open("tshardd", argument))
+            argp_error(state, "--log-level is error, warning, info or debug");
+        return 0;
+    case ARGP_KEY_END:
+        check_settings(settings, state);
+        return 0;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+/* Each client and agent takes a descriptor. */
+static void raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+static bool serve(struct settings *settings, struct error *error)
+{
+    struct cluster_options *options = &settings->cluster;
+    if (getrandom(&options->seed, sizeof options->seed, 0) < 0)
+        return fail(error, ERROR_SYSTEM, "the system gives no random numbers");
+    struct store *store =
+        store_open(settings->state_dir, &options->epoch, &options->first_job, error);
+    if (!store)
+        return false;
+    struct server *server =
+        server_create(settings->endpoints, settings->endpoint_count, *options, error);
+    if (server) {
+        sd_notify(0, "READY=1");
+        server_run(server);
+        sd_notify(0, "STOPPING=1");
+    }
+    bool served = server != NULL;
+    store_close(store, served ? server_destroy(server) : options->first_job);
+    return served;
+}
+
+int main(int argc, char **argv)
+{
+    static const struct argp argp = {
+        flags, parse_flag, NULL,
+        "Coordinates a tshard cluster: tracks its ranks, groups and tensors, and plans its jobs."
+        "\vEach flag can also be set by a variable: --state-dir by TSHARD_STATE_DIR, and so on.\n\n"
+        "Example:\n  tshardd --listen ipc:///tmp/tshard.sock --state-dir /tmp/tshard"};
+    struct settings settings = {.cluster.heartbeat_timeout_ms = 4000};
+    log_open("tshardd", "info");
+    flags_parse(&argp, argc, argv, &settings);
+    signal(SIGPIPE, SIG_IGN);
+    raise_descriptor_limit();
+    struct error error;
+    bool served = serve(&settings, &error);
+    if (!served)
+        log_event(LOG_ERR, "%s", error.message);
+    arena_free(&settings.arena);
+    return served ? EXIT_SUCCESS : EXIT_FAILURE;
+}
