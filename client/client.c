@@ -31,20 +31,36 @@ static bool watch(tshard_client *client, int operation, int descriptor)
     return epoll_ctl(client->descriptor, operation, descriptor, &event) == 0;
 }
 
-static bool watch_socket(tshard_client *client, int operation, void *socket)
+void client_poll_items(const tshard_client *client, zmq_pollitem_t items[CLIENT_POLL_ITEMS])
 {
-    int descriptor;
-    size_t size = sizeof descriptor;
-    return zmq_getsockopt(socket, ZMQ_FD, &descriptor, &size) == 0 &&
-           watch(client, operation, descriptor);
+    link_poll_items(&client->daemon, items);
+    items[LINK_POLL_ITEMS] = (zmq_pollitem_t){client->pulse.monitor, .events = ZMQ_POLLIN};
 }
 
-/* Closes the link for the reason in `loss`. */
+static bool watch_links(tshard_client *client, int operation)
+{
+    zmq_pollitem_t items[CLIENT_POLL_ITEMS];
+    client_poll_items(client, items);
+    for (size_t i = 0; i < COUNT_OF(items); i++) {
+        int descriptor;
+        if (zmq_getsockopt(items[i].socket, ZMQ_FD, &descriptor, &(size_t){sizeof(int)}) != 0 ||
+            !watch(client, operation, descriptor))
+            return false;
+    }
+    return true;
+}
+
+static bool is_broken(tshard_client *client)
+{
+    return link_is_broken(&client->daemon) || link_is_broken(&client->pulse);
+}
+
+/* Closes the links for the reason in `loss`. */
 static void disconnect(tshard_client *client)
 {
-    watch_socket(client, EPOLL_CTL_DEL, client->daemon.socket);
-    watch_socket(client, EPOLL_CTL_DEL, client->daemon.monitor);
+    watch_links(client, EPOLL_CTL_DEL);
     link_close(&client->daemon, 0);
+    link_close(&client->pulse, 0);
     jobs_fail(client, &client->loss);
 }
 
@@ -93,7 +109,7 @@ void client_drain(tshard_client *client)
 {
     if (!client->daemon.socket)
         return;
-    bool broken = link_is_broken(&client->daemon);
+    bool broken = is_broken(client);
     bool understood = true;
     zmq_msg_t frame;
     zmq_msg_init(&frame);
@@ -139,8 +155,8 @@ bool client_poll(tshard_client *client, zmq_pollitem_t *items, size_t count, int
 
 bool client_await(tshard_client *client, int64_t deadline, struct error *error)
 {
-    zmq_pollitem_t items[LINK_POLL_ITEMS];
-    link_poll_items(&client->daemon, items);
+    zmq_pollitem_t items[CLIENT_POLL_ITEMS];
+    client_poll_items(client, items);
     if (!client_poll(client, items, COUNT_OF(items), deadline, error))
         return false;
     client_drain(client);
@@ -217,18 +233,19 @@ static bool greet(tshard_client *client, struct error *error)
     return greeted;
 }
 
+static bool open_links(tshard_client *client, struct error *error)
+{
+    return link_open(&client->daemon, client->zmq, client->endpoint, &client->access, error) &&
+           link_open(&client->pulse, client->zmq, client->endpoint, &client->access, error) &&
+           (watch_links(client, EPOLL_CTL_ADD) ||
+            fail(error, ERROR_SYSTEM, "cannot watch a socket: %s", strerror(errno)));
+}
+
 bool client_connect(tshard_client *client, struct error *error)
 {
-    if (client->daemon.socket && link_is_broken(&client->daemon))
+    if (client->daemon.socket && is_broken(client))
         client_drain(client);
-    if (client->daemon.socket)
-        return true;
-    if (!link_open(&client->daemon, client->zmq, client->endpoint, &client->access, error))
-        return false;
-    if (!watch_socket(client, EPOLL_CTL_ADD, client->daemon.socket) ||
-        !watch_socket(client, EPOLL_CTL_ADD, client->daemon.monitor))
-        error_set(error, ERROR_SYSTEM, "cannot watch a socket: %s", strerror(errno));
-    else if (greet(client, error))
+    if (client->daemon.socket || (open_links(client, error) && greet(client, error)))
         return true;
     client->loss = *error;
     if (client->daemon.socket)
@@ -295,7 +312,7 @@ static bool set_up(tshard_client *client, const tshard_connect_options *options,
     if (!client->endpoint || !client->zmq || client->descriptor < 0 || client->bell < 0 ||
         !watch(client, EPOLL_CTL_ADD, client->bell))
         return fail(error, ERROR_SYSTEM, "cannot make a client: %s", strerror(errno));
-    zmq_ctx_set(client->zmq, ZMQ_MAX_SOCKETS, SOCKETS_FOR_A_LINK * (MAX_RANKS + 1));
+    zmq_ctx_set(client->zmq, ZMQ_MAX_SOCKETS, SOCKETS_FOR_A_LINK * (MAX_RANKS + 2));
     return true;
 }
 
@@ -325,9 +342,9 @@ static void say_goodbye(tshard_client *client)
     envelope.body_case = WIRE__TO_DAEMON__BODY_GOODBYE;
     envelope.goodbye = &empty;
     struct error ignored; /* the daemon finds out anyway, a little later */
-    bool sent =
-        !link_is_broken(&client->daemon) && link_send(&client->daemon, &envelope.base, 0, &ignored);
+    bool sent = !is_broken(client) && link_send(&client->daemon, &envelope.base, 0, &ignored);
     link_close(&client->daemon, sent ? GOODBYE_MS : 0);
+    link_close(&client->pulse, 0);
 }
 
 void tshard_close(tshard_client *client)

@@ -8,12 +8,19 @@
 #include "client/call.h"
 #include "client/link.h"
 
+enum {
+    CLIENT_POLL_ITEMS = LINK_POLL_ITEMS + 1
+};
+
 struct tshard_client {
     char *endpoint;
     struct wire_access access;
     int64_t timeout_ms;
     void *zmq;
     struct link daemon;
+    /* Open when `daemon` is, and carries only heartbeats. ZeroMQ starts to time a heartbeat when
+     * it is written, so a link that a frozen daemon has let fill up would never break. */
+    struct link pulse;
     struct error loss; /* why `daemon` was last closed */
     uint64_t last_request;
     struct question *question;
@@ -43,6 +50,8 @@ bool client_ask(tshard_client *client, Wire__Request *request, Wire__Reply__Body
                 struct arena *arena, Wire__Reply **reply, struct error *error);
 /* Handles all that has arrived from the daemon. If the link is broken, that ends every job. */
 void client_drain(tshard_client *client);
+/* What to poll before client_drain(). The link must be up. */
+void client_poll_items(const tshard_client *client, zmq_pollitem_t items[CLIENT_POLL_ITEMS]);
 
 /* Calls the progress callback now. Fails if that asks to stop. */
 bool client_report_progress(tshard_client *client, struct error *error);

@@ -129,7 +129,7 @@ static bool serve_channel(struct transfer *transfer, struct channel *channel, st
             return channel_fail(channel, ERROR_UNAVAILABLE,
                                 channel->link.connected
                                     ? "stopped answering during the transfer"
-                                    : "cannot be reached; a client must reach every agent",
+                                    : "has stopped, or cannot be reached from this host",
                                 error);
         int64_t limit = transfer->client->timeout_ms;
         return limit < 0 || clock_milliseconds() - channel->heard_ms < limit ||
@@ -143,18 +143,24 @@ static bool poll_links(struct transfer *transfer, struct error *error)
 {
     tshard_client *client = transfer->client;
     const struct channel *channel;
-    size_t links, count = 0;
+    size_t links;
     LL_COUNT(client->channels, channel, links);
-    zmq_pollitem_t(*items)[LINK_POLL_ITEMS] = heap_allocate(links + 1, sizeof *items);
-    if (client->daemon.socket)
-        link_poll_items(&client->daemon, items[count++]);
-    LL_FOREACH (client->channels, channel)
-        if (channel->answered < channel->sent)
-            link_poll_items(&channel->link, items[count++]);
+    zmq_pollitem_t *items =
+        heap_allocate(CLIENT_POLL_ITEMS + links * LINK_POLL_ITEMS, sizeof *items);
+    size_t count = client->daemon.socket ? CLIENT_POLL_ITEMS : 0;
+    if (count)
+        client_poll_items(client, items);
+    LL_FOREACH (client->channels, channel) {
+        if (channel->answered < channel->sent) {
+            link_poll_items(&channel->link, items + count);
+            count += LINK_POLL_ITEMS;
+        }
+    }
     int64_t until = min64(transfer->deadline, call_deadline(STALL_CHECK_MS));
-    bool polled = client_poll(client, items[0], count * LINK_POLL_ITEMS, until, error);
-    if (client->daemon.socket && (items[0][0].revents || items[0][1].revents))
-        client_drain(client);
+    bool polled = client_poll(client, items, count, until, error);
+    for (size_t i = 0; i < CLIENT_POLL_ITEMS; i++)
+        if (items[i].revents)
+            client_drain(client);
     free(items);
     if (polled || error->code != ERROR_PENDING)
         return polled;
@@ -168,6 +174,7 @@ static bool advance(struct transfer *transfer, struct error *error)
 {
     if (!poll_links(transfer, error))
         return false;
+    /* This is also how a frozen agent shows in an upload, whose full link sends no heartbeat. */
     if (transfer->uploading && transfer->job->outcome)
         return job_failure(transfer->job, error);
     struct channel *channel;
