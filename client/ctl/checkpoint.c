@@ -76,9 +76,11 @@ const struct command save_command = {
     "PATH [GLOB...]",
     .least_arguments = 1,
     .most_arguments = ANY_NUMBER,
-    .options = (const struct argp_option[]){{"max-file-size", LONG_OPTION, "SIZE", 0,
-                                             "Of each file in a folder (default: 5GB)"},
-                                            TIMEOUT_OPTION,
-                                            {0}},
+    .options =
+        (const struct argp_option[]){
+            GROUP_OPTION("Whose member 0 has PATH (needed for tensors of several groups)"),
+            {"max-file-size", LONG_OPTION, "SIZE", 0, "Of each file in a folder (default: 5GB)"},
+            TIMEOUT_OPTION,
+            {0}},
     .run = run_save,
 };

@@ -156,7 +156,9 @@ void print_jobs(struct arena *arena, const tshard_job_info *const *jobs, size_t 
         table_add(&table, job->kind);
         table_add(&table, job->group);
         table_add_in(&table, state_colour(job->state), job->state);
-        table_add(&table, arena_format(arena, "%" PRIu32 "/%" PRIu32, job->steps_done, job->steps));
+        table_add(&table, job->steps ? arena_format(arena, "%" PRIu32 "/%" PRIu32, job->steps_done,
+                                                    job->steps)
+                                     : "");
         table_add(&table, duration_text((double)job->age_ms / 1e3).text);
         table_add(&table, shortened(arena, job->summary));
         table_add(&table, *job->message ? job->message : job->reason);

@@ -114,7 +114,7 @@ static void announce_devices(struct arena *arena, const struct dev_plan *plan)
                        ? "; ranks that share a GPU talk through sockets, so timings mean little"
                        : "");
     else if (plan->why_not_gpus)
-        print_note("tshardctl dev: %s on the CPU (%.*s)", agents,
+        print_note("tshardctl dev: %s on the CPU, because %.*s", agents,
                    (int)strcspn(plan->why_not_gpus, ";\n"), plan->why_not_gpus);
     else if (!plan->janitor.command)
         print_note("tshardctl dev: %s on the CPU", agents);

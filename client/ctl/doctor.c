@@ -236,7 +236,11 @@ static void check_group(struct doctor *doctor, const tshard_group_info *group)
     if (!ranks.count)
         return;
     const char *failure = probe(doctor, ranks);
-    if (failure)
+    if (failure && doctor->context->error.code == ERROR_MEMORY)
+        report(doctor, SEVERITY_WARNING, "collective", ranks,
+               arena_format(arena, "group \"%s\" was not tested: %s", group->name, failure),
+               "delete some tensors, or give the agents more --memory");
+    else if (failure)
         narrow_failure(&doctor->findings, group->name, ranks, failure, probe, doctor);
     else
         report(doctor, SEVERITY_OK, "collective", ranks,

@@ -105,7 +105,8 @@ void findings_print(const struct findings *findings, bool json)
         for (size_t i = 0; i < findings->count; i++)
             if (findings->items[i].severity == severity)
                 print_finding(findings->arena, &findings->items[i]);
-    print_line("\n%s, %s",
+    putchar('\n');
+    print_line("%s, %s",
                count_text(findings->arena, findings_count(findings, SEVERITY_PROBLEM), "problem"),
                count_text(findings->arena, findings_count(findings, SEVERITY_WARNING), "warning"));
 }

@@ -44,9 +44,10 @@ static void print_job(struct arena *arena, const tshard_job_info *job)
         print_field("took", duration_text((double)job->duration_ms / 1e3).text);
     if (job->rank_nanoseconds)
         print_field("on the ranks", duration_text((double)job->rank_nanoseconds / 1e9).text);
-    print_field("steps",
-                arena_format(arena, "%" PRIu32 " of %" PRIu32 ", with %s", job->steps_done,
-                             job->steps, count_text(arena, job->collectives, "collective")));
+    if (job->steps)
+        print_field("steps",
+                    arena_format(arena, "%" PRIu32 " of %" PRIu32 ", with %s", job->steps_done,
+                                 job->steps, count_text(arena, job->collectives, "collective")));
     print_field("moved", size_text(job->bytes_moved).text);
     print_field("peak memory", size_text(job->peak_bytes).text);
     if (job->tensor_count)

@@ -140,6 +140,14 @@ static void print_json(const tshard_job_info *job, void *const *data)
     puts("]}");
 }
 
+static const char *amount_text(struct arena *arena, const tshard_job_info *job)
+{
+    const char *count = count_text(arena, job->tensor_count, "tensor");
+    return job->tensor_bytes
+               ? arena_format(arena, "%s (%s)", count, size_text(job->tensor_bytes).text)
+               : count;
+}
+
 static void print_text(struct arena *arena, const tshard_job_info *job, void *const *data)
 {
     /* A lone result is all there is on stdout, for $(...). Several need telling apart. */
@@ -155,9 +163,7 @@ static void print_text(struct arena *arena, const tshard_job_info *job, void *co
     if (!job->result_count)
         print_note("job %" PRIu64 " is done%s", job->id,
                    job->tensor_count && strcmp(job->kind, "program") == 0
-                       ? arena_format(arena, ": stored %s (%s)",
-                                      count_text(arena, job->tensor_count, "tensor"),
-                                      size_text(job->tensor_bytes).text)
+                       ? arena_format(arena, ": stored %s", amount_text(arena, job))
                        : "");
 }
 
@@ -209,8 +215,7 @@ bool job_conclude(struct context *context, tshard_status started, tshard_job *jo
     if (ok && context->json)
         json_print(json_of_job(info));
     else if (ok)
-        print_note("%s %s (%s)", verb, count_text(&context->arena, info->tensor_count, "tensor"),
-                   size_text(info->tensor_bytes).text);
+        print_note("%s %s", verb, amount_text(&context->arena, info));
     tshard_job_free(job);
     return ok;
 }

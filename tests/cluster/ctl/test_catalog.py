@@ -7,12 +7,12 @@ import numpy as np
 from support import PATIENCE, CommandTest, parse_json, wait_until
 
 MESH = """
-        0:3          3:5
-    +------------+------------+
-0:3 |  member 0  |  member 1  |
-    +------------+------------+
-3:5 |  member 2  |  member 3  |
-    +------------+------------+
+            0:3                3:5
+    +------------------+------------------+
+0:3 |     member 0     |     member 1     |
+    +------------------+------------------+
+3:5 |     member 2     |     member 3     |
+    +------------------+------------------+
 """
 
 

@@ -58,8 +58,12 @@ class Doctor(CommandTest):
             if (finding["severity"], finding["check"]) == (severity, check)
         ]
 
-    def test_a_healthy_cluster_passes_even_if_it_is_small(self):
-        self.start_cluster(3, "--memory", "64KiB")
+    def test_a_full_cluster_is_not_a_faulty_one(self):
+        self.start_cluster(2, "--memory", "1B")
+        self.assertEqual(self.ranks_with(self.json("doctor"), "warning", "collective"), [[0, 1]])
+
+    def test_a_healthy_cluster_passes(self):
+        self.start_cluster(3)
         self.ctl("group", "create", "pair", "--ranks", "2,0")
         report = self.json("doctor")
         self.assertTrue(report["healthy"])

@@ -61,6 +61,13 @@ class Values(CommandTest):
             self.ctl("get", name, "-o", "back.npy")
             np.testing.assert_array_equal(np.load(self.folder / "back.npy"), array)
 
+    def test_tensors_of_two_groups_are_saved_from_the_one_named(self):
+        self.ctl("group", "create", "solo", "--ranks", 1)
+        self.put("a", np.ones(2))
+        self.put("b", np.ones(2), "--group", "solo")
+        self.refused("save", "folder", saying="--group")
+        self.assertEqual(self.json("save", "folder", "--group", "solo")["tensor_count"], 2)
+
     def test_a_dash_is_a_standard_stream(self):
         self.put("a", np.arange(5))
         self.ctl("put", "b", "-", feed=self.ctl("get", "a", "-o", "-", text=False)[0], text=False)
