@@ -198,6 +198,15 @@ static bool can_reduce(enum reduction reduction, enum dtype dtype)
             (ordering && !dtype_is_float(dtype)));
 }
 
+/* A root that broadcasts in place writes nothing, so it may do that from a resident value. */
+static enum use target_use(const Wire__Transfer *message, bool is_root)
+{
+    const Wire__View *source = message->source, *target = message->target;
+    bool in_place = message->kind == TRANSFER_BROADCAST && is_root && source && target &&
+                    source->buffer == target->buffer && source->offset == target->offset;
+    return in_place ? USE_READ : USE_WRITE;
+}
+
 static bool read_transfer(struct run *run, const Wire__Transfer *message, struct transfer *transfer,
                           struct error *error)
 {
@@ -217,8 +226,8 @@ static bool read_transfer(struct run *run, const Wire__Transfer *message, struct
                  "a transfer's peer is not another member", error) ||
         !read_side(run, message->source, rule->source, is_root, USE_READ, &transfer->source,
                    error) ||
-        !read_side(run, message->target, rule->target, is_root, USE_WRITE, &transfer->target,
-                   error))
+        !read_side(run, message->target, rule->target, is_root, target_use(message, is_root),
+                   &transfer->target, error))
         return false;
     enum dtype dtype = (transfer->source.buffer ? transfer->source : transfer->target).view.dtype;
     return require(sides_agree(transfer, rule, membership->size),

@@ -130,6 +130,20 @@ START_TEST(a_resident_value_is_never_written)
 }
 END_TEST
 
+START_TEST(a_root_broadcasts_a_resident_value_in_place)
+{
+    rig_connect(2);
+    draft = draft_create(1);
+    draft_buffer(draft, WIRE__BUFFER__KIND__OUTPUT, 8, 1);
+    draft_run(draft);
+    draft = draft_create(2);
+    Wire__View *view = draft_buffer(draft, WIRE__BUFFER__KIND__VALUE, 8, 1);
+    add_step(WIRE__STEP__ACTION_COMMUNICATE, TRANSFER_BROADCAST, view, view);
+    draft_run(draft);
+    expect_error(ERROR_NONE, "");
+}
+END_TEST
+
 static Wire__File *inspect(const char *name)
 {
     struct draft task = draft_create(1);
@@ -209,6 +223,7 @@ Suite *suite_build(void)
     tcase_add_loop_test(tests, only_a_sound_step_reaches_the_back_end, 0, COUNT_OF(cases));
     tcase_add_test(tests, a_released_buffer_is_gone);
     tcase_add_test(tests, a_resident_value_is_never_written);
+    tcase_add_test(tests, a_root_broadcasts_a_resident_value_in_place);
     tcase_add_loop_test(tests, bytes_go_from_file_to_file_in_pieces, 0, 2);
     tcase_add_test(tests, a_thousand_files_need_few_descriptors);
     tcase_add_loop_test(tests, a_changed_file_is_not_read_and_an_unstaged_one_not_written, 0, 2);
