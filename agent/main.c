@@ -33,6 +33,8 @@ static void count_devices(struct agent *agent)
 {
     struct error error;
     static int64_t memory[MAX_RANKS];
+    /* The CUDA back end points stdout at stderr, since NCCL logs there. */
+    int output = dup(STDOUT_FILENO);
     int count = 0, most = strcmp(agent->options.backend, "cpu") == 0 ? 1 : MAX_RANKS;
     for (; count < most; count++) {
         agent->options.device_index = count;
@@ -43,9 +45,10 @@ static void count_devices(struct agent *agent)
     }
     if (count == 0)
         fprintf(stderr, "%s\n", error.message);
-    printf("%d\n", count);
+    dprintf(output, "%d\n", count);
     for (int i = 0; i < count; i++)
-        printf("%" PRId64 "\n", memory[i]);
+        dprintf(output, "%" PRId64 "\n", memory[i]);
+    close(output);
 }
 
 /* Before any thread starts, so that all of them inherit the mask. */
