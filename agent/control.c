@@ -50,9 +50,9 @@ struct control *control_create(struct agent *agent, struct mailbox *mailbox,
         return NULL;
     }
     /* Nothing queues up for a daemon that is absent, and the daemon never finds this end full. */
-    zmq_setsockopt(control->socket, ZMQ_IMMEDIATE, &(int){1}, sizeof(int));
-    zmq_setsockopt(control->socket, ZMQ_RCVHWM, &(int){0}, sizeof(int));
-    zmq_setsockopt(control->socket, ZMQ_LINGER, &(int){GOODBYE_MILLISECONDS}, sizeof(int));
+    wire_set_option(control->socket, ZMQ_IMMEDIATE, 1);
+    wire_set_option(control->socket, ZMQ_RCVHWM, 0);
+    wire_set_option(control->socket, ZMQ_LINGER, GOODBYE_MILLISECONDS);
     if (getrandom(&control->incarnation, sizeof control->incarnation, 0) > 0 &&
         zmq_connect(control->socket, agent->options.daemon) == 0)
         return control;

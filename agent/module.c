@@ -9,6 +9,16 @@
 
 #include "proto/arena.h"
 
+#ifdef __SANITIZE_ADDRESS__
+/* AddressSanitizer guesses the bounds of a loaded module's thread-local data from its address, now
+ * and then wrongly, and the leak check at exit then crashes. */
+const char *__asan_default_options(void);
+__attribute__((visibility("default"))) const char *__asan_default_options(void)
+{
+    return "intercept_tls_get_addr=0";
+}
+#endif
+
 /* As it loads, UCX would take over the fatal signals and patch mmap(). */
 static void tame_libraries(void)
 {

@@ -112,8 +112,8 @@ static bool begin_reply(void *socket, zmq_msg_t *client)
 {
     if (zmq_msg_send(client, socket, ZMQ_SNDMORE | ZMQ_DONTWAIT) >= 0)
         return true;
-    /* This makes the socket catch up on what has left its queues. */
-    zmq_getsockopt(socket, ZMQ_EVENTS, &(int){0}, &(size_t){sizeof(int)});
+    /* Asking makes the socket catch up on what has left its queues. */
+    wire_is_readable(socket);
     return zmq_msg_send(client, socket, ZMQ_SNDMORE | ZMQ_DONTWAIT) >= 0;
 }
 
@@ -181,8 +181,8 @@ static bool listen_for_clients(struct data_server *server, struct error *error)
     server->socket = wire_socket(server->context, ZMQ_ROUTER, error);
     if (!server->socket)
         return false;
-    zmq_setsockopt(server->socket, ZMQ_SNDHWM, &(int){REPLIES_QUEUED}, sizeof(int));
-    zmq_setsockopt(server->socket, ZMQ_RCVHWM, &(int){REQUESTS_QUEUED}, sizeof(int));
+    wire_set_option(server->socket, ZMQ_SNDHWM, REPLIES_QUEUED);
+    wire_set_option(server->socket, ZMQ_RCVHWM, REQUESTS_QUEUED);
     server->bound = endpoint_to_bind(&server->arena, options, error);
     if (!server->bound || !wire_bind(server->socket, server->bound, &server->lock, error)) {
         if (options->listen)

@@ -20,14 +20,6 @@ static pthread_t raiser;
 static bool raiser_started;
 static char description[512];
 
-/* AddressSanitizer guesses the bounds of a loaded module's thread-local data from its address, now
- * and then wrongly, and the leak check at exit then crashes. */
-const char *__asan_default_options(void);
-__attribute__((visibility("default"), weak)) const char *__asan_default_options(void)
-{
-    return "intercept_tls_get_addr=0";
-}
-
 static const char *backend_name(void)
 {
     const char *name = getenv("TSHARD_TEST_BACKEND");

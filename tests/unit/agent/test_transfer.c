@@ -15,7 +15,7 @@ static char received[VALUE_BYTES];
 static void *connect_client(void)
 {
     void *socket = wire_socket(rig.context, ZMQ_DEALER, &error);
-    zmq_setsockopt(socket, ZMQ_RCVHWM, &(int){1}, sizeof(int));
+    wire_set_option(socket, ZMQ_RCVHWM, 1);
     ck_assert_int_eq(zmq_connect(socket, rig.data_endpoint), 0);
     return socket;
 }
