@@ -185,13 +185,14 @@ static void signal_children(struct household *house, bool by_force)
  * left. */
 static void end_children(struct household *house)
 {
-    /* The daemon goes first, or it would report each agent's end as trouble. */
-    for (size_t i = 0; i <= house->plan->server_count; i++)
-        if (house->pids[i])
-            ask_to_stop(house, house->pids[i]);
     int64_t deadline = clock_milliseconds() + GRACE_MS;
     while (reap(house)) {
-        signal_children(house, clock_milliseconds() > deadline);
+        bool late = clock_milliseconds() > deadline;
+        /* The daemon goes first, or it would report each agent's end as trouble. */
+        if (house->pids[0] && !late)
+            ask_to_stop(house, house->pids[0]);
+        else
+            signal_children(house, late);
         struct signalfd_siginfo caught;
         poll(&(struct pollfd){house->signals, POLLIN}, 1, SWEEP_MS);
         while (read(house->signals, &caught, sizeof caught) > 0)

@@ -73,7 +73,7 @@ class Doctor(CommandTest):
     def test_a_stopped_rank_is_named_and_hides_no_other(self):
         self.start_cluster(4)
         os.kill(self.pids[2], signal.SIGSTOP)
-        report = self.json("doctor", "--timeout", "3s", status=1)
+        report = self.json("doctor", status=1)
         self.assertFalse(report["healthy"])
         self.assertEqual(self.ranks_with(report, "problem", "agents"), [[2]])
         self.assertEqual(self.ranks_with(report, "ok", "libraries"), [[0, 1, 3]])

@@ -10,6 +10,7 @@ from support import PATIENCE, CommandTest, wait_until
 class Values(CommandTest):
     def setUp(self):
         super().setUp()
+        self.env["TSHARD_HEARTBEAT_TIMEOUT"] = "10m"  # one test stops an agent
         self.start_cluster(3)
 
     def test_json_gives_back_every_type_exactly(self):
