@@ -6,6 +6,10 @@
 #include "client/strided.h"
 #include "proto/units.h"
 
+enum {
+    SLOW_MS = 500
+};
+
 struct channel *channel_for(tshard_client *client, const Wire__Piece *piece, struct error *error)
 {
     struct channel *channel = client->channels;
@@ -27,7 +31,7 @@ struct channel *channel_for(tshard_client *client, const Wire__Piece *piece, str
     return channel;
 }
 
-bool channel_fail(const struct channel *channel, enum error_code code, const char *what,
+static bool blame(const struct channel *channel, enum error_code code, const char *what,
                   struct error *error)
 {
     return fail(error, code, "rank %u (at %s) %s", channel->rank, channel->endpoint, what);
@@ -65,7 +69,7 @@ static bool check_reply(const struct channel *channel, zmq_msg_t *frame, struct 
         wire_read_failure(reply->failure, error);
         error_prefix(error, "rank %u", channel->rank);
     } else if (!good) {
-        channel_fail(channel, ERROR_PROTOCOL, "sent a malformed reply", error);
+        blame(channel, ERROR_PROTOCOL, "sent a malformed reply", error);
     }
     arena_free(&arena);
     return good;
@@ -76,7 +80,7 @@ static bool take_bytes(struct channel *channel, const struct chunk *chunk, zmq_m
 {
     if (!zmq_msg_more(frame) || !link_receive(&channel->link, frame) ||
         (int64_t)zmq_msg_size(frame) != view_bytes(&chunk->view))
-        return channel_fail(channel, ERROR_PROTOCOL, "sent the wrong number of bytes", error);
+        return blame(channel, ERROR_PROTOCOL, "sent the wrong number of bytes", error);
     struct view dense = view_dense(chunk->view.dtype, &chunk->view.shape);
     strided_copy(chunk->data, &chunk->view, zmq_msg_data(frame), &dense);
     return true;
@@ -100,18 +104,42 @@ bool channel_receive(struct channel *channel, bool reading, const struct chunk *
     return good;
 }
 
+bool channel_is_broken(struct channel *channel)
+{
+    return link_is_broken(&channel->link) ||
+           (channel->pulse.socket && link_is_broken(&channel->pulse));
+}
+
+bool channel_failure(const struct channel *channel, struct error *error)
+{
+    return blame(channel, ERROR_UNAVAILABLE,
+                 channel->link.connected ? "stopped answering during the transfer"
+                                         : "has stopped, or cannot be reached from this host",
+                 error);
+}
+
+bool channel_be_patient(tshard_client *client, struct channel *channel, struct error *error)
+{
+    int64_t silence = clock_milliseconds() - channel->heard_ms;
+    if (client->timeout_ms >= 0 && silence >= client->timeout_ms)
+        return blame(channel, ERROR_TIMEOUT, "has stalled the transfer", error);
+    return silence < SLOW_MS || channel->pulse.socket ||
+           link_open(&channel->pulse, client->zmq, channel->endpoint, &client->access, error);
+}
+
 static void close_at(struct channel **place)
 {
     struct channel *channel = *place;
     *place = channel->next;
     link_close(&channel->link, 0);
+    link_close(&channel->pulse, 0);
     free(channel);
 }
 
 void channels_prune(tshard_client *client)
 {
     for (struct channel **place = &client->channels; *place;) {
-        if (link_is_broken(&(*place)->link))
+        if (channel_is_broken(*place))
             close_at(place);
         else
             place = &(*place)->next;

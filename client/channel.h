@@ -21,6 +21,7 @@ struct chunk {
 struct channel {
     struct channel *next;
     struct link link;
+    struct link pulse; /* as the client's, but opened only once the agent has been slow */
     uint32_t rank;
     int64_t heard_ms; /* when it last answered, or was first given something to answer */
     uint64_t sent, answered;
@@ -37,9 +38,12 @@ bool channel_send(struct channel *channel, const struct chunk *chunk, uint64_t v
  * answered, or NULL if no reply has arrived. */
 bool channel_receive(struct channel *channel, bool reading, const struct chunk **chunk,
                      struct error *error);
-/* Gives false, with "rank 3 (at ENDPOINT) WHAT". */
-bool channel_fail(const struct channel *channel, enum error_code code, const char *what,
-                  struct error *error);
+/* Looks for a break. Do so before receiving, since replies that came before it are good. */
+bool channel_is_broken(struct channel *channel);
+/* Gives false, and names the rank of a broken channel. */
+bool channel_failure(const struct channel *channel, struct error *error);
+/* For a channel that owes a reply. Fails if it has been silent for the client's timeout. */
+bool channel_be_patient(tshard_client *client, struct channel *channel, struct error *error);
 
 /* Closes those whose agent has gone, so that a restarted one gets a new channel. */
 void channels_prune(tshard_client *client);

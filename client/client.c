@@ -15,8 +15,8 @@ enum {
     DEFAULT_TIMEOUT_MS = 30 * 1000,
     PROGRESS_INTERVAL_MS = 100,
     LONGEST_POLL_MS = 60 * 1000,
-    GOODBYE_MS = 250, /* spent only if the daemon is not reading */
-    SOCKETS_FOR_A_LINK = 3,
+    GOODBYE_MS = 250,       /* spent only if the daemon is not reading */
+    SOCKETS_FOR_A_PEER = 6, /* two links, each a socket and the two ends of its monitor */
 };
 
 struct question {
@@ -312,7 +312,7 @@ static bool set_up(tshard_client *client, const tshard_connect_options *options,
     if (!client->endpoint || !client->zmq || client->descriptor < 0 || client->bell < 0 ||
         !watch(client, EPOLL_CTL_ADD, client->bell))
         return fail(error, ERROR_SYSTEM, "cannot make a client: %s", strerror(errno));
-    zmq_ctx_set(client->zmq, ZMQ_MAX_SOCKETS, SOCKETS_FOR_A_LINK * (MAX_RANKS + 2));
+    zmq_ctx_set(client->zmq, ZMQ_MAX_SOCKETS, SOCKETS_FOR_A_PEER * (MAX_RANKS + 1));
     return true;
 }
 

@@ -39,7 +39,7 @@ static bool start_monitor(struct link *link, void *context, struct error *error)
 static bool start_connecting(struct link *link, const char *endpoint, struct error *error)
 {
     for (size_t i = 0; i < COUNT_OF(settings); i++)
-        zmq_setsockopt(link->socket, settings[i].option, &settings[i].value, sizeof(int));
+        wire_set_option(link->socket, settings[i].option, settings[i].value);
     return zmq_connect(link->socket, endpoint) == 0 ||
            fail(error, errno == EINVAL ? ERROR_INVALID : ERROR_SYSTEM, "cannot connect to %s: %s",
                 endpoint, zmq_strerror(errno));
@@ -63,7 +63,7 @@ void link_close(struct link *link, int linger_ms)
     if (link->socket) {
         /* First, because ZeroMQ's thread would block on an event that nobody can receive. */
         zmq_socket_monitor(link->socket, NULL, 0);
-        zmq_setsockopt(link->socket, ZMQ_LINGER, &linger_ms, sizeof linger_ms);
+        wire_set_option(link->socket, ZMQ_LINGER, linger_ms);
         zmq_close(link->socket);
     }
     if (link->monitor)

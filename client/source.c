@@ -13,7 +13,7 @@
 enum {
     PIPE_BYTES = 64 << 10,
     /* Of a column of a tile, in a Fortran-order file. More makes fewer reads but more messages. */
-    COLUMN_BYTES = 2048,
+    COLUMN_BYTES = 1024,
 };
 
 /* A file being checked. If there is a pipe, what was read of it so far is that file. */

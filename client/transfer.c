@@ -116,24 +116,15 @@ static bool retire_slabs(struct transfer *transfer, struct error *error)
 
 static bool serve_channel(struct transfer *transfer, struct channel *channel, struct error *error)
 {
-    bool broken = link_is_broken(&channel->link);
+    bool broken = channel_is_broken(channel);
     while (channel->answered < channel->sent) {
         const struct chunk *chunk;
         if (!channel_receive(channel, !transfer->uploading, &chunk, error))
             return false;
-        if (chunk) {
-            chunk->slab->chunks--;
-            continue;
-        }
-        if (broken)
-            return channel_fail(channel, ERROR_UNAVAILABLE,
-                                channel->link.connected
-                                    ? "stopped answering during the transfer"
-                                    : "has stopped, or cannot be reached from this host",
-                                error);
-        int64_t limit = transfer->client->timeout_ms;
-        return limit < 0 || clock_milliseconds() - channel->heard_ms < limit ||
-               channel_fail(channel, ERROR_TIMEOUT, "has stalled the transfer", error);
+        if (!chunk)
+            return broken ? channel_failure(channel, error)
+                          : channel_be_patient(transfer->client, channel, error);
+        chunk->slab->chunks--;
     }
     return true;
 }
@@ -174,7 +165,6 @@ static bool advance(struct transfer *transfer, struct error *error)
 {
     if (!poll_links(transfer, error))
         return false;
-    /* This is also how a frozen agent shows in an upload, whose full link sends no heartbeat. */
     if (transfer->uploading && transfer->job->outcome)
         return job_failure(transfer->job, error);
     struct channel *channel;
@@ -285,7 +275,10 @@ static bool move_cargo(struct transfer *transfer, const struct cargo *cargo,
     if (shape_volume(&layout->shape) == 0)
         return true;
     int64_t pieces = (int64_t)cargo->value->n_pieces;
-    int64_t limit = min64(pieces * SLAB_BYTES, MAX_CHUNK_BYTES) / dtype_size(layout->dtype);
+    /* Each row of a Fortran-order file's slab is a chunk, so the wider the better. */
+    bool widest = cargo->source && cargo->source->header.fortran_order;
+    int64_t bytes = widest ? MAX_CHUNK_BYTES : min64(pieces * SLAB_BYTES, MAX_CHUNK_BYTES);
+    int64_t limit = bytes / dtype_size(layout->dtype);
     struct box run = box_of_run(&layout->shape, 0, limit);
     struct shape tile = cargo->source ? source_tile(cargo->source, limit) : box_shape(&run);
     int64_t tiles = 1;

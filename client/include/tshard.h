@@ -331,7 +331,7 @@ void tshard_job_free(tshard_job *job);
 
 /* 0 until the daemon has named the job: at its end, or at once if it is detached. */
 uint64_t tshard_job_id(const tshard_job *job);
-/* NULL until the job has ended. It belongs to the job. One that was refused has the id 0. */
+/* NULL until the job has ended. It belongs to the job. */
 const tshard_job_info *tshard_job_outcome(const tshard_job *job);
 /* A pointer of your own, to find your request again after tshard_wait_any(). */
 void tshard_job_set_context(tshard_job *job, void *context);
