@@ -1,0 +1,47 @@
+"""A private local cluster of CPU agents, and tshardctl aimed at it."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+BUILD = Path(os.environ["TSHARD_BUILD_DIR"])
+TSHARDCTL = BUILD / "bin/tshardctl"
+
+
+class Cluster:
+    """Lives for the length of a `with` block. Each agent has one thread."""
+
+    def __init__(self, agents):
+        command = [TSHARDCTL, "dev", "--json", "--device=cpu", "--threads=1", f"--agents={agents}"]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        greeting = self.process.stdout.readline()
+        if not greeting:
+            raise RuntimeError(f"no cluster started: {self.process.communicate()[1].decode()}")
+        self.endpoint = json.loads(greeting)["daemon"]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, failure, *_):
+        self.process.terminate()
+        log = self.process.communicate()[1]
+        if failure:
+            os.write(2, log)
+
+    def run(self, *command):
+        """Gives the standard output of a client of this cluster."""
+        environment = os.environ | {"TSHARD_DAEMON": self.endpoint}
+        ended = subprocess.run(command, env=environment, capture_output=True, text=True)
+        if ended.returncode != 0:
+            raise RuntimeError(f"{' '.join(map(str, command))}: {ended.stderr}")
+        return ended.stdout
+
+    def ctl(self, *arguments):
+        return json.loads(self.run(TSHARDCTL, "--json", *arguments))
+
+    def peak_memory(self):
+        """The most bytes that any agent has had resident, libraries and shared memory included."""
+        statuses = (Path(f"/proc/{rank['pid']}/status") for rank in self.ctl("status")["ranks"])
+        return max(int(re.search(r"VmHWM:\s*(\d+)", s.read_text())[1]) for s in statuses) * 1024

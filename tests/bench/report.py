@@ -1,0 +1,96 @@
+"""Describes the machine, and lays a report out as Markdown."""
+
+import collections
+import os
+import platform
+import re
+import subprocess
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+from bench.client import library
+
+DOCUMENT = Path(__file__).parents[2] / "docs/performance.md"
+BEGIN, END = "<!-- results: begin -->\n", "<!-- results: end -->\n"
+HEADINGS = (
+    "Row",
+    "Work",
+    "tshard",
+    "Against",
+    "Its figure",
+    "Ratio",
+    "Spread",
+    "Target",
+    "Verdict",
+)
+PACKAGES = ("libdnnl-dev", "libopenblas-dev", "libucx-dev", "libzmq3-dev")
+
+
+def output_of(*command):
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout.strip()
+
+
+def describe_machine(folder):
+    processor = re.search(r"Model name:\s*(.*)", output_of("env", "LC_ALL=C", "lscpu"))[1]
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    blas = re.search(r"BLAS_INFO=(\w+)", torch.__config__.show())[1]
+    libraries = output_of("sh", "-c", f"dpkg-query --show {' '.join(PACKAGES)}")
+    return {
+        "CPU": f"{processor}, {torch.backends.cpu.get_cpu_capability()}, "
+        f"{len(os.sched_getaffinity(0))} cores, {memory:.0f} GiB",
+        "System": f"{platform.freedesktop_os_release()['PRETTY_NAME']}, checkpoints on "
+        + output_of("findmnt", "--noheadings", "--first-only", "-o", "FSTYPE", "--target", folder),
+        "Load average before the run": f"{os.getloadavg()[0]:.1f}",
+        "tshard": f"{library.tshard_version().decode()}, with "
+        + ", ".join(f"{n} {v}" for n, v in re.findall(r"lib(\w+)-dev\S*\s([\d.]+)", libraries)),
+        "Peers": f"torch {torch.__version__} (BLAS: {blas}), safetensors {version('safetensors')}",
+    }
+
+
+def figure_text(value, unit):
+    if unit == "bytes":
+        return f"{value / 2**20:.0f} MiB"
+    scale, name = (1, "s") if value >= 0.9995 else (1e3, "ms")
+    return f"{value * scale:.3g} {name}"
+
+
+def cells_of(line):
+    repeated = len(line["samples"]["tshard"]) > 1
+    return (
+        line["row"],
+        line["work"],
+        figure_text(line["tshard"], line["unit"]),
+        line["against"],
+        figure_text(line["other"], line["unit"]),
+        f"{line['ratio']:.2f}",
+        "{:.2f}-{:.2f}".format(*line["spread"]) if repeated else "",
+        f"{line['target']:.2g}" if line["target"] else "",
+        line["verdict"] or "",
+    )
+
+
+def table_text(lines, aligned):
+    """A column that would be empty is left out."""
+    columns = [c for c in zip(HEADINGS, *map(cells_of, lines), strict=True) if any(c[1:])]
+    widths = [max(map(len, column)) if aligned else 0 for column in columns]
+    rows = list(zip(*columns, strict=True))
+    rows.insert(1, ["-" * max(width, 3) for width in widths])
+    return "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in rows)
+
+
+def report_text(report, aligned):
+    text = "".join(f"- {name}: {value}\n" for name, value in report["machine"].items())
+    if report["quick"]:
+        text += "- Quick settings: too few rounds and bytes to judge by\n"
+    for title in dict.fromkeys(line["table"] for line in report["lines"]):
+        lines = [line for line in report["lines"] if line["table"] == title]
+        verdicts = collections.Counter(line["verdict"] for line in lines if line["verdict"])
+        tally = "; ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
+        text += f"\n### {title}\n\n{table_text(lines, aligned)}\nVerdicts: {tally}.\n"
+    return text
+
+
+def update_document(report):
+    before, rest = DOCUMENT.read_text().split(BEGIN)
+    DOCUMENT.write_text(before + BEGIN + report_text(report, False) + END + rest.split(END)[1])
