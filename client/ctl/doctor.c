@@ -184,7 +184,7 @@ static void check_shared_gpus(struct doctor *doctor)
         /* `dev` does it on purpose, in the one way that NCCL allows. */
         const char *failure = probe(doctor, gpu.ranks);
         report(doctor, failure ? SEVERITY_PROBLEM : SEVERITY_WARNING, "gpu", gpu.ranks,
-               arena_format(arena, "they share the GPU %s, and %s%s", gpu.text,
+               arena_format(arena, "they share %s, and %s%s", gpu.text,
                             failure ? "cannot work together: " : "so its memory and its time",
                             failure ? failure : ""),
                "give each agent a GPU of its own, with --device cuda:N; check "
