@@ -28,9 +28,9 @@ static bool check_index(int index, struct error *error)
     if (index >= 0 && index < count)
         return true;
     return fail(error, ERROR_NOT_FOUND,
-                "there is no such GPU: this process sees %d, numbered from cuda:0; check "
+                "no such GPU as cuda:%d: this process sees %d, numbered from 0; check "
                 "nvidia-smi -L and CUDA_VISIBLE_DEVICES",
-                count);
+                index, count);
 }
 
 static bool describe_libraries(struct device_facts *facts, struct error *error)
@@ -124,7 +124,6 @@ static struct device *device_open(const struct device_options *options, struct d
         stream_open(&device->streams[LANE_TRANSFER], NULL, error) && memory_open(device, error) &&
         recipes_open(&device->recipes, error) && describe_memory(facts, error))
         return device;
-    error_prefix(error, "cannot open cuda:%d", device->index);
     device_close(device);
     return NULL;
 }
