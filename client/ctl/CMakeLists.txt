@@ -10,4 +10,3 @@ add_executable(tshardctl
   transfer.c values.c workload.c)
 target_link_libraries(tshardctl PRIVATE tshardctl_parts)
 set_target_properties(tshardctl PROPERTIES INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
-install(TARGETS tshardctl)
