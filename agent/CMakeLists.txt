@@ -6,7 +6,7 @@ pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
 # All but main(), so that tests can link it.
 add_library(tshard_agent STATIC
   checkup.c communicators.c control.c endpoint.c executor.c mailbox.c memory.c options.c run.c
-  steps.c transfer.c
+  steps.c transfer.c uplink.c
   checkpoint/destination.c checkpoint/files.c checkpoint/inspect.c checkpoint/io.c
   checkpoint/layout.c checkpoint/paths.c checkpoint/staging.c)
 target_link_libraries(tshard_agent PUBLIC tshard_proto PkgConfig::SYSTEMD)

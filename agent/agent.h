@@ -15,6 +15,7 @@ struct agent {
     struct device *device;
     struct device_facts facts;
     struct memory *memory;
+    struct guard *guard; /* the data server's; NULL unless it listens on TCP with keys */
     struct abort_signal abort;
     /* Where the executor is, for the heartbeat. The run is 0 when it is idle. */
     _Atomic uint64_t run;

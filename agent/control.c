@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include "agent/memory.h"
+#include "agent/uplink.h"
+#include "proto/guard.h"
 #include "proto/log.h"
 #include "proto/units.h"
 
@@ -16,7 +18,6 @@ enum {
     ABORT_BEATS = MAX_ABORT_SECONDS * 1000 / BEAT_MILLISECONDS,
     RETRY_BEATS = 10000 / BEAT_MILLISECONDS,
     SILENT_BEATS = 3000 / BEAT_MILLISECONDS,
-    GOODBYE_MILLISECONDS = 500,
     /* So that a flood of orders cannot hold up a heartbeat. */
     MAX_ORDERS_AT_ONCE = 256,
 };
@@ -25,7 +26,7 @@ struct control {
     struct agent *agent;
     struct mailbox *mailbox;
     const char *data_endpoint;
-    void *context, *socket;
+    struct uplink uplink;
     int signals;
     uint64_t incarnation, epoch;
     bool welcomed;
@@ -43,29 +44,18 @@ struct control *control_create(struct agent *agent, struct mailbox *mailbox,
                                const char *data_endpoint, int signals, struct error *error)
 {
     struct control *control = heap_allocate(1, sizeof *control);
-    *control = (struct control){agent, mailbox, data_endpoint, zmq_ctx_new(), .signals = signals};
-    control->socket = wire_socket(control->context, ZMQ_DEALER, error);
-    if (!control->socket) {
-        control_destroy(control);
-        return NULL;
-    }
-    /* Nothing queues up for a daemon that is absent, and the daemon never finds this end full. */
-    wire_set_option(control->socket, ZMQ_IMMEDIATE, 1);
-    wire_set_option(control->socket, ZMQ_RCVHWM, 0);
-    wire_set_option(control->socket, ZMQ_LINGER, GOODBYE_MILLISECONDS);
-    if (getrandom(&control->incarnation, sizeof control->incarnation, 0) > 0 &&
-        zmq_connect(control->socket, agent->options.daemon) == 0)
+    *control = (struct control){agent, mailbox, data_endpoint, .signals = signals};
+    if (uplink_open(&control->uplink, &agent->options, error) &&
+        (getrandom(&control->incarnation, sizeof control->incarnation, 0) > 0 ||
+         fail(error, ERROR_SYSTEM, "the system gives no random numbers")))
         return control;
-    error_set(error, ERROR_SYSTEM, "cannot connect to %s: %s", agent->options.daemon,
-              zmq_strerror(errno));
     control_destroy(control);
     return NULL;
 }
 
 void control_destroy(struct control *control)
 {
-    zmq_close(control->socket);
-    zmq_ctx_term(control->context);
+    uplink_close(&control->uplink);
     free(control);
 }
 
@@ -80,7 +70,7 @@ static bool send_message(struct control *control, Wire__ToDaemon *message)
     message->version = WIRE_VERSION;
     message->epoch = control->epoch;
     message->incarnation = control->incarnation;
-    return wire_send(control->socket, &message->base, ZMQ_DONTWAIT) >= 0;
+    return wire_send(control->uplink.socket, &message->base, ZMQ_DONTWAIT) >= 0;
 }
 
 static bool send_registration(struct control *control)
@@ -93,6 +83,8 @@ static bool send_registration(struct control *control)
     body.pid = getpid();
     body.memory_limit = agent->options.memory;
     body.data_endpoint = (char *)control->data_endpoint;
+    if (agent->guard)
+        body.data_key = (ProtobufCBinaryData){KEY_BYTES, (uint8_t *)guard_public_key(agent->guard)};
     body.communicator_bytes = agent->facts.communicator_bytes;
     Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
     message.body_case = WIRE__TO_DAEMON__BODY_REGISTRATION;
@@ -130,7 +122,7 @@ static bool send_what_waits(struct control *control)
         control->greeting_due = false;
         control->silent_beats = 0;
     }
-    return !control->welcomed || mailbox_send_reports(control->mailbox, control->socket);
+    return !control->welcomed || mailbox_send_reports(control->mailbox, control->uplink.socket);
 }
 
 static void on_welcome(struct control *control, struct order *order)
@@ -145,8 +137,15 @@ static void on_welcome(struct control *control, struct order *order)
     mailbox_drop_reports(control->mailbox);
 }
 
+/* An agent that the daemon refuses would not hear of a revoked client. */
+static void allow_no_client(struct control *control)
+{
+    guard_allow(control->agent->guard, (ProtobufCBinaryData){0});
+}
+
 static void on_rejected(struct control *control, const Wire__Rejected *rejected)
 {
+    allow_no_client(control);
     struct error error;
     wire_read_failure(rejected->failure, &error);
     if (!rejected->retry || control->rejected_beats >= RETRY_BEATS) {
@@ -185,6 +184,10 @@ static bool dispatch(struct control *control, struct order *order)
     }
     if (message->version != WIRE_VERSION || message->body_case == WIRE__TO_AGENT__BODY_PING)
         return false;
+    if (message->body_case == WIRE__TO_AGENT__BODY_CLIENTS) {
+        guard_allow(control->agent->guard, message->clients);
+        return false;
+    }
     if (message->body_case == WIRE__TO_AGENT__BODY_WELCOME)
         on_welcome(control, order);
     else if (!control->welcomed || message->epoch != control->epoch)
@@ -201,7 +204,7 @@ static void receive_orders(struct control *control)
     zmq_msg_t frame;
     zmq_msg_init(&frame);
     for (int i = 0; i < MAX_ORDERS_AT_ONCE && !control->ended; i++) {
-        if (zmq_msg_recv(&frame, control->socket, ZMQ_DONTWAIT) < 0)
+        if (zmq_msg_recv(&frame, control->uplink.socket, ZMQ_DONTWAIT) < 0)
             break;
         struct order *order = order_unpack(zmq_msg_data(&frame), zmq_msg_size(&frame));
         if (!order)
@@ -216,7 +219,9 @@ static void beat(struct control *control)
 {
     control->greeting_due = true;
     control->rejected_beats += control->rejected;
-    if (++control->silent_beats == SILENT_BEATS)
+    if (!uplink_tend(&control->uplink))
+        allow_no_client(control);
+    else if (++control->silent_beats == SILENT_BEATS)
         log_event(LOG_WARNING, "the daemon at %s cannot be reached; still trying",
                   control->agent->options.daemon);
     uint64_t open_abort = mailbox_open_abort(control->mailbox);
@@ -232,7 +237,8 @@ static void beat(struct control *control)
 static void wait_and_receive(struct control *control, bool for_room, int64_t milliseconds)
 {
     zmq_pollitem_t items[] = {
-        {.socket = control->socket, .events = for_room ? ZMQ_POLLIN | ZMQ_POLLOUT : ZMQ_POLLIN},
+        {.socket = control->uplink.socket,
+         .events = for_room ? ZMQ_POLLIN | ZMQ_POLLOUT : ZMQ_POLLIN},
         {.fd = mailbox_bell(control->mailbox), .events = ZMQ_POLLIN},
         {.fd = control->signals, .events = ZMQ_POLLIN},
     };
@@ -264,7 +270,7 @@ enum control_end control_serve(struct control *control)
         }
     }
     if (control->welcomed)
-        mailbox_send_reports(control->mailbox, control->socket);
+        mailbox_send_reports(control->mailbox, control->uplink.socket);
     /* Even with no Welcome yet, since one may be on its way. */
     if (control->end != CONTROL_REJECTED)
         send_goodbye(control);

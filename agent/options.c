@@ -27,6 +27,7 @@ enum {
     FLAG_LISTEN,
     FLAG_ADVERTISE,
     FLAG_INTERFACE,
+    FLAG_KEYS,
     FLAG_INSECURE,
     FLAG_LOG_LEVEL,
     FLAG_COUNT_DEVICES,
@@ -50,7 +51,8 @@ static const struct argp_option flags[] = {
     {"interface", FLAG_INTERFACE, "NIC", 0,
      "The network interface for traffic between ranks (default: lo with an ipc:// daemon, else "
      "the library's choice)"},
-    {"insecure", FLAG_INSECURE, NULL, 0, "Allow TCP, which is not authenticated or encrypted"},
+    {"keys", FLAG_KEYS, "DIR", 0, "The folder that `tshardctl keygen agent` made, for TCP"},
+    {"insecure", FLAG_INSECURE, NULL, 0, "Allow TCP without keys: open to all, and not encrypted"},
     {"log-level", FLAG_LOG_LEVEL, "LEVEL", 0, "error, warning, info (default) or debug"},
     {"count-devices", FLAG_COUNT_DEVICES, "KIND", 0,
      "Print how many cpu or cuda devices can be opened, then the default --memory of each, and "
@@ -157,6 +159,9 @@ static error_t parse_flag(int key, char *argument, struct argp_state *state)
         break;
     case FLAG_INTERFACE:
         options->interface = argument;
+        break;
+    case FLAG_KEYS:
+        options->access.keys = argument;
         break;
     case FLAG_INSECURE:
         options->access.insecure = true;

@@ -8,6 +8,7 @@
 
 #include "agent/endpoint.h"
 #include "agent/memory.h"
+#include "proto/guard.h"
 #include "proto/log.h"
 
 enum {
@@ -88,6 +89,12 @@ static bool check_request(const Wire__DataRequest *request, zmq_msg_t *frames, i
     return framed || fail(error, ERROR_PROTOCOL, "the request's frames do not match it");
 }
 
+static bool check_sender(struct guard *guard, const zmq_msg_t *frame, struct error *error)
+{
+    return guard_role(guard, guard_sender(guard, frame)) != ROLE_NONE ||
+           fail(error, ERROR_DENIED, "the client's key, or the agent's own, has been revoked");
+}
+
 /* For a read, `bytes` becomes the frame to send. */
 static bool access_value(const struct agent *agent, const Wire__DataRequest *request,
                          zmq_msg_t *bytes, struct error *error)
@@ -128,7 +135,8 @@ static void answer(struct data_server *server, zmq_msg_t *frames, int count)
     if (size <= MAX_REQUEST_BYTES)
         request = wire_unpack(&arena, &wire__data_request__descriptor,
                               zmq_msg_data(&frames[FRAME_REQUEST]), size);
-    bool ok = check_request(request, frames, count, &error) &&
+    bool ok = check_sender(server->agent->guard, &frames[FRAME_REQUEST], &error) &&
+              check_request(request, frames, count, &error) &&
               access_value(server->agent, request, &frames[FRAME_BYTES], &error);
     bool with_bytes = ok && !request->write;
     Wire__DataReply reply = WIRE__DATA_REPLY__INIT;
@@ -175,6 +183,15 @@ static void *serve(void *argument)
     return NULL;
 }
 
+static bool protect(struct data_server *server, struct error *error)
+{
+    struct agent *agent = server->agent;
+    if (!agent->options.access.keys || wire_ipc_path(server->bound))
+        return true;
+    agent->guard = guard_create(server->context, agent->options.access.keys, NULL, NULL, error);
+    return agent->guard && guard_protect(agent->guard, server->socket, server->bound, error);
+}
+
 static bool listen_for_clients(struct data_server *server, struct error *error)
 {
     const struct options *options = &server->agent->options;
@@ -184,6 +201,8 @@ static bool listen_for_clients(struct data_server *server, struct error *error)
     wire_set_option(server->socket, ZMQ_SNDHWM, REPLIES_QUEUED);
     wire_set_option(server->socket, ZMQ_RCVHWM, REQUESTS_QUEUED);
     server->bound = endpoint_to_bind(&server->arena, options, error);
+    if (server->bound && !protect(server, error))
+        return false;
     if (!server->bound || !wire_bind(server->socket, server->bound, &server->lock, error)) {
         if (options->listen)
             return false;
@@ -203,6 +222,8 @@ static bool listen_for_clients(struct data_server *server, struct error *error)
 static void destroy(struct data_server *server)
 {
     zmq_close(server->socket);
+    guard_destroy(server->agent->guard);
+    server->agent->guard = NULL;
     zmq_ctx_term(server->context);
     data_server_unbind(server);
     arena_free(&server->arena);

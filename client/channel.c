@@ -10,6 +10,22 @@ enum {
     SLOW_MS = 500
 };
 
+static bool open_link(struct channel *channel, tshard_client *client, const Wire__Piece *piece,
+                      struct error *error)
+{
+    bool has_key = piece->key.len == KEY_BYTES;
+    if (has_key && !client->access.keys)
+        return fail(error, ERROR_DENIED, "its data is at %s, which needs a key; use --keys DIR",
+                    piece->endpoint);
+    if (!has_key && client->access.keys && !wire_ipc_path(piece->endpoint))
+        return fail(error, ERROR_DENIED,
+                    "its agent runs with --insecure, and this side with --keys");
+    if (has_key)
+        memcpy(&channel->key, piece->key.data, KEY_BYTES);
+    return link_open(&channel->link, client->zmq, piece->endpoint, &client->access, &channel->key,
+                     error);
+}
+
 struct channel *channel_for(tshard_client *client, const Wire__Piece *piece, struct error *error)
 {
     struct channel *channel = client->channels;
@@ -19,7 +35,7 @@ struct channel *channel_for(tshard_client *client, const Wire__Piece *piece, str
         size_t size = strlen(piece->endpoint) + 1;
         channel = heap_allocate(1, sizeof *channel + size);
         memcpy(channel->endpoint, piece->endpoint, size);
-        if (!link_open(&channel->link, client->zmq, piece->endpoint, &client->access, error)) {
+        if (!open_link(channel, client, piece, error)) {
             error_prefix(error, "rank %u", piece->rank);
             free(channel);
             return NULL;
@@ -112,6 +128,9 @@ bool channel_is_broken(struct channel *channel)
 
 bool channel_failure(const struct channel *channel, struct error *error)
 {
+    if (channel->link.refusal == REFUSAL_KEY || channel->pulse.refusal == REFUSAL_KEY)
+        return blame(channel, ERROR_DENIED,
+                     "refused the key: it, or the agent's own, has been revoked", error);
     return blame(channel, ERROR_UNAVAILABLE,
                  channel->link.connected ? "stopped answering during the transfer"
                                          : "has stopped, or cannot be reached from this host",
@@ -124,7 +143,8 @@ bool channel_be_patient(tshard_client *client, struct channel *channel, struct e
     if (client->timeout_ms >= 0 && silence >= client->timeout_ms)
         return blame(channel, ERROR_TIMEOUT, "has stalled the transfer", error);
     return silence < SLOW_MS || channel->pulse.socket ||
-           link_open(&channel->pulse, client->zmq, channel->endpoint, &client->access, error);
+           link_open(&channel->pulse, client->zmq, channel->endpoint, &client->access,
+                     &channel->key, error);
 }
 
 static void close_at(struct channel **place)

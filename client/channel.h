@@ -22,6 +22,7 @@ struct channel {
     struct channel *next;
     struct link link;
     struct link pulse; /* as the client's, but opened only once the agent has been slow */
+    struct key key;    /* the agent's, if the client uses keys */
     uint32_t rank;
     int64_t heard_ms; /* when it last answered, or was first given something to answer */
     uint64_t sent, answered;

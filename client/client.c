@@ -1,6 +1,7 @@
 #include "client/client.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -75,6 +76,10 @@ static bool deliver(tshard_client *client, struct arena *arena, Wire__Reply *rep
         return fail(error, ERROR_PROTOCOL,
                     "the daemon at %s speaks protocol version %u, but this client speaks %d",
                     client->endpoint, reply->version, WIRE_VERSION);
+    if (reply->body_case == WIRE__REPLY__BODY_FAILURE && reply->id == 0) {
+        wire_read_failure(reply->failure, error);
+        return false;
+    }
     struct question *question = client->question;
     if (question && question->id == reply->id && !question->reply) {
         question->reply = reply;
@@ -96,7 +101,11 @@ static const char *connect_obstacle(const char *endpoint)
 
 static void explain_break(tshard_client *client)
 {
-    if (client->daemon.connected)
+    client->refusal = client->daemon.refusal ? client->daemon.refusal : client->pulse.refusal;
+    if (client->refusal)
+        dial_explain(client->refusal, "the daemon", client->endpoint, &client->access,
+                     &client->loss);
+    else if (client->daemon.connected)
         error_set(&client->loss, ERROR_UNREACHABLE, "the daemon at %s stopped answering",
                   client->endpoint);
     else
@@ -235,22 +244,31 @@ static bool greet(tshard_client *client, struct error *error)
 
 static bool open_links(tshard_client *client, struct error *error)
 {
-    return link_open(&client->daemon, client->zmq, client->endpoint, &client->access, error) &&
-           link_open(&client->pulse, client->zmq, client->endpoint, &client->access, error) &&
+    return link_open(&client->daemon, client->zmq, client->endpoint, &client->access, NULL,
+                     error) &&
+           link_open(&client->pulse, client->zmq, client->endpoint, &client->access, NULL, error) &&
            (watch_links(client, EPOLL_CTL_ADD) ||
             fail(error, ERROR_SYSTEM, "cannot watch a socket: %s", strerror(errno)));
+}
+
+static bool connect_once(tshard_client *client, struct error *error)
+{
+    client->refusal = REFUSAL_NONE;
+    if (open_links(client, error) && greet(client, error))
+        return true;
+    client->loss = *error;
+    if (client->daemon.socket)
+        disconnect(client);
+    return false;
 }
 
 bool client_connect(tshard_client *client, struct error *error)
 {
     if (client->daemon.socket && is_broken(client))
         client_drain(client);
-    if (client->daemon.socket || (open_links(client, error) && greet(client, error)))
-        return true;
-    client->loss = *error;
-    if (client->daemon.socket)
-        disconnect(client);
-    return false;
+    /* A daemon that hung up because it died will not do so twice. */
+    return client->daemon.socket || connect_once(client, error) ||
+           (client->refusal == REFUSAL_HUNG_UP && connect_once(client, error));
 }
 
 bool client_ask(tshard_client *client, Wire__Request *request, Wire__Reply__BodyCase expected,
@@ -295,12 +313,31 @@ static const char *choose_endpoint(const char *given)
     return endpoint && *endpoint ? endpoint : WIRE_SYSTEM_ENDPOINT;
 }
 
+/* The variables count only if the options say nothing. The folder's path is made absolute, because
+ * it is read at each connection, and the caller may change directory meanwhile. */
+static struct wire_access choose_access(const tshard_connect_options *options)
+{
+    bool given = (options->keys && *options->keys) || options->insecure;
+    const char *keys = given ? options->keys : getenv("TSHARD_KEYS");
+    struct wire_access access = {.insecure =
+                                     given ? options->insecure : is_switched_on("TSHARD_INSECURE")};
+    if (keys && *keys) {
+        char *here = *keys == '/' ? NULL : getcwd(NULL, 0);
+        size_t size = (here ? strlen(here) + 1 : 0) + strlen(keys) + 1;
+        char *path = heap_allocate(1, size);
+        snprintf(path, size, "%s%s%s", here ? here : "", here ? "/" : "", keys);
+        free(here);
+        access.keys = path;
+    }
+    return access;
+}
+
 static bool set_up(tshard_client *client, const tshard_connect_options *options,
                    struct error *error)
 {
     *client = (tshard_client){
         .endpoint = strdup(choose_endpoint(options->endpoint)),
-        .access.insecure = options->insecure || is_switched_on("TSHARD_INSECURE"),
+        .access = choose_access(options),
         .timeout_ms = options->timeout_ms ? options->timeout_ms : DEFAULT_TIMEOUT_MS,
         .zmq = zmq_ctx_new(),
         .progress = options->progress,
@@ -364,6 +401,7 @@ void tshard_close(tshard_client *client)
     if (client->bell >= 0)
         close(client->bell);
     free(client->endpoint);
+    free((char *)client->access.keys);
     free(client);
 }
 

@@ -14,14 +14,15 @@ enum {
 
 struct tshard_client {
     char *endpoint;
-    struct wire_access access;
+    struct wire_access access; /* owns its folder's name */
     int64_t timeout_ms;
     void *zmq;
     struct link daemon;
     /* Open when `daemon` is, and carries only heartbeats. ZeroMQ starts to time a heartbeat when
      * it is written, so a link that a frozen daemon has let fill up would never break. */
     struct link pulse;
-    struct error loss; /* why `daemon` was last closed */
+    struct error loss;    /* why `daemon` was last closed */
+    enum refusal refusal; /* if that was its handshake */
     uint64_t last_request;
     struct question *question;
 

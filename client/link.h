@@ -5,7 +5,7 @@
 #ifndef CLIENT_LINK_H
 #define CLIENT_LINK_H
 
-#include "proto/wire.h"
+#include "proto/dial.h"
 
 enum {
     LINK_SILENCE_MS = 5000, /* a peer that says nothing for this long is frozen or gone */
@@ -17,10 +17,12 @@ struct link {
     void *monitor;
     bool connected; /* it was, at some time */
     bool broken;
+    enum refusal refusal; /* why, if the handshake failed */
 };
 
+/* `server` is as for dial(). */
 bool link_open(struct link *link, void *context, const char *endpoint,
-               const struct wire_access *access, struct error *error);
+               const struct wire_access *access, const struct key *server, struct error *error);
 /* What is unsent is dropped, after at most `linger_ms`. */
 void link_close(struct link *link, int linger_ms);
 /* Updates `broken` and gives it. What arrived before the break can still be received. */

@@ -18,7 +18,8 @@ add_library(tshard_base STATIC arena.c box.c dtype.c error.c log.c placement.c
 target_include_directories(tshard_base PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(tshard_base PUBLIC m)
 
-add_library(tshard_proto STATIC ${generated} flags.c npy.c safetensors.c wire.c)
+add_library(tshard_proto STATIC ${generated}
+  dial.c flags.c guard.c keys.c npy.c safetensors.c wire.c)
 target_include_directories(tshard_proto SYSTEM PUBLIC ${generated_dir})
 target_link_libraries(tshard_proto PUBLIC
   tshard_base PkgConfig::ZMQ PkgConfig::PROTOBUF_C PkgConfig::JANSSON Threads::Threads)

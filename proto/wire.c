@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -34,9 +35,14 @@ bool wire_check_endpoint(const char *endpoint, const struct wire_access *access,
     if (strncmp(endpoint, "tcp://", 6) != 0 || !strchr(endpoint + 6, ':'))
         return fail(error, ERROR_INVALID,
                     "\"%s\" is not an endpoint; write ipc://PATH or tcp://HOST:PORT", endpoint);
-    return access->insecure ||
+    if (access->keys && access->insecure)
+        return fail(error, ERROR_INVALID,
+                    "both --keys and --insecure are set, by a flag or by TSHARD_KEYS and "
+                    "TSHARD_INSECURE; choose one");
+    return access->keys || access->insecure ||
            fail(error, ERROR_DENIED,
-                "%s is TCP, which anyone on the network can read and use; allow it with --insecure",
+                "%s is TCP, which needs --keys DIR (see `tshardctl keygen --help`), or --insecure "
+                "to let anyone on the network read and use it",
                 endpoint);
 }
 
@@ -71,6 +77,56 @@ void *wire_socket(void *context, int type, struct error *error)
         wire_set_option(socket, ZMQ_ROUTER_MANDATORY, 1);
     }
     return socket;
+}
+
+void *wire_monitor(void *context, void *socket, int events, struct error *error)
+{
+    /* Never reused, because ZeroMQ frees a closed socket's name in the background. */
+    static atomic_ulong monitors;
+    char name[48];
+    snprintf(name, sizeof name, "inproc://monitor-%lu", atomic_fetch_add(&monitors, 1));
+    void *monitor = wire_socket(context, ZMQ_PAIR, error);
+    if (!monitor)
+        return NULL;
+    /* ZeroMQ's thread would block on a full queue. */
+    wire_set_option(monitor, ZMQ_RCVHWM, 0);
+    if (zmq_socket_monitor(socket, name, events) == 0 && zmq_connect(monitor, name) == 0)
+        return monitor;
+    error_set(error, ERROR_SYSTEM, "cannot watch a socket: %s", zmq_strerror(errno));
+    zmq_close(monitor);
+    return NULL;
+}
+
+static bool receive_start(void *socket, char *start, size_t size)
+{
+    while (zmq_recv(socket, start, size, ZMQ_DONTWAIT) < 0)
+        if (errno != EINTR)
+            return false;
+    return true;
+}
+
+bool wire_next_event(void *monitor, struct wire_event *event)
+{
+    /* An event is two frames: its kind and value, then the endpoint. */
+    char head[sizeof event->kind + sizeof event->value], scheme[3] = "";
+    if (!receive_start(monitor, head, sizeof head) ||
+        !receive_start(monitor, scheme, sizeof scheme))
+        return false;
+    memcpy(&event->kind, head, sizeof event->kind);
+    memcpy(&event->value, head + sizeof event->kind, sizeof event->value);
+    event->over_tcp = memcmp(scheme, "tcp", sizeof scheme) == 0;
+    return true;
+}
+
+void wire_close(void *socket, void *monitor)
+{
+    if (socket) {
+        /* First, because ZeroMQ's thread would block on an event that nobody can receive. */
+        zmq_socket_monitor(socket, NULL, 0);
+        zmq_close(socket);
+    }
+    if (monitor)
+        zmq_close(monitor);
 }
 
 static struct lock_path lock_path(const char *path)

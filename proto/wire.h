@@ -8,6 +8,7 @@
 #include "envelope.pb-c.h"
 #include "proto/arena.h"
 #include "proto/box.h"
+#include "proto/keys.h"
 
 enum {
     WIRE_VERSION = 1
@@ -17,7 +18,15 @@ enum {
 
 /* Who may talk over TCP. */
 struct wire_access {
+    const char *keys; /* a folder, or NULL */
     bool insecure;
+};
+
+/* What a socket's monitor reports. */
+struct wire_event {
+    uint16_t kind; /* ZMQ_EVENT_... */
+    int32_t value;
+    bool over_tcp;
 };
 
 /* Refuses what is not ipc://PATH or tcp://HOST:PORT, and TCP that `access` does not allow. */
@@ -33,6 +42,13 @@ void *wire_socket(void *context, int type, struct error *error);
 void wire_set_option(void *socket, int option, int value);
 /* Asking also rearms the socket's descriptor, so ask after every send and receive. */
 bool wire_is_readable(void *socket);
+
+/* A socket on which the given events of another arrive. Its owner must keep reading it. */
+void *wire_monitor(void *context, void *socket, int events, struct error *error);
+/* False if none is waiting. */
+bool wire_next_event(void *monitor, struct wire_event *event);
+/* Closes a socket and its monitor. Either may be NULL. */
+void wire_close(void *socket, void *monitor);
 
 /* Binds. ZeroMQ would take over a Unix socket that another process is serving, so this first locks
  * PATH.lock; `*lock` is that descriptor, or -1 for TCP. */

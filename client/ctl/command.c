@@ -20,6 +20,8 @@ static const struct argp_option common_options[] = {
     {"json", 2 * LONG_OPTION, NULL, 0, "Print JSON", -2},
     {"daemon", 2 * LONG_OPTION + 1, "ENDPOINT", 0,
      "ipc://PATH or tcp://HOST:PORT (default: $TSHARD_DAEMON, else the system socket)"},
+    {"keys", 2 * LONG_OPTION + 3, "DIR", 0,
+     "For TCP, a folder from keygen (default: $TSHARD_KEYS)"},
     {"insecure", 2 * LONG_OPTION + 2, NULL, 0, "Allow TCP without keys"},
     {0}};
 

@@ -20,7 +20,7 @@ static const struct command tshardctl = {
         (const struct command *const[]){&dev_command, &status_command, &submit_command,
                                         &explain_command, &put_command, &get_command, &load_command,
                                         &save_command, &tensor_family, &group_family, &job_family,
-                                        &bench_command, &doctor_command, NULL},
+                                        &bench_command, &doctor_command, &keygen_command, NULL},
 };
 
 /* Runs at exit, because argp ends the process itself after --help. */

@@ -56,6 +56,7 @@ bool session_open_at(struct context *context, const char *endpoint, int64_t time
         .progress = on_progress,
         .context = context,
         .insecure = option_text(context, "insecure") != NULL,
+        .keys = option_text(context, "keys"),
     };
     return succeeded(context, tshard_connect(&options, &context->client));
 }

@@ -112,6 +112,7 @@ typedef struct tshard_connect_options {
     tshard_progress progress; /* without one, any handled signal interrupts a wait */
     void *context;            /* for `progress` */
     bool insecure;            /* allows TCP without keys, as TSHARD_INSECURE=1 does */
+    const char *keys;         /* for TCP, a folder from `tshardctl keygen`; default: $TSHARD_KEYS */
 } tshard_connect_options;
 
 tshard_status tshard_connect(const tshard_connect_options *options, tshard_client **client);

@@ -1,0 +1,22 @@
+/* The agent's socket to the daemon, which keeps connecting whatever went wrong: an agent that is
+ * refused or cut off still has its shards. It is the control thread's alone. */
+#ifndef AGENT_UPLINK_H
+#define AGENT_UPLINK_H
+
+#include "agent/options.h"
+
+struct uplink {
+    const struct options *options;
+    void *context, *socket, *monitor;
+    bool must_dial;
+    struct error complaint; /* the last one logged; its code is 0 once a handshake has succeeded */
+};
+
+/* Close it even if this fails. */
+bool uplink_open(struct uplink *uplink, const struct options *options, struct error *error);
+/* Waits briefly for the last messages to leave. */
+void uplink_close(struct uplink *uplink);
+/* At each beat: logs why the daemon refuses the connection, and tries again. False while so. */
+bool uplink_tend(struct uplink *uplink);
+
+#endif
