@@ -13,7 +13,6 @@ target_link_libraries(tshard_agent PUBLIC tshard_proto PkgConfig::SYSTEMD)
 
 add_executable(tshard-agent main.c)
 target_link_libraries(tshard-agent PRIVATE tshard_agent tshard_module)
-install(TARGETS tshard-agent)
 
 # tshard_backend_module(TARGET NAME FOLDER SOURCES...) builds FOLDER/tshard-NAME.so.
 function(tshard_backend_module target name folder)

@@ -16,7 +16,6 @@ tshard_backend_module(tshard_cpu cpu ${PROJECT_BINARY_DIR}/lib/tshard
 target_include_directories(tshard_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_link_libraries(tshard_cpu PRIVATE
   ${DNNL_LIBRARY} PkgConfig::OPENBLAS PkgConfig::UCX PkgConfig::UV OpenMP::OpenMP_C)
-install(TARGETS tshard_cpu LIBRARY DESTINATION lib/tshard)
 
 set(loops_optimization -O3)
 if(TSHARD_SANITIZE)

@@ -9,7 +9,8 @@
 /* Each job appends its digit to `log`, through a collective, so the value tells their order. */
 static void start_log(int agents)
 {
-    CLUSTER_START(agents);
+    /* Or the first job would be held in the queue, while its communicator forms. */
+    expect_group_works(CLUSTER_START(agents));
     RUN("store log = zeros([5], dtype=i64, placement=shard(0))");
 }
 
@@ -118,6 +119,7 @@ START_TEST(jobs_behind_one_that_loses_a_rank_run_on_without_it)
     const struct group *all = CLUSTER_START(3, .communicators = 2);
     RUN("store log = zeros([5], dtype=i64, placement=shard(0))", GROUP("pair", FLAT, 0, 1));
     expect_appended(SUBMIT(append_text(1)), 1);
+    expect_group_works(all);
     agent_freeze(2);
     tshard_job *doomed = SUBMIT("store log = all_reduce(reshard(log, partial(sum))) * 10 + 2", all);
     tshard_job *later[] = {SUBMIT(append_text(3)), SUBMIT(append_text(4))};
@@ -213,8 +215,8 @@ END_TEST
 
 static bool give_up_in_a_transfer(void *context, int64_t done, int64_t total)
 {
-    (void)context;
-    return done == total;
+    (void)context, (void)done;
+    return total == 0;
 }
 
 START_TEST(an_interrupted_put_leaves_the_old_value)
@@ -225,12 +227,9 @@ START_TEST(an_interrupted_put_leaves_the_old_value)
                                       .progress = give_up_in_a_transfer};
     MUST(tshard_connect(&options, &other));
     struct array big = array_noise(DTYPE_U8, SHAPE(16 * MIB));
-    /* Rank 1 takes none of its bytes, so the transfer cannot end before it is given up. */
-    agent_freeze(1);
     tshard_job *job;
     tshard_status status =
         tshard_put(other, "log", TSHARD_U8, 1, big.shape.extent, big.data, "shard(0)", NULL, &job);
-    agent_thaw(1);
     ck_assert_int_eq(status, TSHARD_INTERRUPTED);
     expect_log(get("log"), 0);
     await_memory_used(5 * sizeof(int64_t));

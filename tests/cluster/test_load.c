@@ -210,7 +210,7 @@ START_TEST(nothing_outside_the_data_folder_is_read)
                     "{\"weight_map\":{\"a\":\"../data-other/model.safetensors\"}}");
     for (size_t i = 0; i < 3; i++)
         EXPECT_FAILURE(job_finish(LOAD(test_path(paths[i]), NULL)), TSHARD_DENIED, "--data-dir");
-    EXPECT_FAILURE(job_finish(LOAD(test_path(paths[3]), NULL)), ANY_FAILURE, "data-other");
+    EXPECT_FAILURE(job_finish(LOAD(test_path(paths[3]), NULL)), ANY_FAILURE, "index's folder");
     ck_assert_uint_eq(tensor_count(), 0);
 }
 END_TEST

@@ -37,10 +37,26 @@ static enum dtype random_dtype(enum reduction reduction)
     return linear && random_between(0, 6) == 0 ? DTYPE_C64 : random_arithmetic_dtype();
 }
 
-static void check_reshard(const struct group *from, const struct group *to, struct shape shape)
+static struct shape small_shape(enum dtype dtype)
+{
+    (void)dtype;
+    return random_shape(0, 3);
+}
+
+/* Of nearly 2 MiB. */
+static struct shape large_shape(enum dtype dtype)
+{
+    struct shape shape = SHAPE(random_between(20, 70), random_between(5, 40), 1);
+    shape.extent[2] = 2 * MIB / dtype_size(dtype) / shape_volume(&shape);
+    return shape;
+}
+
+static void check_reshard(const struct group *from, const struct group *to,
+                          struct shape (*make_shape)(enum dtype))
 {
     enum reduction source_reduction = occasional_reduction();
     enum dtype dtype = random_dtype(source_reduction);
+    struct shape shape = make_shape(dtype);
     enum reduction target_reduction = REDUCTION_NONE;
     if (dtype_is_arithmetic(dtype) && random_between(0, 4) == 0)
         target_reduction =
@@ -76,33 +92,31 @@ START_TEST(each_member_gets_its_bytes_and_only_those_move)
     for (int run = 0; run < random_cases(_i ? 60 : 6); run++) {
         const struct group *from = PICK(groups), *to = random_between(0, 2) ? PICK(groups) : from;
         for (int i = 0; i < 12; i++)
-            check_reshard(from, to, random_shape(0, 3));
+            check_reshard(from, to, small_shape);
     }
 }
 END_TEST
 
-/* Scratch is a sixteenth of the memory, so these tensors take several rounds. */
+/* Scratch is a sixteenth of the memory, so on the CPU these tensors take several rounds. */
 START_TEST(a_reshard_in_many_rounds_gives_the_same)
 {
     const struct group *groups[GROUPS];
     random_seed(610 + _i);
-    CLUSTER_START(_i, .memory = MIB, .communicators = 4);
+    CLUSTER_START(_i, .memory = 8 * MIB, .communicators = 2);
     create_groups(_i, groups);
-    for (int i = 0; i < random_cases(90); i++) {
-        struct shape shape = SHAPE(random_between(10, 25), random_between(5, 20), 1);
-        shape.extent[2] = random_between(12000, 20000) / shape_volume(&shape);
-        check_reshard(groups[i / 15], groups[(i / 15 + i % 2) % GROUPS], shape);
+    for (int i = 0; i < random_cases(36); i++) {
+        check_reshard(groups[i / 6], groups[(i / 6 + i % 2) % GROUPS], large_shape);
         delete_tensors("*");
     }
 }
 END_TEST
 
-/* The old and the new shard fill four fifths of each rank, so no third copy can be made. */
+/* The old and the new shard leave 20 MiB, which is less than the 24 MiB that each rank sends. */
 START_TEST(scratch_is_bounded_however_large_the_tensor)
 {
     random_seed(620);
-    const struct group *all = CLUSTER_START(4, .memory = 20 * MIB);
-    struct array x = array_noise(DTYPE_F32, SHAPE(2048, 4096));
+    const struct group *all = CLUSTER_START(2, .memory = 116 * MIB);
+    struct array x = array_noise(DTYPE_F32, SHAPE(6144, 4096));
     put(all, "x", x, "shard(0)");
     RUN("store y = all_to_all(x, dim=1)");
     expect_sharded("y", all, 1, x);

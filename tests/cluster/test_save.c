@@ -72,7 +72,7 @@ START_TEST(a_split_save_has_an_index_and_leaves_no_stale_file)
 }
 END_TEST
 
-START_TEST(tensors_of_several_groups_are_saved_together)
+START_TEST(tensors_of_several_groups_are_saved_together_through_a_named_one)
 {
     random_seed(1020);
     CLUSTER_START(3, .communicators = 3);
@@ -80,8 +80,11 @@ START_TEST(tensors_of_several_groups_are_saved_together)
     model_add(&model, "l", array_noise(DTYPE_F32, SHAPE(5, 7)));
     model_add(&model, "r", array_noise(DTYPE_F16, SHAPE(3, 9)));
     put(GROUP("left", FLAT, 0, 1), "l", model.entries[0].value, "shard(1)");
-    put(GROUP("right", FLAT, 2, 1), "r", model.entries[1].value, "shard(1)");
-    job_succeed(SAVE(test_path(targets[0])));
+    const struct group *right = GROUP("right", FLAT, 2, 1);
+    put(right, "r", model.entries[1].value, "shard(1)");
+    EXPECT_FAILURE(job_finish(SAVE(test_path(targets[0]))), TSHARD_INVALID, "left", "right");
+    tshard_job_options options = job_options(right);
+    MUST(tshard_save(client, test_path(targets[0]), NULL, &options, NULL));
     expect_model(read_target(0), model);
     expect_stored(model);
 }
@@ -169,7 +172,8 @@ END_TEST
 START_TEST(a_tensor_bigger_than_any_agent_is_loaded_saved_and_fetched)
 {
     random_seed(1060);
-    CLUSTER_START(4, .memory = 100 * MIB);
+    /* With its communicator, an agent on the CPU has 100 MiB. */
+    CLUSTER_START(4, .memory = 98 * MIB);
     struct model model = {0};
     model_add(&model, "w", array_noise(DTYPE_F32, SHAPE(8192, 8192)));
     const char *path = test_path(targets[0]);
@@ -189,7 +193,7 @@ Suite *suite_build(void)
     cluster_add_sized_test(tests, what_is_saved_is_what_was_stored);
     tcase_add_test(tests, saved_from_eight_ranks_it_loads_on_three);
     tcase_add_test(tests, a_split_save_has_an_index_and_leaves_no_stale_file);
-    tcase_add_test(tests, tensors_of_several_groups_are_saved_together);
+    tcase_add_test(tests, tensors_of_several_groups_are_saved_together_through_a_named_one);
     tcase_add_test(tests, shards_are_streamed_to_the_node_of_member_zero);
     tcase_add_test(tests, unrelated_files_are_never_replaced);
     tcase_add_test(tests, nothing_outside_the_data_folder_is_written);

@@ -98,6 +98,7 @@ START_TEST(groups_on_two_nodes_split_by_their_own_size_and_work_at_once)
     expect_sharded("l", left, 1, x);
     expect_sharded("r", right, 1, x);
 
+    expect_group_works(left);
     agent_freeze(0);
     tshard_job *stalled = SUBMIT("return all_gather(l)");
     await_job(stalled, "running");
@@ -132,7 +133,7 @@ START_TEST(boxes_that_do_not_tile_are_refused_by_place)
     CLUSTER_START(2);
     EXPECT_FAILURE(try_boxes(4, 7, 6), TSHARD_INVALID, "overlap", "4:7");
     EXPECT_FAILURE(try_boxes(7, 4, 3), TSHARD_INVALID, "gap", "[4");
-    EXPECT_FAILURE(try_boxes(5, 5, 7), TSHARD_INVALID, "5:12", "[10, 5]");
+    EXPECT_FAILURE(try_boxes(5, 5, 7), TSHARD_INVALID, "box 1", "dim 0", "[10, 5]");
     ck_assert_uint_eq(tensor_count(), 0);
 }
 END_TEST

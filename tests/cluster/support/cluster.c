@@ -8,8 +8,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* What the CUDA back end sets aside, out of --memory, for each communicator. */
-#define COMMUNICATOR_BYTES (688 * MIB)
+/* What the back ends set aside, out of --memory, for each communicator. */
+#define CPU_COMMUNICATOR_BYTES (2 * MIB)
+#define CUDA_COMMUNICATOR_BYTES (688 * MIB)
 
 static const int sizes[] = {1, 2, 3, 4, 8};
 
@@ -85,10 +86,13 @@ struct command agent_command(int rank, const char *device)
     int node = options->nodes ? options->nodes[rank] : 'a';
     const char *data = test_path(options->private_data ? TEXT("data-%c", node) : "data");
     make_folder(data);
+    bool cuda = strcmp(device, "cpu") != 0;
     int64_t memory = options->memory;
+    if (options->agents > 1)
+        memory +=
+            options->communicators * (cuda ? CUDA_COMMUNICATOR_BYTES : CPU_COMMUNICATOR_BYTES);
     struct command command = server_command("tshard-agent");
-    if (strcmp(device, "cpu") != 0) {
-        memory += options->agents > 1 ? options->communicators * COMMUNICATOR_BYTES : 0;
+    if (cuda) {
         command_set(&command, TEXT("NCCL_HOSTID=rank-%d", rank));
         for (size_t i = 0; i < COUNT_OF(shared_gpu_variables); i++)
             command_set(&command, shared_gpu_variables[i]);
@@ -274,7 +278,10 @@ static void delete_everything(void)
     client = cluster_connect();
     const tshard_tensor_list *list;
     MUST(tshard_tensors(client, NULL, &list));
-    tshard_selection all = {sizeof all, (const char *[]){"*"}, 1};
+    const char **names = ARENA_ARRAY(&scratch, const char *, list->count);
+    for (size_t i = 0; i < list->count; i++)
+        names[i] = list->tensors[i]->name;
+    tshard_selection all = {sizeof all, names, list->count, .literal = true};
     if (list->count)
         MUST(tshard_delete(client, &all, NULL, NULL));
     tshard_free(list);
@@ -287,17 +294,18 @@ static void cluster_stop(void)
         delete_everything();
     tshard_close(client);
     client = NULL;
+    /* The daemon first, or it would report each agent's end as trouble. */
+    if (cluster.daemon) {
+        kill(cluster.daemon, SIGTERM);
+        int status = process_wait(cluster.daemon);
+        ck_assert_msg(status == 0, "the daemon ended with %d", status);
+    }
     for (int rank = 0; rank < MOST_RANKS; rank++)
         if (cluster.agents[rank])
             agent_signal(rank, SIGTERM);
     for (int rank = 0; rank < MOST_RANKS; rank++) {
         int status = cluster.agents[rank] ? agent_wait(rank) : 0;
         ck_assert_msg(status == 0, "the agent of rank %d ended with %d", rank, status);
-    }
-    if (cluster.daemon) {
-        kill(cluster.daemon, SIGTERM);
-        int status = process_wait(cluster.daemon);
-        ck_assert_msg(status == 0, "the daemon ended with %d", status);
     }
     memset(&cluster, 0, sizeof cluster);
     arena_free(&scratch);

@@ -21,7 +21,7 @@
 struct cluster_options {
     int agents;
     int64_t memory;    /* each agent's room for tensors; 256 MiB */
-    int communicators; /* how many an agent on a GPU gets room for as well; 1 */
+    int communicators; /* how many it gets room for as well; 1 */
     const char *nodes; /* a letter for each rank: "aabb" is node-a and node-b; all on node-a */
     bool private_data; /* --data-dir is "data-a" on node-a and so on, and not "data" */
     bool tcp;

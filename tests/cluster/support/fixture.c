@@ -18,7 +18,7 @@
 
 enum {
     PAUSE_MICROSECONDS = 5000,
-    MOST_PAUSES = 60 * 1000000 / PAUSE_MICROSECONDS
+    MOST_PAUSES = 30 * 1000000 / PAUSE_MICROSECONDS
 };
 
 /* Not under TMPDIR, which may be too long for the path of a socket. */
