@@ -9,6 +9,7 @@
 
 struct communicator {
     struct watch watch;
+    ncclUniqueId id;
     int member, size;
 };
 
@@ -37,8 +38,9 @@ static const char *const nccl_calls[TRANSFER_KIND_COUNT] = {
 
 void communicators_configure(const char *interface)
 {
-    /* The first would make aborts unsafe, and the second gives every communicator one address. */
-    unsetenv("NCCL_COMM_BLOCKING");
+    /* Set, not unset, or nccl.conf could make communicators blocking after all. */
+    setenv("NCCL_COMM_BLOCKING", "0", 1);
+    /* This would give every communicator one address. */
     unsetenv("NCCL_COMM_ID");
     /* NCCL and cuBLASLt log to stdout. NCCL_DEBUG_FILE=/dev/stderr is no cure: NCCL cannot open the
      * journal's socket that way, and would truncate a file. */
@@ -77,37 +79,50 @@ struct communicator *communicator_open(struct device *device, int member, int si
 bool communicator_connect(struct device *device, struct communicator *communicator,
                           const struct card *cards, struct error *error)
 {
-    ncclUniqueId id;
-    if (cards[0].size != sizeof id)
+    if (cards[0].size != sizeof communicator->id)
         return fail(error, ERROR_PROTOCOL,
                     "member 0 sent no NCCL ID; every member of a group must be on a GPU");
-    memcpy(&id, cards[0].data, sizeof id);
+    memcpy(&communicator->id, cards[0].data, sizeof communicator->id);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     /* NCCL allocates outside the pool, and loads kernels, which needs an idle GPU. */
     if (!memory_empty_pool(device, error) ||
         !CALL_NCCL(error, ncclCommInitRankConfig, &communicator->watch.handle, communicator->size,
-                   id, communicator->member, &config))
+                   communicator->id, communicator->member, &config))
         return false;
     struct stream *stream = &device->streams[LANE_EXECUTOR];
     stream_watch(stream, &communicator->watch, "ncclCommInitRankConfig");
     return stream_finish(stream, error);
 }
 
+static bool is_in_progress(ncclComm_t handle)
+{
+    ncclResult_t state = ncclSuccess;
+    return handle && ncclCommGetAsyncError(handle, &state) == ncclSuccess &&
+           state == ncclInProgress;
+}
+
 /* One by one, an abort could wait for ever on a kernel of the next. A group first tells them all
- * to stop, and returns when they are freed, although they are non-blocking. */
+ * to stop, and returns when they are freed, although they are non-blocking. Even so, aborting the
+ * one that is in progress at once joins its thread, which the others' kernels may be holding up,
+ * so it goes last. */
 void communicators_close(struct device *device, struct communicator **communicators, size_t count)
 {
     struct error error;
     bool ok = device_enter(device, &error);
+    ncclComm_t last = NULL;
     ncclGroupStart();
     for (size_t i = 0; i < count; i++) {
         struct watch *watch = &communicators[i]->watch;
         stream_unwatch(&device->streams[LANE_EXECUTOR], watch);
-        if (watch->handle)
+        if (!last && is_in_progress(watch->handle))
+            last = watch->handle;
+        else if (watch->handle)
             ok = CALL_NCCL(&error, ncclCommAbort, watch->handle) && ok;
         free(communicators[i]);
     }
+    if (last)
+        ok = CALL_NCCL(&error, ncclCommAbort, last) && ok;
     if (!check_nccl(ncclGroupEnd(), "ncclCommAbort", &error) || !ok)
         log_event(LOG_WARNING, "%s", error.message);
 }
@@ -145,21 +160,50 @@ static ncclResult_t enqueue(const struct transfer *transfer, cudaStream_t stream
     }
 }
 
-/* NCCL launches a group's communicators in the order of their hashes, so in the same order on
- * every rank, whichever of them a rank names first. */
-bool communicate(struct device *device, const struct transfer *transfers, size_t count,
-                 struct error *error)
+static bool launch_on(struct stream *stream, struct communicator *communicator,
+                      const struct transfer *transfers, size_t count, struct error *error)
 {
-    struct stream *stream = &device->streams[LANE_EXECUTOR];
-    if (!device_enter(device, error) || !stream_admit(stream, 0, error) ||
-        !check_nccl(ncclGroupStart(), "ncclGroupStart", error))
+    if (!stream_admit(stream, 0, error) || !check_nccl(ncclGroupStart(), "ncclGroupStart", error))
         return false;
     bool ok = true;
     for (size_t i = 0; i < count && ok; i++) {
+        if (transfers[i].communicator != communicator)
+            continue;
         const char *call = nccl_calls[transfers[i].kind];
-        stream_watch(stream, &transfers[i].communicator->watch, call);
+        stream_watch(stream, &communicator->watch, call);
         ok = check_nccl(enqueue(&transfers[i], stream->handle), call, error);
     }
     ncclResult_t ended = ncclGroupEnd();
     return ok && check_nccl(ended, "ncclGroupEnd", error) && stream_await_nccl(stream, error);
+}
+
+static bool precedes(const struct communicator *one, const struct communicator *other)
+{
+    return memcmp(&one->id, &other->id, sizeof one->id) < 0;
+}
+
+/* Of the transfers' communicators, the first after `previous`, which is NULL at the start. */
+static struct communicator *next_communicator(const struct transfer *transfers, size_t count,
+                                              const struct communicator *previous)
+{
+    struct communicator *next = NULL;
+    for (size_t i = 0; i < count; i++) {
+        struct communicator *candidate = transfers[i].communicator;
+        if ((!previous || precedes(previous, candidate)) && (!next || precedes(candidate, next)))
+            next = candidate;
+    }
+    return next;
+}
+
+/* A group that spans communicators cannot be aborted: aborting one waits for the group's thread,
+ * which may be connecting another to a dead peer. So each has a group of its own, in the order of
+ * their IDs, which is the same on every rank. NCCL would run their kernels in turn anyway. */
+bool communicate(struct device *device, const struct transfer *transfers, size_t count,
+                 struct error *error)
+{
+    bool ok = device_enter(device, error);
+    for (struct communicator *next = next_communicator(transfers, count, NULL); next && ok;
+         next = next_communicator(transfers, count, next))
+        ok = launch_on(&device->streams[LANE_EXECUTOR], next, transfers, count, error);
+    return ok;
 }

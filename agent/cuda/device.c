@@ -8,9 +8,10 @@
 #include "agent/cuda/recipe.h"
 #include "proto/arena.h"
 
-/* Earlier ones can hang in an abort. */
-#define LEAST_NCCL NCCL_VERSION(2, 26, 0)
-_Static_assert(NCCL_VERSION_CODE >= LEAST_NCCL, "tshard needs NCCL 2.26 or newer");
+/* Earlier ones share a job queue between a launch in progress and a group that aborts it, and can
+ * hang there. */
+#define LEAST_NCCL NCCL_VERSION(2, 27, 0)
+_Static_assert(NCCL_VERSION_CODE >= LEAST_NCCL, "tshard needs NCCL 2.27 or newer");
 
 /* The most that NCCL's users report for one communicator. */
 #define COMMUNICATOR_BYTES (688LL << 20)
@@ -46,7 +47,7 @@ static bool describe_libraries(struct device_facts *facts, struct error *error)
              cublas / 10000, cublas / 100 % 100, cublas % 100, nccl / 10000, nccl / 100 % 100,
              nccl % 100);
     return nccl >= LEAST_NCCL ||
-           fail(error, ERROR_SYSTEM, "found %s; install NCCL 2.26 or newer", facts->libraries);
+           fail(error, ERROR_SYSTEM, "found %s; install NCCL 2.27 or newer", facts->libraries);
 }
 
 static bool describe_gpu(struct device *device, struct device_facts *facts, struct error *error)

@@ -115,11 +115,12 @@ bool check_cuda(cudaError_t result, const char *call, struct error *error)
                 cudaGetErrorName(result), remedy);
 }
 
-/* A library gives a spoilt device a status of its own, but CUDA still remembers the cause. */
+/* A library gives a spoilt device a status of its own, and keeps the cause in its own copy of the
+ * runtime, where cudaGetLastError() does not look. A query gives it, and never waits. */
 static bool device_is_sound(const char *call, struct error *error)
 {
     struct error cause;
-    if (check_cuda(cudaGetLastError(), call, &cause) || cause.code != ERROR_FATAL)
+    if (check_cuda(cudaStreamQuery(NULL), call, &cause) || cause.code != ERROR_FATAL)
         return true;
     *error = cause;
     return false;

@@ -7,6 +7,8 @@
 
 enum {
     MAX_ALIGNMENT = 256,
+    /* With less, cuBLASLt has been seen to choose an epilogue that faults. */
+    FUSED_BIAS_ALIGNMENT = 16,
     MULTIPLIES_PER_BYTE = 16, /* in the time that moving one takes, at f32's rate */
 };
 
@@ -74,8 +76,9 @@ static bool multiply_slab(struct device *device, const struct gemm *gemm, struct
         .b = matrix_form(&gemm->left),
         .d = matrix_form(&gemm->target),
     };
-    const struct recipe *recipe;
-    if (!recipe_find(device->recipes, stream, &form, data.bias, &recipe, error))
+    const struct recipe *recipe = NULL;
+    if ((!data.bias || form.bias_alignment >= FUSED_BIAS_ALIGNMENT) &&
+        !recipe_find(device->recipes, stream, &form, data.bias, &recipe, error))
         return false;
     if (!recipe && data.bias) {
         /* With no epilogue for it the bias goes in first, so the sum is still rounded once. */

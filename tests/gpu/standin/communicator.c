@@ -126,7 +126,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError)
 {
     standin_lock();
     check_alive(__func__, comm);
-    if (comm->state == ncclInProgress && comm->seen_in_progress)
+    if (comm->state == ncclInProgress && comm->seen_in_progress && !comm->connects_in_vain)
         make_progress(comm);
     comm->seen_in_progress = comm->state == ncclInProgress;
     *asyncError = comm->state;
@@ -195,6 +195,18 @@ ncclResult_t ncclGroupEnd(void)
     return result;
 }
 
+/* Even in a group, an abort at once joins the thread of a launch that is in progress. That thread
+ * heeds only the flag of the communicator that it is connecting, and its allocations can wait for
+ * any kernel. */
+static void check_join(ncclComm_t aborted)
+{
+    for (ncclComm_t it = communicators; it; it = it->next)
+        if (!it->aborted && it->device == aborted->device &&
+            (it->launching || (!mark_advance(it->last_launch) && runtime_health() == cudaSuccess)))
+            violation("abort", "ncclCommAbort joins a launch that a communicator not yet aborted "
+                               "can hold up for ever");
+}
+
 ncclResult_t ncclCommAbort(ncclComm_t comm)
 {
     if (!comm)
@@ -203,6 +215,8 @@ ncclResult_t ncclCommAbort(ncclComm_t comm)
     standin_lock();
     check_alive(__func__, comm);
     comm->aborted = true;
+    if (comm->launching)
+        check_join(comm);
     LL_PREPEND2(group.aborted, comm, next_aborted);
     standin_unlock();
     return ncclGroupEnd();

@@ -15,7 +15,7 @@ struct launch;
 struct ncclComm {
     int rank, size, device;
     ncclResult_t state;
-    bool seen_in_progress, aborted;
+    bool seen_in_progress, connects_in_vain, aborted;
     struct bootstrap *bootstrap; /* until it is connected */
     struct launch *launching;    /* while that is in progress */
     struct mark last_launch;

@@ -186,15 +186,19 @@ void launch_create(struct operation *operations)
 {
     struct launch *launch = standin_allocate(sizeof *launch);
     *launch = (struct launch){{run_launch}, operations->stream, operations};
+    bool in_vain = false;
     for (const struct operation *it = operations; it; it = it->next) {
         if (it->stream != launch->stream)
             violation("not modelled", "a group that spans streams");
         if (it->communicator->device != it->stream->device)
             violation("argument", "a communicator was given a stream of another device");
+        in_vain |= !it->communicator->launching && fault_fires(FAULT_CONNECT);
         launch->unacknowledged += !it->communicator->launching;
         it->communicator->launching = launch;
         it->communicator->state = ncclInProgress;
     }
+    for (const struct operation *it = operations; it; it = it->next)
+        it->communicator->connects_in_vain = in_vain;
     if (launch->stream->launches_in_progress++ > 0)
         violation("in progress", "a launch could overtake another that is ncclInProgress");
     launch->stream->launcher = pthread_self();

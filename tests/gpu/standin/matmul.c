@@ -25,7 +25,7 @@ struct algorithm {
     cudaDataType input_type, output_type;
     uint32_t epilogue;
     uint64_t workspace_bytes;
-    uint32_t alignments[MATRIX_COUNT], bias_alignment, stride_alignment;
+    uint32_t alignments[MATRIX_COUNT], stride_alignment;
     bool sums_in_output_type;
 };
 
@@ -93,7 +93,6 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
         .output_type = product.layouts[MATRIX_D].type,
         .epilogue = product.description.epilogue,
         .workspace_bytes = wishes->workspace_bytes,
-        .bias_alignment = vector_alignment((uintptr_t)product.description.bias),
         .stride_alignment = stride_alignment(&product),
         .sums_in_output_type = wishes->reduction_schemes & lossy,
     };
@@ -270,10 +269,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
         if (i != MATRIX_C || matmul->beta != 0)
             use_range(matmul, i, matrices[i], layout_bytes(&product->layouts[i]),
                       matmul->algorithm.alignments[i]);
+    /* The heuristic should heed the bias's alignment, but has been seen not to. */
     if (product->description.epilogue == CUBLASLT_EPILOGUE_BIAS)
         use_range(matmul, RANGE_BIAS, product->description.bias,
-                  product->m * real_size(matmul->algorithm.output_type),
-                  matmul->algorithm.bias_alignment);
+                  product->m * real_size(matmul->algorithm.output_type), VECTOR_BYTES);
     use_range(matmul, RANGE_WORKSPACE, workspace, workspaceSizeInBytes, WORKSPACE_ALIGNMENT);
     check_aliases(matmul);
     stream_push(stream_for_kernel(call, stream), &matmul->work);

@@ -9,7 +9,7 @@
 
 #include "proto/units.h"
 
-static const char *const fault_names[FAULT_COUNT] = {"oom", "sticky", "nccl", "hang"};
+static const char *const fault_names[FAULT_COUNT] = {"oom", "sticky", "nccl", "hang", "connect"};
 
 static const struct error_words {
     cudaError_t status;
@@ -72,7 +72,7 @@ static void parse_fault(const char *text)
             chances_left[i] = parse_number("TSHARD_STANDIN_FAULT", count, 1, INT32_MAX);
             return;
         }
-    violation("setting", "TSHARD_STANDIN_FAULT: \"%s\" is not oom, sticky, nccl or hang", text);
+    violation("setting", "TSHARD_STANDIN_FAULT: \"%s\" is no kind of fault", text);
 }
 
 static void read_settings(void)
@@ -193,10 +193,12 @@ cudaError_t cudaRuntimeGetVersion(int *runtimeVersion)
     return cudaSuccess;
 }
 
+/* NCCL and cuBLASLt each have a runtime of their own, so not even a sticky error that they meet
+ * shows here. */
 cudaError_t cudaGetLastError(void)
 {
-    cudaError_t health = runtime_enter();
-    cudaError_t status = health != cudaSuccess ? health : last_error;
+    standin_lock();
+    cudaError_t status = last_error;
     last_error = cudaSuccess;
     standin_unlock();
     return status;

@@ -9,11 +9,14 @@
  *
  *   TSHARD_STANDIN_DEVICES  How many devices there are; 1 by default. 0 means no driver.
  *   TSHARD_STANDIN_MEMORY   The size of each; 4GiB by default.
- *   TSHARD_STANDIN_FAULT    KIND or KIND:N, injected once, at the Nth chance (the first by
- * default): oom     The Nth allocation of device memory fails, and so does one retry of that size.
+ *   TSHARD_STANDIN_FAULT    KIND or KIND:N, injected once, at the Nth chance (by default 1).
+ *
+ *       oom     The Nth allocation of device memory fails, and so does one retry of that size.
  *       sticky  The Nth kernel or matmul faults as it runs. Every later call returns error 700.
  *       nccl    The Nth NCCL launch never ends, and its communicators report ncclSystemError.
  *       hang    The Nth NCCL launch never ends, silently. Aborting its communicators ends either.
+ *       connect The Nth communicator to join a launch keeps that launch ncclInProgress until it is
+ *               aborted, as when its first use connects to a dead peer.
  *
  * One lock covers everything. Each entry point takes it, and the modules' own functions expect it
  * to be held. Work runs under it too, inside the call that waits for it, so a long kernel holds up
@@ -34,6 +37,7 @@ enum fault {
     FAULT_STICKY,
     FAULT_NCCL,
     FAULT_HANG,
+    FAULT_CONNECT,
     FAULT_COUNT
 };
 

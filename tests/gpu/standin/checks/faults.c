@@ -110,6 +110,18 @@ START_TEST(a_sticky_error_is_fatal)
 }
 END_TEST
 
+static struct transfer sum_on(const struct group *group)
+{
+    return (struct transfer){TRANSFER_ALL_REDUCE, group->communicator, .reduction = REDUCTION_SUM,
+                             .source = allocate_floats(), .target = allocate_floats()};
+}
+
+static void release_sum(const struct transfer *sum)
+{
+    backend->release(device, sum->source.buffer);
+    backend->release(device, sum->target.buffer);
+}
+
 static const char *const launch_faults[] = {"nccl", "hang"};
 static const char *launch_fault;
 
@@ -125,8 +137,7 @@ static void fail_a_sum_then_regroup(void)
     bool told = rank == 1 && strcmp(launch_fault, "nccl") == 0;
     struct group group = group_of_first(rank_count);
     group_form(&group, true);
-    struct transfer sum = {TRANSFER_ALL_REDUCE, group.communicator, .reduction = REDUCTION_SUM,
-                           .source = allocate_floats(), .target = allocate_floats()};
+    struct transfer sum = sum_on(&group);
     require_success(backend->communicate(device, &sum, 1, &failure));
     if (!told)
         abort_raise_soon();
@@ -140,8 +151,7 @@ static void fail_a_sum_then_regroup(void)
     group_close(&group);
     require_success(backend->recover(device, &failure));
     abort_lower();
-    backend->release(device, sum.source.buffer);
-    backend->release(device, sum.target.buffer);
+    release_sum(&sum);
     group_form(&group, true);
     launch_check_every_kind(&group, ELEMENTS);
     group_close(&group);
@@ -151,6 +161,59 @@ START_TEST(a_failed_launch_ends_and_the_group_forms_again)
 {
     launch_fault = launch_faults[_i];
     ranks_run(2, inject_on_rank_1, fail_a_sum_then_regroup);
+}
+END_TEST
+
+static int closed_first;
+
+/* Rank 1 stays away, so one sum hangs on the GPU while the other is still connecting. */
+static void abort_while_connecting(void)
+{
+    struct group groups[] = {group_of_first(rank_count), group_of_first(rank_count)};
+    group_form(&groups[0], true);
+    group_form(&groups[1], true);
+    struct transfer sums[] = {sum_on(&groups[0]), sum_on(&groups[1])};
+    if (rank == 0) {
+        abort_raise_soon();
+        require(!backend->communicate(device, sums, 2, &failure), "both were launched");
+        require(failure.code == ERROR_CANCELLED, "%s", failure.message);
+    }
+    group_meet(&groups[0]);
+    struct communicator *closing[] = {groups[closed_first].communicator,
+                                      groups[!closed_first].communicator};
+    abort_raise();
+    backend->communicators_close(device, closing, 2);
+    require_success(backend->recover(device, &failure));
+    abort_lower();
+    release_sum(&sums[0]);
+    release_sum(&sums[1]);
+}
+
+START_TEST(an_abort_ends_a_launch_that_is_still_connecting)
+{
+    closed_first = _i;
+    setenv("TSHARD_STANDIN_FAULT", "connect:2", 1);
+    ranks_run(2, NULL, abort_while_connecting);
+}
+END_TEST
+
+static void sum_on_a_spoilt_device(void)
+{
+    struct group group = group_of_first(rank_count);
+    group_form(&group, true);
+    struct transfer sum = sum_on(&group);
+    group_meet(&group);
+    require(!fill_and_read(&sum.source), "the kernel did not fault");
+    require(!backend->communicate(device, &sum, 1, &failure), "the sum was launched");
+    require_failure(ERROR_FATAL, "ncclAllReduce", "illegal memory access", "must restart");
+    group_close(&group);
+    release_sum(&sum);
+}
+
+START_TEST(a_sticky_error_that_nccl_meets_is_fatal)
+{
+    setenv("TSHARD_STANDIN_FAULT", "sticky", 1);
+    ranks_run(2, NULL, sum_on_a_spoilt_device);
 }
 END_TEST
 
@@ -188,6 +251,8 @@ Suite *suite_build(void)
     tcase_add_test(tests, a_sticky_error_is_fatal);
     tcase_add_loop_test(tests, a_failed_launch_ends_and_the_group_forms_again, 0,
                         COUNT(launch_faults));
+    tcase_add_loop_test(tests, an_abort_ends_a_launch_that_is_still_connecting, 0, 2);
+    tcase_add_test(tests, a_sticky_error_that_nccl_meets_is_fatal);
     tcase_add_test(tests, two_ranks_on_one_gpu_are_explained);
     return suite;
 }
