@@ -148,7 +148,9 @@ static void on_rejected(struct control *control, const Wire__Rejected *rejected)
     allow_no_client(control);
     struct error error;
     wire_read_failure(rejected->failure, &error);
-    if (!rejected->retry || control->rejected_beats >= RETRY_BEATS) {
+    if (rejected->wait)
+        control->rejected_beats = 0;
+    if (!(rejected->retry || rejected->wait) || control->rejected_beats >= RETRY_BEATS) {
         log_event(LOG_ERR, "the daemon refused this agent: %s", error.message);
         end_with(control, CONTROL_REJECTED);
     } else if (!control->rejected) {

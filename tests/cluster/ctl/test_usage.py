@@ -11,6 +11,7 @@ COMMANDS = {
     "job": ["list", "show", "wait", "cancel"],
     "bench": [],
     "doctor": [],
+    "keygen": [],
 }
 
 MISTAKES = {
