@@ -27,15 +27,20 @@ int dim_to_split(const struct shape *shape, int members)
     return longest;
 }
 
-/* Chunks in proportion to what each member has free beyond a launch's scratch. */
+/* Chunks in proportion to what each member has free beyond a launch's scratch, as far as the
+ * tensor leaves room for that. */
 static const int64_t *sizes_by_room(struct builder *builder, const struct group *group,
-                                    int64_t extent)
+                                    int64_t extent, int64_t bytes)
 {
     int count = group->members.count;
+    double spare = -(double)bytes;
+    for (int member = 0; member < count; member++)
+        spare += (double)room_of(builder, group, member);
+    int64_t margin = min64(2 * builder->scratch_bytes, max64((int64_t)(spare / count / 2), 0));
     int64_t *sizes = ARENA_ARRAY(builder->arena, int64_t, count);
     double total = 0;
     for (int member = 0; member < count; member++) {
-        sizes[member] = max64(room_of(builder, group, member) - 2 * builder->scratch_bytes, 1);
+        sizes[member] = max64(room_of(builder, group, member) - margin, 1);
         total += (double)sizes[member];
     }
     double before = 0;
@@ -71,7 +76,7 @@ static const struct placement *choose(struct builder *builder, const struct layo
         bool uneven =
             crowded ? most - least > most / 16 : chunk + 2 * builder->scratch_bytes > least;
         if (uneven && most - least > bytes / extent) {
-            rule.sizes = sizes_by_room(builder, group, extent);
+            rule.sizes = sizes_by_room(builder, group, extent, bytes);
             rule.size_count = count;
         }
         builder->plan->depends_on_memory |= small || rule.sizes;
@@ -104,7 +109,7 @@ void layouts_place_auto(struct builder *builder, struct layout **layouts, size_t
     bool crowded = false;
     for (int member = 0; member < group->members.count; member++)
         crowded |= each_needs > room_of(builder, group, member);
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count && builder_spend(builder, 0); i++) {
         layouts[i]->placement = choose(builder, layouts[i], crowded);
         layout_promise(builder, layouts[i]);
     }
@@ -112,6 +117,10 @@ void layouts_place_auto(struct builder *builder, struct layout **layouts, size_t
 
 bool layout_place(struct builder *builder, struct layout *layout, const struct rules *rules)
 {
+    /* Explicit boxes are checked pair by pair. */
+    size_t boxes = rules ? rules->rule[0].box_count : 0;
+    if (!builder_spend(builder, 8 * boxes * boxes))
+        return false;
     if (rules && !rules_are_auto(rules))
         layout->placement = placement_from_rules(builder->arena, rules, &layout->shape,
                                                  &layout->group->mesh, builder->error);

@@ -6,10 +6,15 @@
 #include "proto/units.h"
 
 enum {
-    /* A launch may take this share of the smallest rank's memory, within these bounds. */
+    /* A launch may take this share of the fullest rank's free memory, within these bounds. */
     SCRATCH_SHARE = 16,
     MIN_SCRATCH_BYTES = 4 << 10,
     MAX_SCRATCH_BYTES = 16 << 20,
+    /* A large rank that is nearly full gets this much, or its tensors would take too many rounds.
+     */
+    MIN_CROWDED_SCRATCH_BYTES = 1 << 20,
+    /* About a million steps or transfers, and a second or two. */
+    PLANNING_BUDGET = 1 << 30,
 };
 
 void plan_destroy(struct plan *plan)
@@ -43,7 +48,9 @@ struct rank_builder *builder_rank(struct builder *builder, uint32_t rank)
 {
     if (!builder->ranks[rank]) {
         builder->ranks[rank] = ARENA_NEW(builder->arena, struct rank_builder);
-        int64_t share = builder->world->ranks[rank].memory_limit / SCRATCH_SHARE;
+        const struct rank_facts *facts = &builder->world->ranks[rank];
+        int64_t share = min64(facts->memory_limit / SCRATCH_SHARE,
+                              max64(facts->memory_free / SCRATCH_SHARE, MIN_CROWDED_SCRATCH_BYTES));
         builder->scratch_bytes = min64(builder->scratch_bytes, max64(share, MIN_SCRATCH_BYTES));
     }
     return builder->ranks[rank];
@@ -53,6 +60,33 @@ void builder_use_group(struct builder *builder, const struct group *group)
 {
     for (int member = 0; member < group->members.count; member++)
         builder_rank(builder, group->members.ranks[member]);
+}
+
+bool builder_spend(struct builder *builder, size_t effort)
+{
+    builder->effort += effort;
+    size_t spent = builder->effort + builder->arena->bytes + builder->plan->arena.bytes;
+    if (spent > PLANNING_BUDGET && !builder->failed) {
+        builder->failed = true;
+        error_set(builder->error, ERROR_INVALID,
+                  "the job is too large to plan: the limit is about a million steps and transfers "
+                  "on all ranks together; split it into several jobs");
+    }
+    return !builder->failed;
+}
+
+void builder_require_room(struct builder *builder, uint32_t rank, enum dtype dtype,
+                          const struct shape *shape)
+{
+    int64_t bytes = shape_volume(shape) * dtype_size(dtype);
+    int64_t limit = builder->world->ranks[rank].memory_limit;
+    if (bytes <= limit || builder->failed)
+        return;
+    builder->failed = true;
+    error_set(builder->error, ERROR_MEMORY,
+              "a shard of shape %s needs %s of memory on rank %u, which has %s in all; use more "
+              "ranks, or a placement that splits the tensor",
+              shape_text(shape).text, size_text(bytes).text, rank, size_text(limit).text);
 }
 
 void builder_begin(struct builder *builder, const char *op, int line)
@@ -96,16 +130,9 @@ struct part part_of_buffer(struct builder *builder, uint32_t rank, Wire__Buffer_
     message->index = index;
     message->bytes = bytes;
     ARENA_APPEND(builder->arena, owner->buffers, owner->buffer_count)->message = message;
-
     /* Refusing here keeps a hopeless job from being planned in millions of rounds. */
-    int64_t limit = builder->world->ranks[rank].memory_limit;
-    if (bytes > limit && kind != WIRE__BUFFER__KIND__VALUE && !builder->failed) {
-        builder->failed = true;
-        error_set(builder->error, ERROR_MEMORY,
-                  "a shard of shape %s needs %s of memory on rank %u, which has %s in all; use "
-                  "more ranks, or a placement that splits the tensor",
-                  shape_text(shape).text, size_text(bytes).text, rank, size_text(limit).text);
-    }
+    if (kind != WIRE__BUFFER__KIND__VALUE)
+        builder_require_room(builder, rank, dtype, shape);
     return part;
 }
 

@@ -10,6 +10,10 @@
 #include "proto/primitive.h"
 #include "proto/view.h"
 
+enum {
+    VISIT_EFFORT = 16 /* for builder_spend(): of looking at one cell, member or move */
+};
+
 /* Some elements on one rank. */
 struct part {
     uint32_t rank;
@@ -25,7 +29,9 @@ struct tensor {
     struct reference base;    /* the lookup that it is a view of, if any */
     const Wire__Input *input; /* if it is still just as the client gave it */
     uint32_t input_index;
-    bool placed; /* the program chose its placement */
+    struct tensor *near; /* that input on the ranks, once tensor_near() has put it there */
+    const struct layout *replaces; /* the first tensor that the program replaces with that input */
+    bool placed;                   /* the program chose its placement */
 };
 
 struct buffer_record {
@@ -57,6 +63,7 @@ struct builder {
     int line;
     size_t first_stage;
     int64_t scratch_bytes; /* the most that a launch may use on a rank */
+    size_t effort;         /* see builder_spend() */
     bool failed;
     struct error *error;
 };
@@ -67,6 +74,13 @@ struct plan *builder_finish(struct builder *builder, bool succeeded);
 /* Its members take part in the job, whether or not they get steps. */
 void builder_use_group(struct builder *builder, const struct group *group);
 struct rank_builder *builder_rank(struct builder *builder, uint32_t rank);
+/* The daemon does nothing else while it plans, so a plan has a budget. Its memory counts by itself;
+ * `effort` adds work that takes only time, in about nanoseconds. False if the builder has failed.
+ */
+bool builder_spend(struct builder *builder, size_t effort);
+/* Fails the builder if the rank could not hold this even with nothing else. */
+void builder_require_room(struct builder *builder, uint32_t rank, enum dtype dtype,
+                          const struct shape *shape);
 void builder_begin(struct builder *builder, const char *op, int line);
 struct stage *builder_stage(struct builder *builder, const char *primitive);
 const struct layout *builder_look_up(struct builder *builder, const char *name, enum scope scope,

@@ -3,9 +3,6 @@
 
 #include "daemon/planner/builder.h"
 
-/* Of the daemon's memory while it plans one job: a few million steps. */
-#define MAX_PLANNING_BYTES (2ULL << 30)
-
 static bool is_dropped(const struct builder *builder, const struct part *part)
 {
     return builder->failed || view_bytes(&part->view) == 0;
@@ -21,10 +18,7 @@ static Wire__Step *add_step(struct builder *builder, uint32_t number, const char
     *ARENA_APPEND(builder->arena, rank->stage_of, rank->stage_count) =
         stage - builder->plan->stages;
     *ARENA_APPEND(builder->arena, rank->steps, rank->step_count) = step;
-    if (builder->arena->bytes > MAX_PLANNING_BYTES) {
-        builder->failed = true;
-        error_set(builder->error, ERROR_INVALID, "the job has too many steps; split it in two");
-    }
+    builder_spend(builder, 0);
     return step;
 }
 

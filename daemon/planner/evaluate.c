@@ -1,4 +1,5 @@
 /* The first pass: from expressions to values, adding a node for each op on tensors. */
+#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
@@ -78,7 +79,16 @@ static bool evaluate_name(struct evaluator *evaluator, const struct expression *
 
 struct node *node_append(struct evaluator *evaluator, const struct node *node)
 {
-    struct node *added = arena_copy(evaluator->builder->arena, node, sizeof *node);
+    struct builder *builder = evaluator->builder;
+    struct node *added = arena_copy(builder->arena, node, sizeof *node);
+    struct value *tensors;
+    evaluator->op_count += max64((int64_t)value_tensors(&added->arguments[0], &tensors), 1);
+    if (evaluator->op_count > MAX_OPS && !builder->failed) {
+        builder->failed = true;
+        error_set(builder->error, ERROR_INVALID,
+                  "the program has over %d ops, which is the limit; split it into several jobs",
+                  MAX_OPS);
+    }
     *(evaluator->last ? &evaluator->last->next : &evaluator->first) = added;
     evaluator->last = added;
     return added;
@@ -102,6 +112,8 @@ static bool apply(struct evaluator *evaluator, const struct node *call, struct v
         return true;
     }
     node_append(evaluator, &bound);
+    if (builder->failed)
+        return fail_at(builder->error, bound.position);
     for (size_t i = 0; i < bound.result_count; i++)
         *ARENA_APPEND(builder->arena, list->items, list->count) =
             (struct value){.kind = VALUE_TENSOR, .tensor = bound.results[i]};
@@ -125,29 +137,43 @@ static bool evaluate_call(struct evaluator *evaluator, const struct expression *
         struct value value;
         if (!evaluate(evaluator, call->items[i].value, wants_word, &value))
             return false;
-        if (!node_bind(builder->arena, &node, parameters[i], value, builder->error))
+        if (!node_bind(builder->arena, &node, parameters[i], value, builder->error) ||
+            !builder_spend(builder, 0))
             return fail_in(node.op, call->items[i].position, builder->error);
     }
     return apply(evaluator, &node, list);
 }
 
+/* Arithmetic on two numbers, as in Python but for the width of integers. */
 static bool fold(char symbol, struct number a, struct number b, struct value *result,
                  struct error *error)
 {
-    double real = symbol == '+'   ? a.real + b.real
-                  : symbol == '-' ? a.real - b.real
-                  : symbol == '*' ? a.real * b.real
-                                  : a.real / b.real;
-    if (a.is_real || b.is_real || symbol == '/') {
-        *result = number_value(true, 0, real);
-        return true;
+    bool is_real = a.is_real || b.is_real;
+    bool overflows = false;
+    int64_t integer = 0;
+    double real;
+    switch (symbol) {
+    case '+':
+        real = a.real + b.real;
+        overflows = __builtin_add_overflow(a.integer, b.integer, &integer);
+        break;
+    case '-':
+        real = a.real - b.real;
+        overflows = __builtin_sub_overflow(a.integer, b.integer, &integer);
+        break;
+    case '*':
+        real = a.real * b.real;
+        overflows = __builtin_mul_overflow(a.integer, b.integer, &integer);
+        break;
+    default:
+        real = a.real / b.real;
+        is_real = true;
     }
-    int64_t integer;
-    bool overflows = symbol == '+'   ? __builtin_add_overflow(a.integer, b.integer, &integer)
-                     : symbol == '-' ? __builtin_sub_overflow(a.integer, b.integer, &integer)
-                                     : __builtin_mul_overflow(a.integer, b.integer, &integer);
-    *result = number_value(false, integer, (double)integer);
-    return !overflows || fail(error, ERROR_INVALID, "the result does not fit in 64 bits");
+    *result = is_real ? number_value(true, 0, real) : number_value(false, integer, (double)integer);
+    return is_real || !overflows ||
+           fail(error, ERROR_INVALID,
+                "%" PRId64 " %c %" PRId64 " does not fit in 64 bits; add .0 for a real number",
+                a.integer, symbol, b.integer);
 }
 
 /* *left = *left SYMBOL right */
@@ -241,9 +267,10 @@ struct tensor *value_as_tensor(struct evaluator *evaluator, const struct value *
     if (value->kind == VALUE_TENSOR)
         return value->tensor;
     if (value->kind != VALUE_NUMBER) {
+        const char *advice = "; write tensor([...]) for a list of numbers, and several tensors "
+                             "without brackets";
         error_set(error, ERROR_INVALID, "a tensor is needed here, not %s%s",
-                  value_description(value),
-                  value->kind == VALUE_LIST ? "; write tensor([...]) to make one" : "");
+                  value_description(value), value->kind == VALUE_LIST ? advice : "");
         (void)fail_at(error, position);
         return NULL;
     }
@@ -267,7 +294,8 @@ const struct rules *rules_parse(struct builder *builder, const char *text)
                    syntax.statements[0].value_count != 1))
         parsed = fail(builder->error, ERROR_INVALID,
                       "write one placement, such as shard(0) or [shard(0), replicate]");
-    if (parsed && evaluate(&evaluator, syntax.statements[0].values[0], true, &value) &&
+    if (parsed && builder_spend(builder, 0) &&
+        evaluate(&evaluator, syntax.statements[0].values[0], true, &value) &&
         node_bind(builder->arena, &node, 0, value, builder->error))
         return node.arguments[0].rules;
     error_prefix(builder->error, "the placement \"%.100s\"", text_is_utf8(text) ? text : "");

@@ -3,7 +3,10 @@
 #include <string.h>
 
 enum {
-    MAX_LAUNCH_TRANSFERS = 512, /* on one rank */
+    MAX_LAUNCH_TRANSFERS = 16384, /* on one rank */
+    /* A launch is taken as full once this many moves in a row have found no room in it. Without
+     * that, planning would be quadratic in the moves. */
+    MAX_REFUSALS = 1024,
     /* A piece is at least this share of the scratch, so that messages stay efficient. */
     SMALLEST_PIECE_SHARE = 64,
 };
@@ -13,6 +16,7 @@ struct move {
     struct channel *channel;
     enum transfer_kind kind; /* TRANSFER_SEND unless it is a native collective */
     enum reduction reduction;
+    bool complete;
     union {
         struct {
             struct part target;
@@ -75,9 +79,9 @@ struct channel *channel_between(struct builder *builder, const struct group *a,
         if (included[rank])
             ranks[both.count++] = rank;
     /* A group that covers the other probably has its communicator already. */
-    struct channel *channel = channel_of(builder, both.count == a->members.count   ? a->members
-                                                  : both.count == b->members.count ? b->members
-                                                                                   : both);
+    const struct rank_list *larger =
+        a->members.count >= b->members.count ? &a->members : &b->members;
+    struct channel *channel = channel_of(builder, both.count == larger->count ? *larger : both);
     channel->mixes_back_ends = a->on_gpus != b->on_gpus;
     return channel;
 }
@@ -200,7 +204,8 @@ static void note_traffic(struct launch *launch, enum transfer_kind kind, int64_t
     launch->bytes_moved += bytes;
 }
 
-static bool launch_collective(struct launch *launch, const struct move *move)
+/* False if there is no room. */
+static bool launch_collective(struct launch *launch, struct move *move)
 {
     struct builder *builder = launch->builder;
     int size = move->channel->members.count;
@@ -225,10 +230,12 @@ static bool launch_collective(struct launch *launch, const struct move *move)
                 launch,
                 (struct arrival){.target = flat_target, .count = size, .is_native_average = true});
     }
-    int copies = move->kind == TRANSFER_ALL_REDUCE   ? 2
-                 : move->kind == TRANSFER_ALL_GATHER ? size
-                                                     : 1;
-    note_traffic(launch, move->kind, view_bytes(&model->view) * (size - 1) * copies);
+    /* Each block of an all-gather goes to all others, and an all-reduce goes in and out again. */
+    int64_t bytes = view_bytes(&model->view) * (size - 1);
+    if (move->kind == TRANSFER_ALL_GATHER)
+        bytes *= size;
+    note_traffic(launch, move->kind, move->kind == TRANSFER_ALL_REDUCE ? 2 * bytes : bytes);
+    move->complete = true;
     return true;
 }
 
@@ -312,7 +319,7 @@ static void deliver(struct launch *launch, struct channel *channel, const struct
     note_traffic(launch, TRANSFER_SEND, view_bytes(&to.view));
 }
 
-/* Adds the move's next piece, if there is room. True once the move is complete. */
+/* Adds the move's next piece. False if there is no room. */
 static bool launch_piece(struct launch *launch, struct move *move)
 {
     struct builder *builder = launch->builder;
@@ -341,7 +348,8 @@ static bool launch_piece(struct launch *launch, struct move *move)
         deliver(launch, move->channel, &slot, &source);
     }
     move->done += volume;
-    return move->done == shape_volume(shape);
+    move->complete = move->done == shape_volume(shape);
+    return true;
 }
 
 static void finish_arrival(struct builder *builder, const struct arrival *arrival)
@@ -371,6 +379,22 @@ static void finish_arrival(struct builder *builder, const struct arrival *arriva
         emit_copy(builder, target, &dense);
 }
 
+/* Takes the moves that it completes off the list. */
+static void fill_launch(struct launch *launch, struct move **link)
+{
+    for (int refusals = 0;
+         *link && refusals < MAX_REFUSALS && builder_spend(launch->builder, VISIT_EFFORT);) {
+        struct move *move = *link;
+        bool added = move->kind == TRANSFER_SEND ? launch_piece(launch, move)
+                                                 : launch_collective(launch, move);
+        refusals = added ? 0 : refusals + 1;
+        if (move->complete)
+            *link = move->next;
+        else
+            link = &move->next;
+    }
+}
+
 static void run_moves(struct builder *builder, struct move_list *list)
 {
     struct move *pending = list->first;
@@ -379,14 +403,7 @@ static void run_moves(struct builder *builder, struct move_list *list)
         size_pieces(builder, pending);
     while (pending && !builder->failed) {
         struct launch launch = {.builder = builder, .tail = &launch.arrivals};
-        for (struct move **link = &pending; *link;) {
-            bool complete = (*link)->kind == TRANSFER_SEND ? launch_piece(&launch, *link)
-                                                           : launch_collective(&launch, *link);
-            if (complete)
-                *link = (*link)->next;
-            else
-                link = &(*link)->next;
-        }
+        fill_launch(&launch, &pending);
         for (int rank = 0; rank < builder->world->rank_count && !builder->failed; rank++) {
             if (builder->ranks[rank]) {
                 emit_launch(builder, rank, launch.primitive);

@@ -6,7 +6,9 @@
 #include "proto/units.h"
 
 enum {
-    MAX_COMPARED_WEIGHTS = 4
+    MAX_COMPARED_WEIGHTS = 4,
+    /* Each weight costs four more plans, so a plan with many steps has fewer compared. */
+    MAX_COMPARED_STEPS = 40000,
 };
 
 static double view_volume(const Wire__View *view)
@@ -263,7 +265,11 @@ Wire__Explanation *plan_explain(struct arena *arena, const struct world *world,
     int64_t *sizes = ARENA_ARRAY(arena, int64_t, plan->lookup_count);
     for (size_t i = 0; i < plan->lookup_count; i++)
         sizes[i] = weight_size(world, &plan->lookups[i]);
-    for (int compared = 0; compared < MAX_COMPARED_WEIGHTS && plan->lookup_count > 0; compared++) {
+    size_t steps = 1;
+    for (size_t r = 0; r < plan->rank_count; r++)
+        steps += plan->ranks[r].step_count;
+    int64_t weights = min64(MAX_COMPARED_WEIGHTS, (int64_t)(MAX_COMPARED_STEPS / steps));
+    for (int compared = 0; compared < weights && plan->lookup_count > 0; compared++) {
         size_t largest = 0;
         for (size_t i = 1; i < plan->lookup_count; i++)
             largest = sizes[i] > sizes[largest] ? i : largest;

@@ -9,7 +9,11 @@
 #include "daemon/planner/syntax.h"
 
 enum {
-    MAX_PARAMETERS = 6
+    MAX_PARAMETERS = 6,
+    /* Of one program, counting an op on a list once for each tensor. */
+    MAX_OPS = 100000,
+    /* The same, times the members of the job's group. */
+    MAX_MEMBER_OPS = 400000,
 };
 
 struct value {
@@ -105,8 +109,6 @@ extern const struct op input_op, stored_op, store_op, keep_op, return_op;
 
 /* NULL, with a message, if there is no such op. */
 const struct op *op_find(const char *name, struct error *error);
-/* How many of a call's arguments its PARAMETER_TENSORS takes. */
-size_t call_tensor_count(const struct expression *call);
 /* Which parameter each argument of a call is for. */
 const int *call_match(struct arena *arena, const struct op *op, const struct expression *call,
                       struct error *error);
@@ -114,6 +116,8 @@ const int *call_match(struct arena *arena, const struct op *op, const struct exp
 bool node_bind(struct arena *arena, struct node *node, int parameter, struct value value,
                struct error *error);
 const char *value_description(const struct value *value);
+/* The tensors of an argument: itself, or the items of a list that starts with one. */
+size_t value_tensors(struct value *argument, struct value **values);
 
 bool node_add_result(struct builder *builder, struct node *node, enum dtype dtype,
                      const struct shape *shape);
@@ -142,11 +146,12 @@ const struct tensor *lower_elementwise(struct builder *builder, enum map_functio
 struct evaluator {
     struct builder *builder;
     struct node *first, *last;
+    size_t op_count;
     bool (*resolve)(struct evaluator *evaluator, const char *name, struct value *value);
     void (*suggest)(struct evaluator *evaluator, struct suggestion *suggestion);
 };
 
-/* Adds a copy of the node to the program, and gives it. */
+/* Adds a copy of the node to the program, and gives it. Past MAX_OPS the builder fails. */
 struct node *node_append(struct evaluator *evaluator, const struct node *node);
 /* Adds the values of an expression to a list: a call may have any number. */
 bool evaluate_all(struct evaluator *evaluator, const struct expression *expression,

@@ -1,12 +1,22 @@
 /* Plans the reading of a checkpoint. Every byte is read once in the whole group. */
+#include <string.h>
+
 #include "daemon/planner/graph.h"
 #include "daemon/planner/slabs.h"
+
+enum {
+    MATCH_EFFORT = 64,
+    /* So many tensors, each at most so large, are read as one batch. */
+    MIN_BATCH_TENSORS = 16,
+    MAX_BATCHED_BYTES = 64 << 10,
+};
 
 struct checkpoint_item {
     const Wire__Entry *entry;
     const char *name;
     enum dtype file_dtype;
     const struct rules *rules; /* NULL: auto */
+    bool is_tied;              /* it has the bytes of the item before it */
     struct layout layout;
     struct tensor *tensor;
 };
@@ -104,6 +114,78 @@ static void read_item(struct loading *loading, struct checkpoint_item *item)
     }
 }
 
+static int64_t file_bytes(const struct checkpoint_item *item)
+{
+    return shape_volume(&item->layout.shape) * dtype_size(item->file_dtype);
+}
+
+/* How many items from `first` on are small, on every member, and side by side in their file. */
+static size_t batch_length(const struct loading *loading, size_t first, int64_t *bytes)
+{
+    const Wire__Entry *start = loading->items[first].entry;
+    size_t end = first;
+    for (*bytes = 0; end < loading->count; *bytes += file_bytes(&loading->items[end++])) {
+        const struct checkpoint_item *item = &loading->items[end];
+        const struct placement *placement = item->layout.placement;
+        if (item->is_tied || placement->cell_count != 1 || placement->reduction != REDUCTION_NONE ||
+            placement->cells[0].count < placement->size || item->entry->file != start->file ||
+            item->entry->offset != start->offset + *bytes ||
+            *bytes % dtype_size(item->file_dtype) != 0 || file_bytes(item) > MAX_BATCHED_BYTES ||
+            *bytes + file_bytes(item) > loading->builder->scratch_bytes / 2)
+            break;
+    }
+    return end - first;
+}
+
+/* With one read and one broadcast, not a message for each tensor. */
+static void read_batch(struct loading *loading, struct checkpoint_item *items, size_t count,
+                       int64_t bytes)
+{
+    struct builder *builder = loading->builder;
+    struct layout layout = {DTYPE_U8, {1, {bytes}}, builder->plan->group};
+    int reader = slabs_idlest(&loading->slabs, layout.group, NULL);
+    layout.placement =
+        placement_from_rule(builder->arena, (struct rule){.kind = RULE_ON, .index = reader},
+                            &layout.shape, &layout.group->mesh);
+    const struct tensor *batch = tensor_allocate(builder, &layout);
+    read_run(builder, items, 0, &batch->parts[reader]);
+    loading->slabs.load[batch->parts[reader].rank] += bytes;
+    layout.placement = placement_from_rule(builder->arena, (struct rule){.kind = RULE_REPLICATE},
+                                           &layout.shape, &layout.group->mesh);
+    batch = reshard_now(builder, batch, &layout);
+    for (struct checkpoint_item *item = items; item < items + count && !builder->failed; item++) {
+        item->tensor = tensor_allocate(builder, &item->layout);
+        for (int member = 0; member < layout.placement->size; member++) {
+            struct part source = batch->parts[member];
+            source.view = view_dense(item->file_dtype, &item->layout.shape);
+            source.view.offset =
+                (item->entry->offset - items->entry->offset) / dtype_size(item->file_dtype);
+            emit_copy(builder, &item->tensor->parts[member], &source);
+        }
+    }
+}
+
+/* Batches go first: their launches would make the ranks wait for each other's large reads. */
+static bool read_items(struct loading *loading)
+{
+    struct builder *builder = loading->builder;
+    struct checkpoint_item *items = loading->items;
+    for (size_t i = 0, count; i < loading->count && !builder->failed; i += count ? count : 1) {
+        int64_t bytes;
+        count = batch_length(loading, i, &bytes);
+        if (count >= MIN_BATCH_TENSORS)
+            read_batch(loading, &items[i], count, bytes);
+    }
+    for (size_t i = 0; i < loading->count && !builder->failed; i++) {
+        if (!items[i].tensor && !items[i].is_tied)
+            read_item(loading, &items[i]);
+        if (builder->failed)
+            return fail_within(builder->error, "\"%.200s\"", items[i].name);
+    }
+    exchange_run(&loading->exchange);
+    return !builder->failed;
+}
+
 /* The number of plain characters: of two patterns that match, the one with more wins. */
 static size_t specificity(const char *pattern)
 {
@@ -116,7 +198,8 @@ static size_t specificity(const char *pattern)
 /* Patterns are for the names in the file, and may also be written with the prefix. */
 static bool item_matches(const char *pattern, const struct checkpoint_item *item)
 {
-    return name_matches(pattern, item->entry->name) || name_matches(pattern, item->name);
+    return name_matches(pattern, item->entry->name) ||
+           (strcmp(item->name, item->entry->name) != 0 && name_matches(pattern, item->name));
 }
 
 static bool matches_nothing(const char *flag, const char *pattern, const Wire__Manifest *manifest,
@@ -142,6 +225,8 @@ static bool select_items(struct loading *loading, const Wire__Manifest *manifest
         struct checkpoint_item item = {.entry = manifest->entries[i]};
         item.name = arena_format(builder->arena, "%s%s", request->prefix, item.entry->name);
         bool wanted = request->n_only == 0;
+        if (!builder_spend(builder, MATCH_EFFORT * request->n_only))
+            return false;
         for (size_t p = 0; p < request->n_only; p++)
             if (item_matches(request->only[p], &item))
                 wanted = used[p] = true;
@@ -167,7 +252,7 @@ static bool choose_rules(struct loading *loading, const Wire__Manifest *manifest
     for (size_t p = 0; p < loading->request->n_places; p++) {
         const Wire__Place *place = loading->request->places[p];
         const struct rules *rules = rules_parse(builder, place->placement);
-        if (!rules)
+        if (!rules || !builder_spend(builder, MATCH_EFFORT * loading->count))
             return false;
         bool used = false;
         for (size_t i = 0; i < loading->count; i++) {
@@ -217,7 +302,7 @@ static bool place_items(struct loading *loading)
         if (!loading->items[i].rules)
             rest[count++] = &loading->items[i].layout;
     layouts_place_auto(builder, rest, count);
-    return true;
+    return !builder->failed;
 }
 
 static bool is_tied(const struct checkpoint_item *a, const struct checkpoint_item *b)
@@ -233,16 +318,13 @@ static bool build(struct loading *loading, const Wire__Manifest *manifest)
         !choose_dtype(loading) || !place_items(loading))
         return false;
     struct checkpoint_item *items = loading->items;
-    for (size_t i = 0; i < loading->count; i++) {
-        if (i == 0 || !is_tied(&items[i - 1], &items[i]))
-            read_item(loading, &items[i]);
-        if (builder->failed)
-            return fail_within(builder->error, "\"%.200s\"", items[i].name);
-    }
-    exchange_run(&loading->exchange);
+    for (size_t i = 1; i < loading->count; i++)
+        items[i].is_tied = is_tied(&items[i - 1], &items[i]);
+    if (!read_items(loading))
+        return false;
     /* A tied weight comes from its twin, and shares that value if they are placed alike. */
     struct tensor *twin = NULL;
-    for (size_t i = 0; i < loading->count; i++) {
+    for (size_t i = 0; i < loading->count && builder_spend(builder, 0); i++) {
         twin = items[i].tensor ? items[i].tensor : twin;
         twin = reshard_now(builder, twin, &items[i].layout);
         struct reference old;

@@ -23,19 +23,20 @@ static bool place_upload(struct builder *builder, struct node *node, const struc
 {
     const struct tensor *input = node->results[0];
     /* An input that replaces a tensor goes straight to that tensor's place. */
-    for (const struct node *later = node; later && !layout->placement; later = later->next) {
-        if (is_store(later) && later->arguments[0].tensor == input &&
-            keeps_place(builder, input, later->access.found)) {
-            layout->group = later->access.found->group;
-            layout->placement = later->access.found->placement;
-        }
+    if (keeps_place(builder, input, input->replaces)) {
+        layout->group = input->replaces->group;
+        layout->placement = input->replaces->placement;
     }
     if (!layout->placement && !layout_place(builder, layout, rules))
         return false;
     layout->placement = placement_without_terms(builder->arena, layout->placement);
+    for (int member = 0; member < layout->placement->size; member++) {
+        const struct shape shape = box_shape(&layout->placement->shards[member].box);
+        builder_require_room(builder, layout->group->members.ranks[member], layout->dtype, &shape);
+    }
     layout_promise(builder, layout);
     node->access.awaited = arena_copy(builder->arena, layout, sizeof *layout);
-    return true;
+    return !builder->failed;
 }
 
 static bool lower_input(struct builder *builder, struct node *node)
@@ -105,14 +106,6 @@ const struct op store_op = {"store", .lower = lower_store};
 const struct op keep_op = {"keep", .lower = lower_store};
 const struct op return_op = {"return", .lower = lower_return};
 
-/* The tensors among an argument: itself, or the items of a list. */
-static size_t argument_values(struct value *argument, struct value **values)
-{
-    *values = argument->kind == VALUE_LIST ? argument->items : argument;
-    size_t count = argument->kind == VALUE_LIST ? argument->count : 1;
-    return count > 0 && (*values)->kind == VALUE_TENSOR ? count : 0;
-}
-
 /* An op runs where its largest operand is, unless that is a stored tensor which --group asks to
  * bring over. So only reshard(..., group=) takes work away from the job's group. */
 static const struct group *group_of_node(struct builder *builder, struct node *node)
@@ -125,7 +118,7 @@ static const struct group *group_of_node(struct builder *builder, struct node *n
             return builder->world->find_group(builder->world->context, node->arguments[p].string,
                                               builder->error);
         struct value *values;
-        for (size_t i = 0, count = argument_values(&node->arguments[p], &values); i < count; i++) {
+        for (size_t i = 0, count = value_tensors(&node->arguments[p], &values); i < count; i++) {
             const struct tensor *tensor = values[i].tensor;
             if (values[i].kind != VALUE_TENSOR || !tensor->layout.group ||
                 (tensor->base.kind == REFERENCE_LOOKUP &&
@@ -148,11 +141,11 @@ static bool lower_node(struct builder *builder, struct node *node)
     builder_use_group(builder, node->group);
     for (int p = 0; p < MAX_PARAMETERS && !is_store(node); p++) {
         struct value *values;
-        for (size_t i = 0, count = argument_values(&node->arguments[p], &values); i < count; i++)
+        for (size_t i = 0, count = value_tensors(&node->arguments[p], &values); i < count; i++)
             if (values[i].kind == VALUE_TENSOR)
                 values[i].tensor = tensor_near(builder, values[i].tensor, node->group);
     }
-    return node->op->lower(builder, node) && !builder->failed;
+    return node->op->lower(builder, node) && builder_spend(builder, 0);
 }
 
 bool lower_nodes(struct builder *builder, struct node *first)
@@ -164,6 +157,8 @@ bool lower_nodes(struct builder *builder, struct node *first)
             continue;
         if (node->op == &input_op)
             return fail_within(builder->error, "input %s", node->access.name);
+        if (node->op == &stored_op)
+            return fail_within(builder->error, "%s", node->results[0]->name);
         error_prefix(builder->error, "%s", node->op->name);
         return fail_at(builder->error, node->position);
     }

@@ -28,7 +28,9 @@ const struct op *op_find(const char *name, struct error *error)
         for (const struct op *op = tables[t]; op->name; op++)
             if (strcmp(op->name, name) == 0)
                 return op;
-    struct suggestion suggestion = {.wanted = name};
+    /* For those who write torch.matmul or x.reshape. */
+    const char *dot = strrchr(name, '.');
+    struct suggestion suggestion = {.wanted = dot ? dot + 1 : name};
     for (size_t t = 0; t < COUNT_OF(tables); t++)
         for (const struct op *op = tables[t]; op->name; op++)
             suggestion_offer(&suggestion, op->name);
@@ -39,7 +41,7 @@ const struct op *op_find(const char *name, struct error *error)
 
 const char *value_description(const struct value *value)
 {
-    static const char *const descriptions[] = {[VALUE_NONE] = "None",
+    static const char *const descriptions[] = {[VALUE_NONE] = "none",
                                                [VALUE_NUMBER] = "an integer",
                                                [VALUE_STRING] = "a string",
                                                [VALUE_LIST] = "a list",
@@ -50,6 +52,13 @@ const char *value_description(const struct value *value)
                                                [VALUE_REDUCTION] = "a reduction"};
     bool is_real = value->kind == VALUE_NUMBER && value->number.is_real;
     return is_real ? "a real number" : descriptions[value->kind];
+}
+
+size_t value_tensors(struct value *argument, struct value **values)
+{
+    *values = argument->kind == VALUE_LIST ? argument->items : argument;
+    size_t count = argument->kind == VALUE_LIST ? argument->count : 1;
+    return count > 0 && (*values)->kind == VALUE_TENSOR ? count : 0;
 }
 
 static int parameter_count(const struct op *op)
@@ -65,34 +74,29 @@ static const char *signature(struct arena *arena, const struct op *op)
     const char *text = "";
     for (int p = 0; p < parameter_count(op); p++) {
         const struct parameter *parameter = &op->parameters[p];
-        text = arena_format(arena, "%s%s%s%s", text, p ? ", " : "", parameter->name,
-                            parameter->kind == PARAMETER_TENSORS ? "..."
-                            : parameter->use == REQUIRED         ? ""
-                                                                 : "=");
+        text = arena_format(arena, "%s%s%s%s%s", text, p ? ", " : "", parameter->name,
+                            parameter->kind == PARAMETER_TENSORS ? "..." : "",
+                            parameter->use == REQUIRED ? "" : "=");
     }
     return arena_format(arena, "%s(%s)", op->name, text);
 }
 
-size_t call_tensor_count(const struct expression *call)
+/* How many of a call's arguments its first parameter takes. */
+static size_t leading_count(const struct op *op, const struct expression *call)
 {
-    size_t count = 0;
-    for (; count < call->count && !call->items[count].label; count++) {
+    size_t count = 1;
+    for (; op->parameters[0].kind == PARAMETER_TENSORS && count < call->count; count++) {
         const struct expression *argument = call->items[count].value;
         if (argument->kind == EXPRESSION_NEGATE)
             argument = argument->items[0].value;
-        if (count > 0 && argument->kind == EXPRESSION_NUMBER)
+        if (call->items[count].label || argument->kind == EXPRESSION_NUMBER)
             break;
     }
     return count;
 }
 
-static int positional_parameter(const struct op *op, const struct expression *call, size_t index)
+static int positional_parameter(const struct op *op, const struct expression *call, size_t position)
 {
-    size_t position = index;
-    if (parameter_count(op) > 0 && op->parameters[0].kind == PARAMETER_TENSORS) {
-        size_t tensors = call_tensor_count(call);
-        position = index < tensors ? 0 : index - tensors + 1;
-    }
     int count = 0;
     while (count < parameter_count(op) && op->parameters[count].use != KEYWORD)
         count++;
@@ -104,12 +108,13 @@ static int positional_parameter(const struct op *op, const struct expression *ca
 }
 
 static bool match_argument(const struct op *op, const struct expression *call, size_t index,
-                           bool *given, int *parameter, struct error *error)
+                           size_t leading, bool *given, int *parameter, struct error *error)
 {
     const char *keyword = call->items[index].label;
     if (!keyword && index > 0 && call->items[index - 1].label)
         return fail(error, ERROR_INVALID, "an argument without a name follows one with a name");
-    *parameter = keyword ? -1 : positional_parameter(op, call, index);
+    size_t position = index < leading ? 0 : index - leading + 1;
+    *parameter = keyword ? -1 : positional_parameter(op, call, position);
     for (int p = 0; keyword && p < parameter_count(op); p++)
         if (strcmp(op->parameters[p].name, keyword) == 0)
             *parameter = p;
@@ -127,9 +132,10 @@ const int *call_match(struct arena *arena, const struct op *op, const struct exp
 {
     int *parameters = ARENA_ARRAY(arena, int, call->count);
     bool given[MAX_PARAMETERS] = {0};
+    size_t leading = leading_count(op, call);
     bool matches = true;
     for (size_t i = 0; i < call->count && matches; i++)
-        matches = match_argument(op, call, i, given, &parameters[i], error);
+        matches = match_argument(op, call, i, leading, given, &parameters[i], error);
     for (int p = 0; p < parameter_count(op) && matches; p++)
         if (!given[p] && op->parameters[p].use == REQUIRED)
             matches = fail(error, ERROR_INVALID, "%s is missing", op->parameters[p].name);
@@ -201,6 +207,26 @@ static struct value placement_value(struct arena *arena, const struct value *val
     return (struct value){.kind = VALUE_PLACEMENT, .rules = rules};
 }
 
+/* Says which entry of a list is at fault, if that is what is wrong. */
+static bool refuse_argument(const struct parameter *wanted, const struct value *value,
+                            struct error *error)
+{
+    static bool (*const entry_tests[PARAMETER_GROUP + 1])(const struct value *) = {
+        [PARAMETER_TENSOR_LIST] = is_tensor,
+        [PARAMETER_INTEGERS] = is_integer,
+        [PARAMETER_PLACEMENT] = is_rule};
+    const char *expected = expectations[wanted->kind];
+    if (value->kind != VALUE_LIST || !entry_tests[wanted->kind])
+        return fail(error, ERROR_INVALID, "%s must be %s, not %s", wanted->name, expected,
+                    value_description(value));
+    for (size_t i = 0; i < value->count; i++)
+        if (!entry_tests[wanted->kind](&value->items[i]))
+            return fail(error, ERROR_INVALID, "%s must be %s, but entry %zu of this list is %s",
+                        wanted->name, expected, i, value_description(&value->items[i]));
+    return fail(error, ERROR_INVALID, "%s must be %s, not a list of %zu entries", wanted->name,
+                expected, value->count);
+}
+
 bool node_bind(struct arena *arena, struct node *node, int parameter, struct value value,
                struct error *error)
 {
@@ -209,9 +235,7 @@ bool node_bind(struct arena *arena, struct node *node, int parameter, struct val
     if (value.kind == VALUE_NONE && wanted->use != REQUIRED)
         return true;
     if (!suits(wanted->kind, &value))
-        return fail(error, ERROR_INVALID, "%s must be %s, not %s%s", wanted->name,
-                    expectations[wanted->kind], value_description(&value),
-                    value.kind == VALUE_LIST ? " like this one" : "");
+        return refuse_argument(wanted, &value, error);
     if (wanted->kind == PARAMETER_PLACEMENT) {
         *argument = placement_value(arena, &value);
     } else if (wanted->kind == PARAMETER_TENSORS || wanted->kind == PARAMETER_TENSOR_LIST ||
@@ -304,9 +328,9 @@ static uint32_t value_count(const struct expression *expression, struct error *e
 {
     const struct op *op =
         expression->kind == EXPRESSION_CALL ? op_find(expression->text, error) : NULL;
-    if (op && op->parameters[0].kind == PARAMETER_TENSORS)
-        return max64((int64_t)call_tensor_count(expression), 1);
-    return !op || !op->has_no_result;
+    if (!op)
+        return 1;
+    return op->has_no_result ? 0 : leading_count(op, expression);
 }
 
 bool program_check(const char *text, uint32_t *result_count, struct error *error)

@@ -28,6 +28,8 @@ bool broadcast_shapes(const struct shape *a, const struct shape *b, struct shape
 
 const struct tensor *tensor_reduced(struct builder *builder, const struct tensor *tensor)
 {
+    if (tensor->layout.placement->reduction == REDUCTION_NONE)
+        return tensor;
     struct layout layout = tensor->layout;
     layout.placement = placement_without_terms(builder->arena, layout.placement);
     return reshard_now(builder, tensor, &layout);
@@ -85,10 +87,9 @@ static enum dtype result_type(const struct node *node)
     enum dtype left;
     enum dtype right;
     int lead = operand_rank(&node->arguments[0], &left) - operand_rank(&node->arguments[1], &right);
-    enum dtype dtype = lead == 0 || dtype_is_float(left) != dtype_is_float(right)
-                           ? promote_types(left, right)
-                       : lead > 0 ? left
-                                  : right;
+    enum dtype dtype = lead > 0 ? left : right;
+    if (lead == 0 || dtype_is_float(left) != dtype_is_float(right))
+        dtype = promote_types(left, right);
     return node->op->variant == MAP_DIVIDE && !dtype_is_float(dtype) ? DTYPE_F32 : dtype;
 }
 

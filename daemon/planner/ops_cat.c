@@ -116,10 +116,13 @@ static bool lower_cat(struct builder *builder, struct node *node)
     struct tensor *result = tensor_allocate(builder, &layout);
     struct exchange exchange = {.builder = builder};
     int64_t start = 0;
-    for (size_t i = 0; i < inputs->count; i++) {
+    for (size_t i = 0; i < inputs->count && builder_spend(builder, 0); i++) {
         if (tensor_bytes(inputs->items[i].tensor) == 0)
             continue;
         const struct tensor *input = tensor_cast(builder, inputs->items[i].tensor, layout.dtype);
+        /* Else every replica would fetch every term. */
+        if (!layout.placement->partial && layout.placement->cells[0].count > 1)
+            input = tensor_reduced(builder, input);
         struct channel *channel = channel_between(builder, input->layout.group, layout.group);
         struct box range = box_whole(&input->layout.shape);
         range.offset[dim] = start;

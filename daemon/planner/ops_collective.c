@@ -58,6 +58,27 @@ static bool infer_collective(struct builder *builder, struct node *node)
     return true;
 }
 
+/* What each axis of the group's mesh does to a tensor; `replicate` if it is not placed that way. */
+static struct rules rules_by_axis(struct builder *builder, const struct layout *layout,
+                                  const struct group *group)
+{
+    struct rules rules;
+    if (layout->group == group &&
+        placement_to_rules(builder->arena, layout->placement, &layout->shape, &group->mesh, &rules))
+        return rules;
+    rules = (struct rules){.per_axis = group->mesh.axes > 1, .count = group->mesh.axes};
+    for (int axis = 0; axis < rules.count; axis++)
+        rules.rule[axis].kind = RULE_REPLICATE;
+    return rules;
+}
+
+/* Only the second may count its dim from the end. */
+static bool shard_one_dim(const struct rule *a, const struct rule *b, const struct tensor *tensor)
+{
+    return a->kind == RULE_SHARD && b->kind == RULE_SHARD &&
+           (a->index == b->index || a->index - tensor->layout.shape.dims == b->index);
+}
+
 /* The collective's rule for the whole group, or along one axis with the others left as they are. */
 static bool collective_rules(struct builder *builder, const struct node *node,
                              const struct tensor *input, struct rules *rules)
@@ -70,21 +91,16 @@ static bool collective_rules(struct builder *builder, const struct node *node,
         rule.kind = collective == TO_ROOT ? RULE_ON : RULE_SHARD;
         rule.index = index->kind == VALUE_NONE ? collective == TO_COLUMNS : index->number.integer;
     }
-    *rules = (struct rules){.count = 1};
     int axis = 0;
-    if (along->kind != VALUE_NONE) {
-        if (!read_axis(along, node->group, &axis, builder->error))
-            return false;
-        const struct layout *layout = &input->layout;
-        if (node->group->mesh.axes > 1 &&
-            (layout->group != node->group ||
-             !placement_to_rules(builder->arena, layout->placement, &layout->shape,
-                                 &node->group->mesh, rules)))
-            return fail(builder->error, ERROR_INVALID,
-                        "%s is not placed axis by axis on this mesh; reshard it to a list such as "
-                        "[shard(0), replicate] first",
-                        tensor_label(input, "the input"));
-    }
+    if (along->kind != VALUE_NONE && !read_axis(along, node->group, &axis, builder->error))
+        return false;
+    *rules = along->kind == VALUE_NONE ? (struct rules){.count = 1}
+                                       : rules_by_axis(builder, &input->layout, node->group);
+    /* Explicit sizes add up only within the chunks that the axes before them make. */
+    for (int later = axis + 1; later < rules->count; later++)
+        if (shard_one_dim(&rules->rule[later], &rules->rule[axis], input) ||
+            shard_one_dim(&rules->rule[later], &rule, input))
+            rules->rule[later].sizes = NULL;
     rules->rule[axis] = rule;
     return true;
 }
@@ -128,14 +144,10 @@ static bool infer_as_partial(struct builder *builder, struct node *node)
 static struct rules rules_of_rows(struct builder *builder, const struct layout *input,
                                   const struct group *group)
 {
-    struct rules rules;
-    bool known = input->group == group && placement_to_rules(builder->arena, input->placement,
-                                                             &input->shape, &group->mesh, &rules);
-    rules.per_axis = group->mesh.axes > 1;
-    rules.count = group->mesh.axes;
+    struct rules rules = rules_by_axis(builder, input, group);
     for (int axis = 0; axis < rules.count; axis++) {
         struct rule *rule = &rules.rule[axis];
-        if (known && rule->kind == RULE_SHARD && rule->index > 0 && !rule->sizes)
+        if (rule->kind == RULE_SHARD && rule->index > 0 && !rule->sizes)
             rule->index--;
         else
             *rule = (struct rule){.kind = RULE_REPLICATE};

@@ -79,6 +79,8 @@ static bool infer_arange(struct builder *builder, struct node *node)
     const struct number start = arguments[0].number;
     const struct number end = arguments[1].number;
     const struct number step = arguments[2].number;
+    if (step.real == 0)
+        return fail(builder->error, ERROR_INVALID, "step cannot be 0");
     bool is_real = start.is_real || end.is_real || step.is_real;
     long double span = is_real ? end.real - start.real : (long double)end.integer - start.integer;
     long double steps = is_real ? (double)span / step.real : span / step.integer;
@@ -112,9 +114,11 @@ static bool infer_literal(struct builder *builder, struct node *node)
     int64_t entries = 1;
     for (size_t d = 0; d < dims; d++)
         entries *= max64(extent[d], 1);
-    return entries <= MAX_LITERAL_ELEMENTS ||
-           fail(builder->error, ERROR_INVALID, "it has over %d elements; bind it as an input",
-                MAX_LITERAL_ELEMENTS);
+    if (entries > MAX_LITERAL_ELEMENTS)
+        return fail(builder->error, ERROR_INVALID, "it has over %d elements; bind it as an input",
+                    MAX_LITERAL_ELEMENTS);
+    /* A few named lists can stand for many entries, and flatten() visits each at every depth. */
+    return builder_spend(builder, 8 * dims * entries);
 }
 
 /* Writes the numbers in row-major order, as f64 or i64. */
@@ -122,16 +126,17 @@ static bool flatten(const struct value *value, const struct layout *layout, int 
                     struct error *error)
 {
     const struct shape *shape = &layout->shape;
-    if (dim < shape->dims ? value->kind != VALUE_LIST || (int64_t)value->count != shape->extent[dim]
-                          : value->kind != VALUE_NUMBER)
+    bool is_row = dim < shape->dims;
+    if (value->kind != (is_row ? VALUE_LIST : VALUE_NUMBER) ||
+        (is_row && (int64_t)value->count != shape->extent[dim]))
         return fail(error, ERROR_INVALID,
                     "the data must be numbers in lists of equal length: it starts as %s, but an "
                     "entry at depth %d differs",
                     shape_text(shape).text, dim);
-    for (size_t i = 0; dim < shape->dims && i < value->count; i++)
+    for (size_t i = 0; is_row && i < value->count; i++)
         if (!flatten(&value->items[i], layout, dim + 1, next, error))
             return false;
-    if (dim < shape->dims)
+    if (is_row)
         return true;
     struct scalar scalar;
     if (!to_scalar(value->number, layout->dtype, &scalar, error))
@@ -156,6 +161,7 @@ static bool write_literal(struct builder *builder, const struct node *node, stru
         struct part constant =
             part_of_buffer(builder, tensor->parts[member].rank, WIRE__BUFFER__KIND__CONSTANT, 0,
                            dtype_is_float(layout->dtype) ? DTYPE_F64 : DTYPE_I64, &layout->shape);
+        builder_spend(builder, bytes); /* each rank's plan gets a copy */
         part_buffer(builder, &constant)->data = (ProtobufCBinaryData){bytes, (uint8_t *)data};
         constant = part_slice(&constant, &whole, tensor_box(tensor, member));
         emit_copy(builder, &tensor->parts[member], &constant);

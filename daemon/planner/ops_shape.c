@@ -33,33 +33,43 @@ static struct tensor *view_result(struct builder *builder, struct node *node,
     return result;
 }
 
-static bool read_order(const struct node *node, int *order, struct error *error)
+static bool read_swap(const struct node *node, int *order, struct error *error)
 {
     const struct tensor *input = node->arguments[0].tensor;
     int dims = input->layout.shape.dims;
-    if (node->arguments[1].kind != VALUE_LIST) {
-        int a = 0;
-        int b = dims == 2;
-        if (node->arguments[1].kind == VALUE_NONE
-                ? node->arguments[2].kind != VALUE_NONE || dims > 2
-                : node->arguments[2].kind == VALUE_NONE)
-            return fail(error, ERROR_INVALID,
-                        "name the two dims to swap, as in transpose(x, 0, 1)");
-        if (node->arguments[1].kind != VALUE_NONE &&
-            (!read_dim(&node->arguments[1], input, &a, error) ||
-             !read_dim(&node->arguments[2], input, &b, error)))
-            return false;
-        for (int d = 0; d < dims; d++)
-            order[d] = d == a ? b : d == b ? a : d;
-        return true;
-    }
+    int given = (node->arguments[1].kind != VALUE_NONE) + (node->arguments[2].kind != VALUE_NONE);
+    int a = 0;
+    int b = dims == 2;
+    if (given == 1 || (given == 0 && dims > 2))
+        return fail(error, ERROR_INVALID,
+                    "%s is %s; name the two dims to swap, as in transpose(x, 0, 1)",
+                    tensor_label(input, "the input"), shape_text(&input->layout.shape).text);
+    if (given == 2 && (!read_dim(&node->arguments[1], input, &a, error) ||
+                       !read_dim(&node->arguments[2], input, &b, error)))
+        return false;
+    for (int d = 0; d < dims; d++)
+        order[d] = d;
+    order[a] = b;
+    order[b] = a;
+    return true;
+}
+
+/* Which dim of the input each dim of the result is. */
+static bool read_order(const struct node *node, int *order, struct error *error)
+{
+    const struct tensor *input = node->arguments[0].tensor;
+    const struct value *list = &node->arguments[1];
+    if (list->kind != VALUE_LIST)
+        return read_swap(node, order, error);
+    int dims = input->layout.shape.dims;
+    bool has_all = list->count == (size_t)dims;
     unsigned seen = 0;
-    for (int d = 0; node->arguments[1].count == (size_t)dims && d < dims; d++) {
-        if (!read_dim(&node->arguments[1].items[d], input, &order[d], error))
+    for (int d = 0; has_all && d < dims; d++) {
+        if (!read_dim(&list->items[d], input, &order[d], error))
             return false;
         seen |= 1U << order[d];
     }
-    return (node->arguments[1].count == (size_t)dims && seen == (1U << dims) - 1) ||
+    return (has_all && seen == (1U << dims) - 1) ||
            fail(error, ERROR_INVALID, "%s is %s, so dims must name each of its %d dims once",
                 tensor_label(input, "the input"), shape_text(&input->layout.shape).text, dims);
 }
@@ -156,9 +166,15 @@ static bool infer_reshape(struct builder *builder, struct node *node)
     const struct tensor *input = node->arguments[0].tensor;
     size_t dims = node->arguments[1].count;
     int64_t *extent = read_integers(builder->arena, &node->arguments[1]);
-    size_t unknown = 0;
-    while (unknown < dims && extent[unknown] != -1)
-        unknown++;
+    size_t unknown = dims;
+    for (size_t d = 0; d < dims; d++) {
+        if (extent[d] == -1 && unknown < dims)
+            return fail(builder->error, ERROR_INVALID,
+                        "sizes %zu and %zu are both -1; only one can be left to work out", unknown,
+                        d);
+        if (extent[d] == -1)
+            unknown = d;
+    }
     if (unknown < dims)
         extent[unknown] = 1;
     struct shape shape;
@@ -296,7 +312,7 @@ static bool lower_reshape(struct builder *builder, struct node *node)
     for (int member = 0; member < layout.placement->size; member++) {
         const struct shard *shard = &layout.placement->shards[member];
         int64_t run = shard->box.extent[dim] * whole.stride[dim];
-        for (int64_t done = 0; done < box_volume(&shard->box);) {
+        for (int64_t done = 0; done < box_volume(&shard->box) && !builder->failed;) {
             int64_t position = box_start(&shard->box, &layout.shape) + done % run +
                                done / run * layout.shape.extent[dim] * whole.stride[dim];
             const struct box box = box_of_run(&input->layout.shape, position, run - done % run);

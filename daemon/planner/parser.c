@@ -106,9 +106,10 @@ static struct expression *parse_primary(struct parser *parser)
         unexpected(parser, "a value");
         return NULL;
     }
-    expression->kind = kind == TOKEN_NUMBER   ? EXPRESSION_NUMBER
-                       : kind == TOKEN_STRING ? EXPRESSION_STRING
-                                              : EXPRESSION_NAME;
+    if (is_name(&parser->token))
+        expression->kind = EXPRESSION_NAME;
+    else
+        expression->kind = kind == TOKEN_NUMBER ? EXPRESSION_NUMBER : EXPRESSION_STRING;
     return advance(parser) ? expression : NULL;
 }
 

@@ -118,11 +118,13 @@ static bool add_store(struct program *program, const struct statement *statement
         node.access.found = builder_look_up(builder, stored->name, scope, &node.access.lookup);
     if (node.access.found && !program->replaced)
         program->replaced = node.access.found->group;
+    if (tensor->input && !tensor->replaces)
+        tensor->replaces = node.access.found;
     node_add_result(builder, &node, tensor->layout.dtype, &tensor->layout.shape);
     stored->tensor = node_append(&program->evaluator, &node)->results[0];
     stored->current[scope] = &stored->tensor->layout;
     *value = (struct value){VALUE_TENSOR, .tensor = stored->tensor};
-    return true;
+    return !builder->failed || fail_at(builder->error, statement->position);
 }
 
 static bool add_return(struct program *program, const struct statement *statement,
@@ -138,7 +140,7 @@ static bool add_return(struct program *program, const struct statement *statemen
     node_append(
         &program->evaluator,
         &(struct node){.op = &return_op, .position = statement->position, .arguments = {*values}});
-    return true;
+    return !program->builder->failed || fail_at(program->builder->error, statement->position);
 }
 
 static bool add_statement(struct program *program, const struct statement *statement)
@@ -188,7 +190,7 @@ static bool declare_input(struct program *program, const Wire__Input *input, uin
     enum dtype dtype;
     struct shape shape;
     if (!rules || !wire_read_type(input->type, &dtype, &shape, builder->error))
-        return false;
+        return symbol && fail_within(builder->error, "input %.100s", input->name);
     struct node *node = symbol->unused_input = ARENA_NEW(builder->arena, struct node);
     *node = (struct node){.op = &input_op,
                           .arguments = {{VALUE_PLACEMENT, .rules = rules}},
@@ -228,10 +230,19 @@ static bool declare_all(struct program *program, const Wire__Program *request)
     return true;
 }
 
+static const struct group *job_group(const struct program *program)
+{
+    const struct world *world = program->builder->world;
+    const struct group *const choices[] = {world->group, program->group, program->replaced};
+    for (size_t i = 0; i < COUNT_OF(choices); i++)
+        if (choices[i])
+            return choices[i];
+    return world->find_group(world->context, "default", program->builder->error);
+}
+
 static bool build(struct program *program, const Wire__Program *request)
 {
     struct builder *builder = program->builder;
-    const struct world *world = builder->world;
     struct syntax syntax;
     if (!syntax_parse(builder->arena, request->text, &syntax, builder->error) ||
         !declare_all(program, request))
@@ -239,14 +250,20 @@ static bool build(struct program *program, const Wire__Program *request)
     for (size_t i = 0; i < syntax.count; i++)
         if (!add_statement(program, &syntax.statements[i]))
             return false;
-    const struct group *used = program->group ? program->group : program->replaced;
-    builder->plan->group = world->group ? world->group
-                           : used       ? used
-                                  : world->find_group(world->context, "default", builder->error);
-    return builder->plan->group && lower_nodes(builder, program->evaluator.first);
+    const struct group *group = builder->plan->group = job_group(program);
+    if (!group)
+        return false;
+    size_t most = MAX_MEMBER_OPS / group->members.count;
+    if (program->evaluator.op_count > most)
+        return fail(builder->error, ERROR_INVALID,
+                    "the program has %zu ops; on %d members the limit is %zu, so split it into "
+                    "several jobs",
+                    program->evaluator.op_count, group->members.count, most);
+    return lower_nodes(builder, program->evaluator.first);
 }
 
-/* A plan that only makes room for the inputs that the program awaits. NULL if there are none. */
+/* A plan that only makes room for the inputs that the program awaits. NULL if there are none: the
+ * second pass has seen to it that each shard is possible. */
 static struct plan *plan_uploads(const struct builder *whole, const struct node *first)
 {
     struct builder *builder = builder_create(whole->world, whole->error);

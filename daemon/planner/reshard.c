@@ -15,7 +15,9 @@ struct resharding {
     struct channel *channel;
     const struct tensor *source;
     struct tensor *target;
-    bool *served; /* for each member of the target */
+    /* For each member of the target. */
+    bool *served;
+    const int *own; /* its position in the source's group, or -1 */
 };
 
 bool reduction_check(enum dtype dtype, enum reduction reduction, struct error *error)
@@ -46,6 +48,7 @@ static const int *nearest_holders(struct builder *builder, const struct tensor *
     int *holders = ARENA_ARRAY(builder->arena, int, 2 * (size_t)cell->terms);
     int *nearness = holders + cell->terms;
     const struct rank_facts *facts = builder->world->ranks;
+    builder_spend(builder, VISIT_EFFORT * (size_t)cell->count);
     for (int i = 0; i < cell->count; i++) {
         int member = cell->members[(i + rank) % cell->count];
         int term = source->layout.placement->shards[member].term;
@@ -80,7 +83,8 @@ void fetch_box(struct exchange *exchange, struct channel *channel, const struct 
                const struct box *box, int term, const struct part *target)
 {
     const struct placement *placement = source->layout.placement;
-    for (int c = 0; c < placement->cell_count && !exchange->builder->failed; c++)
+    for (int c = 0; c < placement->cell_count && builder_spend(exchange->builder, VISIT_EFFORT);
+         c++)
         fetch_from_cell(exchange, channel, source, &placement->cells[c], box, term, target);
 }
 
@@ -88,7 +92,7 @@ void fetch_box(struct exchange *exchange, struct channel *channel, const struct 
 static bool serve_locally(struct resharding *r, int member, int term)
 {
     const struct layout *from = &r->source->layout;
-    int own = group_member(from->group, r->target->layout.group->members.ranks[member]);
+    int own = r->own[member];
     const struct shard *shard = own < 0 ? NULL : &from->placement->shards[own];
     const struct box *wanted = tensor_box(r->target, member);
     if (!shard || !box_contains(&shard->box, wanted))
@@ -224,7 +228,7 @@ static void reduce_in_shares(struct resharding *r, const struct cell *cell)
         if (cell->box->extent[d] > cell->box->extent[dim])
             dim = d;
     int64_t extent = cell->box->extent[dim];
-    for (int i = 0; i < cell->count; i++) {
+    for (int i = 0; i < cell->count && builder_spend(r->builder, 0); i++) {
         struct box share = *cell->box;
         share.offset[dim] += extent * i / cell->count;
         share.extent[dim] = extent * (i + 1) / cell->count - extent * i / cell->count;
@@ -298,7 +302,7 @@ static int carrying_term(const struct resharding *r, const struct cell *cell, in
     const struct layout *from = &r->source->layout;
     const struct layout *to = &r->target->layout;
     for (int i = 0; i < cell->count; i++) {
-        int own = group_member(from->group, to->group->members.ranks[cell->members[i]]);
+        int own = r->own[cell->members[i]];
         if (own >= 0 && from->placement->shards[own].cell == source_cell)
             return to->placement->shards[cell->members[i]].term;
     }
@@ -314,7 +318,8 @@ static void spread_over_terms(struct resharding *r, const struct cell *cell)
         allocate_shard(r, cell->members[i]);
         fill_identity(r, cell->members[i]);
     }
-    for (int c = 0; c < from->cell_count; c++) {
+    for (int c = 0; c < from->cell_count && builder_spend(r->builder, VISIT_EFFORT + cell->count);
+         c++) {
         int term = carrying_term(r, cell, c);
         for (int i = 0; i < cell->count; i++)
             if (shards[cell->members[i]].term == term)
@@ -323,20 +328,31 @@ static void spread_over_terms(struct resharding *r, const struct cell *cell)
     }
 }
 
+/* For each member of `to`, which member of `from` its rank is, or -1. */
+static const int *members_in(struct builder *builder, const struct group *from,
+                             const struct group *to)
+{
+    int *members = ARENA_ARRAY(builder->arena, int, to->members.count);
+    for (int member = 0; member < to->members.count; member++)
+        members[member] = from == to ? member : group_member(from, to->members.ranks[member]);
+    builder_spend(builder, from == to ? 0 : (size_t)from->members.count * to->members.count);
+    return members;
+}
+
 struct tensor *reshard(struct exchange *exchange, const struct tensor *source,
                        const struct layout *layout)
 {
     struct builder *builder = exchange->builder;
     const struct placement *from = source->layout.placement;
     const struct placement *to = layout->placement;
-    struct tensor *target = tensor_create(builder, layout);
-    if (source->layout.group == layout->group && placement_equal(from, to)) {
-        target->parts = source->parts;
-        target->base = source->base;
-        if (from->text && to->text && strcmp(from->text, to->text) == 0)
-            target->value = source->value;
-        return target;
+    if (source->layout.group == layout->group && (from == to || placement_equal(from, to))) {
+        struct tensor *same = ARENA_NEW(builder->arena, struct tensor);
+        *same = (struct tensor){.layout = *layout, .parts = source->parts, .base = source->base};
+        if (from == to || (from->text && to->text && strcmp(from->text, to->text) == 0))
+            same->value = source->value;
+        return same;
     }
+    struct tensor *target = tensor_create(builder, layout);
     struct resharding r = {
         .exchange = exchange,
         .builder = builder,
@@ -344,6 +360,7 @@ struct tensor *reshard(struct exchange *exchange, const struct tensor *source,
         .source = source,
         .target = target,
         .served = ARENA_ARRAY(builder->arena, bool, to->size),
+        .own = members_in(builder, source->layout.group, layout->group),
     };
     bool by_term = from->partial && to->partial && from->reduction == to->reduction &&
                    uniform_terms(from) > 0 && uniform_terms(from) == uniform_terms(to);

@@ -218,7 +218,7 @@ struct plan *plan_save(const struct world *world, const struct save_layout *layo
         .slabs = slabs_create(builder, writers),
         .exchange = {.builder = builder},
     };
-    for (size_t i = 0; i < layout->count; i++) {
+    for (size_t i = 0; i < layout->count && builder_spend(builder, 0); i++) {
         struct reference lookup;
         const struct layout *found = builder_look_up(builder, layout->names[i], SCOPE_JOB, &lookup);
         saving.tensor = tensor_of_value(builder, found, lookup);

@@ -1,5 +1,6 @@
 #include "daemon/planner/split.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 enum {
@@ -48,9 +49,9 @@ static struct box operand_need(const struct split_operand *operand, const struct
 }
 
 /* Narrows work to what a member can do with its own shard of an operand. */
-static void restrict_work(struct work *work, const struct split_operand *operand, int member)
+static void restrict_work(struct work *work, const struct split_operand *operand,
+                          const struct box *held)
 {
-    const struct box *held = tensor_box(operand->tensor, member);
     struct box allowed = work->box;
     allowed.absent |= held->absent;
     for (int d = 0; d < held->dims; d++) {
@@ -77,17 +78,34 @@ static struct work *work_in_place(const struct split *split, unsigned operands)
         work[member] = (struct work){box_whole(&split->result.shape), 0, split->depth};
         for (int i = 0; i < split->count; i++)
             if (operands >> i & 1)
-                restrict_work(&work[member], &split->operands[i], member);
+                restrict_work(&work[member], &split->operands[i],
+                              tensor_box(split->operands[i].tensor, member));
     }
     return work;
 }
 
+/* As `auto` would place the largest tensor that is new to the group: the result, or an operand
+ * from another group, which must not be copied to every member. */
 static struct work *work_of_auto(const struct split *split)
 {
-    const struct placement *placement = placement_auto(split->builder, &split->result);
+    const struct split_operand *largest = NULL;
+    struct layout layout = split->result;
+    for (int i = 0; i < split->count; i++) {
+        const struct layout *own = &split->operands[i].tensor->layout;
+        if (own->group != split->result.group &&
+            shape_volume(&own->shape) > shape_volume(&layout.shape)) {
+            largest = &split->operands[i];
+            layout = (struct layout){own->dtype, own->shape, split->result.group};
+        }
+    }
+    const struct placement *placement = placement_auto(split->builder, &layout);
     struct work *work = work_in_place(split, 0);
-    for (int member = 0; member < member_count(split); member++)
-        work[member].box = placement->shards[member].box;
+    for (int member = 0; member < member_count(split); member++) {
+        if (largest)
+            restrict_work(&work[member], largest, &placement->shards[member].box);
+        else
+            work[member].box = placement->shards[member].box;
+    }
     return work;
 }
 
@@ -172,6 +190,7 @@ static struct work *cheapest_work(const struct split *split)
 {
     if (split->depth == 0 || shape_volume(&split->result.shape) == 0)
         return work_in_place(split, 0);
+    assert(split->count <= MAX_SPLIT_OPERANDS);
     unsigned local = 0;
     for (int i = 0; i < split->count; i++)
         local |= (unsigned)(split->operands[i].tensor->layout.group == split->result.group) << i;
@@ -189,7 +208,7 @@ static struct work *cheapest_work(const struct split *split)
             least = cost;
         }
     }
-    /* An operand from another group has to move anyway, and must not be copied to every member. */
+    /* An operand from another group has to move anyway, so it can go where it is best. */
     if (best && (local == (1U << split->count) - 1 || least.bytes == 0))
         return best;
     struct work *spread = work_of_auto(split);
@@ -205,10 +224,11 @@ static bool number_terms(const struct split *split, struct placement *placement,
     int terms = 0;
     for (int i = 0; i < cell->count; i++) {
         struct work *own = &split->work[cell->members[i]];
-        int twin = split->depth == 0 ? 0 : own->length == 0 ? i : 0;
+        int twin = own->length == 0 && split->depth > 0 ? i : 0;
         while (twin < i && (split->work[cell->members[twin]].start != own->start ||
                             split->work[cell->members[twin]].length != own->length))
             twin++;
+        builder_spend(split->builder, twin);
         placement->shards[cell->members[i]].term =
             twin < i ? placement->shards[cell->members[twin]].term : terms++;
         if (twin < i && without_replicas)

@@ -1,5 +1,7 @@
 #include "daemon/planner/tensor.h"
 
+#include <inttypes.h>
+
 #include "daemon/planner/reshard.h"
 
 int64_t tensor_bytes(const struct tensor *tensor)
@@ -70,14 +72,16 @@ struct tensor *tensor_near(struct builder *builder, struct tensor *tensor,
 {
     if (tensor->layout.group)
         return tensor;
+    if (tensor->near && tensor->near->layout.group == group)
+        return tensor->near;
     struct layout layout = tensor->layout;
     layout.group = group;
     layout.placement = placement_from_rule(builder->arena, (struct rule){.kind = RULE_REPLICATE},
                                            &layout.shape, &group->mesh);
-    struct tensor *near =
+    tensor->near =
         tensor_of_buffers(builder, &layout, WIRE__BUFFER__KIND__INPUT, tensor->input_index);
-    near->name = tensor->name;
-    return near;
+    tensor->near->name = tensor->name;
+    return tensor->near;
 }
 
 struct reference tensor_keep(struct builder *builder, struct tensor *tensor)
@@ -153,7 +157,7 @@ void plan_add_results(struct builder *builder, struct tensor **tensors, size_t c
     exchange_run(&exchange);
 
     int64_t inline_room = MAX_INLINE_JOB_BYTES;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count && builder_spend(builder, 0); i++) {
         const struct layout *layout = &ready[i]->layout;
         struct plan_result result = {
             .name = arena_string(&plan->arena, tensor_label(tensors[i], "")),
@@ -188,8 +192,9 @@ struct plan *plan_get(const struct world *world, const char *const *names, size_
         struct reference lookup;
         const struct layout *layout = builder_look_up(builder, names[i], SCOPE_VISIBLE, &lookup);
         if (member >= layout->placement->size) {
-            error_set(error, ERROR_INVALID, "\"%s\" has no member %ld; its members are 0 to %d",
-                      names[i], member, layout->placement->size - 1);
+            error_set(error, ERROR_INVALID,
+                      "\"%s\" has no member %" PRId64 "; its members are 0 to %d", names[i], member,
+                      layout->placement->size - 1);
             return builder_finish(builder, false);
         }
         tensors[i] = tensor_of_value(builder, layout, lookup);
