@@ -7,3 +7,4 @@ foreach(suite ${suites})
 endforeach()
 
 add_subdirectory(agent)
+add_subdirectory(planner)
