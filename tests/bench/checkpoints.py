@@ -1,7 +1,9 @@
 """Loads and saves: how they scale with bytes and with tensors, beside the safetensors package."""
 
 import functools
+import mmap
 import os
+import statistics
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,10 +50,19 @@ def check_copy(copy, original):
             check_equal("tshard", actual.get_tensor(name), expected.get_tensor(name))
 
 
+def touch_free_memory(checkpoint):
+    """A virtual machine may hand idle pages back to its host, and then pay ten times as much for
+    their first use. A small trip would live on pages that were just freed, and a large one not."""
+    with mmap.mmap(-1, RANKS * checkpoint.bytes, mmap.MAP_PRIVATE) as pages:
+        pages.madvise(mmap.MADV_HUGEPAGE)
+        pages[:: mmap.PAGESIZE] = bytes(len(range(0, len(pages), mmap.PAGESIZE)))
+
+
 def make_trip(checkpoint, placement, saves=True):
     """On a new cluster, since an agent that has held the tensors before has its pages ready."""
     copy = checkpoint.path.with_name("copy.safetensors")
     with fresh_client(RANKS) as client:
+        touch_free_memory(checkpoint)
         load_seconds = client.load(checkpoint.path, placement).seconds
         save_seconds = client.save(copy).seconds if saves else None
         peak = client.cluster.peak_memory()
@@ -67,10 +78,8 @@ class PackageLoad(Workload):
     def __init__(self, rank, path, placement):
         self.rank, self.path, self.dim = rank, path, SPLIT_DIMS[placement]
 
-    def reset(self):
-        self.shards = {}
-
     def step(self):
+        self.shards = {}
         with safe_open(self.path, "pt") as file:
             for name in file.offset_keys():
                 whole = file.get_tensor(name)
@@ -80,6 +89,7 @@ class PackageLoad(Workload):
 
 def time_package_load(bench, checkpoint, placement):
     bench.torch.start(PackageLoad, checkpoint.path, placement)
+    touch_free_memory(checkpoint)
     seconds = bench.torch.time()
     bench.torch.start(PackageLoad, checkpoint.path, placement)  # frees the shards
     return seconds
@@ -118,20 +128,29 @@ def scaling(bench, placement):
         )
 
 
+def time_round_trips(count, timed=200):
+    """Scaled up from a few jobs that do next to nothing."""
+    with fresh_client(RANKS) as client:
+        job = client.prepare("barrier()")
+        return count * statistics.median(job().seconds for _ in range(timed))
+
+
 def many_tensors(bench, placement):
     many = make_checkpoint(bench.folder, 20_000, (10, 256))
     few = make_checkpoint(bench.folder, 20, (10_000, 256))
     checked = make_trip(many, placement)
     make_trip(few, placement)
-    ours, with_few, package = bench.interleave(
+    ours, with_few, round_trips, package = bench.interleave(
         lambda: make_trip(many, placement, saves=False).load_seconds,
         lambda: make_trip(few, placement, saves=False).load_seconds,
+        lambda: time_round_trips(20_000),
         lambda: time_package_load(bench, many, placement),
-        rounds=5,
+        rounds=3,
         warm_up=False,
     )
     what = f"20,000 tensors ({size_text(many)}) as {placement}"
     yield Comparison(f"Load {what}", ours, "20 tensors, same bytes", with_few, MANY_TENSORS_TARGET)
+    yield Comparison(f"Load {what}", ours, "a round trip for each", round_trips)
     yield Comparison(f"Load {what}", ours, "safetensors", package)
     yield memory_comparison(
         f"Load and save {what}", checked.peak_memory, shard_bytes(many, placement)
