@@ -173,7 +173,8 @@ END_TEST
 
 START_TEST(explain_foretells_a_job_and_runs_nothing)
 {
-    const struct group *all = CLUSTER_START(4);
+    /* A GPU gets no room to measure its rates: that product would take the stand-in minutes. */
+    const struct group *all = CLUSTER_START(4, .memory = (backend_is_cuda() ? 8 : 256) * MIB);
     put(all, "x", array_noise(DTYPE_F32, SHAPE(13, 10)), "shard(0)");
     const char *text = "store y = all_to_all(x, dim=1)";
     tshard_program *program;
