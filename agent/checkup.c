@@ -144,7 +144,7 @@ static void check_interfaces(struct examination *examination)
         last = item->ifa_name;
         candidates = count++ ? arena_format(arena, "%s, %s", candidates, last) : last;
     }
-    /* With an ipc:// daemon the interface is always named. */
+    /* Without TCP the interface is always named. */
     if (examination->options->interface)
         check_named_interface(examination, all, candidates);
     else if (count > 1)

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <ifaddrs.h>
 #include <libgen.h>
 #include <limits.h>
 #include <netdb.h>
@@ -35,15 +36,14 @@ static const char *default_ipc_path(struct arena *arena, const struct options *o
 }
 
 /* Connecting a datagram socket picks the route, and sends nothing. */
-static const char *address_toward(struct arena *arena, const char *daemon, struct error *error)
+static const char *address_toward(struct arena *arena, const char *endpoint, struct error *error)
 {
-    char *host = arena_string(arena, daemon + strlen("tcp://"));
-    char *port = strrchr(host, ':');
-    *port++ = '\0';
+    char *host = arena_string(arena, endpoint + strlen("tcp://"));
+    *strrchr(host, ':') = '\0';
     struct addrinfo wanted = {.ai_family = AF_INET, .ai_socktype = SOCK_DGRAM}, *found;
-    int status = getaddrinfo(host, port, &wanted, &found);
+    int status = getaddrinfo(host, NULL, &wanted, &found);
     if (status != 0) {
-        error_set(error, ERROR_UNREACHABLE, "cannot find the IPv4 address of %s: %s", daemon,
+        error_set(error, ERROR_UNREACHABLE, "cannot find the IPv4 address of %s: %s", endpoint,
                   gai_strerror(status));
         return NULL;
     }
@@ -52,7 +52,7 @@ static const char *address_toward(struct arena *arena, const char *daemon, struc
     bool ok =
         (probe >= 0 && connect(probe, found->ai_addr, found->ai_addrlen) == 0 &&
          getsockname(probe, (struct sockaddr *)&local, &(socklen_t){sizeof local}) == 0) ||
-        fail(error, ERROR_UNREACHABLE, "there is no route to %s: %s", daemon, strerror(errno));
+        fail(error, ERROR_UNREACHABLE, "there is no route to %s: %s", endpoint, strerror(errno));
     close(probe);
     freeaddrinfo(found);
     char *text = arena_allocate(arena, 1, INET_ADDRSTRLEN);
@@ -89,4 +89,38 @@ const char *endpoint_to_advertise(struct arena *arena, const struct options *opt
     if (!host)
         host = address_toward(arena, options->daemon, error);
     return host ? arena_format(arena, "tcp://%s%s", host, strrchr(bound, ':')) : NULL;
+}
+
+static const char *interface_holding(struct arena *arena, const char *address)
+{
+    struct ifaddrs *all;
+    if (getifaddrs(&all) != 0)
+        return NULL;
+    const char *name = NULL;
+    for (const struct ifaddrs *item = all; item && !name; item = item->ifa_next) {
+        const struct sockaddr_in *held = (const struct sockaddr_in *)item->ifa_addr;
+        /* A second address may have a label, as in eth0:1. */
+        if (held && held->sin_family == AF_INET && held->sin_addr.s_addr == inet_addr(address))
+            name = arena_format(arena, "%.*s", (int)strcspn(item->ifa_name, ":"), item->ifa_name);
+    }
+    freeifaddrs(all);
+    return name;
+}
+
+const char *endpoint_interface(struct arena *arena, const struct options *options)
+{
+    const char *own = options->listen && !wire_ipc_path(options->listen) ? options->listen : NULL;
+    if (!own && wire_ipc_path(options->daemon))
+        return "lo";
+    /* NCCL avoids loopback and Docker's bridge, and prefers InfiniBand. UCX would use them all. */
+    if (strcmp(options->backend, "cpu") != 0)
+        return NULL;
+    const char *toward = options->daemon;
+    if (options->advertise)
+        toward = arena_format(arena, "tcp://%s:", options->advertise);
+    else if (own && !strstr(own, "//*:") && !strstr(own, "//0.0.0.0:"))
+        toward = own;
+    struct error ignored; /* a data socket that depends on this address reports it */
+    const char *address = wire_ipc_path(toward) ? NULL : address_toward(arena, toward, &ignored);
+    return address ? interface_holding(arena, address) : NULL;
 }

@@ -12,4 +12,7 @@ const char *endpoint_to_bind(struct arena *arena, const struct options *options,
 const char *endpoint_to_advertise(struct arena *arena, const struct options *options,
                                   const char *bound, struct error *error);
 
+/* The default for --interface. NULL leaves it to the back end's library. */
+const char *endpoint_interface(struct arena *arena, const struct options *options);
+
 #endif

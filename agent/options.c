@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/utsname.h>
 
+#include "agent/endpoint.h"
 #include "proto/flags.h"
 #include "proto/log.h"
 #include "proto/units.h"
@@ -49,8 +50,8 @@ static const struct argp_option flags[] = {
      "Where clients read and write bulk data (default: the way that the daemon is reached)"},
     {"advertise", FLAG_ADVERTISE, "HOST", 0, "The host name or address that clients connect to"},
     {"interface", FLAG_INTERFACE, "NIC", 0,
-     "The network interface for traffic between ranks (default: lo with an ipc:// daemon, else "
-     "the library's choice)"},
+     "The network interface for traffic between ranks (default: lo without TCP; else the data "
+     "socket's for cpu, and NCCL's choice for cuda)"},
     {"keys", FLAG_KEYS, "DIR", 0, "The folder that `tshardctl keygen agent` made, for TCP"},
     {"insecure", FLAG_INSECURE, NULL, 0, "Allow TCP without keys: open to all, and not encrypted"},
     {"log-level", FLAG_LOG_LEVEL, "LEVEL", 0, "error, warning, info (default) or debug"},
@@ -117,8 +118,8 @@ static void settle_network(struct options *options, struct argp_state *state)
         argp_error(state, "%s", error.message);
     if (options->advertise && wire_ipc_path(options->listen ? options->listen : options->daemon))
         argp_error(state, "--advertise is for TCP; add --listen tcp://HOST:PORT");
-    if (!options->interface && wire_ipc_path(options->daemon))
-        options->interface = "lo";
+    if (!options->interface)
+        options->interface = endpoint_interface(&strings, options);
 }
 
 static error_t parse_flag(int key, char *argument, struct argp_state *state)

@@ -15,7 +15,7 @@ static const struct {
     /* TCP retries ever more slowly, so after a long partition it would stay silent for up to two
      * minutes. Giving up early and connecting afresh finds the daemon within about a second. */
     {ZMQ_TCP_MAXRT, 4000},
-    {ZMQ_CONNECT_TIMEOUT, 1000},
+    {ZMQ_CONNECT_TIMEOUT, 500},
 };
 
 bool uplink_open(struct uplink *uplink, const struct options *options, struct error *error)

@@ -56,6 +56,13 @@ static void communicator_destroy(struct transport *transport, struct communicato
     epoll_ctl(transport->events, EPOLL_CTL_DEL, communicator->descriptor, NULL);
     if (communicator->worker)
         ucp_worker_destroy(communicator->worker);
+    /* UCX lists the interfaces once for a context, so one that was down then would stay unused. */
+    const struct communicator *other;
+    DL_SEARCH_SCALAR(transport->communicators, other, one_node, false);
+    if (!other && transport->contexts[false]) {
+        ucp_cleanup(transport->contexts[false]);
+        transport->contexts[false] = NULL;
+    }
     free(communicator);
 }
 
