@@ -50,8 +50,8 @@ struct rule {
         RULE_BOXES,
         RULE_PARTIAL,
     } kind;
-    int64_t index; /* the member of `on`, or the dim of `shard` */
     enum reduction reduction;
+    int64_t index;                /* the member of `on`, or the dim of `shard` */
     const int64_t *sizes, *order; /* NULL unless given */
     size_t size_count, order_count;
     const struct box *boxes;

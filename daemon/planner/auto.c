@@ -1,4 +1,4 @@
-/* The `auto` placement. */
+/* Gives layouts their placements: by the rules that were written, or by `auto`. */
 #include "daemon/planner/reshard.h"
 
 enum {
@@ -6,6 +6,49 @@ enum {
     /* And it is small beside the free memory of every member. */
     SMALL_TENSOR_SHARE = 16,
 };
+
+static const struct rules replicated = {.count = 1, .rule = {{.kind = RULE_REPLICATE}}};
+
+static struct remembered_placement *slot_for(struct builder *builder, const struct shape *shape)
+{
+    uint64_t hash = 0;
+    for (int d = 0; d < shape->dims; d++)
+        hash = hash * 31 + shape->extent[d];
+    return &builder->placements[hash % REMEMBERED_PLACEMENTS];
+}
+
+/* The rules are known by their address, so they must last as long as the builder. */
+static const struct placement *apply_rules(struct builder *builder, const struct layout *layout,
+                                           const struct rules *rules)
+{
+    struct remembered_placement *slot = slot_for(builder, &layout->shape);
+    if (slot->rules == rules && slot->group == layout->group &&
+        shape_equal(&slot->shape, &layout->shape))
+        return slot->placement;
+    /* Explicit boxes are checked pair by pair. */
+    size_t boxes = rules->rule[0].box_count;
+    if (boxes > 0 && !builder_spend(builder, 8 * boxes * boxes))
+        return NULL;
+    const struct placement *placement = placement_from_rules(builder->arena, rules, &layout->shape,
+                                                             &layout->group->mesh, builder->error);
+    if (placement)
+        *slot = (struct remembered_placement){rules, layout->group, layout->shape, placement};
+    return placement;
+}
+
+const struct placement *placement_keep(struct builder *builder, const struct layout *layout)
+{
+    struct remembered_placement *slot = slot_for(builder, &layout->shape);
+    bool is_remembered = slot->placement == layout->placement;
+    if (is_remembered && slot->kept)
+        return slot->kept;
+    struct placement named = *layout->placement;
+    named.text = placement_text(builder->arena, &named, &layout->shape, &layout->group->mesh);
+    const struct placement *kept = placement_copy(&builder->plan->arena, &named);
+    if (is_remembered)
+        slot->kept = kept;
+    return kept;
+}
 
 static int64_t room_of(struct builder *builder, const struct group *group, int member)
 {
@@ -68,19 +111,18 @@ static const struct placement *choose(struct builder *builder, const struct layo
         most = max64(most, room_of(builder, group, member));
     }
     bool small = bytes <= SMALL_TENSOR_BYTES;
-    struct rule rule = {.kind = RULE_REPLICATE};
-    if (shape->dims > 0 && bytes > 0 && (!small || crowded || bytes > least / SMALL_TENSOR_SHARE)) {
-        rule = (struct rule){.kind = RULE_SHARD, .index = dim_to_split(shape, count)};
-        int64_t extent = shape->extent[rule.index];
-        int64_t chunk = bytes / extent * ((extent + count - 1) / count);
-        bool uneven =
-            crowded ? most - least > most / 16 : chunk + 2 * builder->scratch_bytes > least;
-        if (uneven && most - least > bytes / extent) {
-            rule.sizes = sizes_by_room(builder, group, extent, bytes);
-            rule.size_count = count;
-        }
-        builder->plan->depends_on_memory |= small || rule.sizes;
+    if (shape->dims == 0 || bytes == 0 ||
+        (small && !crowded && bytes <= least / SMALL_TENSOR_SHARE))
+        return apply_rules(builder, layout, &replicated);
+    struct rule rule = {.kind = RULE_SHARD, .index = dim_to_split(shape, count)};
+    int64_t extent = shape->extent[rule.index];
+    int64_t chunk = bytes / extent * ((extent + count - 1) / count);
+    bool uneven = crowded ? most - least > most / 16 : chunk + 2 * builder->scratch_bytes > least;
+    if (uneven && most - least > bytes / extent) {
+        rule.sizes = sizes_by_room(builder, group, extent, bytes);
+        rule.size_count = count;
     }
+    builder->plan->depends_on_memory |= small || rule.sizes;
     return placement_from_rule(builder->arena, rule, shape, &group->mesh);
 }
 
@@ -117,15 +159,9 @@ void layouts_place_auto(struct builder *builder, struct layout **layouts, size_t
 
 bool layout_place(struct builder *builder, struct layout *layout, const struct rules *rules)
 {
-    /* Explicit boxes are checked pair by pair. */
-    size_t boxes = rules ? rules->rule[0].box_count : 0;
-    if (!builder_spend(builder, 8 * boxes * boxes))
-        return false;
-    if (rules && !rules_are_auto(rules))
-        layout->placement = placement_from_rules(builder->arena, rules, &layout->shape,
-                                                 &layout->group->mesh, builder->error);
-    else
-        layout->placement = placement_auto(builder, layout);
+    bool is_auto = !rules || rules_are_auto(rules);
+    layout->placement =
+        is_auto ? placement_auto(builder, layout) : apply_rules(builder, layout, rules);
     return layout->placement &&
            reduction_check(layout->dtype, layout->placement->reduction, builder->error);
 }

@@ -11,6 +11,7 @@
 #include "proto/view.h"
 
 enum {
+    REMEMBERED_PLACEMENTS = 61,
     VISIT_EFFORT = 16 /* for builder_spend(): of looking at one cell, member or move */
 };
 
@@ -52,6 +53,15 @@ struct rank_builder {
     int64_t scratch, demand;
 };
 
+/* A checkpoint has many tensors and few shapes, so they share their placements. */
+struct remembered_placement {
+    const struct rules *rules;
+    const struct group *group;
+    struct shape shape;
+    const struct placement *placement;
+    const struct placement *kept; /* its copy in the plan, if there is one yet */
+};
+
 struct builder {
     struct arena *arena; /* for what the plan does not keep */
     const struct world *world;
@@ -63,7 +73,8 @@ struct builder {
     int line;
     size_t first_stage;
     int64_t scratch_bytes; /* the most that a launch may use on a rank */
-    size_t effort;         /* see builder_spend() */
+    struct remembered_placement placements[REMEMBERED_PLACEMENTS];
+    size_t effort; /* see builder_spend() */
     bool failed;
     struct error *error;
 };
@@ -129,7 +140,7 @@ size_t emit_result(struct builder *builder, const struct part *part);
 void queue_transfer(struct builder *builder, enum transfer_kind kind, uint32_t communicator,
                     int peer, enum reduction reduction, const struct part *source,
                     const struct part *target);
-/* Of what has been queued for the rank, if anything. */
-void emit_launch(struct builder *builder, uint32_t rank, const char *primitive);
+/* Of what has been queued for the rank with that number, if anything. */
+void emit_launch(struct builder *builder, uint32_t number, const char *primitive);
 
 #endif

@@ -5,15 +5,7 @@
 #ifndef DAEMON_PLANNER_EXCHANGE_H
 #define DAEMON_PLANNER_EXCHANGE_H
 
-#include "daemon/planner/builder.h"
-
-/* The ranks that a communicator would join. It becomes part of the plan when first used. */
-struct channel {
-    struct rank_list members;
-    bool mixes_back_ends;
-    int index;
-    int *member_of; /* by rank */
-};
+#include "daemon/planner/channel.h"
 
 struct move;
 
@@ -27,11 +19,6 @@ struct exchange {
     struct move_list moves;
     struct move_list relays; /* which pass on what the moves deliver */
 };
-
-struct channel *channel_of(struct builder *builder, struct rank_list members);
-/* One that reaches the members of both groups. */
-struct channel *channel_between(struct builder *builder, const struct group *a,
-                                const struct group *b);
 
 /* Parts of one type and shape, on any ranks of the channel. */
 void exchange_move(struct exchange *exchange, struct channel *channel, const struct part *target,

@@ -318,13 +318,14 @@ static bool build(struct loading *loading, const Wire__Manifest *manifest)
         !choose_dtype(loading) || !place_items(loading))
         return false;
     struct checkpoint_item *items = loading->items;
-    for (size_t i = 1; i < loading->count; i++)
+    size_t count = loading->count;
+    for (size_t i = 1; i < count; i++)
         items[i].is_tied = is_tied(&items[i - 1], &items[i]);
     if (!read_items(loading))
         return false;
     /* A tied weight comes from its twin, and shares that value if they are placed alike. */
     struct tensor *twin = NULL;
-    for (size_t i = 0; i < loading->count && builder_spend(builder, 0); i++) {
+    for (size_t i = 0; i < count && builder_spend(builder, 0); i++) {
         twin = items[i].tensor ? items[i].tensor : twin;
         twin = reshard_now(builder, twin, &items[i].layout);
         struct reference old;

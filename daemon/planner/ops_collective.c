@@ -108,12 +108,12 @@ static bool collective_rules(struct builder *builder, const struct node *node,
 static bool lower_collective(struct builder *builder, struct node *node)
 {
     struct exchange exchange = {.builder = builder};
-    for (size_t i = 0; i < node->result_count; i++) {
+    for (size_t i = 0; i < node->result_count && builder_spend(builder, 0); i++) {
         const struct tensor *input = node->arguments[0].items[i].tensor;
         struct layout layout = node_layout(node, i);
-        struct rules rules;
-        if (!collective_rules(builder, node, input, &rules) ||
-            !layout_place(builder, &layout, &rules))
+        struct rules *rules = ARENA_NEW(builder->arena, struct rules);
+        if (!collective_rules(builder, node, input, rules) ||
+            !layout_place(builder, &layout, rules))
             return false;
         node_set_result(node, i, reshard(&exchange, input, &layout));
     }
@@ -173,7 +173,7 @@ static bool lower_as_partial(struct builder *builder, struct node *node)
         on_axis ? rules_of_rows(builder, &input->layout, group) : (struct rules){.count = 1};
     rules.rule[axis] = (struct rule){.kind = RULE_PARTIAL, .reduction = partial_reduction(node)};
     struct layout layout = node_layout(node, 0);
-    if (!layout_place(builder, &layout, &rules))
+    if (!layout_place(builder, &layout, arena_copy(builder->arena, &rules, sizeof rules)))
         return false;
 
     struct placement *rows = placement_create(builder->arena, group->members.count, REDUCTION_NONE);

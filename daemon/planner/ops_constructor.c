@@ -20,10 +20,11 @@ enum constructor {
 
 static const struct value *argument_of(const struct node *node, enum parameter_kind kind)
 {
-    int p = 0;
-    while (node->op->parameters[p].kind != kind)
-        p++;
-    return &node->arguments[p];
+    const struct value *argument = node->arguments;
+    for (const struct parameter *parameter = node->op->parameters; parameter->kind != kind;
+         parameter++)
+        argument++;
+    return argument;
 }
 
 static bool add_result(struct builder *builder, struct node *node, size_t dims,

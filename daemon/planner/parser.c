@@ -238,5 +238,5 @@ bool syntax_parse(struct arena *arena, const char *text, struct syntax *syntax, 
             return false;
         }
     }
-    return true;
+    return syntax->count > 0 || fail(error, ERROR_INVALID, "the program has no statement");
 }

@@ -107,9 +107,7 @@ struct reference tensor_keep(struct builder *builder, struct tensor *tensor)
         buffer->index = plan->output_count;
     }
     layout_promise(builder, &layout);
-    struct placement named = *layout.placement;
-    named.text = placement_text(builder->arena, &named, &layout.shape, &layout.group->mesh);
-    layout.placement = placement_copy(&plan->arena, &named);
+    layout.placement = placement_keep(builder, &layout);
     *ARENA_APPEND(&plan->arena, plan->outputs, plan->output_count) = layout;
     return tensor->value;
 }

@@ -32,8 +32,12 @@ void layouts_place_auto(struct builder *builder, struct layout **layouts, size_t
 void layout_promise(struct builder *builder, const struct layout *layout);
 /* The first dim that splits about evenly, since its chunks are the longest runs in a file. */
 int dim_to_split(const struct shape *shape, int members);
-/* Sets layout->placement. False if the rules do not suit it. */
+/* Sets layout->placement. False if the rules do not suit it. They must last as long as the builder,
+ * unchanged; NULL is `auto`. */
 bool layout_place(struct builder *builder, struct layout *layout, const struct rules *rules);
+
+/* The layout's placement with its text, in the plan's arena. */
+const struct placement *placement_keep(struct builder *builder, const struct layout *layout);
 
 /* Makes the tensor outlive the run, copying only shards that are views or belong to another. */
 struct reference tensor_keep(struct builder *builder, struct tensor *tensor);

@@ -9,8 +9,8 @@
 static struct arena arena;
 static struct error error;
 static const struct mesh square = {2, {2, 2}};
-static const struct rule rows = {RULE_SHARD, 0};
-static const struct rule columns = {RULE_SHARD, 1};
+static const struct rule rows = {RULE_SHARD, .index = 0};
+static const struct rule columns = {RULE_SHARD, .index = 1};
 static const struct rule copies = {RULE_REPLICATE};
 static const struct rule sums = {RULE_PARTIAL, .reduction = REDUCTION_SUM};
 
@@ -76,7 +76,7 @@ END_TEST
 START_TEST(chunks_take_sizes_and_an_order)
 {
     const struct rule rule = {RULE_SHARD,
-                              -1,
+                              .index = -1,
                               .sizes = (int64_t[]){5, 0, 8},
                               .order = (int64_t[]){2, 0, 1},
                               .size_count = 3,
@@ -92,8 +92,10 @@ END_TEST
 
 START_TEST(only_one_member_holds_a_number_that_is_placed_on_it)
 {
-    ck_assert_str_eq(drawn(on_line((struct rule){RULE_ON, 1}, (struct shape){0}, 3)), "- [] -");
-    expect_refused(on_line((struct rule){RULE_ON, 3}, SHAPE(2), 3), "no member 3; they are 0 to 2");
+    ck_assert_str_eq(drawn(on_line((struct rule){RULE_ON, .index = 1}, (struct shape){0}, 3)),
+                     "- [] -");
+    expect_refused(on_line((struct rule){RULE_ON, .index = 3}, SHAPE(2), 3),
+                   "no member 3; they are 0 to 2");
 }
 END_TEST
 
@@ -104,7 +106,7 @@ START_TEST(each_axis_of_a_mesh_has_its_rule)
                      "[0:1, 0:2] [1:2, 0:2] [0:1, 2:3] [1:2, 2:3]");
     ck_assert_str_eq(drawn(on_square(copies, rows, SHAPE(3))), "[0:2] [2:3] [0:2] [2:3]");
     ck_assert_str_eq(drawn(on_square(sums, rows, SHAPE(3))), "[0:2]#0 [2:3]#0 [0:2]#1 [2:3]#1");
-    ck_assert_str_eq(drawn(on_square((struct rule){RULE_ON, 1}, rows, SHAPE(3))),
+    ck_assert_str_eq(drawn(on_square((struct rule){RULE_ON, .index = 1}, rows, SHAPE(3))),
                      "- - [0:2] [2:3]");
     ck_assert_str_eq(drawn(placement_from_rule(&arena, rows, &SHAPE(5), &square)),
                      "[0:2] [2:4] [4:5] -");
@@ -144,8 +146,12 @@ static const char *derived_text(const struct placement *placement, struct shape 
 START_TEST(the_text_of_a_placement_is_found_again_from_its_boxes)
 {
     const struct rule rules[] = {
-        rows, columns,      copies,
-        sums, {RULE_ON, 1}, {RULE_SHARD, 2, .order = (int64_t[]){1, 0}, .order_count = 2},
+        rows,
+        columns,
+        copies,
+        sums,
+        {RULE_ON, .index = 1},
+        {RULE_SHARD, .index = 2, .order = (int64_t[]){1, 0}, .order_count = 2},
     };
     const struct shape shape = SHAPE(9, 13, 12);
     for (size_t i = 0; i < COUNT_OF(rules); i++) {
@@ -156,7 +162,8 @@ START_TEST(the_text_of_a_placement_is_found_again_from_its_boxes)
             ck_assert_str_eq(rules_text(&arena, &found), placement->text);
         }
     }
-    const struct rule sized = {RULE_SHARD, 1, .sizes = (int64_t[]){5, 0, 8, 0}, .size_count = 4};
+    const struct rule sized = {RULE_SHARD, .index = 1, .sizes = (int64_t[]){5, 0, 8, 0},
+                               .size_count = 4};
     ck_assert_str_eq(derived_text(on_line(sized, shape, 4), shape), "shard(1, sizes=[5, 0, 8, 0])");
     ck_assert_str_eq(derived_text(on_square(copies, copies, shape), shape), "replicate");
     ck_assert_str_eq(derived_text(on_square(rows, sums, shape), shape), "[shard(0), partial(sum)]");

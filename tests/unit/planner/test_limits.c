@@ -6,8 +6,8 @@
 START_TEST(text_past_a_limit_is_refused)
 {
     world_start(2, GIB);
-    plan_of(repeated("#", " ", MAX_PROGRAM_BYTES - 1, ""));
-    expect_refusal(repeated("#", " ", MAX_PROGRAM_BYTES, ""), "the limit is 1048576");
+    plan_of(repeated("1", " ", MAX_PROGRAM_BYTES - 1, ""));
+    expect_refusal(repeated("1", " ", MAX_PROGRAM_BYTES, ""), "the limit is 1048576");
     plan_of(repeated("", "-", MAX_NESTING - 1, "1"));
     expect_refusal(repeated("", "-", MAX_NESTING, "1"), "1:201: the expression is nested");
     expect_refusal(repeated("", "f([", 100000, ""), "nested more than 200 deep");

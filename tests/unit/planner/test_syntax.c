@@ -28,6 +28,7 @@ static const struct {
     {"return 4294967296 * 4294967296", "1:19: *: 4294967296 * 4294967296 does not fit in 64 bits"},
     {"store 3 = x", "1:7: expected a name to assign to"},
     {"return x\nreturn x", "2:1: expected nothing after return"},
+    {"\n# only a comment\n", "the program has no statement"},
     {"return \xff", "the program is not UTF-8"},
     {"return heda, haed, hed", "1:8: there is no tensor, input or local named \"heda\""},
     {"return hed", "1:8: there is no tensor, input or local named \"hed\"; did you mean \"head\"?"},
@@ -104,7 +105,7 @@ START_TEST(results_are_counted_without_the_tensors)
     static const struct {
         const char *text;
         uint32_t count;
-    } programs[] = {{"", 0},
+    } programs[] = {{"a = b", 0},
                     {"return barrier()", 0},
                     {"return a + b, cat([a, b], 1)", 2},
                     {"return gather(a, b, -c, 1), a", 4},
