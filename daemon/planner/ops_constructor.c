@@ -20,11 +20,10 @@ enum constructor {
 
 static const struct value *argument_of(const struct node *node, enum parameter_kind kind)
 {
-    const struct value *argument = node->arguments;
-    for (const struct parameter *parameter = node->op->parameters; parameter->kind != kind;
-         parameter++)
-        argument++;
-    return argument;
+    int p = 0;
+    while (node->op->parameters[p].kind != kind)
+        p++;
+    return &node->arguments[p];
 }
 
 static bool add_result(struct builder *builder, struct node *node, size_t dims,
@@ -107,9 +106,11 @@ static bool infer_literal(struct builder *builder, struct node *node)
     int64_t extent[MAX_DIMS + 1];
     size_t dims = 0;
     for (const struct value *value = &node->arguments[0];
-         value && value->kind == VALUE_LIST && dims <= MAX_DIMS;
-         value = value->count ? value->items : NULL)
+         value->kind == VALUE_LIST && dims <= MAX_DIMS; value = value->items) {
         extent[dims++] = (int64_t)value->count;
+        if (value->count == 0)
+            break;
+    }
     if (!add_result(builder, node, dims, extent))
         return false;
     int64_t entries = 1;
