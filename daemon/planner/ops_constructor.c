@@ -103,7 +103,7 @@ static bool infer_arange(struct builder *builder, struct node *node)
 
 static bool infer_literal(struct builder *builder, struct node *node)
 {
-    int64_t extent[MAX_DIMS + 1];
+    int64_t extent[MAX_DIMS + 1] = {0};
     size_t dims = 0;
     for (const struct value *value = &node->arguments[0];
          value->kind == VALUE_LIST && dims <= MAX_DIMS; value = value->items) {
