@@ -3,12 +3,12 @@ pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 find_program(PROTOC protoc REQUIRED)
 
-set(schemas common.proto plan.proto control.proto client.proto data.proto envelope.proto
-  state.proto)
+set(schemas common.proto plan.proto control.proto client.proto data.proto envelope.proto)
 set(generated_dir ${PROJECT_BINARY_DIR}/generated)
 list(TRANSFORM schemas REPLACE "(.*)\\.proto" "${generated_dir}/\\1.pb-c.c" OUTPUT_VARIABLE generated)
 file(MAKE_DIRECTORY ${generated_dir})
-add_custom_command(OUTPUT ${generated} DEPENDS ${schemas}
+list(TRANSFORM generated REPLACE "\\.c$" ".h" OUTPUT_VARIABLE generated_headers)
+add_custom_command(OUTPUT ${generated} ${generated_headers} DEPENDS ${schemas}
   COMMAND ${PROTOC} --c_out=${generated_dir} ${schemas}
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 

@@ -117,7 +117,16 @@ static void refuse_version(struct cluster *cluster, struct peer *peer,
     if (message->body_case == WIRE__TO_DAEMON__BODY_REQUEST)
         peer_refuse(cluster, peer, message->request->id, &error);
     else
-        agent_reject(cluster, peer, message->incarnation, &error, false);
+        agent_reject(cluster, peer, message->incarnation, &error);
+}
+
+static void refuse_agent(struct cluster *cluster, struct peer *peer, const Wire__ToDaemon *message)
+{
+    struct error error;
+    error_set(&error, ERROR_DENIED, "this key does not have the role agent");
+    if (peer->rank)
+        rank_set_down(cluster, peer->rank, "lost its key's role", false);
+    agent_reject(cluster, peer, message->incarnation, &error);
 }
 
 static void handle_agent(struct cluster *cluster, struct peer *peer, const Wire__ToDaemon *message)
@@ -143,8 +152,8 @@ static void handle_agent(struct cluster *cluster, struct peer *peer, const Wire_
     }
 }
 
-void cluster_receive(struct cluster *cluster, int64_t now, uint64_t id, const void *data,
-                     size_t size)
+void cluster_receive(struct cluster *cluster, int64_t now, uint64_t id, unsigned rights,
+                     const void *data, size_t size)
 {
     struct arena arena = {0};
     begin_event(cluster, &arena, now);
@@ -158,11 +167,13 @@ void cluster_receive(struct cluster *cluster, int64_t now, uint64_t id, const vo
     else if (message->version != WIRE_VERSION)
         refuse_version(cluster, peer, message);
     else if (message->body_case == WIRE__TO_DAEMON__BODY_REQUEST)
-        request_handle(cluster, peer, message->request);
-    else if (message->body_case == WIRE__TO_DAEMON__BODY_REGISTRATION)
-        rank_register(cluster, peer, message->incarnation, message->registration);
+        request_handle(cluster, peer, rights, message->request);
     else if (message->body_case == WIRE__TO_DAEMON__BODY_GOODBYE)
         forget_peer(cluster, peer, true);
+    else if (!(rights & RIGHT_AGENT))
+        refuse_agent(cluster, peer, message);
+    else if (message->body_case == WIRE__TO_DAEMON__BODY_REGISTRATION)
+        rank_register(cluster, peer, message->incarnation, message->registration);
     else
         handle_agent(cluster, peer, message);
     end_event(cluster);
@@ -175,6 +186,14 @@ struct arena cluster_take_message(struct cluster *cluster)
     struct arena arena = *cluster->message_arena;
     *cluster->message_arena = (struct arena){0};
     return arena;
+}
+
+void cluster_forget(struct cluster *cluster, int64_t now, uint64_t id)
+{
+    struct arena arena = {0};
+    begin_event(cluster, &arena, now);
+    forget_peer(cluster, peer_of(cluster, id), false);
+    end_event(cluster);
 }
 
 void cluster_probe(struct cluster *cluster, int64_t now, uint64_t id)

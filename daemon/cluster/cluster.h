@@ -11,6 +11,14 @@ enum {
     CLUSTER_TICK_MS = 100
 };
 
+/* What a peer's key lets it do. Without keys a peer has every right. */
+enum right {
+    RIGHT_AGENT = 1,
+    RIGHT_CLIENT = 2,
+    RIGHT_ADMIN = 4, /* to create and delete groups */
+    RIGHTS_ALL = 7,
+};
+
 struct cluster_options {
     uint64_t epoch;     /* differs at each start */
     uint64_t first_job; /* above every id of an earlier start */
@@ -26,8 +34,10 @@ struct cluster *cluster_create(const struct cluster_options *options, int64_t no
 void cluster_destroy(struct cluster *cluster);
 
 /* A packed Wire__ToDaemon, or any bytes at all. */
-void cluster_receive(struct cluster *cluster, int64_t now, uint64_t peer, const void *data,
-                     size_t size);
+void cluster_receive(struct cluster *cluster, int64_t now, uint64_t peer, unsigned rights,
+                     const void *data, size_t size);
+/* The peer is gone, or its key was revoked. */
+void cluster_forget(struct cluster *cluster, int64_t now, uint64_t peer);
 /* The peer may have disconnected: sends it something, to find out. */
 void cluster_probe(struct cluster *cluster, int64_t now, uint64_t peer);
 /* At least every second, and every CLUSTER_TICK_MS while cluster_is_busy(). */

@@ -15,13 +15,14 @@ void agent_send(struct cluster *cluster, struct peer *peer, uint64_t incarnation
 }
 
 void agent_reject(struct cluster *cluster, struct peer *peer, uint64_t incarnation,
-                  const struct error *error, bool retry)
+                  const struct error *error)
 {
     Wire__ToAgent message = WIRE__TO_AGENT__INIT;
     message.body_case = WIRE__TO_AGENT__BODY_REJECTED;
     message.rejected = WIRE_NEW(cluster->arena, wire__rejected);
     message.rejected->failure = wire_failure(cluster->arena, error);
-    message.rejected->retry = retry;
+    message.rejected->retry = error->code == ERROR_BUSY;
+    message.rejected->wait = error->code == ERROR_DENIED;
     agent_send(cluster, peer, incarnation, &message);
 }
 
@@ -221,7 +222,7 @@ void rank_register(struct cluster *cluster, struct peer *peer, uint64_t incarnat
     struct rank *rank =
         check_agent(agent, &error) ? claim_rank(cluster, incarnation, agent, &error) : NULL;
     if (!rank) {
-        agent_reject(cluster, peer, incarnation, &error, error.code == ERROR_BUSY);
+        agent_reject(cluster, peer, incarnation, &error);
         return;
     }
     note_change(cluster, rank);

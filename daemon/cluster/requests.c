@@ -104,6 +104,7 @@ static const struct handler {
     bool (*handle)(struct call *call);
     bool names_job;
     bool is_silent; /* even if it fails */
+    bool is_for_admins;
 } handlers[] = {
     [WIRE__REQUEST__BODY_HELLO] = {answer_ok},
     [WIRE__REQUEST__BODY_PREPARE] = {handle_prepare},
@@ -116,11 +117,12 @@ static const struct handler {
     [WIRE__REQUEST__BODY_JOB_LIST] = {handle_job_list},
     [WIRE__REQUEST__BODY_STATUS] = {handle_status},
     [WIRE__REQUEST__BODY_TENSORS] = {handle_tensors},
-    [WIRE__REQUEST__BODY_GROUP_CREATE] = {handle_group_create},
-    [WIRE__REQUEST__BODY_GROUP_DELETE] = {handle_group_delete},
+    [WIRE__REQUEST__BODY_GROUP_CREATE] = {handle_group_create, .is_for_admins = true},
+    [WIRE__REQUEST__BODY_GROUP_DELETE] = {handle_group_delete, .is_for_admins = true},
 };
 
-void request_handle(struct cluster *cluster, struct peer *peer, const Wire__Request *request)
+void request_handle(struct cluster *cluster, struct peer *peer, unsigned rights,
+                    const Wire__Request *request)
 {
     struct call call = {cluster, peer, request, .reply = WIRE__REPLY__INIT};
     uint64_t id = request->id;
@@ -131,6 +133,12 @@ void request_handle(struct cluster *cluster, struct peer *peer, const Wire__Requ
         return;
     }
     const struct handler *handler = &handlers[request->body_case];
+    if (!(rights & (handler->is_for_admins ? RIGHT_ADMIN : RIGHT_CLIENT))) {
+        error_set(&call.error, ERROR_DENIED, "this needs a key with the role %s",
+                  handler->is_for_admins ? "admin" : "client or admin");
+        peer_refuse(cluster, peer, id, &call.error);
+        return;
+    }
     groups_refresh_default(cluster);
     /* The requests that name a job are one union of the same message. */
     if (handler->names_job)

@@ -93,7 +93,7 @@ void ranks_destroy(struct cluster *cluster);
 void agent_send(struct cluster *cluster, struct peer *peer, uint64_t incarnation,
                 Wire__ToAgent *message);
 void agent_reject(struct cluster *cluster, struct peer *peer, uint64_t incarnation,
-                  const struct error *error, bool retry);
+                  const struct error *error);
 /* Dropped if the rank is down: it is brought up to date when it returns. */
 void rank_send(struct cluster *cluster, struct rank *rank, Wire__ToAgent *message);
 void rank_flush_frees(struct cluster *cluster, struct rank *rank);
@@ -227,6 +227,7 @@ Wire__Jobs *report_jobs(struct cluster *cluster);
 
 /* requests.c */
 
-void request_handle(struct cluster *cluster, struct peer *peer, const Wire__Request *request);
+void request_handle(struct cluster *cluster, struct peer *peer, unsigned rights,
+                    const Wire__Request *request);
 
 #endif

@@ -76,7 +76,10 @@ static Wire__Piece *piece_on_agent(struct cluster *cluster, struct arena *arena,
     piece->rank = rank;
     if (value) {
         piece->value = value->id;
-        piece->endpoint = arena_string(arena, cluster->ranks[rank]->agent->data_endpoint);
+        const Wire__Register *agent = cluster->ranks[rank]->agent;
+        piece->endpoint = arena_string(arena, agent->data_endpoint);
+        piece->key.len = agent->data_key.len;
+        piece->key.data = arena_copy(arena, agent->data_key.data, agent->data_key.len);
     }
     return piece;
 }

@@ -112,8 +112,8 @@ static bool receive_one(struct server *server)
     if (frames == 1) {
         struct connection *connection = connection_of(server, &identity);
         connection->descriptor = zmq_msg_get(&frame, ZMQ_SRCFD);
-        cluster_receive(server->cluster, now_of(server), connection->id, zmq_msg_data(&frame),
-                        zmq_msg_size(&frame));
+        cluster_receive(server->cluster, now_of(server), connection->id, RIGHTS_ALL,
+                        zmq_msg_data(&frame), zmq_msg_size(&frame));
     }
     zmq_msg_close(&identity);
     zmq_msg_close(&frame);
