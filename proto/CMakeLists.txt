@@ -3,7 +3,8 @@ pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 find_program(PROTOC protoc REQUIRED)
 
-set(schemas common.proto plan.proto control.proto client.proto data.proto envelope.proto)
+set(schemas common.proto plan.proto control.proto client.proto data.proto envelope.proto
+  state.proto)
 set(generated_dir ${PROJECT_BINARY_DIR}/generated)
 list(TRANSFORM schemas REPLACE "(.*)\\.proto" "${generated_dir}/\\1.pb-c.c" OUTPUT_VARIABLE generated)
 file(MAKE_DIRECTORY ${generated_dir})
