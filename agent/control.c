@@ -28,7 +28,7 @@ struct control {
     const char *data_endpoint;
     struct uplink uplink;
     int signals;
-    uint64_t incarnation, epoch;
+    uint64_t incarnation, epoch, cluster;
     bool welcomed;
     bool greeting_due; /* a Register or a Heartbeat; never more than one waits */
     int silent_beats;  /* since the daemon was last within reach */
@@ -86,10 +86,14 @@ static bool send_registration(struct control *control)
     if (agent->guard)
         body.data_key = (ProtobufCBinaryData){KEY_BYTES, (uint8_t *)guard_public_key(agent->guard)};
     body.communicator_bytes = agent->facts.communicator_bytes;
+    body.cluster = control->cluster;
+    body.values = memory_list(agent->memory, &body.n_values);
     Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
     message.body_case = WIRE__TO_DAEMON__BODY_REGISTRATION;
     message.registration = &body;
-    return send_message(control, &message);
+    bool sent = send_message(control, &message);
+    free(body.values);
+    return sent;
 }
 
 static bool send_heartbeat(struct control *control)
@@ -130,6 +134,7 @@ static void on_welcome(struct control *control, struct order *order)
     log_event(LOG_INFO, "%s is rank %u of %s", control->agent->options.name,
               order->message->welcome->rank, control->agent->options.daemon);
     control->epoch = order->message->epoch;
+    control->cluster = order->message->welcome->cluster;
     control->welcomed = true;
     control->rejected = false;
     control->rejected_beats = 0;
@@ -243,6 +248,7 @@ static void wait_and_receive(struct control *control, bool for_room, int64_t mil
          .events = for_room ? ZMQ_POLLIN | ZMQ_POLLOUT : ZMQ_POLLIN},
         {.fd = mailbox_bell(control->mailbox), .events = ZMQ_POLLIN},
         {.fd = control->signals, .events = ZMQ_POLLIN},
+        {.socket = control->uplink.monitor, .events = ZMQ_POLLIN},
     };
     if (zmq_poll(items, COUNT_OF(items), max64(milliseconds, 0)) <= 0)
         return;
@@ -250,6 +256,8 @@ static void wait_and_receive(struct control *control, bool for_room, int64_t mil
         receive_orders(control);
     if (items[1].revents)
         eventfd_read(items[1].fd, &(eventfd_t){0});
+    if (items[3].revents && uplink_notice(&control->uplink))
+        control->greeting_due = true;
     if (items[2].revents) {
         log_event(LOG_INFO, "stopping");
         end_with(control, CONTROL_SIGNALLED);

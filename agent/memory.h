@@ -21,6 +21,8 @@ void memory_release(struct memory *memory, struct buffer *buffer);
 void memory_store(struct memory *memory, uint64_t id, struct buffer *buffer, bool uploadable);
 void memory_free(struct memory *memory, uint64_t id);
 void memory_free_all_but(struct memory *memory, const uint64_t *ids, size_t count);
+/* For any thread: the ids in the table, which the caller frees. */
+uint64_t *memory_list(struct memory *memory, size_t *count);
 
 /* A reference, which keeps the buffer valid even if the value is freed. NULL if there is none. */
 struct value *value_acquire(struct memory *memory, uint64_t id);

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "proto/dial.h"
 #include "proto/log.h"
 
 static const struct {
@@ -44,17 +43,26 @@ static void complain(struct uplink *uplink, const struct error *error)
     uplink->complaint = *error;
 }
 
+bool uplink_notice(struct uplink *uplink)
+{
+    bool connected = false;
+    for (struct wire_event event; wire_next_event(uplink->monitor, &event);) {
+        connected = event.kind == ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
+        uplink->must_dial = !connected;
+        uplink->refusal = dial_refusal(event);
+        if (connected)
+            uplink->complaint = (struct error){0};
+    }
+    return connected;
+}
+
 bool uplink_tend(struct uplink *uplink)
 {
     const struct options *options = uplink->options;
     struct error error;
-    enum refusal refusal = REFUSAL_NONE;
-    for (struct wire_event event; wire_next_event(uplink->monitor, &event);) {
-        uplink->must_dial = event.kind != ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
-        refusal = dial_refusal(event);
-        if (!uplink->must_dial)
-            uplink->complaint = (struct error){0};
-    }
+    uplink_notice(uplink);
+    enum refusal refusal = uplink->refusal;
+    uplink->refusal = REFUSAL_NONE;
     /* Silence after a stated reason is most likely for the same reason. */
     if (refusal && !(refusal == REFUSAL_HUNG_UP && uplink->complaint.code)) {
         dial_explain(refusal, "the daemon", options->daemon, &options->access, &error);

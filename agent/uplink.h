@@ -4,11 +4,13 @@
 #define AGENT_UPLINK_H
 
 #include "agent/options.h"
+#include "proto/dial.h"
 
 struct uplink {
     const struct options *options;
     void *context, *socket, *monitor;
     bool must_dial;
+    enum refusal refusal;   /* since the last beat */
     struct error complaint; /* the last one logged; its code is 0 once a handshake has succeeded */
 };
 
@@ -16,6 +18,8 @@ struct uplink {
 bool uplink_open(struct uplink *uplink, const struct options *options, struct error *error);
 /* Waits briefly for the last messages to leave. */
 void uplink_close(struct uplink *uplink);
+/* When the monitor is readable. True if a connection has just come up. */
+bool uplink_notice(struct uplink *uplink);
 /* At each beat: logs why the daemon refuses the connection, and tries again. False while so. */
 bool uplink_tend(struct uplink *uplink);
 
