@@ -1,6 +1,6 @@
 add_library(tshard_objects OBJECT
-  call.c channel.c client.c describe.c element.c job.c link.c program.c query.c result.c sink.c
-  source.c start.c strided.c transfer.c)
+  call.c channel.c client.c describe.c element.c job.c link.c program.c query.c recovery.c
+  result.c sink.c source.c start.c strided.c transfer.c)
 target_include_directories(tshard_objects PUBLIC include)
 target_link_libraries(tshard_objects PUBLIC tshard_proto)
 

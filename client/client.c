@@ -56,13 +56,65 @@ static bool is_broken(tshard_client *client)
     return link_is_broken(&client->daemon) || link_is_broken(&client->pulse);
 }
 
-/* Closes the links for the reason in `loss`. */
-static void disconnect(tshard_client *client)
+static bool open_links(tshard_client *client, struct error *error)
 {
-    watch_links(client, EPOLL_CTL_DEL);
+    client->refusal = REFUSAL_NONE;
+    return link_open(&client->daemon, client->zmq, client->endpoint, &client->access, NULL,
+                     error) &&
+           link_open(&client->pulse, client->zmq, client->endpoint, &client->access, NULL, error) &&
+           (watch_links(client, EPOLL_CTL_ADD) ||
+            fail(error, ERROR_SYSTEM, "cannot watch a socket: %s", strerror(errno)));
+}
+
+static void close_links(tshard_client *client)
+{
+    if (client->daemon.socket)
+        watch_links(client, EPOLL_CTL_DEL);
     link_close(&client->daemon, 0);
     link_close(&client->pulse, 0);
+}
+
+/* For the reason in `loss`. */
+static void give_up(tshard_client *client)
+{
+    close_links(client);
+    recovery_end(&client->recovery);
     jobs_fail(client, &client->loss);
+}
+
+/* A daemon that dies in a handshake hangs up too, so that is no sure refusal. */
+static void on_loss(tshard_client *client)
+{
+    bool may_return = client->loss.code == ERROR_UNREACHABLE || client->refusal == REFUSAL_HUNG_UP;
+    if (!may_return || client->greeting) {
+        give_up(client);
+        return;
+    }
+    close_links(client);
+    recovery_begin(&client->recovery);
+    jobs_interrupt(client, &client->loss);
+}
+
+static Wire__Request hello_request(Wire__Empty *empty)
+{
+    Wire__Request hello = WIRE__REQUEST__INIT;
+    hello.body_case = WIRE__REQUEST__BODY_HELLO;
+    hello.hello = empty;
+    return hello;
+}
+
+/* The requests wait in the new link until it is up. The first answer ends the recovery. */
+static void recover(tshard_client *client)
+{
+    if (!recovery_tick(&client->recovery))
+        return;
+    Wire__Request hello = hello_request(&(Wire__Empty)WIRE__EMPTY__INIT);
+    struct error *error = &client->loss;
+    if (client->recovery.left_ms <= 0 ||
+        !(client->daemon.socket ||
+          (open_links(client, error) && client_send(client, &hello, error) &&
+           jobs_ask_again(client, error))))
+        give_up(client);
 }
 
 static bool deliver(tshard_client *client, struct arena *arena, Wire__Reply *reply,
@@ -80,6 +132,8 @@ static bool deliver(tshard_client *client, struct arena *arena, Wire__Reply *rep
         wire_read_failure(reply->failure, error);
         return false;
     }
+    recovery_end(&client->recovery);
+    client->next_job = reply->next_job;
     struct question *question = client->question;
     if (question && question->id == reply->id && !question->reply) {
         question->reply = reply;
@@ -114,10 +168,8 @@ static void explain_break(tshard_client *client)
                   connect_obstacle(client->endpoint));
 }
 
-void client_drain(tshard_client *client)
+static void receive_replies(tshard_client *client)
 {
-    if (!client->daemon.socket)
-        return;
     bool broken = is_broken(client);
     bool understood = true;
     zmq_msg_t frame;
@@ -133,7 +185,20 @@ void client_drain(tshard_client *client)
     if (understood && broken)
         explain_break(client);
     if (!understood || broken)
-        disconnect(client);
+        on_loss(client);
+}
+
+void client_drain(tshard_client *client)
+{
+    /* Never a loss and a new link in one call, or a question would wait on the wrong link. */
+    bool recovering = client->recovery.active;
+    if (client->daemon.socket)
+        receive_replies(client);
+    if (recovering)
+        recover(client);
+    /* So that the descriptor is armed for a new link. */
+    if (recovering && client->daemon.socket)
+        receive_replies(client);
 }
 
 bool client_report_progress(tshard_client *client, struct error *error)
@@ -164,9 +229,12 @@ bool client_poll(tshard_client *client, zmq_pollitem_t *items, size_t count, int
 
 bool client_await(tshard_client *client, int64_t deadline, struct error *error)
 {
-    zmq_pollitem_t items[CLIENT_POLL_ITEMS];
+    zmq_pollitem_t items[CLIENT_POLL_ITEMS + 1] = {
+        [CLIENT_POLL_ITEMS] = {.fd = client->recovery.timer, .events = ZMQ_POLLIN}};
+    size_t first = client->daemon.socket ? 0 : CLIENT_POLL_ITEMS;
+    size_t end = CLIENT_POLL_ITEMS + client->recovery.active;
     client_poll_items(client, items);
-    if (!client_poll(client, items, COUNT_OF(items), deadline, error))
+    if (!client_poll(client, items + first, end - first, deadline, error))
         return false;
     client_drain(client);
     return true;
@@ -227,10 +295,7 @@ static bool ask(tshard_client *client, Wire__Request *request, int64_t timeout_m
 
 static bool greet(tshard_client *client, struct error *error)
 {
-    Wire__Empty empty = WIRE__EMPTY__INIT;
-    Wire__Request hello = WIRE__REQUEST__INIT;
-    hello.body_case = WIRE__REQUEST__BODY_HELLO;
-    hello.hello = &empty;
+    Wire__Request hello = hello_request(&(Wire__Empty)WIRE__EMPTY__INIT);
     struct arena arena = {0};
     struct question question = {.arena = &arena};
     int64_t timeout_ms = client->timeout_ms < 0 ? INT64_MAX : client->timeout_ms;
@@ -242,30 +307,28 @@ static bool greet(tshard_client *client, struct error *error)
     return greeted;
 }
 
-static bool open_links(tshard_client *client, struct error *error)
-{
-    return link_open(&client->daemon, client->zmq, client->endpoint, &client->access, NULL,
-                     error) &&
-           link_open(&client->pulse, client->zmq, client->endpoint, &client->access, NULL, error) &&
-           (watch_links(client, EPOLL_CTL_ADD) ||
-            fail(error, ERROR_SYSTEM, "cannot watch a socket: %s", strerror(errno)));
-}
-
 static bool connect_once(tshard_client *client, struct error *error)
 {
-    client->refusal = REFUSAL_NONE;
-    if (open_links(client, error) && greet(client, error))
-        return true;
-    client->loss = *error;
-    if (client->daemon.socket)
-        disconnect(client);
-    return false;
+    client->greeting = true;
+    bool connected = open_links(client, error) && greet(client, error);
+    client->greeting = false;
+    if (!connected) {
+        client->loss = *error;
+        give_up(client);
+    }
+    return connected;
 }
 
 bool client_connect(tshard_client *client, struct error *error)
 {
     if (client->daemon.socket && is_broken(client))
         client_drain(client);
+    if (client->recovery.active) {
+        while (client->recovery.active)
+            if (!client_await(client, NO_DEADLINE, error))
+                return false;
+        return client->daemon.socket || fail_as_lost(client, error);
+    }
     /* A daemon that hung up because it died will not do so twice. */
     return client->daemon.socket || connect_once(client, error) ||
            (client->refusal == REFUSAL_HUNG_UP && connect_once(client, error));
@@ -340,6 +403,7 @@ static bool set_up(tshard_client *client, const tshard_connect_options *options,
         .access = choose_access(options),
         .timeout_ms = options->timeout_ms ? options->timeout_ms : DEFAULT_TIMEOUT_MS,
         .zmq = zmq_ctx_new(),
+        .recovery = recovery_create(options->reconnect_ms),
         .progress = options->progress,
         .progress_context = options->context,
         .next_progress_ms = clock_milliseconds() + PROGRESS_INTERVAL_MS,
@@ -347,7 +411,8 @@ static bool set_up(tshard_client *client, const tshard_connect_options *options,
         .bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
     };
     if (!client->endpoint || !client->zmq || client->descriptor < 0 || client->bell < 0 ||
-        !watch(client, EPOLL_CTL_ADD, client->bell))
+        client->recovery.timer < 0 || !watch(client, EPOLL_CTL_ADD, client->bell) ||
+        !watch(client, EPOLL_CTL_ADD, client->recovery.timer))
         return fail(error, ERROR_SYSTEM, "cannot make a client: %s", strerror(errno));
     zmq_ctx_set(client->zmq, ZMQ_MAX_SOCKETS, SOCKETS_FOR_A_PEER * (MAX_RANKS + 1));
     return true;
@@ -400,6 +465,7 @@ void tshard_close(tshard_client *client)
         close(client->descriptor);
     if (client->bell >= 0)
         close(client->bell);
+    recovery_destroy(&client->recovery);
     free(client->endpoint);
     free((char *)client->access.keys);
     free(client);

@@ -7,6 +7,7 @@
 
 #include "client/call.h"
 #include "client/link.h"
+#include "client/recovery.h"
 
 enum {
     CLIENT_POLL_ITEMS = LINK_POLL_ITEMS + 1
@@ -23,6 +24,10 @@ struct tshard_client {
     struct link pulse;
     struct error loss;    /* why `daemon` was last closed */
     enum refusal refusal; /* if that was its handshake */
+    /* Active from a loss until the daemon has answered again, or the client has given up. */
+    struct recovery recovery;
+    bool greeting;     /* outside a recovery, and a loss now begins none */
+    uint64_t next_job; /* from the latest reply */
     uint64_t last_request;
     struct question *question;
 
@@ -31,7 +36,7 @@ struct tshard_client {
     int64_t next_progress_ms;
     int64_t bytes_done, bytes_total; /* of the transfer in hand */
 
-    int descriptor; /* an epoll set of the daemon's link and the bell */
+    int descriptor; /* an epoll set of the daemon's link, the recovery's timer and the bell */
     int bell;       /* an eventfd, readable while `unreported` is not empty */
     bool ringing;
 
@@ -41,7 +46,7 @@ struct tshard_client {
     struct channel *channels;
 };
 
-/* Connects, unless the link is up. */
+/* Connects, unless the link is up. During a recovery, it waits for the end of that. */
 bool client_connect(tshard_client *client, struct error *error);
 /* Gives the request its id and sends it on the present link. */
 bool client_send(tshard_client *client, Wire__Request *request, struct error *error);
@@ -49,7 +54,8 @@ bool client_send(tshard_client *client, Wire__Request *request, struct error *er
  * must be empty, and stays so on failure. */
 bool client_ask(tshard_client *client, Wire__Request *request, Wire__Reply__BodyCase expected,
                 struct arena *arena, Wire__Reply **reply, struct error *error);
-/* Handles all that has arrived from the daemon. If the link is broken, that ends every job. */
+/* Handles all that has arrived from the daemon. A broken link begins a recovery, and later calls
+ * carry that on. Jobs are running only while there is a link or a recovery. */
 void client_drain(tshard_client *client);
 /* What to poll before client_drain(). The link must be up. */
 void client_poll_items(const tshard_client *client, zmq_pollitem_t items[CLIENT_POLL_ITEMS]);
@@ -60,7 +66,7 @@ bool client_report_progress(tshard_client *client, struct error *error);
  * with ERROR_PENDING if the deadline has passed. */
 bool client_poll(tshard_client *client, zmq_pollitem_t *items, size_t count, int64_t deadline,
                  struct error *error);
-/* client_poll() on the daemon's link, which must be up, then client_drain(). */
+/* client_poll() on the daemon's link or the recovery, then client_drain(). */
 bool client_await(tshard_client *client, int64_t deadline, struct error *error);
 
 /* call_end() for every call that may have used the link. It keeps the descriptor truthful. */

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/random.h>
 #include <utlist.h>
 
 #include "client/describe.h"
@@ -28,11 +29,10 @@ static void job_destroy(tshard_job *job)
     free(job);
 }
 
-static tshard_job *job_create(tshard_client *client, uint64_t request)
+static tshard_job *job_create(tshard_client *client)
 {
     tshard_job *job = heap_allocate(1, sizeof *job);
     job->client = client;
-    job->request = request;
     move_to(job, &client->running);
     return job;
 }
@@ -57,7 +57,7 @@ static bool tell(const tshard_job *job, Wire__Request__BodyCase kind, struct err
 
 bool job_resume(tshard_job *job, struct error *error)
 {
-    return tell(job, WIRE__REQUEST__BODY_RESUME, error);
+    return job->interrupted || tell(job, WIRE__REQUEST__BODY_RESUME, error);
 }
 
 bool value_is_on_agents(const Wire__Value *value)
@@ -98,6 +98,16 @@ static void end(tshard_job *job, const tshard_job_info *outcome)
 static void end_with_error(tshard_job *job, const struct error *cause)
 {
     end(job, describe_refusal(&job->arena, job->id, cause));
+}
+
+/* The daemon has not said how the job ended, and will not. */
+static void end_in_doubt(tshard_job *job, const struct error *cause)
+{
+    struct error error = *cause;
+    if (job->has_token || !job->owned)
+        error_set(&error, cause->code, "the outcome of a job that stores is unknown: %s",
+                  cause->message);
+    end_with_error(job, &error);
 }
 
 static void end_with_reply(tshard_job *job, const Wire__Job *ending)
@@ -151,15 +161,58 @@ void jobs_deliver(tshard_client *client, struct arena *arena, const Wire__Reply 
     } else {
         wire_read_failure(reply->body_case == WIRE__REPLY__BODY_FAILURE ? reply->failure : NULL,
                           &error);
-        end_with_error(job, &error);
+        if (job->interrupted && error.code == ERROR_DENIED)
+            end_in_doubt(job, &error);
+        else
+            end_with_error(job, &error);
     }
+}
+
+static bool is_followed_by_id(const tshard_job *job)
+{
+    return job->id && !job->owned;
+}
+
+void jobs_interrupt(tshard_client *client, const struct error *cause)
+{
+    tshard_job *job, *next;
+    DL_FOREACH_SAFE (client->running, job, next) {
+        job->interrupted = true;
+        if (!job->has_token && !is_followed_by_id(job))
+            end_with_error(job, cause);
+    }
+}
+
+static bool ask_by_token(tshard_job *job, struct error *error)
+{
+    Wire__Start start = WIRE__START__INIT;
+    start.token = (ProtobufCBinaryData){sizeof job->token, job->token};
+    start.since = job->since;
+    start.again = true;
+    Wire__Request request = WIRE__REQUEST__INIT;
+    request.body_case = WIRE__REQUEST__BODY_START;
+    request.start = &start;
+    bool sent = client_send(job->client, &request, error);
+    job->request = request.id;
+    return sent;
+}
+
+bool jobs_ask_again(tshard_client *client, struct error *error)
+{
+    tshard_job *job;
+    DL_FOREACH (client->running, job) {
+        if (!(is_followed_by_id(job) ? follow(job, error) : ask_by_token(job, error)) ||
+            (job->cancelled && !tell(job, WIRE__REQUEST__BODY_JOB_CANCEL, error)))
+            return false;
+    }
+    return true;
 }
 
 void jobs_fail(tshard_client *client, const struct error *cause)
 {
     tshard_job *job, *next;
     DL_FOREACH_SAFE (client->running, job, next)
-        end_with_error(job, cause);
+        end_in_doubt(job, cause);
 }
 
 void jobs_destroy(tshard_client *client)
@@ -172,14 +225,36 @@ void jobs_destroy(tshard_client *client)
     }
 }
 
+static bool can_change_something(const Wire__Start *start)
+{
+    Wire__Start__WorkCase kind = start->work_case;
+    return kind == WIRE__START__WORK_PROGRAM || kind == WIRE__START__WORK_REMOVE ||
+           kind == WIRE__START__WORK_LOAD || kind == WIRE__START__WORK_SAVE;
+}
+
+static bool give_token(tshard_job *job, Wire__Start *start, struct error *error)
+{
+    job->has_token = true;
+    job->since = start->since = job->client->next_job;
+    start->token = (ProtobufCBinaryData){sizeof job->token, job->token};
+    return getrandom(job->token, sizeof job->token, 0) > 0 ||
+           fail(error, ERROR_SYSTEM, "the system gives no random numbers");
+}
+
 tshard_job *job_start(tshard_client *client, Wire__Start *start, struct error *error)
 {
     Wire__Request request = WIRE__REQUEST__INIT;
     request.body_case = WIRE__REQUEST__BODY_START;
     request.start = start;
-    if (!client_connect(client, error) || !client_send(client, &request, error))
+    if (!client_connect(client, error))
         return NULL;
-    tshard_job *job = job_create(client, request.id);
+    tshard_job *job = job_create(client);
+    if ((can_change_something(start) && !give_token(job, start, error)) ||
+        !client_send(client, &request, error)) {
+        job_destroy(job);
+        return NULL;
+    }
+    job->request = request.id;
     job->owned = !start->detach;
     return job;
 }
@@ -205,12 +280,19 @@ bool job_wait(tshard_job *job, int64_t deadline, struct error *error)
     return job->ending || job_failure(job, error);
 }
 
+/* Without a link, the next one carries it. */
+static bool cancel(tshard_job *job, struct error *error)
+{
+    job->cancelled = true;
+    return !job->client->daemon.socket || tell(job, WIRE__REQUEST__BODY_JOB_CANCEL, error);
+}
+
 void job_drop(tshard_job *job)
 {
     struct error ignored; /* a broken link cancels it too */
     if (job->owned && !job->outcome) {
         job->abandoned = true;
-        tell(job, WIRE__REQUEST__BODY_JOB_CANCEL, &ignored);
+        cancel(job, &ignored);
         return;
     }
     if (job->owned)
@@ -265,7 +347,7 @@ tshard_status tshard_cancel(tshard_job *job)
     if (!job)
         return call_without_handle();
     struct error error;
-    bool asked = job->outcome || tell(job, WIRE__REQUEST__BODY_JOB_CANCEL, &error);
+    bool asked = job->outcome || cancel(job, &error);
     return client_leave(job->client, asked, &error);
 }
 
@@ -297,7 +379,7 @@ tshard_status tshard_job_open(tshard_client *client, uint64_t id, tshard_job **j
         !(id || fail(&error, ERROR_NOT_FOUND, "there is no job 0")) ||
         !client_connect(client, &error))
         return client_leave(client, false, &error);
-    tshard_job *opened = job_create(client, 0);
+    tshard_job *opened = job_create(client);
     opened->id = id;
     if (follow(opened, &error))
         *job = opened;

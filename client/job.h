@@ -13,7 +13,14 @@ struct tshard_job {
     bool owned;     /* it and its results go when the handle does: not detached, not opened */
     bool abandoned; /* the handle was freed, and this remains to release what may yet arrive */
     bool released;
+    bool cancelled;   /* the caller has asked for that */
+    bool interrupted; /* a connection was lost while it ran */
     void *context;
+
+    /* If it can change something: what the daemon knows it by on another connection. */
+    bool has_token;
+    uint8_t token[16];
+    uint64_t since;
 
     struct arena upload_arena;
     const Wire__Upload *upload; /* once the daemon has said where the inputs go */
@@ -40,6 +47,10 @@ bool value_is_on_agents(const Wire__Value *value);
 
 /* For client.c. Delivery takes over the arena if a job keeps the reply. */
 void jobs_deliver(tshard_client *client, struct arena *arena, const Wire__Reply *reply);
+/* The link is lost: fails the jobs that cannot be asked after on another. */
+void jobs_interrupt(tshard_client *client, const struct error *cause);
+/* On a new link: asks how each running job has ended, or will. */
+bool jobs_ask_again(tshard_client *client, struct error *error);
 void jobs_fail(tshard_client *client, const struct error *cause);
 void jobs_destroy(tshard_client *client);
 

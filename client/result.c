@@ -15,7 +15,9 @@ static bool await_results(tshard_job *job, int64_t timeout_ms, int64_t *deadline
         return false;
     return !(job->released || job->outcome->results_gone) ||
            fail(error, ERROR_NOT_FOUND,
-                "the results of job %" PRIu64 " were released, or have expired", job->id);
+                "the results of job %" PRIu64 " were released, have expired, or went with a lost "
+                "connection",
+                job->id);
 }
 
 static bool check_index(const tshard_job *job, size_t index, struct error *error)

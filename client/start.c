@@ -89,6 +89,9 @@ static bool launch(struct work *work, tshard_client *client, tshard_job **handle
     if (!see_off(work, job)) {
         /* An agent refuses the bytes of a job that has ended, and the daemon knows the cause. */
         client_drain(client);
+        if (job->interrupted && work->error.code != ERROR_INTERRUPTED &&
+            work->error.code != ERROR_TIMEOUT)
+            job_wait(job, NO_DEADLINE, &work->error);
         if (job->outcome && !job->ending && work->error.code != ERROR_INTERRUPTED)
             job_failure(job, &work->error);
         job->owned = true; /* so that it is cancelled, detached or not */

@@ -49,7 +49,7 @@ typedef enum tshard_status {
     TSHARD_LOST = 6,        /* a shard is gone for good */
     TSHARD_TIMEOUT = 7,     /* the job passed its deadline, or the daemon or a transfer was slow */
     TSHARD_CANCELLED = 8,
-    TSHARD_UNREACHABLE = 9, /* the daemon does not answer; the next call connects again */
+    TSHARD_UNREACHABLE = 9, /* the daemon does not answer; a job that stores may have done so */
     TSHARD_SYSTEM = 10,     /* the operating system, a device or a library failed */
     TSHARD_PEER = 11,       /* a rank stopped cooperating */
     TSHARD_FATAL = 12,      /* a device is unusable until its agent restarts */
@@ -113,8 +113,14 @@ typedef struct tshard_connect_options {
     void *context;            /* for `progress` */
     bool insecure;            /* allows TCP without keys, as TSHARD_INSECURE=1 does */
     const char *keys;         /* for TCP, a folder from `tshardctl keygen`; default: $TSHARD_KEYS */
+    int64_t reconnect_ms;     /* how long to keep trying after a connection is lost; 3 s */
 } tshard_connect_options;
 
+/* Fails at once if the daemon is absent. A connection that is lost later is made again: meanwhile
+ * waits stay pending, and other calls block. A program, delete, load or save in flight then ends as
+ * it really did: done, once (perhaps with `results_gone`), or failed. Detached and opened jobs are
+ * waited for again, and other jobs fail. If the daemon is not back within `reconnect_ms`, jobs end
+ * with TSHARD_UNREACHABLE and their outcome is unknown; each later call tries once to connect. */
 tshard_status tshard_connect(const tshard_connect_options *options, tshard_client **client);
 /* Frees the client's remaining programs and jobs too. The daemon cancels its jobs that are not
  * detached, and frees its kept tensors, as it does whenever the connection is lost. */
@@ -307,7 +313,7 @@ typedef struct tshard_job_info {
     /* The rest is given only by tshard_job_outcome(). */
     const tshard_result_info *const *results;
     size_t result_count;
-    bool results_gone; /* it had results, which were released or have expired */
+    bool results_gone; /* it had results, which were released, expired or were lost */
     const tshard_explanation_info *explanation; /* or NULL */
     const tshard_finding_info *const *findings; /* rank by rank */
     size_t finding_count;
