@@ -136,6 +136,7 @@ static const char *try_start(struct cluster *cluster, struct job *job, const str
     if (plan)
         survey_writes(&survey, plan);
     job->footprint = survey.footprint;
+    job->uncommitted = survey.uncommitted;
 
     /* A refusal that rests on unfinished jobs is not final. */
     bool valid = planned && (!plan || check_available(cluster, plan, found, &error));
@@ -170,6 +171,8 @@ static const char *try_start(struct cluster *cluster, struct job *job, const str
 
 void queue_admit(struct cluster *cluster)
 {
+    if (cluster->awaited_until)
+        return;
     struct rank_set held = {0};
     uint64_t pass = ++cluster->admission_pass;
     for (struct job *job = cluster->active, *next; job; job = next) {

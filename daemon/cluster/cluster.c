@@ -33,6 +33,7 @@ void peer_reply(struct cluster *cluster, struct peer *peer, uint64_t request, Wi
     reply->version = WIRE_VERSION;
     reply->epoch = cluster->options.epoch;
     reply->id = request;
+    reply->next_job = cluster->next_job;
     peer_send(cluster, peer, &reply->base);
 }
 
@@ -102,6 +103,7 @@ static void end_event(struct cluster *cluster)
                 rank_flush_frees(cluster, cluster->ranks[number]);
         cluster->has_frees = false;
     } while (cluster->broken);
+    journal_flush(cluster);
     arena_free(cluster->arena);
     cluster->arena = NULL;
 }
@@ -222,9 +224,42 @@ void cluster_tick(struct cluster *cluster, int64_t now)
         if (cluster->ranks[number])
             cluster->ranks[number]->last_heard = now;
     cluster->last_tick = now;
+    if (cluster->awaited_until && now >= cluster->awaited_until) {
+        cluster->awaited_until = 0;
+        cluster->queue_changed = true;
+    }
     ranks_check_heartbeats(cluster);
     jobs_check_deadlines(cluster);
     runs_settle(cluster);
+    end_event(cluster);
+}
+
+void cluster_written(struct cluster *cluster, int64_t now, const struct error *error)
+{
+    struct arena arena = {0};
+    begin_event(cluster, &arena, now);
+    journal_written(cluster, error);
+    end_event(cluster);
+}
+
+static void fail_jobs(struct cluster *cluster)
+{
+    struct error error;
+    error_set(&error, ERROR_UNREACHABLE, "the daemon shut down");
+    for (struct job *job = cluster->active, *next; job; job = next) {
+        next = job->next;
+        job->skip_stage_at = 0;
+        if (!job_is_committing(job))
+            job_fail(cluster, job, &error);
+    }
+}
+
+void cluster_stop(struct cluster *cluster, int64_t now)
+{
+    struct arena arena = {0};
+    begin_event(cluster, &arena, now);
+    fail_jobs(cluster);
+    cluster->journal.next_lazy = now;
     end_event(cluster);
 }
 
@@ -242,15 +277,15 @@ void cluster_destroy(struct cluster *cluster)
 {
     struct arena arena = {0};
     begin_event(cluster, &arena, cluster->now);
-    struct error error;
-    error_set(&error, ERROR_UNREACHABLE, "the daemon shut down");
-    while (cluster->active)
-        job_fail(cluster, cluster->active, &error);
-    runs_settle(cluster);
-    /* From here on nothing is sent, so the agents keep what they hold. */
+    /* Nothing is sent from here on, so the agents keep what they hold. */
     for (struct peer *peer = cluster->peers; peer; peer = peer->hh.next)
         peer->gone = true;
+    for (struct run *run = cluster->runs; run; run = run->next)
+        run->saving = SAVING_NONE;
+    fail_jobs(cluster);
+    runs_settle(cluster);
     jobs_destroy(cluster);
+    journal_destroy(&cluster->journal);
     struct peer *peer = cluster->peers;
     HASH_CLEAR(hh, cluster->peers);
     while (peer) {

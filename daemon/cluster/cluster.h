@@ -1,7 +1,8 @@
 /* The cluster core: ranks, groups, the catalog and the job queue.
  *
- * Events come in through these calls, and messages go out through `send`. It does no I/O and reads
- * no clock, so a test can drive a whole cluster. Times are milliseconds on any steady clock. */
+ * Events come in through these calls, and messages and records go out through the options.
+ * It does no I/O and reads no clock, so a test can drive a whole cluster. Times are milliseconds on
+ * any steady clock. */
 #ifndef DAEMON_CLUSTER_CLUSTER_H
 #define DAEMON_CLUSTER_CLUSTER_H
 
@@ -9,6 +10,12 @@
 
 enum {
     CLUSTER_TICK_MS = 100
+};
+
+/* A change to what outlasts the daemon. proto/state.proto describes the keys and the data. */
+struct record {
+    const char *key;
+    ProtobufCBinaryData data; /* a NULL pointer deletes the key */
 };
 
 /* What a peer's key lets it do. Without keys a peer has every right. */
@@ -20,6 +27,7 @@ enum right {
 };
 
 struct cluster_options {
+    uint64_t cluster;   /* not 0, and the same for as long as the records are */
     uint64_t epoch;     /* differs at each start */
     uint64_t first_job; /* above every id of an earlier start */
     uint64_t seed;      /* for the names of staging folders */
@@ -28,14 +36,25 @@ struct cluster_options {
     /* A peer is a connection, under a number that is not 0 and never reused. False if it is gone
      * or has stopped reading, and the core then forgets it. Must not call back into the core. */
     bool (*send)(void *context, uint64_t peer, const ProtobufCMessage *message);
+    /* Starts to apply these in order, all or none, and to sync them; cluster_written() says how it
+     * went. They stay valid until then, and no other write starts. Must not call back either. */
+    void (*write)(void *context, const struct record *records, size_t count);
 };
 
 struct cluster *cluster_create(const struct cluster_options *options, int64_t now);
+/* Before any event: every stored record, in order of key. False if they make no sense. */
+bool cluster_restore(struct cluster *cluster, const struct record *records, size_t count,
+                     struct error *error);
+/* Fails the jobs that can still fail, and writes what is unsaved. Give it no more messages. */
+void cluster_stop(struct cluster *cluster, int64_t now);
+/* Sends nothing and writes nothing, as in a crash. */
 void cluster_destroy(struct cluster *cluster);
 
 /* A packed Wire__ToDaemon, or any bytes at all. */
 void cluster_receive(struct cluster *cluster, int64_t now, uint64_t peer, unsigned rights,
                      const void *data, size_t size);
+/* `error` is NULL if the write is durable. */
+void cluster_written(struct cluster *cluster, int64_t now, const struct error *error);
 /* The peer is gone, or its key was revoked. */
 void cluster_forget(struct cluster *cluster, int64_t now, uint64_t peer);
 /* The peer may have disconnected: sends it something, to find out. */

@@ -29,6 +29,7 @@ static void unname(struct cluster *cluster, struct group_entry *group)
 {
     DL_DELETE(cluster->groups, group);
     cluster->generation++;
+    cluster->journal.members = SAVING_DUE;
     group_release(group);
 }
 
@@ -37,6 +38,7 @@ static void give_name(struct cluster *cluster, struct group_entry *group, const 
     group->group.name = arena_string(&group->arena, name);
     DL_APPEND(cluster->groups, group);
     cluster->generation++;
+    cluster->journal.members = SAVING_DUE;
 }
 
 static bool check_ranks(struct cluster *cluster, const uint32_t *ranks, size_t count,
@@ -259,19 +261,36 @@ struct group_entry *group_create(struct cluster *cluster, const Wire__GroupCreat
     return group;
 }
 
-bool group_delete(struct cluster *cluster, const char *name, struct error *error)
+struct group_entry *group_delete(struct cluster *cluster, const char *name, struct error *error)
 {
     struct group_entry *group = group_find(cluster, name, error);
     if (!group || !check_unused(group, error))
-        return false;
-    if (group->automatic)
-        return fail(
-            error, ERROR_INVALID,
-            "\"default\" follows the ready ranks by itself; to change it, create a group of "
-            "that name");
+        return NULL;
+    if (group->automatic) {
+        error_set(error, ERROR_INVALID,
+                  "\"default\" follows the ready ranks by itself; to change it, create a group of "
+                  "that name");
+        return NULL;
+    }
+    group->references++;
     unname(cluster, group);
     cluster->default_is_stale = true;
-    return true;
+    return group;
+}
+
+void group_take_back(struct cluster *cluster, struct group_entry *group, bool created)
+{
+    struct group_entry *holder = named(cluster, group->group.name);
+    bool is_idle = holder && holder->resident_count == 0 && holder->job_count == 0;
+    if (created ? holder == group && is_idle : is_idle && holder->automatic) {
+        unname(cluster, holder);
+        holder = NULL;
+    }
+    if (!created && !holder) {
+        group->references++;
+        give_name(cluster, group, group->group.name);
+    }
+    cluster->default_is_stale = true;
 }
 
 void groups_destroy(struct cluster *cluster)

@@ -83,6 +83,7 @@ struct job {
     struct prepared *prepared;
     Wire__Run task; /* what the stage's ranks get besides the plan */
     struct rank_set footprint;
+    bool uncommitted; /* it was planned on what an earlier run is yet to commit */
     enum {
         PROMISED_NONE,
         PROMISED_SOME,
@@ -98,6 +99,10 @@ struct job {
     /* For as long as it is in the history. */
     struct arena arena;
     Wire__Job record;
+    ProtobufCBinaryData token;
+    UT_hash_handle by_token;
+    enum saving saving;
+    bool has_record; /* on disk, or perhaps so */
 
     /* Until they are released. */
     struct arena result_arena;
@@ -113,7 +118,14 @@ bool job_submit(struct cluster *cluster, struct peer *peer, const Wire__Request 
                 struct error *error);
 struct job *job_find(struct cluster *cluster, struct peer *peer,
                      const Wire__JobReference *reference, struct error *error);
+/* Into the history. One that had not ended has failed. False if the record makes no sense. */
+bool job_restore(struct cluster *cluster, const Wire__Job *record, ProtobufCBinaryData token,
+                 bool detached);
 bool job_has_ended(const struct job *job);
+/* Its run has succeeded, and only the disk can still fail it. */
+bool job_is_committing(const struct job *job);
+/* NULL if it has gone. */
+struct peer *waiting_peer(struct cluster *cluster, struct waiter waiter);
 void job_accept(struct cluster *cluster, struct job *job);
 bool job_wait(struct cluster *cluster, struct job *job, struct waiter waiter, struct error *error);
 /* `error` is NULL if it succeeded. A run that is still under way will be undone. */
@@ -128,6 +140,29 @@ void jobs_lose_uploads(struct cluster *cluster, const struct rank *rank);
 void jobs_check_deadlines(struct cluster *cluster);
 void jobs_trim_history(struct cluster *cluster);
 void jobs_destroy(struct cluster *cluster);
+
+#define JOB_UNDONE                                                                                 \
+    "the job changed no tensor (a save has left either the old checkpoint or the new, whole)"
+
+/* tokens.c */
+
+/* job_submit(), unless the request's token is known. */
+bool job_start(struct cluster *cluster, struct peer *peer, const Wire__Request *request,
+               struct error *error);
+void token_add(struct cluster *cluster, struct job *job, ProtobufCBinaryData token);
+void token_remove(struct cluster *cluster, struct job *job);
+
+/* journal.c: what is written to disk. */
+
+/* Starts a write, if one is due and none is under way. */
+void journal_flush(struct cluster *cluster);
+void journal_written(struct cluster *cluster, const struct error *error);
+void journal_note_job(struct cluster *cluster, struct job *job);
+void journal_forget_job(struct cluster *cluster, const struct job *job);
+/* Takes a reference to the group, and answers the waiter once the change is saved. */
+void journal_note_group(struct cluster *cluster, struct group_entry *group, bool created,
+                        struct waiter waiter);
+void journal_destroy(struct journal *journal);
 
 /* admit.c: which waiting jobs start. */
 
@@ -157,6 +192,7 @@ struct run {
     size_t reports_missing;
     struct error *failure;
     bool undone;
+    enum saving saving;   /* it has succeeded, and commits when its writes are on disk */
     int64_t settle_after; /* a failure that blames a peer waits for the real cause */
     struct run *prev, *next;
 };
@@ -171,6 +207,8 @@ const struct rank *run_laggard(struct cluster *cluster, const struct run *run, c
 /* The first earlier run that must end before this one can; NULL if none. */
 const struct run *run_blocker(const struct cluster *cluster, const struct run *run);
 void runs_settle(struct cluster *cluster);
+/* Commits the runs of the write that has ended, or fails all that were to be written. */
+void runs_written(struct cluster *cluster, const struct error *error);
 void runs_lose_rank(struct cluster *cluster, const struct rank *rank);
 /* Undoes every run that is connected to these ranks or to `cause`, which may be NULL, and aborts
  * them and the ranks of those runs. */
@@ -195,7 +233,7 @@ struct work {
 };
 
 extern const struct work program_work, explain_work, get_work, delete_work, checkup_work, load_work,
-    save_work;
+    save_work, inquiry_work;
 
 /* A plan with no steps, for a task on these ranks. */
 struct plan *plan_of_task(const struct group *group, struct rank_list ranks);

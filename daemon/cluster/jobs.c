@@ -22,13 +22,21 @@ bool job_has_ended(const struct job *job)
     return job->state >= JOB_DONE;
 }
 
+bool job_is_committing(const struct job *job)
+{
+    return job->run && job->run->saving != SAVING_NONE;
+}
+
+static const struct work *const works[] = {
+    [WIRE__START__WORK_PROGRAM] = &program_work, [WIRE__START__WORK_EXPLAIN] = &explain_work,
+    [WIRE__START__WORK_GET] = &get_work,         [WIRE__START__WORK_REMOVE] = &delete_work,
+    [WIRE__START__WORK_LOAD] = &load_work,       [WIRE__START__WORK_SAVE] = &save_work,
+    [WIRE__START__WORK_CHECKUP] = &checkup_work};
+
 static const struct work *work_of(const Wire__Start *request)
 {
-    static const struct work *const works[] = {
-        [WIRE__START__WORK_PROGRAM] = &program_work, [WIRE__START__WORK_EXPLAIN] = &explain_work,
-        [WIRE__START__WORK_GET] = &get_work,         [WIRE__START__WORK_REMOVE] = &delete_work,
-        [WIRE__START__WORK_LOAD] = &load_work,       [WIRE__START__WORK_SAVE] = &save_work,
-        [WIRE__START__WORK_CHECKUP] = &checkup_work};
+    if (request->again && request->work_case == WIRE__START__WORK__NOT_SET)
+        return &inquiry_work;
     return request->work_case < COUNT_OF(works) ? works[request->work_case] : NULL;
 }
 
@@ -96,6 +104,39 @@ bool job_submit(struct cluster *cluster, struct peer *peer, const Wire__Request 
     cluster->queue_changed = true;
     DL_APPEND(cluster->active, job);
     HASH_ADD(hh, cluster->jobs, id, sizeof job->id, job);
+    token_add(cluster, job, start->token);
+    return true;
+}
+
+bool job_restore(struct cluster *cluster, const Wire__Job *record, ProtobufCBinaryData token,
+                 bool detached)
+{
+    const struct work *work = NULL;
+    for (size_t i = 0; record && i < COUNT_OF(works); i++)
+        if (works[i] && strcmp(works[i]->name, record->kind) == 0)
+            work = works[i];
+    if (!work)
+        return false;
+    struct job *job = heap_allocate(1, sizeof *job);
+    *job = (struct job){.id = record->id,
+                        .work = work,
+                        .submitted = cluster->now - record->age_ms,
+                        .ended = cluster->now - record->age_ms + record->duration_ms,
+                        .detached = detached,
+                        .has_record = true,
+                        .outcome = WIRE__JOB__INIT};
+    job->record = *(Wire__Job *)wire_copy(&job->arena, &record->base);
+    job->state = strcmp(record->state, "done") == 0        ? JOB_DONE
+                 : strcmp(record->state, "cancelled") == 0 ? JOB_CANCELLED
+                                                           : JOB_FAILED;
+    if (job->state != JOB_DONE && !record->failure) {
+        struct error error;
+        error_set(&error, ERROR_UNAVAILABLE, "job %" PRIu64 " failed: the daemon restarted, and %s",
+                  job->id, JOB_UNDONE);
+        job->record.failure = wire_failure(&job->arena, &error);
+    }
+    HASH_ADD(hh, cluster->jobs, id, sizeof job->id, job);
+    token_add(cluster, job, token);
     return true;
 }
 
@@ -122,6 +163,8 @@ void job_accept(struct cluster *cluster, struct job *job)
     reply.accepted = job->id;
     if (!job->accepted && (job->detached || job->request->announce))
         peer_reply(cluster, job->peer, job->request_id, &reply);
+    if (!job->accepted && job->detached)
+        journal_note_job(cluster, job);
     job->accepted = true;
 }
 
@@ -130,7 +173,7 @@ static bool outlives_client(const struct job *job)
     return job->detached && job->accepted;
 }
 
-static struct peer *waiting_peer(struct cluster *cluster, struct waiter waiter)
+struct peer *waiting_peer(struct cluster *cluster, struct waiter waiter)
 {
     struct peer *peer;
     HASH_FIND(hh, cluster->peers, &waiter.peer, sizeof waiter.peer, peer);
@@ -189,6 +232,8 @@ void job_release_results(struct cluster *cluster, struct job *job)
 static void forget(struct cluster *cluster, struct job *job)
 {
     job_release_results(cluster, job);
+    journal_forget_job(cluster, job);
+    token_remove(cluster, job);
     HASH_DEL(cluster->jobs, job);
     arena_free(&job->arena);
     free(job);
@@ -234,6 +279,7 @@ void job_end(struct cluster *cluster, struct job *job, const struct error *error
     job->ended = cluster->now;
     job->record.failure = error ? wire_failure(&job->arena, error) : NULL;
     leave_stage(cluster, job);
+    journal_note_job(cluster, job);
     if (error && job->work->abandon)
         job->work->abandon(cluster, job);
     names_clear(cluster, &job->values);
@@ -277,7 +323,7 @@ bool job_cancel(struct cluster *cluster, struct job *job, const char *why, struc
 {
     if (job_has_ended(job))
         return fail(error, ERROR_INVALID, "job %" PRIu64 " has already ended", job->id);
-    if (job->work->commits_by_itself && job->is_last_stage)
+    if (job_is_committing(job) || (job->work->commits_by_itself && job->is_last_stage))
         return fail(error, ERROR_INVALID, "job %" PRIu64 " is about to end; it is too late",
                     job->id);
     error_set(error, ERROR_CANCELLED, "job %" PRIu64 " was cancelled%s", job->id, why);
@@ -332,6 +378,8 @@ static void time_out(struct cluster *cluster, struct job *job)
 void jobs_check_deadlines(struct cluster *cluster)
 {
     for (struct job *job = cluster->jobs; job; job = job->hh.next) {
+        if (job_is_committing(job))
+            continue;
         if (job->skip_stage_at && cluster->now >= job->skip_stage_at)
             skip_stage(cluster, job);
         else if (!job_has_ended(job) && cluster->now >= job->deadline)

@@ -89,11 +89,23 @@ static void note_change(struct cluster *cluster, struct rank *rank)
     cluster->queue_changed = true;
 }
 
-static void lose_shards(struct cluster *cluster, const struct rank *rank)
+static int compare_ids(const void *left, const void *right)
 {
+    uint64_t a = *(const uint64_t *)left;
+    uint64_t b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+/* All of the rank's but those that are `held`. */
+static void lose_shards(struct cluster *cluster, const struct rank *rank, const uint64_t *held,
+                        size_t held_count)
+{
+    uint64_t *ids = arena_copy(cluster->arena, held, held_count * sizeof *held);
+    qsort(ids, held_count, sizeof *ids, compare_ids);
     size_t count = 0;
     for (struct resident *resident = cluster->residents; resident; resident = resident->next) {
-        if (!resident->lost_on && resident_is_on(resident, rank)) {
+        if (!resident->lost_on && resident_is_on(resident, rank) &&
+            !bsearch(&resident->id, ids, held_count, sizeof *ids, compare_ids)) {
             resident->lost_on = rank;
             count++;
         }
@@ -111,7 +123,7 @@ void rank_set_down(struct cluster *cluster, struct rank *rank, const char *reaso
     note_change(cluster, rank);
     log_event(for_good ? LOG_INFO : LOG_WARNING, "%s %s", rank_label(rank).text, reason);
     if (for_good)
-        lose_shards(cluster, rank);
+        lose_shards(cluster, rank, NULL, 0);
     jobs_lose_uploads(cluster, rank);
     runs_lose_rank(cluster, rank);
 }
@@ -137,6 +149,14 @@ static bool check_agent(const Wire__Register *agent, struct error *error)
            fail(error, ERROR_INVALID, "the agent's memory size is not possible");
 }
 
+static struct rank *create_rank(struct cluster *cluster, uint32_t number)
+{
+    struct rank *rank = cluster->ranks[number] = heap_allocate(1, sizeof *rank);
+    rank->number = number;
+    cluster->rank_count = (int)max64(cluster->rank_count, (int64_t)number + 1);
+    return rank;
+}
+
 /* An agent named rank-I gets rank I if that is free, so agents that start together can be ordered.
  */
 static struct rank *add_rank(struct cluster *cluster, const char *name, struct error *error)
@@ -150,17 +170,16 @@ static struct rank *add_rank(struct cluster *cluster, const char *name, struct e
         error_set(error, ERROR_BUSY, "the cluster has %d ranks, which is the limit", MAX_RANKS);
         return NULL;
     }
-    struct rank *rank = cluster->ranks[number] = heap_allocate(1, sizeof *rank);
-    rank->number = number;
-    cluster->rank_count = (int)max64(cluster->rank_count, (int64_t)number + 1);
-    return rank;
+    return create_rank(cluster, number);
 }
 
 static void record_agent(struct cluster *cluster, struct rank *rank, const Wire__Register *agent)
 {
+    Wire__Register facts = *agent;
+    facts.n_values = 0;
     arena_free(&rank->arena);
-    rank->arena = cluster_take_message(cluster);
-    rank->agent = agent;
+    rank->agent = wire_copy(&rank->arena, &facts.base);
+    cluster->journal.members = SAVING_DUE;
     cluster->facts[rank->number].memory_limit = agent->memory_limit;
     /* A node goes by its lowest rank. */
     struct node_entry {
@@ -186,6 +205,7 @@ static void welcome(struct cluster *cluster, struct rank *rank)
 {
     Wire__Welcome *body = WIRE_NEW(cluster->arena, wire__welcome);
     body->rank = rank->number;
+    body->cluster = cluster->options.cluster;
     for (const struct resident *value = cluster->residents; value; value = value->next)
         if (resident_is_on(value, rank))
             *ARENA_APPEND(cluster->arena, body->values, body->n_values) = value->id;
@@ -199,6 +219,13 @@ static void welcome(struct cluster *cluster, struct rank *rank)
 static struct rank *claim_rank(struct cluster *cluster, uint64_t incarnation,
                                const Wire__Register *agent, struct error *error)
 {
+    /* A daemon that was given the wrong state folder must not have the agents drop their shards. */
+    if (agent->n_values > 0 && agent->cluster != cluster->options.cluster) {
+        error_set(error, ERROR_DENIED,
+                  "this agent holds shards for a daemon with another state folder; start tshardd "
+                  "with that --state-dir, or restart the agent to give the shards up");
+        return NULL;
+    }
     struct rank *rank = NULL;
     for (int number = 0; number < cluster->rank_count && !rank; number++)
         if (cluster->ranks[number] && strcmp(cluster->ranks[number]->agent->name, agent->name) == 0)
@@ -221,7 +248,7 @@ static struct rank *claim_rank(struct cluster *cluster, uint64_t incarnation,
     if (rank->peer)
         rank_set_down(cluster, rank, "lost its connection", false);
     if (rank->incarnation != incarnation)
-        lose_shards(cluster, rank);
+        lose_shards(cluster, rank, agent->values, agent->n_values);
     return rank;
 }
 
@@ -246,6 +273,25 @@ void rank_register(struct cluster *cluster, struct peer *peer, uint64_t incarnat
     peer->rank = rank;
     log_event(LOG_INFO, "%s is ready, as \"%s\"", rank_label(rank).text, agent->name);
     welcome(cluster, rank);
+    bool awaits = false;
+    for (int number = 0; cluster->awaited_until && number < cluster->rank_count; number++)
+        awaits |= cluster->ranks[number] && !cluster->ranks[number]->peer;
+    if (!awaits)
+        cluster->awaited_until = 0;
+}
+
+bool rank_restore(struct cluster *cluster, uint32_t number, const Wire__Register *agent,
+                  struct error *error)
+{
+    if (!agent || number >= MAX_RANKS || cluster->ranks[number])
+        return fail(error, ERROR_INVALID, "rank %u is not possible", number);
+    if (!check_agent(agent, error))
+        return false;
+    struct rank *rank = create_rank(cluster, number);
+    rank->reason = "was last seen before the daemon started";
+    note_change(cluster, rank);
+    record_agent(cluster, rank, agent);
+    return true;
 }
 
 void ranks_destroy(struct cluster *cluster)

@@ -7,6 +7,10 @@
 static const char *job_reason(struct cluster *cluster, const struct job *job)
 {
     const struct run *blocker = job->run ? run_blocker(cluster, job->run) : NULL;
+    if (job->state == JOB_WAITING && cluster->awaited_until)
+        return "waiting for the ranks to reconnect to the daemon";
+    if (job_is_committing(job))
+        return "waiting for the daemon's disk";
     if (blocker && blocker->job)
         return arena_format(cluster->arena, "waiting for job %" PRIu64, blocker->job->id);
     if (blocker || job->state == JOB_WAITING)

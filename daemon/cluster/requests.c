@@ -26,7 +26,7 @@ static bool handle_prepare(struct call *call)
 
 static bool handle_start(struct call *call)
 {
-    return job_submit(call->cluster, call->peer, call->request, &call->error);
+    return job_start(call->cluster, call->peer, call->request, &call->error);
 }
 
 static bool handle_resume(struct call *call)
@@ -85,19 +85,27 @@ static bool handle_tensors(struct call *call)
     return call->reply.tensors != NULL;
 }
 
+static bool answer_when_saved(struct call *call, struct group_entry *group, bool created)
+{
+    if (group)
+        journal_note_group(call->cluster, group, created,
+                           (struct waiter){call->peer->id, call->request->id});
+    return group != NULL;
+}
+
 static bool handle_group_create(struct call *call)
 {
-    const struct group_entry *group =
+    struct group_entry *group =
         group_create(call->cluster, call->request->group_create, &call->error);
-    call->reply.body_case = WIRE__REPLY__BODY_GROUP;
-    call->reply.group = group ? report_group(call->cluster, group) : NULL;
-    return group != NULL;
+    if (group)
+        group->references++;
+    return answer_when_saved(call, group, true);
 }
 
 static bool handle_group_delete(struct call *call)
 {
-    return group_delete(call->cluster, call->request->group_delete, &call->error) &&
-           answer_ok(call);
+    return answer_when_saved(
+        call, group_delete(call->cluster, call->request->group_delete, &call->error), false);
 }
 
 static const struct handler {

@@ -1,4 +1,5 @@
 /* Runs: sent to their ranks, then committed in order or undone together. */
+#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -51,6 +52,18 @@ static void send_run(struct cluster *cluster, const struct run *run, Wire__Run t
     }
 }
 
+/* Has later jobs planned as if the run had succeeded. */
+static void foresee_writes(struct run *run)
+{
+    const struct plan *plan = run->prepared->plan;
+    for (size_t i = 0; i < plan->write_count; i++) {
+        if (run->written[i]) {
+            run->written[i]->latest = run_value(run, plan->writes[i].value);
+            run->written[i]->writer = run;
+        }
+    }
+}
+
 void run_start(struct cluster *cluster, struct job *job, struct resident **found)
 {
     struct run *run = heap_allocate(1, sizeof *run);
@@ -76,14 +89,12 @@ void run_start(struct cluster *cluster, struct job *job, struct resident **found
     run->written = ARENA_ARRAY(arena, struct name_entry *, plan->write_count);
     for (size_t i = 0; i < plan->write_count; i++) {
         const struct plan_write *write = &plan->writes[i];
-        if (write->scope == SCOPE_JOB)
-            continue;
-        struct name_entry *entry = name_add(job_table(cluster, job, write->scope), write->name);
-        entry->latest = run_value(run, write->value);
-        entry->writer = run;
-        entry->pending++;
-        run->written[i] = entry;
+        if (write->scope != SCOPE_JOB) {
+            run->written[i] = name_add(job_table(cluster, job, write->scope), write->name);
+            run->written[i]->pending++;
+        }
     }
+    foresee_writes(run);
     run->communicators = ARENA_ARRAY(arena, struct communicator *, plan->communicator_count);
     for (size_t i = 0; i < plan->communicator_count; i++)
         run->communicators[i] = communicator_use(cluster, &plan->communicators[i]);
@@ -223,7 +234,7 @@ static void retire(struct cluster *cluster, struct run *run)
     cluster->queue_changed = true;
 }
 
-static void commit(struct cluster *cluster, struct run *run)
+static void commit(struct cluster *cluster, struct run *run, const struct error *error)
 {
     struct job *job = run->job;
     const struct plan *plan = run->prepared->plan;
@@ -231,21 +242,53 @@ static void commit(struct cluster *cluster, struct run *run)
         const struct plan_write *write = &plan->writes[i];
         struct name_entry *entry =
             run->written[i] ? run->written[i] : name_add(&job->values, write->name);
-        struct resident *value = run_value(run, write->value);
-        if (write->scope != SCOPE_JOB)
-            record_tensor(job, value ? value : entry->committed);
-        name_commit(cluster, entry, value);
+        name_commit(cluster, entry, run_value(run, write->value));
     }
     job->run = NULL;
-    job->state = JOB_WAITING;
+    retire(cluster, run);
+    if (error || job->is_last_stage)
+        job_end(cluster, job, error);
+}
+
+/* The run has succeeded on every rank. If it changes the catalog, the write is its commit. */
+static void conclude(struct cluster *cluster, struct run *run, bool stores)
+{
+    struct job *job = run->job;
+    const struct plan *plan = run->prepared->plan;
+    for (size_t i = 0; i < plan->write_count; i++) {
+        const struct resident *value = run_value(run, plan->writes[i].value);
+        if (run->written[i])
+            record_tensor(job, value ? value : run->written[i]->committed);
+    }
+    job->state = stores ? JOB_RUNNING : JOB_WAITING;
     job->footprint = (struct rank_set){0};
     job->skip_stage_at = 0;
     job->stage++;
     struct error error;
     bool completed = !job->work->complete || job->work->complete(cluster, job, run, &error);
-    retire(cluster, run);
-    if (!completed || job->is_last_stage)
-        job_end(cluster, job, completed ? NULL : &error);
+    /* Only a last stage stores, and completing one cannot fail. */
+    assert(!stores || (completed && job->is_last_stage));
+    if (stores) {
+        run->saving = SAVING_DUE;
+        cluster->journal.urgent = true;
+    } else {
+        commit(cluster, run, completed ? NULL : &error);
+    }
+}
+
+void runs_written(struct cluster *cluster, const struct error *error)
+{
+    for (struct run *run = cluster->runs, *next; run; run = next) {
+        next = run->next;
+        if (!error && run->saving == SAVING_NOW) {
+            commit(cluster, run, NULL);
+        } else if (error && run->saving != SAVING_NONE) {
+            run->saving = SAVING_NONE;
+            run->job->record.tensor_count = 0;
+            run->job->record.tensor_bytes = 0;
+            job_fail(cluster, run->job, error);
+        }
+    }
 }
 
 void runs_undo(struct cluster *cluster, struct rank_set aborted, const struct run *cause)
@@ -264,7 +307,7 @@ void runs_undo(struct cluster *cluster, struct rank_set aborted, const struct ru
     }
     for (struct run *run = cluster->runs, *next; run; run = next) {
         next = run->next;
-        if (!run->undone)
+        if (!run->undone || run->saving != SAVING_NONE)
             continue;
         for (size_t r = 0; r < run->prepared->plan->rank_count; r++)
             rank_set_add(&aborted, run->prepared->plan->ranks[r].rank);
@@ -275,6 +318,12 @@ void runs_undo(struct cluster *cluster, struct rank_set aborted, const struct ru
             run->prepared->references++;
         }
         retire(cluster, run);
+    }
+    /* A run that waits for the disk is past undoing, and is again the last to write its names. */
+    for (struct run *run = cluster->runs; run; run = run->next) {
+        if (run->undone)
+            foresee_writes(run);
+        run->undone = false;
     }
     Wire__ToAgent message = WIRE__TO_AGENT__INIT;
     message.body_case = WIRE__TO_AGENT__BODY_ABORT;
@@ -294,23 +343,41 @@ const struct run *run_blocker(const struct cluster *cluster, const struct run *r
     return NULL;
 }
 
-/* A failure counts only once the runs before it have succeeded, since theirs may be its cause. */
+static bool changes_catalog(const struct run *run)
+{
+    const struct plan *plan = run->prepared->plan;
+    for (size_t i = 0; i < plan->write_count; i++)
+        if (plan->writes[i].scope == SCOPE_STORED)
+            return true;
+    return false;
+}
+
+/* A failure counts only once the runs before it have succeeded, since theirs may be its cause.
+ * A run that stores nothing waits for the disk only if it used what is being written. */
 void runs_settle(struct cluster *cluster)
 {
     struct rank_set blocked = {0};
+    struct rank_set saving = {0};
     for (struct run *run = cluster->runs, *next; run; run = next) {
         next = run->next;
         bool fails = !run->job || (run->failure && cluster->now >= run->settle_after);
         bool succeeds = !fails && !run->failure && run->reports_missing == 0;
-        if ((!fails && !succeeds) || rank_sets_meet(&run->footprint, &blocked)) {
+        bool stores = succeeds && (run->saving != SAVING_NONE || changes_catalog(run));
+        if (run->saving != SAVING_NONE) {
+            rank_set_join(&saving, &run->footprint);
+        } else if ((!fails && !succeeds) || rank_sets_meet(&run->footprint, &blocked) ||
+                   (succeeds && !stores && run->job->uncommitted &&
+                    rank_sets_meet(&run->footprint, &saving))) {
             rank_set_join(&blocked, &run->footprint);
         } else if (succeeds) {
-            commit(cluster, run);
+            if (stores)
+                rank_set_join(&saving, &run->footprint);
+            conclude(cluster, run, stores);
         } else {
             if (run->job)
                 job_fail(cluster, run->job, run->failure);
             runs_undo(cluster, (struct rank_set){0}, run);
-            blocked = (struct rank_set){0};
+            blocked = saving = (struct rank_set){0};
             next = cluster->runs;
         }
     }
@@ -332,7 +399,7 @@ void runs_lose_rank(struct cluster *cluster, const struct rank *rank)
 {
     for (struct run *run = cluster->runs; run; run = run->next) {
         ptrdiff_t position = plan_position(run->prepared->plan, rank->number);
-        if (position < 0 || !run->job)
+        if (position < 0 || !run->job || run->saving != SAVING_NONE)
             continue;
         struct error error;
         error_set(&error, ERROR_UNAVAILABLE, "%s %s%s%s", rank_label(rank).text, rank->reason,

@@ -11,6 +11,23 @@
 #include "proto/log.h"
 #include "proto/units.h"
 
+/* How far something is on its way to the disk. */
+enum saving {
+    SAVING_NONE,
+    SAVING_DUE,
+    SAVING_NOW
+};
+
+struct journal {
+    struct arena arena; /* of the write that is under way */
+    bool writing, failing;
+    bool urgent; /* someone waits for the next write */
+    int64_t next_lazy;
+    enum saving members, history; /* the ranks and groups; the jobs */
+    struct group_change *changes;
+    struct forgotten_job *forgotten;
+};
+
 struct cluster {
     struct cluster_options options;
     int64_t now, last_tick;
@@ -34,10 +51,14 @@ struct cluster {
     size_t plan_bytes;
 
     struct job *jobs; /* by id, oldest first: those below and the history */
+    struct job *tokens;
+    uint64_t horizon; /* the last job with a token that changed something, and is forgotten */
     struct job *active;
     size_t active_count, active_bytes, held_bytes;
     struct run *runs; /* in the order that the ranks run them */
     uint64_t admission_pass;
+    int64_t awaited_until; /* after a restart, while known ranks have yet to register; else 0 */
+    struct journal journal;
     bool queue_changed, has_frees;
 };
 
@@ -87,6 +108,8 @@ struct rank_label {
 
 void rank_register(struct cluster *cluster, struct peer *peer, uint64_t incarnation,
                    const Wire__Register *agent);
+bool rank_restore(struct cluster *cluster, uint32_t number, const Wire__Register *agent,
+                  struct error *error);
 /* `reason` completes "rank 3 (gpu07, cuda:3) ...", and must be a constant. */
 void rank_set_down(struct cluster *cluster, struct rank *rank, const char *reason, bool for_good);
 void ranks_check_heartbeats(struct cluster *cluster);
@@ -126,7 +149,10 @@ struct group_entry *group_create(struct cluster *cluster, const Wire__GroupCreat
 /* With no name, and one reference. */
 struct group_entry *group_of_ranks(struct cluster *cluster, const uint32_t *ranks, size_t count,
                                    struct error *error);
-bool group_delete(struct cluster *cluster, const char *name, struct error *error);
+/* Gives the caller a reference to it. */
+struct group_entry *group_delete(struct cluster *cluster, const char *name, struct error *error);
+/* Undoes a creation or a deletion that could not be saved, unless something depends on it. */
+void group_take_back(struct cluster *cluster, struct group_entry *group, bool created);
 void group_release(struct group_entry *group);
 void groups_refresh_default(struct cluster *cluster);
 void groups_destroy(struct cluster *cluster);

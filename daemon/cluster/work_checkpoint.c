@@ -142,7 +142,7 @@ enum {
     SAVE_PUBLISH, /* member 0 swaps them in */
 };
 
-struct saving {
+struct save_progress {
     struct save_layout layout;
     Wire__Staging place; /* the staging, without its files */
     struct rank_list holders;
@@ -196,7 +196,7 @@ static bool begin_save(struct survey *survey, struct job *job, struct error *err
     struct name_entry **entries = select_to_save(survey, &count, error);
     if (!entries || !job_fix_group(survey, entries[0]->latest->layout.group, error))
         return false;
-    struct saving *saving = ARENA_NEW(arena, struct saving);
+    struct save_progress *saving = ARENA_NEW(arena, struct save_progress);
     const char **names = ARENA_ARRAY(arena, const char *, count);
     struct rank_set holders = job->group->ranks;
     for (size_t i = 0; i < count; i++) {
@@ -226,7 +226,7 @@ static bool plan_save_stage(struct survey *survey, struct job *job, bool reuse, 
     (void)reuse;
     if (!job->progress && !begin_save(survey, job, error))
         return false;
-    struct saving *saving = job->progress;
+    struct save_progress *saving = job->progress;
     if (job->stage == SAVE_WRITE) {
         job->prepared = prepared_create(
             survey, plan_save(&survey->world, &saving->layout, saving->writers, error));
@@ -247,7 +247,7 @@ static bool plan_save_stage(struct survey *survey, struct job *job, bool reuse, 
 static bool complete_save(struct cluster *cluster, struct job *job, const struct run *run,
                           struct error *error)
 {
-    struct saving *saving = job->progress;
+    struct save_progress *saving = job->progress;
     const struct plan *plan = run->prepared->plan;
     int finished = job->stage - 1;
     for (size_t r = 0; finished == SAVE_PROBE && r < plan->rank_count; r++)
@@ -258,7 +258,7 @@ static bool complete_save(struct cluster *cluster, struct job *job, const struct
 
 static void abandon_save(struct cluster *cluster, struct job *job)
 {
-    struct saving *saving = job->progress;
+    struct save_progress *saving = job->progress;
     if (!saving)
         return;
     Wire__ToAgent message = WIRE__TO_AGENT__INIT;

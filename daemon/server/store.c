@@ -27,6 +27,14 @@ struct store {
     sqlite3 *database;
 };
 
+static bool fail_with_sqlite(const struct store *store, struct error *error)
+{
+    int code = sqlite3_errcode(store->database);
+    return fail(error, ERROR_SYSTEM, "the daemon's state, %s, %s: %s", store->path,
+                code == SQLITE_CORRUPT || code == SQLITE_NOTADB ? "is damaged" : "cannot be used",
+                sqlite3_errmsg(store->database));
+}
+
 /* Runs one statement with `number` bound, if it has a parameter, and gives its first row. */
 static bool query(struct store *store, const char *sql, int64_t number, int64_t *row, int columns,
                   struct error *error)
@@ -41,8 +49,7 @@ static bool query(struct store *store, const char *sql, int64_t number, int64_t 
     for (int i = 0; has_row && i < columns; i++)
         row[i] = sqlite3_column_int64(statement, i);
     if (sqlite3_finalize(statement) != SQLITE_OK || (!has_row && status != SQLITE_DONE))
-        return fail(error, ERROR_SYSTEM, "cannot use %s: %s", store->path,
-                    sqlite3_errmsg(store->database));
+        return fail_with_sqlite(store, error);
     return has_row || columns == 0 || fail(error, ERROR_SYSTEM, "%s is damaged", store->path);
 }
 
@@ -57,29 +64,116 @@ static bool lock_folder(struct store *store, const char *folder, struct error *e
            fail(error, ERROR_BUSY, "another tshardd is using %s", folder);
 }
 
-static bool begin_epoch(struct store *store, int64_t counters[2], struct error *error)
+static bool execute(struct store *store, const char *sql, struct error *error)
 {
-    static const char *const schema[] = {
-        "CREATE TABLE counters (epoch INTEGER NOT NULL, next_job INTEGER NOT NULL)",
-        "INSERT INTO counters VALUES (0, 1)", "PRAGMA user_version = 1"};
+    return query(store, sql, 0, NULL, 0, error);
+}
+
+/* FNV-1a. SQLite checks its own structure, but not the bytes of a row. */
+static int64_t checksum_of(const struct record *record)
+{
+    uint64_t hash = 0xcbf29ce484222325;
+    for (const char *c = record->key; *c; c++)
+        hash = (hash ^ (unsigned char)*c) * 0x100000001b3;
+    for (size_t i = 0; i < record->data.len; i++)
+        hash = (hash ^ record->data.data[i]) * 0x100000001b3;
+    return (int64_t)hash;
+}
+
+static bool read_records(struct store *store, struct records *records, struct error *error)
+{
+    int64_t sound = 0;
+    if (!query(store, "SELECT quick_check = 'ok' FROM pragma_quick_check", 0, &sound, 1, error))
+        return false;
+    sqlite3_stmt *rows = NULL;
+    int status = sqlite3_prepare_v2(
+        store->database, "SELECT key, data, checksum FROM records ORDER BY key", -1, &rows, NULL);
+    while (sound && status == SQLITE_OK && sqlite3_step(rows) == SQLITE_ROW) {
+        const char *key = (const char *)sqlite3_column_text(rows, 0);
+        const void *data = sqlite3_column_blob(rows, 1);
+        size_t size = sqlite3_column_bytes(rows, 1);
+        const struct record record = {arena_string(&records->arena, key ? key : ""),
+                                      {size, arena_copy(&records->arena, data, size)}};
+        sound = checksum_of(&record) == sqlite3_column_int64(rows, 2);
+        *ARENA_APPEND(&records->arena, records->items, records->count) = record;
+    }
+    if (sqlite3_finalize(rows) != SQLITE_OK || status != SQLITE_OK)
+        return fail_with_sqlite(store, error);
+    return sound || fail(error, ERROR_SYSTEM, "%s is damaged", store->path);
+}
+
+static bool create_schema(struct store *store, int64_t cluster, struct error *error)
+{
+    return execute(store,
+                   "CREATE TABLE counters (cluster INTEGER NOT NULL, epoch INTEGER NOT NULL, "
+                   "next_job INTEGER NOT NULL)",
+                   error) &&
+           execute(store,
+                   "CREATE TABLE records (key TEXT PRIMARY KEY, data BLOB NOT NULL, checksum "
+                   "INTEGER NOT NULL)",
+                   error) &&
+           query(store, "INSERT INTO counters VALUES (?, 0, 1)", cluster, NULL, 0, error) &&
+           execute(store, "PRAGMA user_version = 1", error);
+}
+
+static bool begin_epoch(struct store *store, struct cluster_options *options,
+                        struct records *records, struct error *error)
+{
     if (sqlite3_open(store->path, &store->database) != SQLITE_OK)
-        return fail(error, ERROR_SYSTEM, "cannot open %s: %s", store->path,
-                    sqlite3_errmsg(store->database));
-    int64_t version;
-    if (!query(store, "BEGIN", 0, NULL, 0, error) ||
-        !query(store, "PRAGMA user_version", 0, &version, 1, error))
+        return fail_with_sqlite(store, error);
+    int64_t version = 0;
+    if (!query(store, "PRAGMA user_version", 0, &version, 1, error))
         return false;
     if (version > FORMAT_VERSION)
         return fail(error, ERROR_INVALID,
                     "%s has format %ld, from a newer tshardd; this one reads %d", store->path,
                     version, FORMAT_VERSION);
-    for (size_t i = 0; version == 0 && i < COUNT_OF(schema); i++)
-        if (!query(store, schema[i], 0, NULL, 0, error))
-            return false;
-    return query(store, "SELECT epoch + 1, next_job FROM counters", 0, counters, 2, error) &&
-           query(store, "UPDATE counters SET epoch = epoch + 1, next_job = next_job + ?",
+    int64_t counters[3] = {0};
+    if ((version != 0 && !read_records(store, records, error)) ||
+        !execute(store, "PRAGMA journal_mode = WAL", error) ||
+        !execute(store, "PRAGMA synchronous = FULL", error) || !execute(store, "BEGIN", error) ||
+        (version == 0 && !create_schema(store, (int64_t)(options->seed | 1), error)) ||
+        !query(store, "SELECT cluster, epoch + 1, next_job FROM counters", 0, counters, 3, error))
+        return false;
+    options->cluster = counters[0];
+    options->epoch = counters[1];
+    options->first_job = counters[2];
+    return query(store, "UPDATE counters SET epoch = epoch + 1, next_job = next_job + ?",
                  RESERVED_JOB_IDS, NULL, 0, error) &&
-           query(store, "COMMIT", 0, NULL, 0, error);
+           execute(store, "COMMIT", error);
+}
+
+static bool write_record(sqlite3_stmt *put, sqlite3_stmt *remove, const struct record *record)
+{
+    sqlite3_stmt *statement = record->data.data ? put : remove;
+    sqlite3_bind_text(statement, 1, record->key, -1, SQLITE_STATIC);
+    if (record->data.data) {
+        sqlite3_bind_blob64(statement, 2, record->data.data, record->data.len, SQLITE_STATIC);
+        sqlite3_bind_int64(statement, 3, checksum_of(record));
+    }
+    return sqlite3_step(statement) == SQLITE_DONE && sqlite3_reset(statement) == SQLITE_OK;
+}
+
+bool store_write(struct store *store, const struct record *records, size_t count,
+                 struct error *error)
+{
+    sqlite3 *database = store->database;
+    sqlite3_stmt *put = NULL;
+    sqlite3_stmt *remove = NULL;
+    bool written = sqlite3_exec(database, "BEGIN", NULL, NULL, NULL) == SQLITE_OK &&
+                   sqlite3_prepare_v2(database, "REPLACE INTO records VALUES (?, ?, ?)", -1, &put,
+                                      NULL) == SQLITE_OK &&
+                   sqlite3_prepare_v2(database, "DELETE FROM records WHERE key = ?", -1, &remove,
+                                      NULL) == SQLITE_OK;
+    for (size_t i = 0; i < count && written; i++)
+        written = write_record(put, remove, &records[i]);
+    written = (written && sqlite3_exec(database, "COMMIT", NULL, NULL, NULL) == SQLITE_OK) ||
+              fail_with_sqlite(store, error);
+    sqlite3_finalize(put);
+    sqlite3_finalize(remove);
+    if (!sqlite3_get_autocommit(database))
+        sqlite3_exec(database, "ROLLBACK", NULL, NULL, NULL);
+    return written;
 }
 
 static void store_free(struct store *store)
@@ -91,19 +185,16 @@ static void store_free(struct store *store)
     free(store);
 }
 
-struct store *store_open(const char *folder, uint64_t *epoch, uint64_t *first_job,
-                         struct error *error)
+struct store *store_open(const char *folder, struct cluster_options *options,
+                         struct records *records, struct error *error)
 {
     struct store *store = heap_allocate(1, sizeof *store);
     store->folder = -1;
     store->path = arena_format(&store->arena, "%s/tshard.db", folder);
-    int64_t counters[2];
-    if (!lock_folder(store, folder, error) || !begin_epoch(store, counters, error)) {
+    if (!lock_folder(store, folder, error) || !begin_epoch(store, options, records, error)) {
         store_free(store);
         return NULL;
     }
-    *epoch = counters[0];
-    *first_job = counters[1];
     return store;
 }
 

@@ -1,15 +1,23 @@
 /* The daemon's state folder: a lock, and an SQLite database with a format version.
- * It holds what must differ after a restart: the epoch, and the next job id. */
+ * It holds the cluster core's records, and the counters that must differ after a restart. */
 #ifndef DAEMON_SERVER_STORE_H
 #define DAEMON_SERVER_STORE_H
 
-#include <stdint.h>
+#include "daemon/cluster/cluster.h"
 
-#include "proto/error.h"
+struct records {
+    struct arena arena;
+    struct record *items; /* in order of key */
+    size_t count;
+};
 
-/* Makes the folder if need be. NULL if another daemon has it, or its database is unusable. */
-struct store *store_open(const char *folder, uint64_t *epoch, uint64_t *first_job,
-                         struct error *error);
+/* Makes the folder if need be, reads the records, and sets the options' cluster, epoch and first
+ * job. NULL if another daemon has it, or its database is unusable, which is then left as it is. */
+struct store *store_open(const char *folder, struct cluster_options *options,
+                         struct records *records, struct error *error);
+/* All or none, and synced. It blocks, and may run on any one thread at a time. */
+bool store_write(struct store *store, const struct record *records, size_t count,
+                 struct error *error);
 void store_close(struct store *store, uint64_t next_job);
 
 #endif

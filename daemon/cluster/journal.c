@@ -1,0 +1,263 @@
+/* What outlasts the daemon, and when it is written.
+ *
+ * One write is under way at a time, and the next takes all that has gathered meanwhile. A run that
+ * changes the catalog, and a change to a group, are written at once and answered afterwards. Ranks
+ * and the job history wait for such a write, or for a second to pass. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "daemon/cluster/job.h"
+#include "state.pb-c.h"
+
+enum {
+    LAZY_MS = 1000
+};
+
+struct group_change {
+    struct group_entry *group;
+    bool created, in_write;
+    struct waiter waiter;
+    struct group_change *prev, *next;
+};
+
+struct forgotten_job {
+    uint64_t id;
+    bool in_write;
+    struct forgotten_job *prev, *next;
+};
+
+struct batch {
+    struct cluster *cluster;
+    struct arena *arena;
+    struct record *records;
+    size_t count;
+};
+
+/* No message deletes the key. */
+static void add_record(struct batch *batch, const char *key, const ProtobufCMessage *message)
+{
+    *ARENA_APPEND(batch->arena, batch->records, batch->count) =
+        (struct record){key, message ? wire_pack(batch->arena, message) : (ProtobufCBinaryData){0}};
+}
+
+static void add_cluster(struct batch *batch)
+{
+    struct cluster *cluster = batch->cluster;
+    struct arena *arena = cluster->arena;
+    Wire__SavedCluster saved = WIRE__SAVED_CLUSTER__INIT;
+    for (int number = 0; number < cluster->rank_count; number++) {
+        if (!cluster->ranks[number])
+            continue;
+        Wire__SavedRank *rank = WIRE_NEW(arena, wire__saved_rank);
+        rank->rank = number;
+        rank->agent = (Wire__Register *)cluster->ranks[number]->agent;
+        *ARENA_APPEND(arena, saved.ranks, saved.n_ranks) = rank;
+    }
+    for (const struct group_entry *entry = cluster->groups; entry; entry = entry->next) {
+        Wire__SavedGroup *group = WIRE_NEW(arena, wire__saved_group);
+        group->name = (char *)entry->group.name;
+        group->ranks = (uint32_t *)entry->group.members.ranks;
+        group->n_ranks = entry->group.members.count;
+        for (int axis = 0; axis < entry->group.mesh.axes; axis++)
+            *ARENA_APPEND(arena, group->mesh, group->n_mesh) = entry->group.mesh.extent[axis];
+        group->automatic = entry->automatic;
+        *ARENA_APPEND(arena, saved.groups, saved.n_groups) = group;
+    }
+    add_record(batch, "cluster", &saved.base);
+}
+
+static void add_tensor(struct batch *batch, const char *name, const struct resident *value)
+{
+    const char *key = arena_format(batch->arena, "tensor/%s", name);
+    if (!value) {
+        add_record(batch, key, NULL);
+        return;
+    }
+    struct arena arena = {0};
+    const struct layout *layout = &value->layout;
+    Wire__SavedTensor saved = WIRE__SAVED_TENSOR__INIT;
+    saved.value = value->id;
+    saved.type = wire_type(&arena, layout->dtype, &layout->shape);
+    saved.group = (char *)layout->group->name;
+    saved.placement = (char *)layout->placement->text;
+    saved.reduction = layout->placement->reduction;
+    for (int member = 0; member < layout->placement->size; member++) {
+        const struct shard *shard = &layout->placement->shards[member];
+        *ARENA_APPEND(&arena, saved.boxes, saved.n_boxes) = wire_box(&arena, &shard->box);
+        *ARENA_APPEND(&arena, saved.terms, saved.n_terms) = shard->term;
+    }
+    add_record(batch, key, &saved.base);
+    arena_free(&arena);
+}
+
+static const char *job_key(struct batch *batch, uint64_t id)
+{
+    return arena_format(batch->arena, "job/%020" PRIu64, id);
+}
+
+static void add_job(struct batch *batch, struct job *job, bool is_done)
+{
+    Wire__SavedJob saved = WIRE__SAVED_JOB__INIT;
+    saved.job = report_job(batch->cluster, job);
+    saved.job->state = is_done ? "done" : saved.job->state;
+    saved.job->results_gone |= job->outcome.n_results > 0;
+    saved.token = job->token;
+    saved.detached = job->detached;
+    add_record(batch, job_key(batch, job->id), &saved.base);
+    job->has_record = true;
+}
+
+static void add_history(struct batch *batch)
+{
+    struct cluster *cluster = batch->cluster;
+    for (struct job *job = cluster->jobs; job; job = job->hh.next) {
+        if (job->saving == SAVING_DUE && !job_is_committing(job)) {
+            add_job(batch, job, false);
+            job->saving = SAVING_NOW;
+        }
+    }
+    for (struct forgotten_job *job = cluster->journal.forgotten; job; job = job->next) {
+        add_record(batch, job_key(batch, job->id), NULL);
+        job->in_write = true;
+    }
+    Wire__SavedHorizon horizon = WIRE__SAVED_HORIZON__INIT;
+    horizon.job = cluster->horizon;
+    add_record(batch, "horizon", &horizon.base);
+}
+
+static void add_runs(struct batch *batch)
+{
+    for (struct run *run = batch->cluster->runs; run; run = run->next) {
+        if (run->saving != SAVING_DUE)
+            continue;
+        const struct plan *plan = run->prepared->plan;
+        for (size_t i = 0; i < plan->write_count; i++)
+            if (plan->writes[i].scope == SCOPE_STORED)
+                add_tensor(batch, plan->writes[i].name, run_value(run, plan->writes[i].value));
+        add_job(batch, run->job, true);
+        run->saving = SAVING_NOW;
+    }
+}
+
+void journal_flush(struct cluster *cluster)
+{
+    struct journal *journal = &cluster->journal;
+    bool lazy = cluster->now >= journal->next_lazy &&
+                (journal->history == SAVING_DUE || journal->members == SAVING_DUE);
+    if (journal->writing || (!journal->urgent && !lazy))
+        return;
+    struct batch batch = {cluster, &journal->arena};
+    if (journal->members == SAVING_DUE) {
+        add_cluster(&batch);
+        journal->members = SAVING_NOW;
+    }
+    for (struct group_change *change = journal->changes; change; change = change->next)
+        change->in_write = true;
+    add_runs(&batch);
+    if (lazy) {
+        add_history(&batch);
+        journal->history = SAVING_NOW;
+        journal->next_lazy = cluster->now + LAZY_MS;
+    }
+    journal->urgent = false;
+    journal->writing = true;
+    cluster->options.write(cluster->options.context, batch.records, batch.count);
+}
+
+void journal_note_job(struct cluster *cluster, struct job *job)
+{
+    if (!job->work->unlisted)
+        job->saving = cluster->journal.history = SAVING_DUE;
+}
+
+void journal_forget_job(struct cluster *cluster, const struct job *job)
+{
+    if (job->state == JOB_DONE && job->token.len > 0 && job->record.tensor_count > 0)
+        cluster->horizon = job->id > cluster->horizon ? job->id : cluster->horizon;
+    if (!job->has_record)
+        return;
+    struct forgotten_job *forgotten = heap_allocate(1, sizeof *forgotten);
+    forgotten->id = job->id;
+    DL_APPEND(cluster->journal.forgotten, forgotten);
+    cluster->journal.history = SAVING_DUE;
+}
+
+void journal_note_group(struct cluster *cluster, struct group_entry *group, bool created,
+                        struct waiter waiter)
+{
+    struct group_change *change = heap_allocate(1, sizeof *change);
+    *change = (struct group_change){group, created, .waiter = waiter};
+    DL_APPEND(cluster->journal.changes, change);
+    cluster->journal.urgent = true;
+}
+
+static void answer_change(struct cluster *cluster, const struct group_change *change,
+                          const struct error *error)
+{
+    if (error)
+        group_take_back(cluster, change->group, change->created);
+    struct peer *peer = waiting_peer(cluster, change->waiter);
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.body_case = change->created ? WIRE__REPLY__BODY_GROUP : WIRE__REPLY__BODY_OK;
+    if (change->created)
+        reply.group = report_group(cluster, change->group);
+    else
+        reply.ok = WIRE_NEW(cluster->arena, wire__empty);
+    if (peer && error)
+        peer_refuse(cluster, peer, change->waiter.request, error);
+    else if (peer)
+        peer_reply(cluster, peer, change->waiter.request, &reply);
+}
+
+static void drop_change(struct journal *journal, struct group_change *change)
+{
+    DL_DELETE(journal->changes, change);
+    group_release(change->group);
+    free(change);
+}
+
+static void drop_forgotten(struct journal *journal, bool all)
+{
+    while (journal->forgotten && (all || journal->forgotten->in_write)) {
+        struct forgotten_job *job = journal->forgotten;
+        DL_DELETE(journal->forgotten, job);
+        free(job);
+    }
+}
+
+static void conclude(enum saving *saving, const struct error *error)
+{
+    if (*saving == SAVING_NOW)
+        *saving = error ? SAVING_DUE : SAVING_NONE;
+}
+
+void journal_written(struct cluster *cluster, const struct error *error)
+{
+    struct journal *journal = &cluster->journal;
+    journal->writing = false;
+    arena_free(&journal->arena);
+    if (error && !journal->failing)
+        log_event(LOG_ERR, "%s; nothing can be stored or deleted until that is mended",
+                  error->message);
+    journal->failing = error != NULL;
+    for (struct job *job = cluster->jobs; job && journal->history != SAVING_NONE;
+         job = job->hh.next)
+        conclude(&job->saving, error);
+    conclude(&journal->history, error);
+    conclude(&journal->members, error);
+    if (!error)
+        drop_forgotten(journal, false);
+    while (journal->changes && journal->changes->in_write) {
+        answer_change(cluster, journal->changes, error);
+        drop_change(journal, journal->changes);
+    }
+    runs_written(cluster, error);
+}
+
+void journal_destroy(struct journal *journal)
+{
+    while (journal->changes)
+        drop_change(journal, journal->changes);
+    drop_forgotten(journal, true);
+    arena_free(&journal->arena);
+}
