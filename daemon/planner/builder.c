@@ -10,8 +10,9 @@ enum {
     SCRATCH_SHARE = 16,
     MIN_SCRATCH_BYTES = 4 << 10,
     MAX_SCRATCH_BYTES = 16 << 20,
-    /* A large rank that is nearly full gets this much, or its tensors would take too many rounds.
-     */
+    /* A GPU may exceed that, up to this share of its memory: its links want long messages. */
+    GPU_SCRATCH_SHARE = 256,
+    /* A large rank that is nearly full gets this much, or a move would take too many rounds. */
     MIN_CROWDED_SCRATCH_BYTES = 1 << 20,
     /* About a million steps or transfers, and a second or two. */
     PLANNING_BUDGET = 1 << 30,
@@ -38,7 +39,7 @@ struct builder *builder_create(const struct world *world, struct error *error)
         .world = world,
         .plan = heap_allocate(1, sizeof(struct plan)),
         .ranks = ARENA_ARRAY(arena, struct rank_builder *, world->rank_count),
-        .scratch_bytes = MAX_SCRATCH_BYTES,
+        .scratch_bytes = MAX_TENSOR_BYTES,
         .error = error,
     };
     return builder;
@@ -51,7 +52,10 @@ struct rank_builder *builder_rank(struct builder *builder, uint32_t rank)
         const struct rank_facts *facts = &builder->world->ranks[rank];
         int64_t share = min64(facts->memory_limit / SCRATCH_SHARE,
                               max64(facts->memory_free / SCRATCH_SHARE, MIN_CROWDED_SCRATCH_BYTES));
-        builder->scratch_bytes = min64(builder->scratch_bytes, max64(share, MIN_SCRATCH_BYTES));
+        int64_t most =
+            max64(MAX_SCRATCH_BYTES, facts->is_gpu ? facts->memory_limit / GPU_SCRATCH_SHARE : 0);
+        share = min64(max64(share, MIN_SCRATCH_BYTES), most);
+        builder->scratch_bytes = min64(builder->scratch_bytes, share);
     }
     return builder->ranks[rank];
 }

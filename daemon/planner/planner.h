@@ -40,6 +40,7 @@ enum scope {
 struct rank_facts {
     int node; /* equal for ranks of one node */
     int64_t memory_limit, memory_free;
+    bool is_gpu;
 };
 
 struct world {

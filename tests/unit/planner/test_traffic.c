@@ -161,6 +161,18 @@ START_TEST(scratch_does_not_grow_with_the_tensor)
 }
 END_TEST
 
+START_TEST(gpus_exchange_most_of_their_memory_in_bounded_scratch)
+{
+    world_start(64, 80 * GIB);
+    struct rank_facts *gpus = ARENA_ARRAY(&scratch, struct rank_facts, 64);
+    for (int rank = 0; rank < 64; rank++)
+        gpus[rank] = (struct rank_facts){0, 80 * GIB, 80 * GIB, .is_gpu = true};
+    world.ranks = gpus;
+    run("store x = ones(1048576, 262144, placement=shard(0))");
+    ck_assert_int_le(peak_of(plan_of("store y = all_to_all(x)")), 16 * GIB + 320 * MIB);
+}
+END_TEST
+
 START_TEST(scratch_shrinks_on_ranks_that_are_nearly_full)
 {
     world_start(2, GIB);
@@ -188,6 +200,7 @@ Suite *suite_build(void)
     tcase_add_test(tests, a_weight_that_is_brought_to_another_group_is_split_there);
     tcase_add_test(tests, a_small_input_is_on_a_rank_once_however_often_it_is_used);
     tcase_add_loop_test(tests, scratch_does_not_grow_with_the_tensor, 0, COUNT_OF(strided));
+    tcase_add_test(tests, gpus_exchange_most_of_their_memory_in_bounded_scratch);
     tcase_add_test(tests, scratch_shrinks_on_ranks_that_are_nearly_full);
     return suite;
 }
