@@ -16,10 +16,13 @@ static void set_promises(struct cluster *cluster, struct job *job, bool claims)
             continue;
         struct name_entry *entry =
             name_add(job_table(cluster, job, plan->writes[i].scope), plan->writes[i].name);
-        if (claims && (!entry->promised || entry->promised->id > job->id))
+        if (claims && (!entry->promised || entry->promised->id > job->id)) {
+            if (entry->promised)
+                entry->promised->promises = PROMISED_SOME;
             entry->promised = job;
-        else if (!claims && entry->promised == job)
+        } else if (!claims && entry->promised == job) {
             entry->promised = NULL;
+        }
         complete &= entry->promised == job;
         name_tidy(entry);
     }
@@ -36,11 +39,11 @@ void job_unplan(struct cluster *cluster, struct job *job)
 
 static bool plan_stage(struct survey *survey, struct job *job, bool reuse, struct error *error)
 {
-    if (job->prepared && reuse && prepared_holds(survey, job->prepared))
+    if (job->prepared && reuse && !job->selects && prepared_holds(survey, job->prepared))
         return true;
     job_unplan(survey->cluster, job);
     wire__run__init(&job->task);
-    job->is_last_stage = false;
+    job->is_last_stage = job->selects = job->selects_by_glob = false;
     return job->work->plan(survey, job, reuse, error);
 }
 
@@ -105,6 +108,16 @@ static bool has_run_within(const struct cluster *cluster, const struct rank_set 
     return false;
 }
 
+/* A kept tensor hides the stored one of its name, so it takes its turn after that one's readers. */
+static void survey_writes(struct survey *survey, const struct plan *plan)
+{
+    for (size_t i = 0; i < plan->write_count; i++) {
+        survey_find(survey, plan->writes[i].name, plan->writes[i].scope);
+        if (plan->writes[i].scope == SCOPE_KEPT)
+            survey_find(survey, plan->writes[i].name, SCOPE_STORED);
+    }
+}
+
 /* Starts the job, ends it, or says what it waits for. */
 static const char *try_start(struct cluster *cluster, struct job *job, const struct rank_set *held,
                              bool reuse)
@@ -120,6 +133,8 @@ static const char *try_start(struct cluster *cluster, struct job *job, const str
         found[i] = survey_find(&survey, plan->lookups[i].name, plan->lookups[i].scope);
     for (size_t i = 0; plan && i < plan->rank_count; i++)
         rank_set_add(&survey.footprint, plan->ranks[i].rank);
+    if (plan)
+        survey_writes(&survey, plan);
     job->footprint = survey.footprint;
 
     /* A refusal that rests on unfinished jobs is not final. */
@@ -165,7 +180,9 @@ void queue_admit(struct cluster *cluster)
                                  ? "earlier jobs on its ranks"
                                  : try_start(cluster, job, &held, true);
         }
-        if (job_has_ended(job) || (job->state == JOB_RUNNING && job->is_last_stage))
+        /* Were it planned again, a glob would match what its client's later jobs had stored. */
+        if (job_has_ended(job) ||
+            (job->state == JOB_RUNNING && job->is_last_stage && !job->selects_by_glob))
             continue;
         job->peer->held_pass = pass;
         if (job->state != JOB_WAITING)

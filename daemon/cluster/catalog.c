@@ -223,6 +223,11 @@ static size_t add_matches(struct cluster *cluster, const struct selection *selec
     return added;
 }
 
+bool selection_is_glob(const struct selection *selection, const char *pattern)
+{
+    return !selection->literal && strpbrk(pattern, "*?[");
+}
+
 struct name_entry **names_select(struct cluster *cluster, const struct selection *selection,
                                  size_t *count, struct error *error)
 {
@@ -232,7 +237,7 @@ struct name_entry **names_select(struct cluster *cluster, const struct selection
     for (size_t i = 0; i < selection->count; i++) {
         const char *pattern = selection->patterns[i];
         struct name_entry *exact = visible(cluster, selection, pattern);
-        bool is_glob = !selection->literal && strpbrk(pattern, "*?[");
+        bool is_glob = selection_is_glob(selection, pattern);
         if (exact)
             *ARENA_APPEND(cluster->arena, selected.entries, selected.count) = exact;
         if (exact || (is_glob && add_matches(cluster, selection, pattern, &selected) > 0) ||

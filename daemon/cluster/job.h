@@ -75,6 +75,11 @@ struct job {
     struct group_entry *group; /* the one it names, or the one its stages use */
     int stage;
     bool is_last_stage;
+    /* Not 0 if the job can do without its stage, which is skipped if it fails or lasts until then.
+     */
+    int64_t skip_stage_at;
+    /* The stage chose its tensors from the catalog, which the plan's lookups do not vouch for. */
+    bool selects, selects_by_glob;
     struct prepared *prepared;
     Wire__Run task; /* what the stage's ranks get besides the plan */
     struct rank_set footprint;
@@ -113,11 +118,13 @@ void job_accept(struct cluster *cluster, struct job *job);
 bool job_wait(struct cluster *cluster, struct job *job, struct waiter waiter, struct error *error);
 /* `error` is NULL if it succeeded. A run that is still under way will be undone. */
 void job_end(struct cluster *cluster, struct job *job, const struct error *error);
-/* As job_end(), with "job N failed: " before the message. */
+/* As job_end(), with "job N failed: " before the message, unless the stage can be skipped. */
 void job_fail(struct cluster *cluster, struct job *job, const struct error *error);
 bool job_cancel(struct cluster *cluster, struct job *job, const char *why, struct error *error);
 void job_release_results(struct cluster *cluster, struct job *job);
 void jobs_forget_peer(struct cluster *cluster, struct peer *peer);
+/* Fails those whose client is to write an input to this rank. */
+void jobs_lose_uploads(struct cluster *cluster, const struct rank *rank);
 void jobs_check_deadlines(struct cluster *cluster);
 void jobs_trim_history(struct cluster *cluster);
 void jobs_destroy(struct cluster *cluster);
@@ -200,7 +207,7 @@ struct name_entry **survey_select(struct survey *survey, struct selection select
 /* Users' text, cut to fit a line. */
 const char *summary_of(struct arena *arena, const char *text);
 void record_tensor(struct job *job, const struct resident *value);
-/* Puts the run's writes, or its results, in the job's record and outcome. */
+/* Puts the run's costs and results in the job's record and outcome. */
 bool record_run(struct cluster *cluster, struct job *job, const struct run *run,
                 struct error *error);
 

@@ -8,8 +8,10 @@
 enum {
     DEFAULT_TIMEOUT_MS = 10 * 60 * 1000,
     DETACHED_RESULTS_MS = 60 * 60 * 1000,
-    MAX_ACTIVE_JOBS = 8192,
+    MAX_ACTIVE_JOBS = 16384,
     MAX_ACTIVE_BYTES = 1 << 30,
+    MAX_CLIENT_JOBS = MAX_ACTIVE_JOBS / 4,
+    MAX_CLIENT_BYTES = MAX_ACTIVE_BYTES / 4,
     MAX_HELD_BYTES = 256 << 20, /* of results that wait in the daemon itself */
     MAX_WAITERS = 1024,
     HISTORY_JOBS = 1000,
@@ -30,12 +32,17 @@ static const struct work *work_of(const Wire__Start *request)
     return request->work_case < COUNT_OF(works) ? works[request->work_case] : NULL;
 }
 
-static bool check_start(const struct cluster *cluster, const Wire__Start *start,
-                        struct error *error)
+static bool check_start(const struct cluster *cluster, const struct peer *peer,
+                        const Wire__Start *start, struct error *error)
 {
     const struct work *work = work_of(start);
     if (!work)
         return fail(error, ERROR_PROTOCOL, "this daemon does not know that kind of job");
+    if (peer->active_count >= MAX_CLIENT_JOBS || peer->active_bytes > MAX_CLIENT_BYTES)
+        return fail(
+            error, ERROR_BUSY,
+            "the daemon is busy with %zu jobs of this client; try again when some have ended",
+            peer->active_count);
     if (cluster->active_count >= MAX_ACTIVE_JOBS || cluster->active_bytes > MAX_ACTIVE_BYTES)
         return fail(error, ERROR_BUSY,
                     "the daemon is busy with %zu jobs; try again when some have ended",
@@ -52,7 +59,7 @@ bool job_submit(struct cluster *cluster, struct peer *peer, const Wire__Request 
 {
     const Wire__Start *start = request->start;
     struct group_entry *group = NULL;
-    if (!check_start(cluster, start, error) ||
+    if (!check_start(cluster, peer, start, error) ||
         (start->n_ranks &&
          !(group = group_of_ranks(cluster, start->ranks, start->n_ranks, error))) ||
         (*start->group && !(group = group_find(cluster, start->group, error))))
@@ -82,6 +89,8 @@ bool job_submit(struct cluster *cluster, struct peer *peer, const Wire__Request 
     job->record.group = arena_string(&job->arena, start->group);
     job->request_bytes = job->request_arena.bytes;
     peer->references++;
+    peer->active_count++;
+    peer->active_bytes += job->request_bytes;
     cluster->active_count++;
     cluster->active_bytes += job->request_bytes;
     cluster->queue_changed = true;
@@ -200,18 +209,33 @@ void jobs_trim_history(struct cluster *cluster)
     }
 }
 
+static void leave_stage(struct cluster *cluster, struct job *job)
+{
+    if (job->run)
+        job->run->job = NULL;
+    job->run = NULL;
+    job->skip_stage_at = 0;
+    job_unplan(cluster, job);
+    cluster->queue_changed = true;
+}
+
+static void skip_stage(struct cluster *cluster, struct job *job)
+{
+    leave_stage(cluster, job);
+    job->state = JOB_WAITING;
+    job->footprint = (struct rank_set){0};
+    job->stage++;
+}
+
 void job_end(struct cluster *cluster, struct job *job, const struct error *error)
 {
     bool cancelled = error && (error->code == ERROR_CANCELLED || error->code == ERROR_TIMEOUT);
     job->state = !error ? JOB_DONE : cancelled ? JOB_CANCELLED : JOB_FAILED;
     job->ended = cluster->now;
     job->record.failure = error ? wire_failure(&job->arena, error) : NULL;
-    if (job->run)
-        job->run->job = NULL;
-    job->run = NULL;
+    leave_stage(cluster, job);
     if (error && job->work->abandon)
         job->work->abandon(cluster, job);
-    job_unplan(cluster, job);
     names_clear(cluster, &job->values);
 
     cluster->held_bytes += job->result_arena.bytes;
@@ -227,16 +251,22 @@ void job_end(struct cluster *cluster, struct job *job, const struct error *error
     if (job->group)
         job->group->job_count--;
     group_release(job->group);
+    job->peer->active_count--;
+    job->peer->active_bytes -= job->request_bytes;
     peer_release(cluster, job->peer);
     arena_free(&job->request_arena);
     DL_DELETE(cluster->active, job);
     cluster->active_count--;
     cluster->active_bytes -= job->request_bytes;
-    cluster->queue_changed = true;
 }
 
 void job_fail(struct cluster *cluster, struct job *job, const struct error *error)
 {
+    if (job->skip_stage_at) {
+        log_event(LOG_INFO, "job %" PRIu64 " skips a stage: %s", job->id, error->message);
+        skip_stage(cluster, job);
+        return;
+    }
     struct error whole = *error;
     error_prefix(&whole, "job %" PRIu64 " failed", job->id);
     log_event(LOG_INFO, "%s", whole.message);
@@ -268,6 +298,22 @@ void jobs_forget_peer(struct cluster *cluster, struct peer *peer)
     }
 }
 
+void jobs_lose_uploads(struct cluster *cluster, const struct rank *rank)
+{
+    for (struct job *job = cluster->active, *next; job; job = next) {
+        next = job->next;
+        const struct name_entry *input = job->state == JOB_UPLOADING ? job->values : NULL;
+        while (input && !resident_is_on(input->committed, rank))
+            input = input->hh.next;
+        if (!input)
+            continue;
+        struct error error;
+        error_set(&error, ERROR_UNAVAILABLE, "%s %s while \"%s\" was being sent to it",
+                  rank_label(rank).text, rank->reason, input->name);
+        job_fail(cluster, job, &error);
+    }
+}
+
 static void time_out(struct cluster *cluster, struct job *job)
 {
     const char *where = "";
@@ -286,7 +332,9 @@ static void time_out(struct cluster *cluster, struct job *job)
 void jobs_check_deadlines(struct cluster *cluster)
 {
     for (struct job *job = cluster->jobs; job; job = job->hh.next) {
-        if (!job_has_ended(job) && cluster->now >= job->deadline)
+        if (job->skip_stage_at && cluster->now >= job->skip_stage_at)
+            skip_stage(cluster, job);
+        else if (!job_has_ended(job) && cluster->now >= job->deadline)
             time_out(cluster, job);
         else if (job_has_ended(job) && job->detached &&
                  cluster->now > job->ended + DETACHED_RESULTS_MS)

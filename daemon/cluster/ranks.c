@@ -62,11 +62,22 @@ bool rank_is_gpu(const struct rank *rank)
     return strcmp(rank->agent->device, "cpu") != 0;
 }
 
+/* At most `most`, and between two characters. */
+static int length_within(const char *text, size_t most)
+{
+    size_t length = strnlen(text, most);
+    while (length > 0 && (text[length] & 0xc0) == 0x80)
+        length--;
+    return (int)length;
+}
+
 struct rank_label rank_label(const struct rank *rank)
 {
     struct rank_label label;
-    snprintf(label.text, sizeof label.text, "rank %u (%.200s, %.20s)", rank->number,
-             rank->agent->node, rank->agent->device);
+    const Wire__Register *agent = rank->agent;
+    snprintf(label.text, sizeof label.text, "rank %u (%.*s, %.*s)", rank->number,
+             length_within(agent->node, 200), agent->node, length_within(agent->device, 20),
+             agent->device);
     return label;
 }
 
@@ -101,6 +112,7 @@ void rank_set_down(struct cluster *cluster, struct rank *rank, const char *reaso
     log_event(for_good ? LOG_INFO : LOG_WARNING, "%s %s", rank_label(rank).text, reason);
     if (for_good)
         lose_shards(cluster, rank);
+    jobs_lose_uploads(cluster, rank);
     runs_lose_rank(cluster, rank);
 }
 

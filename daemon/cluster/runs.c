@@ -231,11 +231,15 @@ static void commit(struct cluster *cluster, struct run *run)
         const struct plan_write *write = &plan->writes[i];
         struct name_entry *entry =
             run->written[i] ? run->written[i] : name_add(&job->values, write->name);
-        name_commit(cluster, entry, run_value(run, write->value));
+        struct resident *value = run_value(run, write->value);
+        if (write->scope != SCOPE_JOB)
+            record_tensor(job, value ? value : entry->committed);
+        name_commit(cluster, entry, value);
     }
     job->run = NULL;
     job->state = JOB_WAITING;
     job->footprint = (struct rank_set){0};
+    job->skip_stage_at = 0;
     job->stage++;
     struct error error;
     bool completed = !job->work->complete || job->work->complete(cluster, job, run, &error);

@@ -45,9 +45,10 @@ struct cluster {
 
 struct peer {
     uint64_t id;
-    struct rank *rank;       /* if it is a registered agent */
-    struct name_entry *kept; /* if it is a client */
-    int references;          /* from its jobs, and one until it is gone */
+    struct rank *rank;                 /* if it is a registered agent */
+    struct name_entry *kept;           /* if it is a client */
+    int references;                    /* from its jobs, and one until it is gone */
+    size_t active_count, active_bytes; /* its share of the queue */
     bool gone, is_broken;
     uint64_t held_pass; /* the admission pass in which one of its jobs had to wait */
     struct peer *next_broken;
@@ -148,9 +149,9 @@ struct name_entry {
     struct resident *committed; /* what clients see */
     /* What the next job sees: it assumes that the runs before it will succeed. */
     struct resident *latest;
-    int pending;                /* their writes to this name */
-    struct run *writer;         /* the last of them to write it */
-    const struct job *promised; /* the first job that waits to write it */
+    int pending;          /* their writes to this name */
+    struct run *writer;   /* the last of them to write it */
+    struct job *promised; /* the first job that waits to write it */
     UT_hash_handle hh;
     char name[];
 };
@@ -184,6 +185,7 @@ struct selection {
     struct name_entry *kept;
 };
 
+bool selection_is_glob(const struct selection *selection, const char *pattern);
 /* The entries that patterns select: in their order, and by name within a glob. In the event's
  * arena. NULL on failure. */
 struct name_entry **names_select(struct cluster *cluster, const struct selection *selection,

@@ -6,7 +6,8 @@
 #include "daemon/cluster/job.h"
 
 enum {
-    SUMMARY_BYTES = 120
+    SUMMARY_BYTES = 120,
+    MEASUREMENT_MS = 10 * 1000, /* after which explain assumes the rates */
 };
 
 struct plan *plan_of_task(const struct group *group, struct rank_list ranks)
@@ -36,13 +37,30 @@ bool job_fix_group(struct survey *survey, const struct group *used, struct error
     return true;
 }
 
+/* Names with no value count too: the job that is deleting one may yet be undone. */
+static void survey_glob(struct survey *survey, const char *glob, struct name_entry *kept)
+{
+    survey->job->selects_by_glob = true;
+    const struct name_entry *const tables[] = {kept, survey->cluster->stored};
+    for (size_t t = 0; t < COUNT_OF(tables); t++)
+        for (const struct name_entry *entry = tables[t]; entry; entry = entry->hh.next)
+            if ((entry->writer || entry->promised) && name_matches(glob, entry->name))
+                survey_find(survey, entry->name, t == 0 ? SCOPE_KEPT : SCOPE_STORED);
+}
+
 struct name_entry **survey_select(struct survey *survey, struct selection selection, size_t *count,
                                   struct error *error)
 {
-    for (size_t i = 0; i < selection.count; i++)
-        survey_find(survey, selection.patterns[i], SCOPE_VISIBLE);
+    survey->job->selects = true;
     selection.latest = true;
     selection.kept = selection.count ? survey->job->peer->kept : NULL;
+    if (selection.count == 0)
+        survey_glob(survey, "*", NULL);
+    for (size_t i = 0; i < selection.count; i++) {
+        survey_find(survey, selection.patterns[i], SCOPE_VISIBLE);
+        if (selection_is_glob(&selection, selection.patterns[i]))
+            survey_glob(survey, selection.patterns[i], selection.kept);
+    }
     return names_select(survey->cluster, &selection, count, error);
 }
 
@@ -136,8 +154,6 @@ bool record_run(struct cluster *cluster, struct job *job, const struct run *run,
         record->peak_bytes = max64(record->peak_bytes, plan->ranks[r].peak);
         record->steps_done = record->steps += plan->ranks[r].step_count;
     }
-    for (size_t i = 0; i < plan->write_count; i++)
-        record_tensor(job, run_value(run, plan->writes[i].value));
     for (size_t i = 0; i < plan->result_count; i++)
         record_result(cluster, job, run, &plan->results[i]);
     return true;
@@ -152,12 +168,14 @@ static bool check_program(const Wire__Start *request, struct error *error)
         const Wire__Input *input = request->program->inputs[i];
         enum dtype dtype;
         struct shape shape;
+        if (!name_check(input->name, "an input", error))
+            return false;
         if (!wire_read_type(input->type, &dtype, &shape, error))
-            return fail_within(error, "input %.100s", input->name);
+            return fail_within(error, "input %s", input->name);
         size_t bytes = input->upload ? 0 : shape_volume(&shape) * dtype_size(dtype);
         total += bytes;
         if (input->data.len != bytes || bytes > MAX_INLINE_BYTES || total > MAX_INLINE_JOB_BYTES)
-            return fail(error, ERROR_PROTOCOL, "input %.100s comes with the wrong number of bytes",
+            return fail(error, ERROR_PROTOCOL, "input %s comes with the wrong number of bytes",
                         input->name);
     }
     return true;
@@ -247,10 +265,14 @@ static bool plan_explain_stage(struct survey *survey, struct job *job, bool reus
     if (!plan)
         return false;
     const struct group_entry *group = group_entry_of(plan->group);
-    if (!group->has_rates)
+    if (!group->has_rates && job->stage == 0)
         job->prepared = prepared_create(survey, plan_measurement(survey, plan->group));
     job->task.profile = true;
+    int64_t now = survey->cluster->now;
+    if (job->prepared && !job->skip_stage_at)
+        job->skip_stage_at = now + max64(1, min64(MEASUREMENT_MS, (job->deadline - now) / 2));
     if (!job->prepared) {
+        arena_free(&job->result_arena);
         Wire__Rates rates = group->rates;
         if (!group->has_rates)
             rates_assume(plan->group, &rates);
