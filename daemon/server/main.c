@@ -15,6 +15,7 @@ const char *argp_program_version = "tshardd " TSHARD_VERSION;
 enum {
     FLAG_LISTEN = 256,
     FLAG_STATE_DIR,
+    FLAG_KEYS,
     FLAG_INSECURE,
     FLAG_HEARTBEAT_TIMEOUT,
     FLAG_LOG_LEVEL,
@@ -25,7 +26,8 @@ static const struct argp_option flags[] = {
      "ipc://PATH or tcp://HOST:PORT, for clients and agents alike (default " WIRE_SYSTEM_ENDPOINT
      ")"},
     {"state-dir", FLAG_STATE_DIR, "DIR", 0, "Where the daemon keeps its state"},
-    {"insecure", FLAG_INSECURE, NULL, 0, "Allow TCP, which is neither authenticated nor encrypted"},
+    {"keys", FLAG_KEYS, "DIR", 0, "The folder that `tshardctl keygen daemon` made, for TCP"},
+    {"insecure", FLAG_INSECURE, NULL, 0, "Allow TCP without keys: open to all, and not encrypted"},
     {"heartbeat-timeout", FLAG_HEARTBEAT_TIMEOUT, "TIME", 0,
      "How long an agent may be silent before its rank is down (default 4s)"},
     {"log-level", FLAG_LOG_LEVEL, "LEVEL", 0, "error, warning, info (the default) or debug"},
@@ -70,6 +72,9 @@ static error_t parse_flag(int key, char *argument, struct argp_state *state)
     case FLAG_STATE_DIR:
         settings->state_dir = argument;
         return 0;
+    case FLAG_KEYS:
+        settings->access.keys = argument;
+        return 0;
     case FLAG_INSECURE:
         settings->access.insecure = true;
         return 0;
@@ -110,8 +115,8 @@ static bool serve(struct settings *settings, struct error *error)
         store_open(settings->state_dir, &options->epoch, &options->first_job, error);
     if (!store)
         return false;
-    struct server *server =
-        server_create(settings->endpoints, settings->endpoint_count, *options, error);
+    struct server *server = server_create(settings->endpoints, settings->endpoint_count,
+                                          settings->access.keys, *options, error);
     if (server) {
         sd_notify(0, "READY=1");
         server_run(server);

@@ -3,14 +3,15 @@
  * a while, and the socket refuses to send to one that is gone. */
 #include "daemon/server/server.h"
 
+#include <assert.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <uthash.h>
 #include <uv.h>
 
+#include "daemon/server/access.h"
 #include "proto/log.h"
-
-#define MONITOR_ENDPOINT "inproc://monitor"
 
 enum {
     IDLE_TICK_MS = 500,
@@ -23,6 +24,9 @@ enum {
 
 struct connection {
     uint64_t id;
+    struct key_text sender;
+    enum role role;       /* at its first message */
+    uint64_t incarnation; /* if it is an agent that was welcomed */
     int descriptor;
     int64_t probe_at, probe_interval; /* 0 unless it may be gone */
     size_t identity_size;
@@ -36,7 +40,9 @@ struct server {
     uv_idle_t more;
     uv_timer_t tick, probe;
     uv_signal_t signals[2];
+    uv_async_t keys_changed;
     void *context, *socket, *monitor;
+    struct guard *guard; /* NULL without keys */
     const char *const *endpoints;
     int *locks;
     size_t bound;
@@ -55,33 +61,78 @@ static int64_t now_of(struct server *server)
 static void forget(struct server *server, struct connection *connection)
 {
     HASH_DELETE(by_id, server->by_id, connection);
+    assert(server->by_identity);
     HASH_DELETE(by_identity, server->by_identity, connection);
     free(connection);
+}
+
+static struct connection *connection_find(struct server *server, uint64_t id)
+{
+    struct connection *connection;
+    HASH_FIND(by_id, server->by_id, &id, sizeof id, connection);
+    return connection;
+}
+
+static bool transmit(struct server *server, const struct connection *connection,
+                     const ProtobufCMessage *message)
+{
+    return zmq_send(server->socket, connection->identity, connection->identity_size,
+                    ZMQ_SNDMORE | ZMQ_DONTWAIT) >= 0 &&
+           wire_send(server->socket, message, ZMQ_DONTWAIT) >= 0;
+}
+
+static bool send_clients(struct server *server, const struct connection *agent)
+{
+    struct arena arena = {0};
+    bool sent = transmit(server, agent, access_clients(&arena, server->guard, agent->incarnation));
+    arena_free(&arena);
+    return sent;
 }
 
 static bool send_to(void *context, uint64_t id, const ProtobufCMessage *message)
 {
     struct server *server = context;
-    struct connection *connection;
-    HASH_FIND(by_id, server->by_id, &id, sizeof id, connection);
+    struct connection *connection = connection_find(server, id);
     if (!connection)
         return false;
-    if (zmq_send(server->socket, connection->identity, connection->identity_size,
-                 ZMQ_SNDMORE | ZMQ_DONTWAIT) >= 0 &&
-        wire_send(server->socket, message, ZMQ_DONTWAIT) >= 0)
+    uint64_t welcomed = server->guard ? access_welcomed(message) : 0;
+    if (welcomed)
+        connection->incarnation = welcomed;
+    if ((!welcomed || send_clients(server, connection)) && transmit(server, connection, message))
         return true;
     forget(server, connection);
     return false;
 }
 
-static struct connection *connection_of(struct server *server, zmq_msg_t *identity)
+static void cut(struct server *server, struct connection *connection)
+{
+    uint64_t id = connection->id;
+    forget(server, connection);
+    cluster_forget(server->cluster, now_of(server), id);
+}
+
+static void revoke_connection(struct server *server, struct connection *connection)
+{
+    struct arena arena = {0};
+    transmit(server, connection, access_revoked(&arena, connection->incarnation));
+    arena_free(&arena);
+    cut(server, connection);
+}
+
+static struct connection *connection_of(struct server *server, zmq_msg_t *identity,
+                                        const char *sender)
 {
     size_t size = min64((int64_t)zmq_msg_size(identity), MAX_IDENTITY_BYTES);
     struct connection *connection;
     HASH_FIND(by_identity, server->by_identity, zmq_msg_data(identity), size, connection);
-    if (connection)
+    if (connection && strcmp(connection->sender.text, sender) == 0)
         return connection;
+    /* Peers may choose their identity, so one could take that of another which has just left. */
+    if (connection)
+        cut(server, connection);
     connection = heap_allocate(1, sizeof *connection);
+    snprintf(connection->sender.text, sizeof connection->sender.text, "%s", sender);
+    connection->role = guard_role(server->guard, sender);
     connection->id = ++server->next_connection;
     connection->identity_size = size;
     memcpy(connection->identity, zmq_msg_data(identity), size);
@@ -99,6 +150,21 @@ static void suspect(struct server *server, struct connection *connection)
     uv_timer_start(&server->probe, on_probe, FIRST_PROBE_MS, 0);
 }
 
+static void take_message(struct server *server, zmq_msg_t *identity, zmq_msg_t *frame)
+{
+    const char *sender = guard_sender(server->guard, frame);
+    struct connection *connection = connection_of(server, identity, sender);
+    enum role role = guard_role(server->guard, sender);
+    if (access_survives(connection->role, role)) {
+        connection->descriptor = zmq_msg_get(frame, ZMQ_SRCFD);
+        cluster_receive(server->cluster, now_of(server), connection->id, access_rights(role),
+                        zmq_msg_data(frame), zmq_msg_size(frame));
+    } else {
+        connection->incarnation = access_incarnation(frame);
+        revoke_connection(server, connection);
+    }
+}
+
 static bool receive_one(struct server *server)
 {
     zmq_msg_t identity;
@@ -109,12 +175,8 @@ static bool receive_one(struct server *server)
     int frames = 0;
     for (bool more = received && zmq_msg_more(&identity); more; frames++)
         more = zmq_msg_recv(&frame, server->socket, ZMQ_DONTWAIT) >= 0 && zmq_msg_more(&frame);
-    if (frames == 1) {
-        struct connection *connection = connection_of(server, &identity);
-        connection->descriptor = zmq_msg_get(&frame, ZMQ_SRCFD);
-        cluster_receive(server->cluster, now_of(server), connection->id, RIGHTS_ALL,
-                        zmq_msg_data(&frame), zmq_msg_size(&frame));
-    }
+    if (frames == 1)
+        take_message(server, &identity, &frame);
     zmq_msg_close(&identity);
     zmq_msg_close(&frame);
     return received;
@@ -192,21 +254,40 @@ static void on_monitor(uv_poll_t *poll, int status, int events)
     (void)status;
     (void)events;
     struct server *server = poll->loop->data;
-    while (wire_is_readable(server->monitor)) {
-        /* An event is a 16-bit kind and a 32-bit descriptor, and then a frame with the endpoint. */
-        char event[6] = {0};
-        int descriptor;
-        zmq_recv(server->monitor, event, sizeof event, 0);
-        memcpy(&descriptor, event + 2, sizeof descriptor);
-        zmq_recv(server->monitor, event, 0, 0);
+    for (struct wire_event event; wire_next_event(server->monitor, &event);) {
         /* What the peer sent last must be read first, or it might not be known yet. */
         while (wire_is_readable(server->socket) && receive_one(server))
             continue;
         for (struct connection *each = server->by_id; each; each = each->by_id.next)
-            if (each->descriptor == descriptor)
+            if (each->descriptor == event.value)
                 suspect(server, each);
     }
     drain(server);
+}
+
+static void on_keys_changed(uv_async_t *async)
+{
+    struct server *server = async->loop->data;
+    /* Cutting one connection can make any other be forgotten, so list them first. */
+    struct arena arena = {0};
+    uint64_t *ids = NULL;
+    size_t count = 0;
+    for (struct connection *each = server->by_id; each; each = each->by_id.next)
+        *ARENA_APPEND(&arena, ids, count) = each->id;
+    for (size_t i = 0; i < count; i++) {
+        struct connection *each = connection_find(server, ids[i]);
+        if (each && !access_survives(each->role, guard_role(server->guard, each->sender.text)))
+            revoke_connection(server, each);
+        else if (each && each->incarnation && !send_clients(server, each))
+            cut(server, each);
+    }
+    arena_free(&arena);
+    drain(server);
+}
+
+static void announce_keys(void *async)
+{
+    uv_async_send(async);
 }
 
 static void on_signal(uv_signal_t *handle, int number)
@@ -224,28 +305,38 @@ static void watch(struct server *server, uv_poll_t *poll, void *socket, uv_poll_
     uv_poll_start(poll, UV_READABLE, callback);
 }
 
-static bool open_sockets(struct server *server, size_t count, struct error *error)
+static bool open_sockets(struct server *server, size_t count, const char *keys, struct error *error)
 {
     server->context = zmq_ctx_new();
     server->socket = wire_socket(server->context, ZMQ_ROUTER, error);
-    server->monitor = server->socket ? wire_socket(server->context, ZMQ_PAIR, error) : NULL;
+    server->monitor = server->socket ? wire_monitor(server->context, server->socket,
+                                                    ZMQ_EVENT_DISCONNECTED, error)
+                                     : NULL;
     if (!server->monitor)
         return false;
     wire_set_option(server->socket, ZMQ_SNDHWM, SEND_QUEUE_MESSAGES);
     wire_set_option(server->socket, ZMQ_BACKLOG, MAX_RANKS);
-    wire_set_option(server->monitor, ZMQ_RCVHWM, 0);
-    zmq_socket_monitor(server->socket, MONITOR_ENDPOINT, ZMQ_EVENT_DISCONNECTED);
-    zmq_connect(server->monitor, MONITOR_ENDPOINT);
+    if (keys) {
+        uv_async_init(&server->loop, &server->keys_changed, on_keys_changed);
+        server->guard =
+            guard_create(server->context, keys, announce_keys, &server->keys_changed, error);
+        if (!server->guard)
+            return false;
+    }
     for (; server->bound < count; server->bound++) {
         const char *endpoint = server->endpoints[server->bound];
-        if (!wire_bind(server->socket, endpoint, &server->locks[server->bound], error))
+        if (!guard_protect(server->guard, server->socket, endpoint, error) ||
+            !wire_bind(server->socket, endpoint, &server->locks[server->bound], error))
             return false;
-        log_event(LOG_INFO, "listening on %s", endpoint);
+        /* This has the port, if the system chose it. */
+        char actual[256] = "";
+        zmq_getsockopt(server->socket, ZMQ_LAST_ENDPOINT, actual, &(size_t){sizeof actual});
+        log_event(LOG_INFO, "listening on %s", actual);
     }
     return true;
 }
 
-struct server *server_create(const char *const *endpoints, size_t count,
+struct server *server_create(const char *const *endpoints, size_t count, const char *keys,
                              struct cluster_options options, struct error *error)
 {
     struct server *server = heap_allocate(1, sizeof *server);
@@ -261,7 +352,7 @@ struct server *server_create(const char *const *endpoints, size_t count,
         uv_signal_init(&server->loop, &server->signals[i]);
         uv_signal_start(&server->signals[i], on_signal, stopping[i]);
     }
-    if (!open_sockets(server, count, error)) {
+    if (!open_sockets(server, count, keys, error)) {
         server_destroy(server);
         return NULL;
     }
@@ -290,20 +381,22 @@ uint64_t server_destroy(struct server *server)
 {
     uint64_t next_job = cluster_next_job(server->cluster);
     cluster_destroy(server->cluster);
+    guard_destroy(server->guard);
     uv_walk(&server->loop, close_handle, NULL);
     uv_run(&server->loop, UV_RUN_DEFAULT);
     uv_loop_close(&server->loop);
-    if (server->socket) {
-        zmq_socket_monitor(server->socket, NULL, 0);
-        zmq_close(server->socket);
-    }
-    if (server->monitor)
-        zmq_close(server->monitor);
+    wire_close(server->socket, server->monitor);
     zmq_ctx_term(server->context);
     for (size_t i = 0; i < server->bound; i++)
         wire_unbind(server->endpoints[i], server->locks[i]);
-    while (server->by_id)
-        forget(server, server->by_id);
+    struct connection *connection = server->by_id;
+    HASH_CLEAR(by_id, server->by_id);
+    HASH_CLEAR(by_identity, server->by_identity);
+    while (connection) {
+        struct connection *next = connection->by_id.next;
+        free(connection);
+        connection = next;
+    }
     free(server->locks);
     free(server);
     return next_job;

@@ -5,7 +5,7 @@
 #include "daemon/cluster/cluster.h"
 
 /* Binds every endpoint, and sets the options' `send`. The endpoints must outlive the server. */
-struct server *server_create(const char *const *endpoints, size_t count,
+struct server *server_create(const char *const *endpoints, size_t count, const char *keys,
                              struct cluster_options options, struct error *error);
 /* Until SIGTERM or SIGINT. */
 void server_run(struct server *server);

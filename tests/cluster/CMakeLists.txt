@@ -48,3 +48,4 @@ foreach(check units works)
 endforeach()
 
 add_subdirectory(ctl)
+add_subdirectory(access)
