@@ -242,7 +242,10 @@ static void commit(struct cluster *cluster, struct run *run, const struct error 
         const struct plan_write *write = &plan->writes[i];
         struct name_entry *entry =
             run->written[i] ? run->written[i] : name_add(&job->values, write->name);
-        name_commit(cluster, entry, run_value(run, write->value));
+        struct resident *value = run_value(run, write->value);
+        if (write->scope != SCOPE_JOB)
+            record_tensor(job, value ? value : entry->committed);
+        name_commit(cluster, entry, value);
     }
     job->run = NULL;
     retire(cluster, run);
