@@ -15,7 +15,8 @@ add_library(tshard_cluster STATIC
 target_link_libraries(tshard_cluster PUBLIC tshard_planner)
 
 pkg_check_modules(DAEMON_LIBRARIES REQUIRED IMPORTED_TARGET libuv sqlite3 libsystemd)
-add_executable(tshardd server/access.c server/main.c server/server.c server/store.c)
+add_executable(tshardd server/access.c server/main.c server/server.c server/store.c
+  server/writer.c)
 target_link_libraries(tshardd PRIVATE tshard_cluster PkgConfig::DAEMON_LIBRARIES)
 # argp finds the version by this symbol, so it must not be hidden.
 set_target_properties(tshardd PROPERTIES C_VISIBILITY_PRESET default)

@@ -181,6 +181,7 @@ static void record_agent(struct cluster *cluster, struct rank *rank, const Wire_
     rank->agent = wire_copy(&rank->arena, &facts.base);
     cluster->journal.members = SAVING_DUE;
     cluster->facts[rank->number].memory_limit = agent->memory_limit;
+    cluster->facts[rank->number].is_gpu = rank_is_gpu(rank);
     /* A node goes by its lowest rank. */
     struct node_entry {
         int lowest;

@@ -5,7 +5,6 @@
 #include <systemd/sd-daemon.h>
 
 #include "daemon/server/server.h"
-#include "daemon/server/store.h"
 #include "proto/flags.h"
 #include "proto/log.h"
 #include "proto/units.h"
@@ -106,25 +105,20 @@ static void raise_descriptor_limit(void)
     }
 }
 
-static bool serve(struct settings *settings, struct error *error)
+static bool serve(const struct settings *settings, struct error *error)
 {
-    struct cluster_options *options = &settings->cluster;
-    if (getrandom(&options->seed, sizeof options->seed, 0) < 0)
+    struct server_options options = {settings->endpoints, settings->endpoint_count,
+                                     settings->access.keys, settings->state_dir, settings->cluster};
+    if (getrandom(&options.cluster.seed, sizeof options.cluster.seed, 0) < 0)
         return fail(error, ERROR_SYSTEM, "the system gives no random numbers");
-    struct store *store =
-        store_open(settings->state_dir, &options->epoch, &options->first_job, error);
-    if (!store)
+    struct server *server = server_create(&options, error);
+    if (!server)
         return false;
-    struct server *server = server_create(settings->endpoints, settings->endpoint_count,
-                                          settings->access.keys, *options, error);
-    if (server) {
-        sd_notify(0, "READY=1");
-        server_run(server);
-        sd_notify(0, "STOPPING=1");
-    }
-    bool served = server != NULL;
-    store_close(store, served ? server_destroy(server) : options->first_job);
-    return served;
+    sd_notify(0, "READY=1");
+    server_run(server);
+    sd_notify(0, "STOPPING=1");
+    server_destroy(server);
+    return true;
 }
 
 int main(int argc, char **argv)

@@ -11,6 +11,7 @@
 #include <uv.h>
 
 #include "daemon/server/access.h"
+#include "daemon/server/writer.h"
 #include "proto/log.h"
 
 enum {
@@ -49,7 +50,8 @@ struct server {
     struct connection *by_id, *by_identity;
     uint64_t next_connection;
     struct cluster *cluster;
-    bool ticks_fast;
+    struct writer writer;
+    bool ticks_fast, stopping;
 };
 
 static int64_t now_of(struct server *server)
@@ -175,7 +177,7 @@ static bool receive_one(struct server *server)
     int frames = 0;
     for (bool more = received && zmq_msg_more(&identity); more; frames++)
         more = zmq_msg_recv(&frame, server->socket, ZMQ_DONTWAIT) >= 0 && zmq_msg_more(&frame);
-    if (frames == 1)
+    if (frames == 1 && !server->stopping)
         take_message(server, &identity, &frame);
     zmq_msg_close(&identity);
     zmq_msg_close(&frame);
@@ -290,6 +292,34 @@ static void announce_keys(void *async)
     uv_async_send(async);
 }
 
+static void write_records(void *context, const struct record *records, size_t count)
+{
+    writer_start(&((struct server *)context)->writer, records, count);
+}
+
+static void on_written(uv_loop_t *loop, const struct error *error)
+{
+    struct server *server = loop->data;
+    cluster_written(server->cluster, now_of(server), error);
+    drain(server);
+}
+
+static bool restore(struct server *server, const struct server_options *given, struct error *error)
+{
+    struct cluster_options options = given->cluster;
+    options.context = server;
+    options.send = send_to;
+    options.write = write_records;
+    struct records records = {0};
+    struct store *store = store_open(given->state_dir, &options, &records, error);
+    server->writer = (struct writer){&server->loop, store, on_written};
+    if (store)
+        server->cluster = cluster_create(&options, now_of(server));
+    bool restored = store && cluster_restore(server->cluster, records.items, records.count, error);
+    arena_free(&records.arena);
+    return restored;
+}
+
 static void on_signal(uv_signal_t *handle, int number)
 {
     log_event(LOG_INFO, "stopping on %s", strsignal(number));
@@ -336,23 +366,20 @@ static bool open_sockets(struct server *server, size_t count, const char *keys, 
     return true;
 }
 
-struct server *server_create(const char *const *endpoints, size_t count, const char *keys,
-                             struct cluster_options options, struct error *error)
+struct server *server_create(const struct server_options *options, struct error *error)
 {
     struct server *server = heap_allocate(1, sizeof *server);
-    server->endpoints = endpoints;
-    server->locks = heap_allocate(count, sizeof *server->locks);
+    server->endpoints = options->endpoints;
+    server->locks = heap_allocate(options->endpoint_count, sizeof *server->locks);
     uv_loop_init(&server->loop);
     server->loop.data = server;
-    options.context = server;
-    options.send = send_to;
-    server->cluster = cluster_create(&options, now_of(server));
     const int stopping[] = {SIGTERM, SIGINT};
     for (size_t i = 0; i < COUNT_OF(stopping); i++) {
         uv_signal_init(&server->loop, &server->signals[i]);
         uv_signal_start(&server->signals[i], on_signal, stopping[i]);
     }
-    if (!open_sockets(server, count, keys, error)) {
+    if (!restore(server, options, error) ||
+        !open_sockets(server, options->endpoint_count, options->keys, error)) {
         server_destroy(server);
         return NULL;
     }
@@ -369,6 +396,13 @@ void server_run(struct server *server)
 {
     on_monitor(&server->monitor_poll, 0, UV_READABLE);
     uv_run(&server->loop, UV_RUN_DEFAULT);
+    server->stopping = true;
+    /* Twice, because a write may have been under way the first time. */
+    for (int round = 0; round < 2; round++) {
+        cluster_stop(server->cluster, now_of(server));
+        while (server->writer.busy)
+            uv_run(&server->loop, UV_RUN_ONCE);
+    }
 }
 
 static void close_handle(uv_handle_t *handle, void *unused)
@@ -377,16 +411,19 @@ static void close_handle(uv_handle_t *handle, void *unused)
     uv_close(handle, NULL);
 }
 
-uint64_t server_destroy(struct server *server)
+void server_destroy(struct server *server)
 {
-    uint64_t next_job = cluster_next_job(server->cluster);
-    cluster_destroy(server->cluster);
+    if (server->cluster) {
+        store_close(server->writer.store, cluster_next_job(server->cluster));
+        cluster_destroy(server->cluster);
+    }
     guard_destroy(server->guard);
     uv_walk(&server->loop, close_handle, NULL);
     uv_run(&server->loop, UV_RUN_DEFAULT);
     uv_loop_close(&server->loop);
     wire_close(server->socket, server->monitor);
-    zmq_ctx_term(server->context);
+    if (server->context)
+        zmq_ctx_term(server->context);
     for (size_t i = 0; i < server->bound; i++)
         wire_unbind(server->endpoints[i], server->locks[i]);
     struct connection *connection = server->by_id;
@@ -399,5 +436,4 @@ uint64_t server_destroy(struct server *server)
     }
     free(server->locks);
     free(server);
-    return next_job;
 }

@@ -1,15 +1,22 @@
-/* Connects the cluster core to its ZeroMQ socket and to the clock, on a libuv loop. */
+/* Connects the cluster core to its ZeroMQ socket, its state folder and the clock, on a libuv loop.
+ */
 #ifndef DAEMON_SERVER_SERVER_H
 #define DAEMON_SERVER_SERVER_H
 
 #include "daemon/cluster/cluster.h"
 
-/* Binds every endpoint, and sets the options' `send`. The endpoints must outlive the server. */
-struct server *server_create(const char *const *endpoints, size_t count, const char *keys,
-                             struct cluster_options options, struct error *error);
-/* Until SIGTERM or SIGINT. */
+struct server_options {
+    const char *const *endpoints; /* they must outlive the server */
+    size_t endpoint_count;
+    const char *keys; /* may be NULL */
+    const char *state_dir;
+    struct cluster_options cluster; /* the server sets all but the seed and the time-out */
+};
+
+/* Restores the state, and binds every endpoint. */
+struct server *server_create(const struct server_options *options, struct error *error);
+/* Until SIGTERM or SIGINT, and then until what is unsaved has been written. */
 void server_run(struct server *server);
-/* Gives the next job id. */
-uint64_t server_destroy(struct server *server);
+void server_destroy(struct server *server);
 
 #endif
