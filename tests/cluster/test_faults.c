@@ -1,4 +1,6 @@
 /* Agents that die or freeze, a daemon that dies, and a host that is short of shared memory. */
+#include <signal.h>
+
 #include "tests/cluster/support/calls.h"
 
 /* The harness's heartbeat time-out is longer than a test, so only a prompt error passes. */
@@ -119,9 +121,9 @@ START_TEST(a_client_does_not_hang_when_the_daemon_dies)
     agent_freeze(1);
     tshard_job *job = all_reduce_submit(all);
     await_job(job, "running");
-    daemon_kill();
+    daemon_stop(SIGKILL);
     agent_thaw(1);
-    EXPECT_FAILURE(job_finish(job), TSHARD_UNREACHABLE, "daemon");
+    EXPECT_FAILURE(job_finish(job), TSHARD_UNREACHABLE, "daemon", "unknown");
 }
 END_TEST
 

@@ -108,6 +108,8 @@ static void agent_start(int rank, const char *variable)
     struct command command = agent_command(rank, backend_is_cuda() ? "cuda:0" : "cpu");
     if (variable)
         command_set(&command, variable);
+    if (cluster.options.agent_logs)
+        command.log = test_path(TEXT("rank-%d.log", rank));
     cluster.agents[rank] = command_start(command);
 }
 
@@ -125,17 +127,30 @@ tshard_client *cluster_connect(void)
     return connection;
 }
 
-static void daemon_start(void)
+struct command daemon_command(const char *endpoint, const char *state)
 {
     const char *timeout = cluster.options.heartbeat_timeout;
     struct command command = server_command("tshardd");
-    COMMAND_ADD(&command, "--listen", cluster.endpoint, "--state-dir", test_path("state"),
+    COMMAND_ADD(&command, "--listen", endpoint, "--state-dir", test_path(state),
                 "--heartbeat-timeout", timeout ? timeout : "10m");
-    cluster.daemon = command_start(command);
-    while (try_connect(&client) != TSHARD_OK) {
+    return command;
+}
+
+void daemon_launch(const char *state)
+{
+    ck_assert_int_eq(cluster.daemon, 0);
+    cluster.daemon = command_start(daemon_command(cluster.endpoint, state));
+}
+
+void daemon_start(const char *state)
+{
+    daemon_launch(state);
+    tshard_client *probe;
+    while (try_connect(&probe) != TSHARD_OK) {
         ck_assert_msg(!process_has_ended(cluster.daemon), "the daemon exited as it started");
         keep_waiting("the daemon");
     }
+    tshard_close(probe);
 }
 
 const struct group *cluster_start(struct cluster_options options)
@@ -147,7 +162,8 @@ const struct group *cluster_start(struct cluster_options options)
     options.communicators = options.communicators ? options.communicators : 1;
     cluster.options = options;
     cluster.endpoint = options.tcp ? free_tcp_endpoint() : TEXT("ipc://%s", test_path("d.sock"));
-    daemon_start();
+    daemon_start("state");
+    client = cluster_connect();
 
     struct group *group = ARENA_NEW(&scratch, struct group);
     *group = (struct group){"default", options.agents};
@@ -234,18 +250,25 @@ void agent_thaw(int rank)
     agent_signal(rank, SIGCONT);
 }
 
-void agent_restart(int rank)
+void agent_launch(int rank)
 {
     ck_assert_int_eq(cluster.agents[rank], 0);
     agent_start(rank, NULL);
+}
+
+void agent_restart(int rank)
+{
+    agent_launch(rank);
     await_rank(rank, "ready");
 }
 
-void daemon_kill(void)
+void daemon_stop(int signal)
 {
     ck_assert_int_gt(cluster.daemon, 0);
-    kill(cluster.daemon, SIGKILL);
-    ck_assert_int_eq(process_wait(cluster.daemon), 128 + SIGKILL);
+    kill(cluster.daemon, signal);
+    int status = process_wait(cluster.daemon);
+    ck_assert_msg(status == (signal == SIGKILL ? 128 + SIGKILL : 0), "the daemon ended with %d",
+                  status);
     cluster.daemon = 0;
 }
 
@@ -295,11 +318,8 @@ static void cluster_stop(void)
     tshard_close(client);
     client = NULL;
     /* The daemon first, or it would report each agent's end as trouble. */
-    if (cluster.daemon) {
-        kill(cluster.daemon, SIGTERM);
-        int status = process_wait(cluster.daemon);
-        ck_assert_msg(status == 0, "the daemon ended with %d", status);
-    }
+    if (cluster.daemon)
+        daemon_stop(SIGTERM);
     for (int rank = 0; rank < MOST_RANKS; rank++)
         if (cluster.agents[rank])
             agent_signal(rank, SIGTERM);

@@ -25,6 +25,7 @@ struct cluster_options {
     const char *nodes; /* a letter for each rank: "aabb" is node-a and node-b; all on node-a */
     bool private_data; /* --data-dir is "data-a" on node-a and so on, and not "data" */
     bool tcp;
+    bool agent_logs;               /* stderr goes to "rank-0.log" and so on */
     const char *heartbeat_timeout; /* by default so long that a frozen agent only stalls its jobs */
     const char *last_variable;     /* NAME=VALUE for the last agent, until it is restarted */
 };
@@ -56,7 +57,17 @@ void agent_thaw(int rank);
 int agent_wait(int rank);
 /* Starts an agent that has ended again, and waits until it is ready. */
 void agent_restart(int rank);
-void daemon_kill(void);
+/* The same without the wait, for when there is no daemon. */
+void agent_launch(int rank);
+
+/* What starts a daemon. The cluster's own has its state in "state". */
+struct command daemon_command(const char *endpoint, const char *state);
+/* With SIGKILL, or with SIGTERM for a clean exit. Waits for the end. */
+void daemon_stop(int signal);
+/* Starts a daemon on the cluster's endpoint, with its state in this folder of the test's. */
+void daemon_launch(const char *state);
+/* The same, and waits until it answers. The test's client is left to reconnect by itself. */
+void daemon_start(const char *state);
 
 void await_rank(int rank, const char *state);
 /* Until the ready ranks use this many bytes in all. */
