@@ -203,6 +203,13 @@ void run_take_report(struct cluster *cluster, struct rank *rank, Wire__Done *don
     cluster->queue_changed |= run->reports_missing == 0 || run->failure;
 }
 
+static void release_communicators(struct run *run)
+{
+    for (size_t i = 0; run->communicators && i < run->prepared->plan->communicator_count; i++)
+        run->communicators[i]->users--;
+    run->communicators = NULL;
+}
+
 /* Takes the run's writes out of the catalog's future, and frees it. */
 static void retire(struct cluster *cluster, struct run *run)
 {
@@ -219,8 +226,7 @@ static void retire(struct cluster *cluster, struct run *run)
         resident_release(cluster, run->found[i]);
     for (size_t i = 0; i < plan->output_count; i++)
         resident_release(cluster, run->outputs[i]);
-    for (size_t i = 0; i < plan->communicator_count; i++)
-        run->communicators[i]->users--;
+    release_communicators(run);
     for (size_t r = 0; r < plan->rank_count; r++) {
         cluster->ranks[plan->ranks[r].rank]->run_count--;
         arena_free(&run->report_arenas[r]);
@@ -242,10 +248,7 @@ static void commit(struct cluster *cluster, struct run *run, const struct error 
         const struct plan_write *write = &plan->writes[i];
         struct name_entry *entry =
             run->written[i] ? run->written[i] : name_add(&job->values, write->name);
-        struct resident *value = run_value(run, write->value);
-        if (write->scope != SCOPE_JOB)
-            record_tensor(job, value ? value : entry->committed);
-        name_commit(cluster, entry, value);
+        name_commit(cluster, entry, run_value(run, write->value));
     }
     job->run = NULL;
     retire(cluster, run);
@@ -272,6 +275,8 @@ static void conclude(struct cluster *cluster, struct run *run, bool stores)
     /* Only a last stage stores, and completing one cannot fail. */
     assert(!stores || (completed && job->is_last_stage));
     if (stores) {
+        /* They may be dropped while it waits. */
+        release_communicators(run);
         run->saving = SAVING_DUE;
         cluster->journal.urgent = true;
     } else {
@@ -355,32 +360,40 @@ static bool changes_catalog(const struct run *run)
     return false;
 }
 
-/* A failure counts only once the runs before it have succeeded, since theirs may be its cause.
- * A run that stores nothing waits for the disk only if it used what is being written. */
+/* One that stores nothing waits for the disk only if it used what is being written, or if it keeps
+ * a tensor and an earlier job of its own client is being written. */
+static bool waits_for_disk(const struct cluster *cluster, const struct run *run)
+{
+    for (const struct run *earlier = cluster->runs; earlier != run; earlier = earlier->next)
+        if (earlier->saving != SAVING_NONE &&
+            rank_sets_meet(&earlier->footprint, &run->footprint) &&
+            (run->job->uncommitted ||
+             (earlier->peer == run->peer && run->prepared->plan->write_count > 0)))
+            return true;
+    return false;
+}
+
+/* A failure counts only once the runs before it have succeeded, since theirs may be its cause. */
 void runs_settle(struct cluster *cluster)
 {
     struct rank_set blocked = {0};
-    struct rank_set saving = {0};
     for (struct run *run = cluster->runs, *next; run; run = next) {
         next = run->next;
+        if (run->saving != SAVING_NONE)
+            continue;
         bool fails = !run->job || (run->failure && cluster->now >= run->settle_after);
         bool succeeds = !fails && !run->failure && run->reports_missing == 0;
-        bool stores = succeeds && (run->saving != SAVING_NONE || changes_catalog(run));
-        if (run->saving != SAVING_NONE) {
-            rank_set_join(&saving, &run->footprint);
-        } else if ((!fails && !succeeds) || rank_sets_meet(&run->footprint, &blocked) ||
-                   (succeeds && !stores && run->job->uncommitted &&
-                    rank_sets_meet(&run->footprint, &saving))) {
+        bool stores = succeeds && changes_catalog(run);
+        if ((!fails && !succeeds) || rank_sets_meet(&run->footprint, &blocked) ||
+            (succeeds && !stores && waits_for_disk(cluster, run))) {
             rank_set_join(&blocked, &run->footprint);
         } else if (succeeds) {
-            if (stores)
-                rank_set_join(&saving, &run->footprint);
             conclude(cluster, run, stores);
         } else {
             if (run->job)
                 job_fail(cluster, run->job, run->failure);
             runs_undo(cluster, (struct rank_set){0}, run);
-            blocked = saving = (struct rank_set){0};
+            blocked = (struct rank_set){0};
             next = cluster->runs;
         }
     }

@@ -33,7 +33,9 @@ bool job_start(struct cluster *cluster, struct peer *peer, const Wire__Request *
         job_cancel(cluster, job, ", because its client lost its connection", error);
     if (job)
         return job_wait(cluster, job, (struct waiter){peer->id, request->id}, error);
-    if (start->again && cluster->horizon > 0 && cluster->horizon >= start->since)
+    /* A client that has seen a higher id than any here was talking to a daemon with other state. */
+    bool forgotten = cluster->horizon > 0 && cluster->horizon >= start->since;
+    if (start->again && (forgotten || start->since > cluster->next_job))
         return fail(error, ERROR_UNREACHABLE,
                     "the connection was lost, and the daemon's history no longer goes back to this "
                     "job, so whether it took effect is unknown; look at its tensors");

@@ -121,6 +121,9 @@ bool client_receive(struct client *client)
 
 void client_vanish(struct client *client)
 {
+    /* The ledger learns of a commit from its reply, so none may be under way. */
+    while (disk_finish())
+        continue;
     client->link->cut = true;
     client->link->up = NULL;
     for (size_t i = 0; i < model.ticket_count; i++)

@@ -85,6 +85,13 @@ struct client {
     bool withholds_uploads;
 };
 
+struct disk {
+    struct stored_record *records;
+    const struct record *pending;
+    size_t pending_count;
+    bool busy, stalled, fails_next_write;
+};
+
 struct world_model {
     int seed;
     struct arena arena;
@@ -92,6 +99,7 @@ struct world_model {
     int64_t now, memory_limit;
     uint64_t next_number;
     struct link *links;
+    struct disk disk;
     struct agent agents[AGENTS];
     struct client *clients[CLIENTS];
     struct channel_model *channels;
@@ -157,6 +165,14 @@ struct ticket *client_submit(struct client *client, struct order order);
 void client_cancel(const struct ticket *ticket);
 bool client_receive(struct client *client);
 void client_vanish(struct client *client);
+
+/* disk.c */
+
+void disk_write(void *context, const struct record *records, size_t count);
+/* Ends the write that is under way. False if there is none, or the disk has stalled. */
+bool disk_finish(void);
+/* A daemon started from the disk as it is now must have the ledger's catalog. */
+void disk_check_restart(void);
 
 /* ledger.c: what the jobs would have done, one after another. It sees messages as they are sent. */
 

@@ -208,11 +208,43 @@ START_TEST(a_reader_waits_for_a_queued_writer_when_another_is_cancelled)
 }
 END_TEST
 
+START_TEST(only_what_depends_on_a_store_waits_for_the_disk)
+{
+    program(0, "all", 0, T0);
+    model.disk.stalled = true;
+    const struct ticket *writer = program(0, "all", 0, T1);
+    const struct ticket *bystander = program(1, "all", T0, 0);
+    const struct ticket *reader = program(2, "all", T1, 0);
+    assert_ended(bystander, ERROR_NONE);
+    ck_assert(!writer->ended && !reader->ended);
+    model.disk.stalled = false;
+    world_settle();
+    assert_ended(writer, ERROR_NONE);
+    assert_ended(reader, ERROR_NONE);
+}
+END_TEST
+
+START_TEST(a_store_that_waits_for_the_disk_outlasts_a_failure_on_its_ranks)
+{
+    program(0, "all", 0, T0);
+    model.disk.stalled = true;
+    const struct ticket *writer =
+        submit(0, (struct order){.group = "all", .placement = "on(1)", .reads = T0, .writes = T1});
+    model.agents[0].fails_next_run = true;
+    assert_ended(program(1, "all", T0, 0), ERROR_SYSTEM);
+    model.disk.stalled = false;
+    world_settle();
+    assert_ended(writer, ERROR_NONE);
+}
+END_TEST
+
 void cases_add(Suite *suite)
 {
     TCase *cases = suite_add_case(suite, "cases");
     tcase_add_checked_fixture(cases, start, world_finish);
     tcase_add_test(cases, a_stuck_group_does_not_stall_another);
+    tcase_add_test(cases, only_what_depends_on_a_store_waits_for_the_disk);
+    tcase_add_test(cases, a_store_that_waits_for_the_disk_outlasts_a_failure_on_its_ranks);
     tcase_add_test(cases, an_upload_fails_when_its_rank_goes_down);
     tcase_add_test(cases, a_delete_counts_its_bytes);
     tcase_add_test(cases, one_client_cannot_fill_the_queue);

@@ -87,6 +87,16 @@ static void work(void)
     agent_work(&PICK(model.agents));
 }
 
+static void finish_write(void)
+{
+    disk_finish();
+}
+
+static void fail_write(void)
+{
+    model.disk.fails_next_write = true;
+}
+
 static void fail_run(void)
 {
     PICK(model.agents).fails_next_run = true;
@@ -144,11 +154,14 @@ static const struct move {
     {work, 2400},
     {receive, 1600},
     {deliver, 600},
+    {finish_write, 100},
+    {disk_check_restart, 10},
     {world_tick, 100},
     {submit_several, 60},
     {cancel, 20},
     {replace_client, 3},
     {fail_run, 10, LEVEL_FAILURES},
+    {fail_write, 5, LEVEL_FAILURES},
     {fail_open, 3, LEVEL_FAILURES},
     {freeze, 2, LEVEL_OUTAGES},
     {kill_agent, 1, LEVEL_OUTAGES},

@@ -100,7 +100,7 @@ void world_tick(void)
 void world_settle(void)
 {
     for (bool moved = true; moved;) {
-        moved = false;
+        moved = disk_finish();
         for (struct link *link = model.links; link; link = link->next) {
             moved |= link_deliver(link);
             moved |= link->client && client_receive(link->client);
@@ -139,7 +139,8 @@ void world_start(int seed, int64_t memory_limit)
     const struct cluster_options options = {.epoch = 1,
                                             .first_job = 1,
                                             .heartbeat_timeout_ms = HEARTBEAT_TIMEOUT_MS,
-                                            .send = send_to_peer};
+                                            .send = send_to_peer,
+                                            .write = disk_write};
     model.cluster = cluster_create(&options, 0);
     for (int i = 0; i < AGENTS; i++) {
         model.agents[i] = (struct agent){.number = i, .node = i < AGENTS / 2 ? "one" : "two"};
@@ -157,6 +158,7 @@ void world_start(int seed, int64_t memory_limit)
 
 static void heal(void)
 {
+    model.disk.stalled = model.disk.fails_next_write = false;
     for (int i = 0; i < AGENTS; i++) {
         struct agent *agent = &model.agents[i];
         agent->frozen = agent->fails_next_run = agent->fails_next_open = false;
@@ -195,6 +197,7 @@ void world_finish(void)
     client_submit(client_create(), (struct order){ORDER_DELETE});
     heal();
     check_empty();
+    disk_check_restart();
     cluster_destroy(model.cluster);
     arena_free(&model.arena);
     /* Or these pointers would hide leaks from the sanitizer. */
