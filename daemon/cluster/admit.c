@@ -31,7 +31,7 @@ static void set_promises(struct cluster *cluster, struct job *job, bool claims)
 
 void job_unplan(struct cluster *cluster, struct job *job)
 {
-    if (job->promises != PROMISED_NONE)
+    if (job->prepared && job->promises != PROMISED_NONE)
         set_promises(cluster, job, false);
     prepared_release(job->prepared);
     job->prepared = NULL;

@@ -34,12 +34,12 @@ struct cluster *cluster_create(const struct cluster_options *options, int64_t no
 void cluster_destroy(struct cluster *cluster);
 
 /* A packed Wire__ToDaemon, or any bytes at all. */
-void cluster_receive(struct cluster *cluster, int64_t now, uint64_t peer, unsigned rights,
+void cluster_receive(struct cluster *cluster, int64_t now, uint64_t id, unsigned rights,
                      const void *data, size_t size);
 /* The peer is gone, or its key was revoked. */
-void cluster_forget(struct cluster *cluster, int64_t now, uint64_t peer);
+void cluster_forget(struct cluster *cluster, int64_t now, uint64_t id);
 /* The peer may have disconnected: sends it something, to find out. */
-void cluster_probe(struct cluster *cluster, int64_t now, uint64_t peer);
+void cluster_probe(struct cluster *cluster, int64_t now, uint64_t id);
 /* At least every second, and every CLUSTER_TICK_MS while cluster_is_busy(). */
 void cluster_tick(struct cluster *cluster, int64_t now);
 bool cluster_is_busy(const struct cluster *cluster);

@@ -35,9 +35,6 @@ static const struct work *work_of(const Wire__Start *request)
 static bool check_start(const struct cluster *cluster, const struct peer *peer,
                         const Wire__Start *start, struct error *error)
 {
-    const struct work *work = work_of(start);
-    if (!work)
-        return fail(error, ERROR_PROTOCOL, "this daemon does not know that kind of job");
     if (peer->active_count >= MAX_CLIENT_JOBS || peer->active_bytes > MAX_CLIENT_BYTES)
         return fail(
             error, ERROR_BUSY,
@@ -51,15 +48,18 @@ static bool check_start(const struct cluster *cluster, const struct peer *peer,
         return fail(error, ERROR_INVALID, "a job's time-out cannot be negative");
     if (*start->group && start->n_ranks > 0)
         return fail(error, ERROR_INVALID, "a job names a group or lists ranks, not both");
-    return !work->check || work->check(start, error);
+    return true;
 }
 
 bool job_submit(struct cluster *cluster, struct peer *peer, const Wire__Request *request,
                 struct error *error)
 {
     const Wire__Start *start = request->start;
+    const struct work *work = work_of(start);
+    if (!work)
+        return fail(error, ERROR_PROTOCOL, "this daemon does not know that kind of job");
     struct group_entry *group = NULL;
-    if (!check_start(cluster, peer, start, error) ||
+    if (!check_start(cluster, peer, start, error) || (work->check && !work->check(start, error)) ||
         (start->n_ranks &&
          !(group = group_of_ranks(cluster, start->ranks, start->n_ranks, error))) ||
         (*start->group && !(group = group_find(cluster, start->group, error))))
@@ -71,7 +71,7 @@ bool job_submit(struct cluster *cluster, struct peer *peer, const Wire__Request 
     struct job *job = heap_allocate(1, sizeof *job);
     *job = (struct job){
         .id = cluster->next_job++,
-        .work = work_of(start),
+        .work = work,
         .submitted = cluster->now,
         .deadline = cluster->now + min64(start->timeout_ms ? start->timeout_ms : DEFAULT_TIMEOUT_MS,
                                          INT64_MAX / 2),
@@ -189,6 +189,7 @@ void job_release_results(struct cluster *cluster, struct job *job)
 static void forget(struct cluster *cluster, struct job *job)
 {
     job_release_results(cluster, job);
+    /* NOLINTNEXTLINE(clang-analyzer-*): it assumes a table whose first job has one before it */
     HASH_DEL(cluster->jobs, job);
     arena_free(&job->arena);
     free(job);
@@ -344,6 +345,8 @@ void jobs_check_deadlines(struct cluster *cluster)
 
 void jobs_destroy(struct cluster *cluster)
 {
-    while (cluster->jobs)
-        forget(cluster, cluster->jobs);
+    for (struct job *job = cluster->jobs, *next; job; job = next) {
+        next = job->hh.next;
+        forget(cluster, job);
+    }
 }

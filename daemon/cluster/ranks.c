@@ -162,6 +162,7 @@ static void record_agent(struct cluster *cluster, struct rank *rank, const Wire_
     rank->arena = cluster_take_message(cluster);
     rank->agent = agent;
     cluster->facts[rank->number].memory_limit = agent->memory_limit;
+    cluster->facts[rank->number].is_gpu = rank_is_gpu(rank);
     /* A node goes by its lowest rank. */
     struct node_entry {
         int lowest;

@@ -63,7 +63,7 @@ Wire__Group *report_group(struct cluster *cluster, const struct group_entry *ent
     for (int number = 0; number < cluster->rank_count; number++) {
         const struct rank *rank = cluster->ranks[number];
         bool is_member = rank_set_has(&entry->ranks, number);
-        if (is_member && !rank->peer && !*report->reason)
+        if (is_member && rank && !rank->peer && !*report->reason)
             report->reason = arena_format(arena, "%s %s", rank_label(rank).text, rank->reason);
         if (!is_member && entry->automatic && rank && rank->peer)
             *ARENA_APPEND(arena, report->left_out, report->n_left_out) = number;

@@ -214,6 +214,7 @@ static void retire(struct cluster *cluster, struct run *run)
         cluster->ranks[plan->ranks[r].rank]->run_count--;
         arena_free(&run->report_arenas[r]);
     }
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it assumes a list that is malformed */
     DL_DELETE(cluster->runs, run);
     prepared_release(run->prepared);
     group_release(run->group);

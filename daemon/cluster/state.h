@@ -221,7 +221,7 @@ void communicators_drop(struct cluster *cluster, const struct rank_set *ranks);
 /* report.c: what clients are told of the state. All in the event's arena. */
 
 Wire__Status *report_status(struct cluster *cluster);
-Wire__Group *report_group(struct cluster *cluster, const struct group_entry *group);
+Wire__Group *report_group(struct cluster *cluster, const struct group_entry *entry);
 Wire__Tensors *report_tensors(struct cluster *cluster, struct peer *peer,
                               const Wire__TensorQuery *query, struct error *error);
 Wire__Job *report_job(struct cluster *cluster, const struct job *job);
