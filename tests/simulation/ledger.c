@@ -47,12 +47,27 @@ static bool resolve(struct ticket *ticket)
     return found_any || !is_glob;
 }
 
+static uint64_t daemon_value(int name)
+{
+    char text[16];
+    snprintf(text, sizeof text, "t%d", name);
+    const struct name_entry *entry = name_find(model.cluster->stored, text);
+    return entry && entry->committed ? entry->committed->id : 0;
+}
+
+/* A glob may come before or after a job of another client that made a name while it was queued. */
+static bool came_before(const struct ticket *ticket, int bit)
+{
+    return !ticket->order.reads && bit < NAMES && model.births[bit].client != ticket->client &&
+           model.births[bit].ticket_count >= ticket->request && daemon_value(bit);
+}
+
 static void apply_delete(struct ticket *ticket)
 {
     uint32_t count = 0;
     for (int bit = 0; bit < 2 * NAMES; bit++) {
         uint64_t *slot = slot_of(ticket->client, bit);
-        if (ticket->read >> bit & 1 && *slot) {
+        if (ticket->read >> bit & 1 && *slot && !came_before(ticket, bit)) {
             *slot = 0;
             ticket->wrote |= 1U << bit;
             count++;
@@ -78,6 +93,10 @@ static void apply_program(struct ticket *ticket)
     for (int bit = 0; bit < 2 * NAMES; bit++) {
         if (ticket->wrote >> bit & 1) {
             REQUIRE(output < run->n_writes, "request %lu wrote too little", ticket->request);
+            if (bit < NAMES && !model.stored[bit]) {
+                model.births[bit].client = ticket->client;
+                model.births[bit].ticket_count = model.ticket_count;
+            }
             *slot_of(ticket->client, bit) = run->writes[output++];
         }
     }
@@ -126,11 +145,7 @@ void ledger_note_reply(const Wire__Reply *reply)
 
 void ledger_check_catalog(void)
 {
-    for (int name = 0; name < NAMES; name++) {
-        char text[16];
-        snprintf(text, sizeof text, "t%d", name);
-        const struct name_entry *entry = name_find(model.cluster->stored, text);
-        REQUIRE((entry && entry->committed ? entry->committed->id : 0) == model.stored[name],
-                "%s is not what the jobs that are done have stored", text);
-    }
+    for (int name = 0; name < NAMES; name++)
+        REQUIRE(daemon_value(name) == model.stored[name],
+                "t%d is not what the jobs that are done have stored", name);
 }

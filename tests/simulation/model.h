@@ -98,6 +98,10 @@ struct world_model {
     struct ticket **tickets; /* by request id, less one */
     size_t ticket_count;
     uint64_t stored[NAMES]; /* value ids, had the jobs run one by one in the order they ended */
+    struct {
+        const struct client *client;
+        size_t ticket_count;
+    } births[NAMES]; /* who last stored a name that had no value, and when */
 };
 
 extern struct world_model model;
