@@ -10,8 +10,9 @@ target_link_libraries(tshard_planner PUBLIC tshard_proto)
 
 add_library(tshard_cluster STATIC
   cluster/admit.c cluster/catalog.c cluster/cluster.c cluster/communicators.c cluster/groups.c
-  cluster/jobs.c cluster/plans.c cluster/ranks.c cluster/report.c cluster/requests.c cluster/runs.c
-  cluster/journal.c cluster/restore.c cluster/tokens.c cluster/work.c cluster/work_checkpoint.c)
+  cluster/jobs.c cluster/journal.c cluster/plans.c cluster/ranks.c cluster/report.c
+  cluster/requests.c cluster/restore.c cluster/runs.c cluster/settle.c cluster/tokens.c
+  cluster/work.c cluster/work_checkpoint.c cluster/work_program.c)
 target_link_libraries(tshard_cluster PUBLIC tshard_planner)
 
 pkg_check_modules(DAEMON_LIBRARIES REQUIRED IMPORTED_TARGET libuv sqlite3 libsystemd)

@@ -174,7 +174,7 @@ int runs_on_ranks(const struct cluster *cluster, const struct plan *plan);
 /* Gives up its plan, and its claim on the names that it would write. */
 void job_unplan(struct cluster *cluster, struct job *job);
 
-/* runs.c: from dispatch to commit, or to being undone. */
+/* runs.c: dispatch, and the ranks' reports. */
 
 struct run {
     uint64_t id;
@@ -204,12 +204,17 @@ ptrdiff_t plan_position(const struct plan *plan, uint32_t rank);
 struct resident *run_value(const struct run *run, struct reference reference);
 /* Where the rank that is furthest behind is: " in step 5 (all_reduce)", with that rank. */
 const struct rank *run_laggard(struct cluster *cluster, const struct run *run, const char **where);
+/* Has later jobs planned as if the run had succeeded. */
+void run_foresee_writes(struct run *run);
+void runs_lose_rank(struct cluster *cluster, const struct rank *rank);
+
+/* settle.c: commit, or undo. */
+
 /* The first earlier run that must end before this one can; NULL if none. */
 const struct run *run_blocker(const struct cluster *cluster, const struct run *run);
 void runs_settle(struct cluster *cluster);
 /* Commits the runs of the write that has ended, or fails all that were to be written. */
 void runs_written(struct cluster *cluster, const struct error *error);
-void runs_lose_rank(struct cluster *cluster, const struct rank *rank);
 /* Undoes every run that is connected to these ranks or to `cause`, which may be NULL, and aborts
  * them and the ranks of those runs. */
 void runs_undo(struct cluster *cluster, struct rank_set aborted, const struct run *cause);
@@ -242,6 +247,11 @@ bool job_fix_group(struct survey *survey, const struct group *used, struct error
 /* The tensors that patterns select, as the job's turn sees them. */
 struct name_entry **survey_select(struct survey *survey, struct selection selection, size_t *count,
                                   struct error *error);
+/* A box of a value, for a client. Without a value its bytes are to ride inline. */
+Wire__Piece *piece_on_agent(struct cluster *cluster, struct arena *arena,
+                            const struct resident *value, uint32_t rank, const struct box *box);
+Wire__Value *value_message(struct arena *arena, const char *name, enum dtype dtype,
+                           const struct shape *shape);
 /* Users' text, cut to fit a line. */
 const char *summary_of(struct arena *arena, const char *text);
 void record_tensor(struct job *job, const struct resident *value);

@@ -1,5 +1,4 @@
-/* Runs: sent to their ranks, then committed in order or undone together. */
-#include <assert.h>
+/* Runs: sent to their ranks, and what the ranks then report. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -52,8 +51,7 @@ static void send_run(struct cluster *cluster, const struct run *run, Wire__Run t
     }
 }
 
-/* Has later jobs planned as if the run had succeeded. */
-static void foresee_writes(struct run *run)
+void run_foresee_writes(struct run *run)
 {
     const struct plan *plan = run->prepared->plan;
     for (size_t i = 0; i < plan->write_count; i++) {
@@ -94,7 +92,7 @@ void run_start(struct cluster *cluster, struct job *job, struct resident **found
             run->written[i]->pending++;
         }
     }
-    foresee_writes(run);
+    run_foresee_writes(run);
     run->communicators = ARENA_ARRAY(arena, struct communicator *, plan->communicator_count);
     for (size_t i = 0; i < plan->communicator_count; i++)
         run->communicators[i] = communicator_use(cluster, &plan->communicators[i]);
@@ -201,203 +199,6 @@ void run_take_report(struct cluster *cluster, struct rank *rank, Wire__Done *don
     if (done->failure)
         note_failure(cluster, run, rank, position, done);
     cluster->queue_changed |= run->reports_missing == 0 || run->failure;
-}
-
-static void release_communicators(struct run *run)
-{
-    for (size_t i = 0; run->communicators && i < run->prepared->plan->communicator_count; i++)
-        run->communicators[i]->users--;
-    run->communicators = NULL;
-}
-
-/* Takes the run's writes out of the catalog's future, and frees it. */
-static void retire(struct cluster *cluster, struct run *run)
-{
-    const struct plan *plan = run->prepared->plan;
-    for (size_t i = 0; i < plan->write_count; i++) {
-        struct name_entry *entry = run->written[i];
-        if (entry && --entry->pending == 0) {
-            entry->writer = NULL;
-            entry->latest = entry->committed;
-            name_tidy(entry);
-        }
-    }
-    for (size_t i = 0; i < plan->lookup_count; i++)
-        resident_release(cluster, run->found[i]);
-    for (size_t i = 0; i < plan->output_count; i++)
-        resident_release(cluster, run->outputs[i]);
-    release_communicators(run);
-    for (size_t r = 0; r < plan->rank_count; r++) {
-        cluster->ranks[plan->ranks[r].rank]->run_count--;
-        arena_free(&run->report_arenas[r]);
-    }
-    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it assumes a list that is malformed */
-    DL_DELETE(cluster->runs, run);
-    prepared_release(run->prepared);
-    group_release(run->group);
-    peer_release(cluster, run->peer);
-    arena_free(&run->arena);
-    free(run);
-    cluster->queue_changed = true;
-}
-
-static void commit(struct cluster *cluster, struct run *run, const struct error *error)
-{
-    struct job *job = run->job;
-    const struct plan *plan = run->prepared->plan;
-    for (size_t i = 0; i < plan->write_count; i++) {
-        const struct plan_write *write = &plan->writes[i];
-        struct name_entry *entry =
-            run->written[i] ? run->written[i] : name_add(&job->values, write->name);
-        name_commit(cluster, entry, run_value(run, write->value));
-    }
-    job->run = NULL;
-    retire(cluster, run);
-    if (error || job->is_last_stage)
-        job_end(cluster, job, error);
-}
-
-/* The run has succeeded on every rank. If it changes the catalog, the write is its commit. */
-static void conclude(struct cluster *cluster, struct run *run, bool stores)
-{
-    struct job *job = run->job;
-    const struct plan *plan = run->prepared->plan;
-    for (size_t i = 0; i < plan->write_count; i++) {
-        const struct resident *value = run_value(run, plan->writes[i].value);
-        if (run->written[i])
-            record_tensor(job, value ? value : run->written[i]->committed);
-    }
-    job->state = stores ? JOB_RUNNING : JOB_WAITING;
-    job->footprint = (struct rank_set){0};
-    job->skip_stage_at = 0;
-    job->stage++;
-    struct error error;
-    bool completed = !job->work->complete || job->work->complete(cluster, job, run, &error);
-    /* Only a last stage stores, and completing one cannot fail. */
-    assert(!stores || (completed && job->is_last_stage));
-    if (stores) {
-        /* They may be dropped while it waits. */
-        release_communicators(run);
-        run->saving = SAVING_DUE;
-        cluster->journal.urgent = true;
-    } else {
-        commit(cluster, run, completed ? NULL : &error);
-    }
-}
-
-void runs_written(struct cluster *cluster, const struct error *error)
-{
-    for (struct run *run = cluster->runs, *next; run; run = next) {
-        next = run->next;
-        if (!error && run->saving == SAVING_NOW) {
-            commit(cluster, run, NULL);
-        } else if (error && run->saving != SAVING_NONE) {
-            run->saving = SAVING_NONE;
-            run->job->record.tensor_count = 0;
-            run->job->record.tensor_bytes = 0;
-            job_fail(cluster, run->job, error);
-        }
-    }
-}
-
-void runs_undo(struct cluster *cluster, struct rank_set aborted, const struct run *cause)
-{
-    struct rank_set reach = aborted;
-    if (cause)
-        rank_set_join(&reach, &cause->footprint);
-    for (bool grew = true; grew;) {
-        grew = false;
-        for (struct run *run = cluster->runs; run; run = run->next) {
-            if (!run->undone && (run == cause || rank_sets_meet(&run->footprint, &reach))) {
-                rank_set_join(&reach, &run->footprint);
-                grew = run->undone = true;
-            }
-        }
-    }
-    for (struct run *run = cluster->runs, *next; run; run = next) {
-        next = run->next;
-        if (!run->undone || run->saving != SAVING_NONE)
-            continue;
-        for (size_t r = 0; r < run->prepared->plan->rank_count; r++)
-            rank_set_add(&aborted, run->prepared->plan->ranks[r].rank);
-        if (run->job) {
-            run->job->run = NULL;
-            run->job->state = JOB_WAITING;
-            run->job->prepared = run->prepared;
-            run->prepared->references++;
-        }
-        retire(cluster, run);
-    }
-    /* A run that waits for the disk is past undoing, and is again the last to write its names. */
-    for (struct run *run = cluster->runs; run; run = run->next) {
-        if (run->undone)
-            foresee_writes(run);
-        run->undone = false;
-    }
-    Wire__ToAgent message = WIRE__TO_AGENT__INIT;
-    message.body_case = WIRE__TO_AGENT__BODY_ABORT;
-    message.abort = WIRE_NEW(cluster->arena, wire__empty);
-    for (int number = 0; number < cluster->rank_count; number++)
-        if (rank_set_has(&aborted, number))
-            rank_send(cluster, cluster->ranks[number], &message);
-    communicators_drop(cluster, &aborted);
-    cluster->queue_changed = true;
-}
-
-const struct run *run_blocker(const struct cluster *cluster, const struct run *run)
-{
-    for (const struct run *earlier = cluster->runs; earlier != run; earlier = earlier->next)
-        if (rank_sets_meet(&earlier->footprint, &run->footprint))
-            return earlier;
-    return NULL;
-}
-
-static bool changes_catalog(const struct run *run)
-{
-    const struct plan *plan = run->prepared->plan;
-    for (size_t i = 0; i < plan->write_count; i++)
-        if (plan->writes[i].scope == SCOPE_STORED)
-            return true;
-    return false;
-}
-
-/* One that stores nothing waits for the disk only if it used what is being written, or if it keeps
- * a tensor and an earlier job of its own client is being written. */
-static bool waits_for_disk(const struct cluster *cluster, const struct run *run)
-{
-    for (const struct run *earlier = cluster->runs; earlier != run; earlier = earlier->next)
-        if (earlier->saving != SAVING_NONE &&
-            rank_sets_meet(&earlier->footprint, &run->footprint) &&
-            (run->job->uncommitted ||
-             (earlier->peer == run->peer && run->prepared->plan->write_count > 0)))
-            return true;
-    return false;
-}
-
-/* A failure counts only once the runs before it have succeeded, since theirs may be its cause. */
-void runs_settle(struct cluster *cluster)
-{
-    struct rank_set blocked = {0};
-    for (struct run *run = cluster->runs, *next; run; run = next) {
-        next = run->next;
-        if (run->saving != SAVING_NONE)
-            continue;
-        bool fails = !run->job || (run->failure && cluster->now >= run->settle_after);
-        bool succeeds = !fails && !run->failure && run->reports_missing == 0;
-        bool stores = succeeds && changes_catalog(run);
-        if ((!fails && !succeeds) || rank_sets_meet(&run->footprint, &blocked) ||
-            (succeeds && !stores && waits_for_disk(cluster, run))) {
-            rank_set_join(&blocked, &run->footprint);
-        } else if (succeeds) {
-            conclude(cluster, run, stores);
-        } else {
-            if (run->job)
-                job_fail(cluster, run->job, run->failure);
-            runs_undo(cluster, (struct rank_set){0}, run);
-            blocked = (struct rank_set){0};
-            next = cluster->runs;
-        }
-    }
 }
 
 static const char *tensors_affected(struct cluster *cluster, const struct run *run,

@@ -1,0 +1,142 @@
+/* Programs, and explain. */
+#include "daemon/cluster/job.h"
+
+enum {
+    MEASUREMENT_MS = 10 * 1000, /* after which explain assumes the rates */
+};
+
+static bool check_program(const Wire__Start *request, struct error *error)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < request->program->n_inputs; i++) {
+        const Wire__Input *input = request->program->inputs[i];
+        enum dtype dtype;
+        struct shape shape;
+        if (!name_check(input->name, "an input", error))
+            return false;
+        if (!wire_read_type(input->type, &dtype, &shape, error))
+            return fail_within(error, "input %s", input->name);
+        size_t bytes = input->upload ? 0 : shape_volume(&shape) * dtype_size(dtype);
+        total += bytes;
+        if (input->data.len != bytes || bytes > MAX_INLINE_BYTES || total > MAX_INLINE_JOB_BYTES)
+            return fail(error, ERROR_PROTOCOL, "input %s comes with the wrong number of bytes",
+                        input->name);
+    }
+    return true;
+}
+
+static const char *summarize_program(struct arena *arena, const Wire__Start *request)
+{
+    const Wire__Program *program = request->program;
+    const char *text = summary_of(arena, program->text);
+    if (program->n_bindings == 0)
+        return text;
+    return arena_format(arena, "%s (%s=%s%s)", text, summary_of(arena, program->bindings[0]->name),
+                        summary_of(arena, program->bindings[0]->tensor),
+                        program->n_bindings > 1 ? ", ..." : "");
+}
+
+static bool plan_program_stage(struct survey *survey, struct job *job, bool reuse,
+                               struct error *error)
+{
+    const Wire__Program *program = job->request->program;
+    job->prepared = prepared_program(survey, program, reuse, error);
+    if (!job->prepared)
+        return false;
+    job->is_last_stage = !job->prepared->plan->is_upload;
+    job->task.n_inputs = job->is_last_stage ? program->n_inputs : 0;
+    job->task.inputs = ARENA_ARRAY(&job->request_arena, ProtobufCBinaryData, job->task.n_inputs);
+    for (size_t i = 0; i < job->task.n_inputs; i++)
+        job->task.inputs[i] = program->inputs[i]->data;
+    return true;
+}
+
+static bool complete_program(struct cluster *cluster, struct job *job, const struct run *run,
+                             struct error *error)
+{
+    if (job->is_last_stage)
+        return record_run(cluster, job, run, error);
+    struct arena *arena = cluster->arena;
+    const struct plan *plan = run->prepared->plan;
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.body_case = WIRE__REPLY__BODY_UPLOAD;
+    reply.upload = WIRE_NEW(arena, wire__upload);
+    reply.upload->job = job->id;
+    for (size_t i = 0; i < plan->write_count; i++) {
+        const struct resident *room = run_value(run, plan->writes[i].value);
+        const struct layout *layout = &room->layout;
+        Wire__Value *input =
+            value_message(arena, plan->writes[i].name, layout->dtype, &layout->shape);
+        for (int member = 0; member < layout->placement->size; member++)
+            if (layout_shard_bytes(layout, member) > 0)
+                *ARENA_APPEND(arena, input->pieces, input->n_pieces) =
+                    piece_on_agent(cluster, arena, room, layout->group->members.ranks[member],
+                                   &layout->placement->shards[member].box);
+        *ARENA_APPEND(arena, reply.upload->inputs, reply.upload->n_inputs) = input;
+    }
+    job->state = JOB_UPLOADING;
+    peer_reply(cluster, job->peer, job->request_id, &reply);
+    return true;
+}
+
+const struct work program_work = {"program", check_program, summarize_program, plan_program_stage,
+                                  complete_program};
+
+/* explain. The first on a group measures its rates, if its ranks are free to. */
+
+static struct plan *plan_measurement(struct survey *survey, const struct group *group)
+{
+    struct cluster *cluster = survey->cluster;
+    struct world world = survey->world;
+    world.group = group;
+    Wire__Program program = WIRE__PROGRAM__INIT;
+    program.text = (char *)rates_program(cluster->arena, group);
+    struct error error;
+    struct plan *plan = plan_program(&world, &program, &error);
+    bool possible = plan && runs_on_ranks(cluster, plan) == 0 && plan_fits(cluster, plan, &error);
+    for (int member = 0; member < group->members.count; member++)
+        possible &= cluster->ranks[group->members.ranks[member]]->peer != NULL;
+    if (!possible)
+        plan_destroy(plan);
+    return possible ? plan : NULL;
+}
+
+static bool plan_explain_stage(struct survey *survey, struct job *job, bool reuse,
+                               struct error *error)
+{
+    (void)reuse;
+    struct plan *plan = plan_program_whole(&survey->world, job->request->explain, error);
+    if (!plan)
+        return false;
+    const struct group_entry *group = group_entry_of(plan->group);
+    if (!group->has_rates && job->stage == 0)
+        job->prepared = prepared_create(survey, plan_measurement(survey, plan->group));
+    job->task.profile = true;
+    int64_t now = survey->cluster->now;
+    if (job->prepared && !job->skip_stage_at)
+        job->skip_stage_at = now + max64(1, min64(MEASUREMENT_MS, (job->deadline - now) / 2));
+    if (!job->prepared) {
+        arena_free(&job->result_arena);
+        Wire__Rates rates = group->rates;
+        if (!group->has_rates)
+            rates_assume(plan->group, &rates);
+        job->outcome.explanation =
+            plan_explain(&job->result_arena, &survey->world, job->request->explain, plan, &rates);
+    }
+    plan_destroy(plan);
+    return true;
+}
+
+static bool complete_measurement(struct cluster *cluster, struct job *job, const struct run *run,
+                                 struct error *error)
+{
+    (void)cluster;
+    (void)job;
+    (void)error;
+    rates_from_profile(run->prepared->plan, run->reports, &run->group->rates);
+    run->group->has_rates = true;
+    return true;
+}
+
+const struct work explain_work = {
+    "explain", NULL, summarize_program, plan_explain_stage, complete_measurement, .unlisted = true};
