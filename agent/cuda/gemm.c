@@ -76,7 +76,7 @@ static bool multiply_slab(struct device *device, const struct gemm *gemm, struct
         .b = matrix_form(&gemm->left),
         .d = matrix_form(&gemm->target),
     };
-    const struct recipe *recipe = NULL;
+    struct recipe *recipe = NULL;
     if ((!data.bias || form.bias_alignment >= FUSED_BIAS_ALIGNMENT) &&
         !recipe_find(device->recipes, stream, &form, data.bias, &recipe, error))
         return false;

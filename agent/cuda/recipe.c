@@ -18,6 +18,7 @@ struct recipe {
     cublasLtMatrixLayout_t a, b, d;
     cublasLtMatmulAlgo_t algorithm;
     bool supported;
+    bool has_run[2]; /* overwriting, and accumulating */
     struct recipe *prev, *next;
     UT_hash_handle hh;
 };
@@ -144,7 +145,8 @@ static bool choose_algorithm(const struct recipes *recipes, struct recipe *recip
         cublasLtMatmulAlgoGetHeuristic(recipes->handle, recipe->operation, recipe->a, recipe->b,
                                        recipe->d, recipe->d, recipes->preference, 1, &best, &found);
     recipe->algorithm = best.algo;
-    recipe->supported = status == CUBLAS_STATUS_SUCCESS && found > 0;
+    recipe->supported =
+        status == CUBLAS_STATUS_SUCCESS && found > 0 && best.state == CUBLAS_STATUS_SUCCESS;
     return status == CUBLAS_STATUS_NOT_SUPPORTED ||
            check_cublas(status, "cublasLtMatmulAlgoGetHeuristic", error);
 }
@@ -178,14 +180,14 @@ static struct recipe *recipe_add(struct recipes *recipes, const struct product_f
 }
 
 bool recipe_find(struct recipes *recipes, struct stream *stream, const struct product_form *form,
-                 const void *bias, const struct recipe **result, struct error *error)
+                 const void *bias, struct recipe **result, struct error *error)
 {
     struct recipe *recipe;
     HASH_FIND(hh, recipes->by_form, form, sizeof *form, recipe);
     if (recipe) {
         DL_DELETE(recipes->by_use, recipe);
     } else {
-        /* A new recipe may load a kernel: see launch.h. */
+        /* The heuristic may load kernels: see launch.h. */
         if (!stream_finish(stream, error))
             return false;
         recipe = recipe_add(recipes, form, bias, error);
@@ -197,9 +199,13 @@ bool recipe_find(struct recipes *recipes, struct stream *stream, const struct pr
     return true;
 }
 
-bool recipe_run(const struct recipes *recipes, const struct stream *stream,
-                const struct recipe *recipe, const struct product_data *data, struct error *error)
+bool recipe_run(const struct recipes *recipes, struct stream *stream, struct recipe *recipe,
+                const struct product_data *data, struct error *error)
 {
+    /* A first run may load a kernel, and an algorithm can have another one for a beta of 0. */
+    if (!recipe->has_run[data->accumulate] && !stream_finish(stream, error))
+        return false;
+    recipe->has_run[data->accumulate] = true;
     const double wide_scales[] = {1, data->accumulate};
     const float scales[] = {1, data->accumulate};
     bool wide = recipe->form.dtype == DTYPE_F64;

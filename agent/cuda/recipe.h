@@ -34,8 +34,8 @@ void recipes_close(struct recipes *recipes);
 
 /* `*result` is NULL if cuBLASLt has no algorithm for this, and lasts until the next call. */
 bool recipe_find(struct recipes *recipes, struct stream *stream, const struct product_form *form,
-                 const void *bias, const struct recipe **result, struct error *error);
-bool recipe_run(const struct recipes *recipes, const struct stream *stream,
-                const struct recipe *recipe, const struct product_data *data, struct error *error);
+                 const void *bias, struct recipe **result, struct error *error);
+bool recipe_run(const struct recipes *recipes, struct stream *stream, struct recipe *recipe,
+                const struct product_data *data, struct error *error);
 
 #endif

@@ -75,9 +75,13 @@ static void back_off(const struct stream *stream, int64_t waited)
 static bool poll_device(const struct stream *stream, enum goal goal, cudaEvent_t event,
                         bool *reached, struct error *error)
 {
+    /* NCCL asks that the stream be left alone while a launch on it is in progress. */
+    *reached = true;
+    if (goal == GOAL_NCCL)
+        return true;
     cudaError_t state =
         goal == GOAL_EVENT ? cudaEventQuery(event) : cudaStreamQuery(stream->handle);
-    *reached = goal == GOAL_NCCL || state == cudaSuccess;
+    *reached = state == cudaSuccess;
     return state == cudaErrorNotReady ||
            check_cuda(state, goal == GOAL_EVENT ? "cudaEventQuery" : "cudaStreamQuery", error);
 }

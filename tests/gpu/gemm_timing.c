@@ -160,7 +160,8 @@ static void bare_choose(struct bare *bare)
     BARE(cublasLtMatmulAlgoGetHeuristic(bare->handle, bare->operation, bare->layouts[W],
                                         bare->layouts[X], bare->layouts[Y], bare->layouts[Y],
                                         preference, 1, &bare->choice, &found));
-    require(found > 0, "cuBLASLt has no algorithm for this product");
+    require(found > 0 && bare->choice.state == CUBLAS_STATUS_SUCCESS,
+            "cuBLASLt has no algorithm for this product");
     BARE(cublasLtMatmulPreferenceDestroy(preference));
 }
 

@@ -59,17 +59,15 @@ static uint32_t stride_alignment(const struct product *product)
     return vector_alignment(bits);
 }
 
-/* No product is promised an algorithm. Besides what is too big, two arbitrary kinds get none, so
+/* No product is promised an algorithm. Besides what is too big, an arbitrary kind gets none, so
  * that callers' other paths run. */
 static bool is_supported(const struct product *product)
 {
     for (const struct layout *it = product->layouts; it < product->layouts + MATRIX_COUNT; it++)
         if (it->leading > INT32_MAX || it->columns > INT32_MAX || it->batch_count > MAX_BATCH)
             return false;
-    cudaDataType type = product->layouts[MATRIX_A].type;
-    if (type == CUDA_R_64F && product->description.epilogue == CUBLASLT_EPILOGUE_BIAS)
-        return false;
-    return type != CUDA_R_16F || product->k != 1 || product->m != 1;
+    return product->layouts[MATRIX_A].type != CUDA_R_64F ||
+           product->description.epilogue != CUBLASLT_EPILOGUE_BIAS;
 }
 
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
@@ -86,6 +84,13 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
     *returnAlgoCount = 0;
     if (!is_supported(&product))
         return CUBLAS_STATUS_NOT_SUPPORTED;
+    *returnAlgoCount = 1;
+    /* Another arbitrary kind gets a result whose own state says that it is of no use. */
+    if (product.layouts[MATRIX_A].type == CUDA_R_16F && product.k == 1 && product.m == 1) {
+        *heuristicResultsArray =
+            (cublasLtMatmulHeuristicResult_t){.state = CUBLAS_STATUS_NOT_SUPPORTED};
+        return CUBLAS_STATUS_SUCCESS;
+    }
     uint32_t lossy = CUBLASLT_REDUCTION_SCHEME_INPLACE | CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE;
     struct algorithm algorithm = {
         .magic = ALGORITHM_MAGIC,
@@ -106,7 +111,6 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
     *heuristicResultsArray =
         (cublasLtMatmulHeuristicResult_t){.workspaceSize = algorithm.workspace_bytes};
     memcpy(&heuristicResultsArray->algo, &algorithm, sizeof algorithm);
-    *returnAlgoCount = 1;
     return CUBLAS_STATUS_SUCCESS;
 }
 

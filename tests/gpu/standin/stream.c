@@ -150,7 +150,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream)
 cudaError_t cudaStreamQuery(cudaStream_t stream)
 {
     standin_lock();
-    stream = stream_resolve(__func__, stream);
+    stream = stream_for_work(__func__, stream);
     struct mark seen = {stream, stream->seen_by_query}, end = stream_end(stream);
     stream->seen_by_query = end.position;
     cudaError_t status = mark_poll(seen);
