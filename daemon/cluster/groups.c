@@ -94,8 +94,9 @@ static uint32_t *ready_ranks(struct cluster *cluster, bool gpus, size_t *count)
 void groups_refresh_default(struct cluster *cluster)
 {
     struct group_entry *old = cluster->default_is_stale ? named(cluster, "default") : NULL;
-    if (!cluster->default_is_stale ||
-        (old && (!old->automatic || old->resident_count > 0 || old->job_count > 0)))
+    /* After a restart, it must not shrink to the ranks that were first to reconnect. */
+    if (!cluster->default_is_stale || (old && (!old->automatic || old->resident_count > 0 ||
+                                               old->job_count > 0 || cluster->awaited_until)))
         return;
     cluster->default_is_stale = false;
     size_t count;
@@ -278,7 +279,7 @@ struct group_entry *group_delete(struct cluster *cluster, const char *name, stru
     return group;
 }
 
-void group_take_back(struct cluster *cluster, struct group_entry *group, bool created)
+bool group_take_back(struct cluster *cluster, struct group_entry *group, bool created)
 {
     struct group_entry *holder = named(cluster, group->group.name);
     bool is_idle = holder && holder->resident_count == 0 && holder->job_count == 0;
@@ -291,6 +292,7 @@ void group_take_back(struct cluster *cluster, struct group_entry *group, bool cr
         give_name(cluster, group, group->group.name);
     }
     cluster->default_is_stale = true;
+    return !holder;
 }
 
 void groups_destroy(struct cluster *cluster)

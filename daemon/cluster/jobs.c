@@ -225,6 +225,7 @@ void job_release_results(struct cluster *cluster, struct job *job)
     job->held_count = 0;
     job->record.results_gone |= job->outcome.n_results > 0;
     wire__job__init(&job->outcome);
+    cluster->holding_count -= job->result_arena.bytes > 0;
     cluster->held_bytes -= job->result_arena.bytes;
     arena_free(&job->result_arena);
 }
@@ -240,12 +241,14 @@ static void forget(struct cluster *cluster, struct job *job)
     free(job);
 }
 
-/* A job whose results still wait for their client stays, however old. */
+/* A job whose results still wait for their client stays, however old, and takes no other's place.
+ */
 void jobs_trim_history(struct cluster *cluster)
 {
     for (struct job *job = cluster->jobs, *next; job; job = next) {
         next = job->hh.next;
-        bool too_many = HASH_COUNT(cluster->jobs) > cluster->active_count + HISTORY_JOBS;
+        bool too_many = HASH_COUNT(cluster->jobs) >
+                        cluster->active_count + cluster->holding_count + HISTORY_JOBS;
         if (!too_many && cluster->held_bytes <= MAX_HELD_BYTES)
             break;
         if (job_has_ended(job) && job->detached && cluster->held_bytes > MAX_HELD_BYTES)
@@ -285,6 +288,7 @@ void job_end(struct cluster *cluster, struct job *job, const struct error *error
         job->work->abandon(cluster, job);
     names_clear(cluster, &job->values);
 
+    cluster->holding_count += job->result_arena.bytes > 0;
     cluster->held_bytes += job->result_arena.bytes;
     if (error)
         job_release_results(cluster, job);
@@ -371,8 +375,12 @@ static void time_out(struct cluster *cluster, struct job *job)
         cause = arena_format(cluster->arena, "%s was furthest behind%s", rank_label(laggard).text,
                              where);
     struct error error;
-    error_set(&error, ERROR_TIMEOUT, "job %" PRIu64 " timed out after %s and stored nothing: %s",
-              job->id, duration_text((double)(job->deadline - job->submitted) / 1e3).text, cause);
+    error_set(&error, ERROR_TIMEOUT, "job %" PRIu64 " timed out after %s and %s: %s", job->id,
+              duration_text((double)(job->deadline - job->submitted) / 1e3).text,
+              job->work->commits_by_itself && job->is_last_stage
+                  ? "has left either the old checkpoint or the new, whole"
+                  : "stored nothing",
+              cause);
     job_end(cluster, job, &error);
 }
 

@@ -159,6 +159,7 @@ void journal_flush(struct cluster *cluster)
         journal->history = SAVING_NOW;
         journal->next_lazy = cluster->now + LAZY_MS;
     }
+    journal->has_history = lazy;
     journal->urgent = false;
     journal->writing = true;
     cluster->options.write(cluster->options.context, batch.records, batch.count);
@@ -194,8 +195,12 @@ void journal_note_group(struct cluster *cluster, struct group_entry *group, bool
 static void answer_change(struct cluster *cluster, const struct group_change *change,
                           const struct error *error)
 {
-    if (error)
-        group_take_back(cluster, change->group, change->created);
+    struct error refusal = error ? *error : (struct error){0};
+    if (error && !group_take_back(cluster, change->group, change->created))
+        error_prefix(&refusal,
+                     "group \"%.200s\" was %s, and as jobs depend on that it stays so, but it is "
+                     "not saved yet",
+                     change->group->group.name, change->created ? "created" : "deleted");
     struct peer *peer = waiting_peer(cluster, change->waiter);
     Wire__Reply reply = WIRE__REPLY__INIT;
     reply.body_case = change->created ? WIRE__REPLY__BODY_GROUP : WIRE__REPLY__BODY_OK;
@@ -204,7 +209,7 @@ static void answer_change(struct cluster *cluster, const struct group_change *ch
     else
         reply.ok = WIRE_NEW(cluster->arena, wire__empty);
     if (peer && error)
-        peer_refuse(cluster, peer, change->waiter.request, error);
+        peer_refuse(cluster, peer, change->waiter.request, &refusal);
     else if (peer)
         peer_reply(cluster, peer, change->waiter.request, &reply);
 }
@@ -214,6 +219,17 @@ static void drop_change(struct journal *journal, struct group_change *change)
     DL_DELETE(journal->changes, change);
     group_release(change->group);
     free(change);
+}
+
+/* A failure takes back every change, the latest first, since each may rest on those before it. */
+static void answer_changes(struct cluster *cluster, const struct error *error)
+{
+    struct journal *journal = &cluster->journal;
+    while (journal->changes && (error || journal->changes->in_write)) {
+        struct group_change *change = error ? journal->changes->prev : journal->changes;
+        answer_change(cluster, change, error);
+        drop_change(journal, change);
+    }
 }
 
 static void drop_forgotten(struct journal *journal, bool all)
@@ -231,6 +247,15 @@ static void conclude(enum saving *saving, const struct error *error)
         *saving = error ? SAVING_DUE : SAVING_NONE;
 }
 
+static void conclude_history(struct cluster *cluster, const struct error *error)
+{
+    for (struct job *job = cluster->jobs; job; job = job->hh.next)
+        conclude(&job->saving, error);
+    conclude(&cluster->journal.history, error);
+    if (!error)
+        drop_forgotten(&cluster->journal, false);
+}
+
 void journal_written(struct cluster *cluster, const struct error *error)
 {
     struct journal *journal = &cluster->journal;
@@ -240,17 +265,13 @@ void journal_written(struct cluster *cluster, const struct error *error)
         log_event(LOG_ERR, "%s; nothing can be stored or deleted until that is mended",
                   error->message);
     journal->failing = error != NULL;
-    for (struct job *job = cluster->jobs; job && journal->history != SAVING_NONE;
-         job = job->hh.next)
-        conclude(&job->saving, error);
-    conclude(&journal->history, error);
+    /* From the end of the write, or a disk that is slow to fail would be written to for ever. */
+    if (error)
+        journal->next_lazy = cluster->now + LAZY_MS;
+    if (journal->has_history)
+        conclude_history(cluster, error);
     conclude(&journal->members, error);
-    if (!error)
-        drop_forgotten(journal, false);
-    while (journal->changes && journal->changes->in_write) {
-        answer_change(cluster, journal->changes, error);
-        drop_change(journal, journal->changes);
-    }
+    answer_changes(cluster, error);
     runs_written(cluster, error);
 }
 

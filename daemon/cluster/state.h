@@ -20,6 +20,7 @@ enum saving {
 
 struct journal {
     struct arena arena; /* of the write that is under way */
+    bool has_history;   /* that write has */
     bool writing, failing;
     bool urgent; /* someone waits for the next write */
     int64_t next_lazy;
@@ -55,7 +56,8 @@ struct cluster {
     uint64_t horizon; /* the last job with a token that changed something, and is forgotten */
     struct job *active;
     size_t active_count, active_bytes, held_bytes;
-    struct run *runs; /* in the order that the ranks run them */
+    size_t holding_count; /* of the jobs that have ended, and still have results */
+    struct run *runs;     /* in the order that the ranks run them */
     uint64_t admission_pass;
     int64_t awaited_until; /* after a restart, while known ranks have yet to register; else 0 */
     struct journal journal;
@@ -151,8 +153,8 @@ struct group_entry *group_of_ranks(struct cluster *cluster, const uint32_t *rank
                                    struct error *error);
 /* Gives the caller a reference to it. */
 struct group_entry *group_delete(struct cluster *cluster, const char *name, struct error *error);
-/* Undoes a creation or a deletion that could not be saved, unless something depends on it. */
-void group_take_back(struct cluster *cluster, struct group_entry *group, bool created);
+/* Undoes a creation or a deletion that could not be saved. False if something depends on it. */
+bool group_take_back(struct cluster *cluster, struct group_entry *group, bool created);
 void group_release(struct group_entry *group);
 void groups_refresh_default(struct cluster *cluster);
 void groups_destroy(struct cluster *cluster);

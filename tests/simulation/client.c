@@ -19,6 +19,8 @@ void client_request(struct client *client, Wire__Request *request)
 static char *program_text(const struct order *order)
 {
     struct arena *arena = &model.arena;
+    if (order->text)
+        return (char *)order->text;
     if (order->kind == ORDER_BIG_RESULT)
         return "return ones([512, 256])";
     char *text = arena_format(arena, "v = %s", order->uploads ? "sent" : "ones([8, 8])");

@@ -53,7 +53,7 @@ static int compare_records(const void *left, const void *right)
     return strcmp(((const struct record *)left)->key, ((const struct record *)right)->key);
 }
 
-void disk_check_restart(void)
+struct cluster *disk_restart(void)
 {
     struct arena arena = {0};
     struct record *records = NULL;
@@ -65,6 +65,14 @@ void disk_check_restart(void)
     struct error error;
     struct cluster *restarted = cluster_create(&(struct cluster_options){.epoch = 2}, model.now);
     REQUIRE(cluster_restore(restarted, records, count, &error), "%s", error.message);
+    arena_free(&arena);
+    return restarted;
+}
+
+void disk_check_restart(void)
+{
+    struct arena arena = {0};
+    struct cluster *restarted = disk_restart();
     for (int name = 0; name < NAMES; name++) {
         const struct name_entry *entry =
             name_find(restarted->stored, arena_format(&arena, "t%d", name));

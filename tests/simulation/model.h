@@ -62,6 +62,7 @@ struct order {
         ORDER_BIG_RESULT,
     } kind;
     const char *group, *placement;
+    const char *text; /* instead of the usual program; it must read and write the same */
     unsigned reads, writes;
     bool uploads;
     int64_t timeout_ms;
@@ -121,6 +122,7 @@ void world_start(int seed, int64_t memory_limit);
 /* Heals every fault, deletes everything, checks that nothing is left, and frees the world. */
 void world_finish(void);
 __attribute__((noreturn, format(printf, 1, 2))) void world_abort(const char *format, ...);
+void world_create_group(const char *name, size_t count, const uint32_t *ranks);
 void world_tick(void);
 /* Does all that can be done without time passing. */
 void world_settle(void);
@@ -175,7 +177,9 @@ void client_vanish(struct client *client);
 void disk_write(void *context, const struct record *records, size_t count);
 /* Ends the write that is under way. False if there is none, or the disk has stalled. */
 bool disk_finish(void);
-/* A daemon started from the disk as it is now must have the ledger's catalog. */
+/* A daemon started from the disk as it is now, for the caller to destroy. */
+struct cluster *disk_restart(void);
+/* It must have the ledger's catalog. */
 void disk_check_restart(void);
 
 /* ledger.c: what the jobs would have done, one after another. It sees messages as they are sent. */
@@ -187,5 +191,9 @@ void ledger_check_catalog(void);
 /* test_cases.c */
 
 void cases_add(Suite *suite);
+
+/* test_restart.c */
+
+void restart_cases_add(Suite *suite);
 
 #endif

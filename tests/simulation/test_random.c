@@ -217,5 +217,6 @@ Suite *suite_build(void)
     tcase_add_loop_test(suite_add_case(suite, "random"), jobs_behave_as_if_run_one_after_another,
                         first, end);
     cases_add(suite);
+    restart_cases_add(suite);
     return suite;
 }

@@ -119,7 +119,7 @@ void world_wait(int64_t milliseconds)
         world_tick();
 }
 
-static void create_group(const char *name, size_t count, const uint32_t *ranks)
+void world_create_group(const char *name, size_t count, const uint32_t *ranks)
 {
     Wire__GroupCreate group = WIRE__GROUP_CREATE__INIT;
     group.name = (char *)name;
@@ -149,10 +149,10 @@ void world_start(int seed, int64_t memory_limit)
     for (int i = 0; i < CLIENTS; i++)
         model.clients[i] = client_create();
     world_settle();
-    create_group("all", 4, (const uint32_t[]){0, 1, 2, 3});
-    create_group("left", 2, (const uint32_t[]){0, 1});
-    create_group("middle", 2, (const uint32_t[]){2, 1});
-    create_group("right", 2, (const uint32_t[]){2, 3});
+    world_create_group("all", 4, (const uint32_t[]){0, 1, 2, 3});
+    world_create_group("left", 2, (const uint32_t[]){0, 1});
+    world_create_group("middle", 2, (const uint32_t[]){2, 1});
+    world_create_group("right", 2, (const uint32_t[]){2, 3});
     world_settle();
 }
 
@@ -177,7 +177,9 @@ static void check_empty(void)
 {
     const struct cluster *cluster = model.cluster;
     REQUIRE(!cluster->residents && !cluster->stored, "the daemon still has a value or a name");
-    REQUIRE(cluster->active_count + cluster->active_bytes + cluster->held_bytes == 0,
+    REQUIRE(cluster->active_count + cluster->active_bytes + cluster->held_bytes +
+                    cluster->holding_count ==
+                0,
             "the daemon still counts a job");
     for (int i = 0; i < AGENTS; i++) {
         const struct rank *rank = cluster->ranks[i];
