@@ -257,9 +257,10 @@ static void on_monitor(uv_poll_t *poll, int status, int events)
     (void)events;
     struct server *server = poll->loop->data;
     for (struct wire_event event; wire_next_event(server->monitor, &event);) {
-        /* What the peer sent last must be read first, or it might not be known yet. */
-        while (wire_is_readable(server->socket) && receive_one(server))
-            continue;
+        /* Its first message must be read, or the peer is not known yet. ZeroMQ takes peers in
+         * turn, so a bounded number will do, and a flood cannot keep the loop here. */
+        for (int i = 0; i < MAX_RANKS && wire_is_readable(server->socket); i++)
+            receive_one(server);
         for (struct connection *each = server->by_id; each; each = each->by_id.next)
             if (each->descriptor == event.value)
                 suspect(server, each);
