@@ -12,7 +12,7 @@
  *     tshard_job_free(job);
  *
  * Errors. A call that fails sets its output pointer to NULL, and tshard_message() says why. A call
- * that is given that NULL as its handle fails too, and keeps the first status and message.
+ * that is given that NULL as its handle fails too, and repeats this thread's latest failure.
  *
  * Ownership. Arguments are borrowed only during the call, unless it says otherwise. A description
  * (tshard_*_info, tshard_*_list) is made by the library and may gain fields at its end, so never
