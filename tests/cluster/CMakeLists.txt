@@ -31,6 +31,7 @@ add_cluster_suites(test_*.c BACKENDS cpu standin)
 pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3)
 target_link_libraries(test_cluster_state PRIVATE PkgConfig::SQLITE)
 target_link_libraries(test_cluster_restart PRIVATE tshard_proto)
+target_link_libraries(test_cluster_chaos PRIVATE Threads::Threads)
 add_cluster_suites(standin/test_*.c BACKENDS standin)
 add_cluster_suites(slow/test_*.c BACKENDS cpu standin LABEL slow)
 # Two of these at once would need twice the memory.

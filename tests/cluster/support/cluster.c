@@ -238,11 +238,17 @@ void agent_kill(int rank)
     ck_assert_int_eq(agent_wait(rank), 128 + SIGKILL);
 }
 
-void agent_freeze(int rank)
+static void freeze(pid_t pid)
 {
     int status = 0;
-    agent_signal(rank, SIGSTOP);
-    ck_assert(waitpid(cluster.agents[rank], &status, WUNTRACED) > 0 && WIFSTOPPED(status));
+    ck_assert_int_gt(pid, 0);
+    ck_assert_int_eq(kill(pid, SIGSTOP), 0);
+    ck_assert(waitpid(pid, &status, WUNTRACED) > 0 && WIFSTOPPED(status));
+}
+
+void agent_freeze(int rank)
+{
+    freeze(cluster.agents[rank]);
 }
 
 void agent_thaw(int rank)
@@ -270,6 +276,17 @@ void daemon_stop(int signal)
     ck_assert_msg(status == (signal == SIGKILL ? 128 + SIGKILL : 0), "the daemon ended with %d",
                   status);
     cluster.daemon = 0;
+}
+
+void daemon_freeze(void)
+{
+    freeze(cluster.daemon);
+}
+
+void daemon_thaw(void)
+{
+    ck_assert_int_gt(cluster.daemon, 0);
+    ck_assert_int_eq(kill(cluster.daemon, SIGCONT), 0);
 }
 
 const struct group *group_create(struct group group)

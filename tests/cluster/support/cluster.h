@@ -64,6 +64,8 @@ void agent_launch(int rank);
 struct command daemon_command(const char *endpoint, const char *state);
 /* With SIGKILL, or with SIGTERM for a clean exit. Waits for the end. */
 void daemon_stop(int signal);
+void daemon_freeze(void);
+void daemon_thaw(void);
 /* Starts a daemon on the cluster's endpoint, with its state in this folder of the test's. */
 void daemon_launch(const char *state);
 /* The same, and waits until it answers. The test's client is left to reconnect by itself. */

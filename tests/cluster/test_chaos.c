@@ -1,0 +1,498 @@
+/* Agents and the daemon are killed and frozen while clients check every answer.
+ *
+ * TSHARD_TEST_FAULTS=N asks for N faults. The seed fixes the faults, but not what they interrupt.
+ * Each client has a thread, which keeps away from the harness: that is for one thread only. */
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tests/cluster/support/calls.h"
+
+enum {
+    AGENTS = 4,
+    DAEMON = AGENTS, /* as a victim */
+    WORKERS = 3,
+    PIPELINE = 8,
+    DEADLINE_MS = 20000,
+    HANG_MS = 2 * DEADLINE_MS,
+    PAUSE_MS = 5,
+    COUNTER_LENGTH = 7,
+    INNER = 24, /* the weight is [INNER, OUTER] */
+    OUTER = 40,
+    /* Inputs and results of this many rows are too large for a control message. */
+    MOST_ROWS = 3000,
+    MOST_ELEMENTS = MOST_ROWS * OUTER
+};
+
+enum tally {
+    CHECKED,
+    FAILED,
+    TIMED_OUT,
+    UNKNOWN,
+    UNREAD,
+    PUT_AGAIN,
+    HANGS, /* from here on, each fails the test */
+    WRONG_RESULTS,
+    SILENT_LOSSES,
+    STRANGE_ERRORS,
+    TALLIES
+};
+
+static const char *const tally_names[TALLIES] = {
+    "results checked",   "jobs failed", "jobs timed out", "outcomes unknown", "results unread",
+    "tensors put again", "hangs",       "wrong results",  "silent losses",    "strange errors"};
+
+enum task {
+    COUNT,
+    COUNT_AND_RETURN,
+    MATMUL,
+    ALL_REDUCE,
+    READ_COUNTER, /* from here on, only for audits */
+    READ_WEIGHT,
+    TASKS
+};
+
+static const char *const task_texts[TASKS] = {
+    "store n = n + 1", "m = n + 1; store n = m; return m",
+    "return x @ w",    "return all_reduce(as_partial(x, sum))",
+    "return n",        "return w"};
+
+struct request {
+    enum task task;
+    int salt;
+    int64_t rows, columns; /* of x, if it has one */
+    tshard_job *job;
+    tshard_status submitted;
+};
+
+struct worker {
+    const struct group *group;
+    const char *counter, *weight;
+    tshard_client *client;
+    tshard_program *programs[TASKS];
+    pthread_t thread;
+    unsigned seed;
+    double least, most;      /* what the reported outcomes allow the counter to be */
+    int deaths_when_audited; /* among its ranks, before its tensors were last seen whole */
+    atomic_int clean_rounds; /* in which every job succeeded */
+    float buffer[MOST_ELEMENTS];
+};
+
+static struct worker workers[WORKERS];
+static atomic_long tallies[TALLIES];
+/* A kill is counted before the signal, and a death once the process is gone. */
+static atomic_int kills[AGENTS], deaths[AGENTS];
+static atomic_bool stopping;
+
+static void report(const struct worker *worker, enum tally tally, const char *what, const char *why)
+{
+    tallies[tally]++;
+    fprintf(stderr, "%s, on %s: %s: %s\n", tally_names[tally], worker->group->name, what, why);
+}
+
+static long violations(void)
+{
+    long count = 0;
+    for (int tally = HANGS; tally < TALLIES; tally++)
+        count += tallies[tally];
+    return count;
+}
+
+static int sum_over_group(const struct worker *worker, const atomic_int *counts)
+{
+    int sum = 0;
+    for (int member = 0; member < worker->group->size; member++)
+        sum += counts[worker->group->ranks[member]];
+    return sum;
+}
+
+/* Whole numbers so small that every product and sum of them is exact. The weight's salt is 0. */
+static float pattern(int salt, int64_t position)
+{
+    return (float)((position + salt) % 251 - 125);
+}
+
+static void fill(struct worker *worker, int salt, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        worker->buffer[i] = pattern(salt, i);
+}
+
+static float expected_element(const struct request *request, int64_t position)
+{
+    if (request->task == READ_WEIGHT)
+        return pattern(0, position);
+    float sum = 0;
+    if (request->task == ALL_REDUCE)
+        for (int64_t row = 0; row < request->rows; row++)
+            sum += pattern(request->salt, row * request->columns + position);
+    else
+        for (int64_t k = 0; k < INNER; k++)
+            sum += pattern(request->salt, position / OUTER * INNER + k) *
+                   pattern(0, k * OUTER + position % OUTER);
+    return sum;
+}
+
+static bool elements_are_right(const struct worker *worker, const struct request *request,
+                               int64_t bytes)
+{
+    int64_t count = request->task == ALL_REDUCE ? request->columns
+                    : request->task == MATMUL   ? request->rows * OUTER
+                                                : (int64_t)INNER * OUTER;
+    bool right = bytes == count * (int64_t)sizeof(float);
+    for (int64_t i = 0; right && i < count; i++)
+        right = worker->buffer[i] == expected_element(request, i);
+    return right;
+}
+
+/* Seeing the counter settles every unknown outcome before it. */
+static bool counter_is_right(struct worker *worker, int64_t bytes)
+{
+    double values[COUNTER_LENGTH];
+    memcpy(values, worker->buffer, sizeof values);
+    bool right = bytes == sizeof values && values[0] >= worker->least && values[0] <= worker->most;
+    for (int i = 1; i < COUNTER_LENGTH; i++)
+        right &= values[i] == values[0];
+    if (!right)
+        fprintf(stderr, "%s runs from %.0f to %.0f, and should all be one of %.0f to %.0f\n",
+                worker->counter, values[0], values[COUNTER_LENGTH - 1], worker->least,
+                worker->most);
+    worker->least = worker->most = values[0];
+    return right;
+}
+
+static void judge_loss(const struct worker *worker, const char *what, const char *why)
+{
+    if (sum_over_group(worker, kills) == worker->deaths_when_audited)
+        report(worker, SILENT_LOSSES, what, why);
+}
+
+static void judge_failure(const struct worker *worker, const char *what, tshard_status status,
+                          enum tally tally)
+{
+    tallies[tally]++;
+    switch (status) {
+    case TSHARD_UNAVAILABLE:
+    case TSHARD_UNREACHABLE:
+    case TSHARD_CANCELLED:
+    case TSHARD_PEER:
+        break;
+    case TSHARD_LOST:
+        judge_loss(worker, what, tshard_message());
+        break;
+    case TSHARD_TIMEOUT:
+        report(worker, TIMED_OUT, what, tshard_message());
+        break;
+    case TSHARD_PENDING:
+        report(worker, HANGS, what, "it has not ended");
+        break;
+    case TSHARD_NOT_FOUND:
+        /* A result may be gone, but never a tensor. */
+        if (tally != UNREAD)
+            report(worker, SILENT_LOSSES, what, tshard_message());
+        break;
+    default:
+        report(worker, STRANGE_ERRORS, tshard_status_name(status), tshard_message());
+    }
+}
+
+static tshard_status judge_job(const struct worker *worker, const char *what, tshard_status status)
+{
+    if (status != TSHARD_OK)
+        judge_failure(worker, what, status, status == TSHARD_UNREACHABLE ? UNKNOWN : FAILED);
+    return status;
+}
+
+static tshard_job_options worker_options(const struct worker *worker)
+{
+    tshard_job_options options = job_options(worker->group);
+    options.timeout_ms = DEADLINE_MS;
+    return options;
+}
+
+/* A failure is judged at once: by the time of the wait, the library may hold that of another job.
+ */
+static struct request submit(struct worker *worker, enum task task)
+{
+    struct request request = {task, .salt = rand_r(&worker->seed) % 1000};
+    tshard_program *program = worker->programs[task];
+    if (task == MATMUL || task == ALL_REDUCE) {
+        int64_t size = rand_r(&worker->seed) % 8 ? 1 + request.salt % 5 : MOST_ROWS;
+        request.rows = task == MATMUL ? size : worker->group->size;
+        request.columns = task == MATMUL ? INNER : size * (OUTER / AGENTS);
+        fill(worker, request.salt, request.rows * request.columns);
+        tshard_bind_data(program, "x", TSHARD_F32, 2, (int64_t[]){request.rows, request.columns},
+                         worker->buffer);
+        tshard_place_input(program, "x", task == MATMUL ? "shard(1)" : "shard(0)");
+    }
+    tshard_job_options options = worker_options(worker);
+    request.submitted =
+        judge_job(worker, task_texts[task], tshard_submit(program, &options, &request.job));
+    return request;
+}
+
+static bool check_result(struct worker *worker, const struct request *request)
+{
+    const char *text = task_texts[request->task];
+    memset(worker->buffer, 0xa5, sizeof worker->buffer);
+    tshard_status status =
+        tshard_read(request->job, 0, worker->buffer, sizeof worker->buffer, HANG_MS);
+    if (status != TSHARD_OK) {
+        judge_failure(worker, text, status, UNREAD);
+        return false;
+    }
+    int64_t bytes = tshard_job_outcome(request->job)->results[0]->bytes;
+    bool counter = request->task == COUNT_AND_RETURN || request->task == READ_COUNTER;
+    if (!(counter ? counter_is_right(worker, bytes) : elements_are_right(worker, request, bytes)))
+        report(worker, request->task >= READ_COUNTER ? SILENT_LOSSES : WRONG_RESULTS, text,
+               "the value is wrong");
+    tallies[CHECKED]++;
+    return true;
+}
+
+/* Says whether the job succeeded, and its result arrived. */
+static bool finish(struct worker *worker, struct request request)
+{
+    tshard_status status = request.submitted;
+    if (status == TSHARD_OK)
+        status = judge_job(worker, task_texts[request.task], tshard_wait(request.job, HANG_MS));
+    if (request.task == COUNT || request.task == COUNT_AND_RETURN) {
+        worker->least += status == TSHARD_OK;
+        worker->most += status == TSHARD_OK || status == TSHARD_UNREACHABLE;
+    }
+    bool done = status == TSHARD_OK && (request.task == COUNT || check_result(worker, &request));
+    tshard_job_free(request.job);
+    return done;
+}
+
+/* The counter starts at a value that it has never had, so that an old shard cannot pass for it. */
+static bool put_anew(struct worker *worker, const char *name)
+{
+    tshard_job_options options = worker_options(worker);
+    tshard_job *job;
+    if (name == worker->counter) {
+        double values[COUNTER_LENGTH];
+        worker->least = worker->most += 1000;
+        for (int i = 0; i < COUNTER_LENGTH; i++)
+            values[i] = worker->most;
+        tshard_put(worker->client, name, TSHARD_F64, 1, (int64_t[]){COUNTER_LENGTH}, values,
+                   "shard(0)", &options, &job);
+    } else {
+        fill(worker, 0, (int64_t)INNER * OUTER);
+        tshard_put(worker->client, name, TSHARD_F32, 2, (int64_t[]){INNER, OUTER}, worker->buffer,
+                   "shard(0)", &options, &job);
+    }
+    bool done = judge_job(worker, name, tshard_wait(job, HANG_MS)) == TSHARD_OK;
+    tshard_job_free(job);
+    return done;
+}
+
+/* Says whether the tensor was read, or was lost and has been put again. */
+static bool audit(struct worker *worker, const char *name, enum task reading)
+{
+    const tshard_tensor_info *tensor;
+    tshard_status status = tshard_tensor_show(worker->client, name, &tensor);
+    if (status != TSHARD_OK) {
+        judge_failure(worker, name, status, FAILED);
+        return false;
+    }
+    bool lost = strcmp(tensor->state, "lost") == 0;
+    if (lost)
+        judge_loss(worker, name, tensor->reason);
+    tshard_free(tensor);
+    if (!lost)
+        return finish(worker, submit(worker, reading));
+    bool done = put_anew(worker, name);
+    tallies[PUT_AGAIN] += done;
+    return done;
+}
+
+static bool run_round(struct worker *worker)
+{
+    int deaths_before = sum_over_group(worker, deaths);
+    if (!audit(worker, worker->counter, READ_COUNTER) ||
+        !audit(worker, worker->weight, READ_WEIGHT))
+        return false;
+    worker->deaths_when_audited = deaths_before;
+    struct request requests[PIPELINE];
+    for (int i = 0; i < PIPELINE; i++)
+        requests[i] = submit(worker, (enum task)(rand_r(&worker->seed) % READ_COUNTER));
+    bool clean = true;
+    for (int i = 0; i < PIPELINE; i++)
+        clean &= finish(worker, requests[i]);
+    return clean;
+}
+
+static void *work(void *context)
+{
+    struct worker *worker = context;
+    while (!stopping && !violations()) {
+        if (run_round(worker))
+            worker->clean_rounds++;
+        else
+            usleep(PAUSE_MS * 1000);
+    }
+    return NULL;
+}
+
+static void worker_start(struct worker *worker, const struct group *group)
+{
+    worker->group = group;
+    worker->counter = TEXT("%s.n", group->name);
+    worker->weight = TEXT("%s.w", group->name);
+    worker->seed = (unsigned)random_bits();
+    tshard_connect_options options = {sizeof options, cluster_endpoint(), .reconnect_ms = HANG_MS};
+    MUST(tshard_connect(&options, &worker->client));
+    for (int task = 0; task < TASKS; task++) {
+        MUST(tshard_prepare(worker->client, task_texts[task], &worker->programs[task]));
+        if (task == MATMUL || task == READ_WEIGHT)
+            MUST(tshard_bind_tensor(worker->programs[task], "w", worker->weight));
+        else if (task != ALL_REDUCE)
+            MUST(tshard_bind_tensor(worker->programs[task], "n", worker->counter));
+    }
+    ck_assert_msg(put_anew(worker, worker->counter) && put_anew(worker, worker->weight), "%s",
+                  tshard_message());
+    ck_assert_int_eq(pthread_create(&worker->thread, NULL, work, worker), 0);
+}
+
+/* Until each client has had a clean round that began after this call did. */
+static void await_recovery(void)
+{
+    int goals[WORKERS];
+    for (int i = 0; i < WORKERS; i++)
+        goals[i] = workers[i].clean_rounds + 2;
+    for (int rank = 0; rank < AGENTS; rank++)
+        await_rank(rank, "ready");
+    for (int i = 0; i < WORKERS; i++)
+        for (int ms = 0; workers[i].clean_rounds < goals[i] && !violations(); ms += PAUSE_MS) {
+            if (ms > 2 * HANG_MS)
+                report(&workers[i], HANGS, "the client", "its jobs do not work again");
+            usleep(PAUSE_MS * 1000);
+        }
+}
+
+struct fault {
+    int victim;
+    int signal;
+    int least_ms; /* before it is mended */
+};
+
+/* Dealt in a shuffled order, so that even a short run has them all. The long freezes outlast the
+ * heartbeat time-out. A victim of 0 stands for any agent. */
+static const struct fault deck[] = {{0, SIGKILL},           {0, SIGKILL},       {0, SIGKILL},
+                                    {0, SIGSTOP},           {0, SIGSTOP, 1300}, {DAEMON, SIGKILL},
+                                    {DAEMON, SIGKILL},      {DAEMON, SIGKILL},  {DAEMON, SIGSTOP},
+                                    {DAEMON, SIGSTOP, 1300}};
+
+static struct fault deal(int number)
+{
+    static int64_t order[COUNT_OF(deck)];
+    if (number % COUNT_OF(deck) == 0)
+        random_permutation(COUNT_OF(deck), order);
+    struct fault fault = deck[order[number % COUNT_OF(deck)]];
+    if (fault.victim != DAEMON)
+        fault.victim = (int)random_between(0, AGENTS - 1);
+    return fault;
+}
+
+static void inflict(struct fault fault)
+{
+    usleep(random_between(0, 30000));
+    if (fault.victim == DAEMON && fault.signal == SIGKILL) {
+        daemon_stop(SIGKILL);
+    } else if (fault.victim == DAEMON) {
+        daemon_freeze();
+    } else if (fault.signal == SIGKILL) {
+        kills[fault.victim]++;
+        agent_kill(fault.victim);
+        deaths[fault.victim]++;
+    } else {
+        agent_freeze(fault.victim);
+    }
+}
+
+static void mend(struct fault fault)
+{
+    usleep(fault.least_ms * 1000 + random_between(0, 50000));
+    if (fault.victim == DAEMON && fault.signal == SIGKILL)
+        daemon_start("state");
+    else if (fault.victim == DAEMON)
+        daemon_thaw();
+    else if (fault.signal == SIGKILL)
+        agent_launch(fault.victim);
+    else
+        agent_thaw(fault.victim);
+}
+
+/* A fault may come during the one before it, during the recovery from that, or amid healthy work.
+ * Gives how many there were. */
+static int run_faults(int wanted)
+{
+    struct fault open = deal(0);
+    inflict(open);
+    int count = 1;
+    for (; count < wanted && !violations(); count++) {
+        struct fault next = deal(count);
+        int64_t timing = random_between(0, 4);
+        if (timing == 0 && next.victim != open.victim) {
+            inflict(next);
+            mend(open);
+        } else {
+            mend(open);
+            if (timing > 1)
+                await_recovery();
+            inflict(next);
+        }
+        open = next;
+    }
+    mend(open);
+    return count;
+}
+
+static int faults_wanted(void)
+{
+    const char *text = getenv("TSHARD_TEST_FAULTS");
+    return text ? (int)strtol(text, NULL, 10) : (int)COUNT_OF(deck);
+}
+
+START_TEST(no_fault_causes_a_hang_a_wrong_result_or_a_silent_loss)
+{
+    ck_assert_msg(faults_wanted() > 0, "TSHARD_TEST_FAULTS must be a positive number");
+    random_seed(1000);
+    CLUSTER_START(AGENTS, .communicators = WORKERS, .heartbeat_timeout = "1s");
+    const struct group *groups[WORKERS] = {GROUP("low", FLAT, 0, 1, 2),
+                                           GROUP("high", FLAT, 3, 2, 1), GROUP("ends", FLAT, 0, 3)};
+    for (int i = 0; i < WORKERS; i++)
+        worker_start(&workers[i], groups[i]);
+    await_recovery();
+    int faults = run_faults(faults_wanted());
+    await_recovery();
+    stopping = true;
+    for (int i = 0; i < WORKERS; i++)
+        pthread_join(workers[i].thread, NULL);
+
+    printf("chaos: %d faults", faults);
+    for (int tally = 0; tally < TALLIES; tally++)
+        printf(", %ld %s", (long)tallies[tally], tally_names[tally]);
+    printf("\n");
+    fflush(stdout);
+    ck_assert_int_eq(violations(), 0);
+    /* While the clients are connected, since closing them would free what they had leaked. */
+    await_memory_used(WORKERS * (COUNTER_LENGTH * sizeof(double) + sizeof(float[INNER][OUTER])));
+    for (int i = 0; i < WORKERS; i++)
+        tshard_close(workers[i].client);
+}
+END_TEST
+
+Suite *suite_build(void)
+{
+    Suite *suite = suite_create("chaos");
+    TCase *tests = cluster_add_case(suite, "chaos");
+    tcase_set_timeout(tests, 300 + 10.0 * faults_wanted());
+    tcase_add_test(tests, no_fault_causes_a_hang_a_wrong_result_or_a_silent_loss);
+    return suite;
+}
