@@ -11,6 +11,13 @@ enum {
     LARGEST_BLOCK = 1 << 20,
 };
 
+/* AddressSanitizer sees an overrun only at the end of a block. */
+#ifdef TSHARD_FUZZING
+#define SHARES_BLOCKS 0
+#else
+#define SHARES_BLOCKS 1
+#endif
+
 struct arena_block {
     struct arena_block *next;
     size_t used, size;
@@ -30,11 +37,12 @@ void *arena_allocate(struct arena *arena, size_t count, size_t size)
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > (size_t)-1 / 2)
         abort();
-    bytes = (bytes + alignof(max_align_t) - 1) / alignof(max_align_t) * alignof(max_align_t);
+    if (SHARES_BLOCKS)
+        bytes = (bytes + alignof(max_align_t) - 1) / alignof(max_align_t) * alignof(max_align_t);
     struct arena_block *block = arena->blocks;
     if (!block || block->size - block->used < bytes) {
         size_t room = arena->bytes < LARGEST_BLOCK ? arena->bytes + FIRST_BLOCK : LARGEST_BLOCK;
-        room = room < bytes ? bytes : room;
+        room = room < bytes || !SHARES_BLOCKS ? bytes : room;
         block = heap_allocate(1, sizeof *block + room);
         block->size = room;
         block->next = arena->blocks;

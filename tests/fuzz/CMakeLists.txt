@@ -1,0 +1,21 @@
+option(TSHARD_LIBFUZZER "Also link the fuzz targets to libFuzzer; tests/fuzz/run sets this" OFF)
+
+# fuzz_NAME tries so many INPUTS as a test. libfuzzer_NAME is the same target under libFuzzer.
+function(tshard_fuzz_target name)
+  cmake_parse_arguments(ARG "" "INPUTS" "SOURCES;LIBRARIES" ${ARGN})
+  add_library(fuzz_${name}_objects OBJECT ${ARG_SOURCES})
+  target_link_libraries(fuzz_${name}_objects PUBLIC ${ARG_LIBRARIES})
+  add_executable(fuzz_${name} driver.c)
+  target_link_libraries(fuzz_${name} PRIVATE fuzz_${name}_objects)
+  add_test(NAME fuzz.${name} COMMAND fuzz_${name} ${ARG_INPUTS})
+  if(TSHARD_LIBFUZZER)
+    add_executable(libfuzzer_${name})
+    target_link_libraries(libfuzzer_${name} PRIVATE fuzz_${name}_objects -fsanitize=fuzzer)
+  endif()
+endfunction()
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+tshard_fuzz_target(planner INPUTS 50000 SOURCES planner.c LIBRARIES tshard_planner_fixtures)
+tshard_fuzz_target(wire INPUTS 8000 SOURCES wire.c wire_seeds.c LIBRARIES tshard_cluster)
+tshard_fuzz_target(safetensors INPUTS 30000 SOURCES safetensors.c LIBRARIES tshard_proto)
+tshard_fuzz_target(npy INPUTS 50000 SOURCES npy.c LIBRARIES tshard_proto)
