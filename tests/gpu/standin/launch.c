@@ -124,12 +124,31 @@ static const struct message *find_unanswered(int device, uint64_t endpoint)
     return found && arrived == found->header.launch_messages ? found : NULL;
 }
 
-static void check_deadlock(const struct operation *operation, int member)
+static bool is_waiting(const struct operation *operation, int member)
+{
+    return operation_involves(operation, member) && !operation->received[member];
+}
+
+static void take_answers(struct launch *launch)
+{
+    links_pump();
+    for (struct operation *it = launch->operations; it; it = it->next)
+        for (int i = 0; i < it->communicator->size; i++)
+            if (is_waiting(it, i))
+                it->received[i] = take_answer(it, i);
+}
+
+static void check_deadlock(struct launch *launch, const struct operation *operation, int member)
 {
     ncclComm_t communicator = operation->communicator;
     const struct message *message =
         find_unanswered(communicator->device, communicator->links[member]->endpoint);
     if (!message)
+        return;
+    /* Links are read one by one, so the peer may have answered on one that was already read, and
+     * moved on. It sent that answer before this message, so one more look settles it. */
+    take_answers(launch);
+    if (!is_waiting(operation, member))
         return;
     const struct signature *ours = &operation->signature, *theirs = &message->header.signature;
     bool collectives = ours->kind > OPERATION_RECEIVE && theirs->kind > OPERATION_RECEIVE;
@@ -139,23 +158,14 @@ static void check_deadlock(const struct operation *operation, int member)
               collectives ? " on another communicator" : "");
 }
 
-static bool is_waiting(const struct operation *operation, int member)
-{
-    return operation_involves(operation, member) && !operation->received[member];
-}
-
 static bool exchange(struct launch *launch)
 {
-    links_pump();
-    for (struct operation *it = launch->operations; it; it = it->next)
-        for (int i = 0; i < it->communicator->size; i++)
-            if (is_waiting(it, i))
-                it->received[i] = take_answer(it, i);
+    take_answers(launch);
     bool complete = true;
     for (struct operation *it = launch->operations; it; it = it->next)
         for (int i = 0; i < it->communicator->size; i++) {
             if (is_waiting(it, i))
-                check_deadlock(it, i);
+                check_deadlock(launch, it, i);
             complete &= !is_waiting(it, i) && !it->communicator->links[i]->outbox;
         }
     return complete;
