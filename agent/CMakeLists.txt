@@ -4,11 +4,9 @@ target_link_libraries(tshard_module PUBLIC tshard_base ${CMAKE_DL_LIBS})
 pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
 
 # All but main(), so that tests can link it.
-add_library(tshard_agent STATIC
-  checkup.c communicators.c control.c endpoint.c executor.c mailbox.c memory.c options.c run.c
-  steps.c transfer.c uplink.c
-  checkpoint/destination.c checkpoint/files.c checkpoint/inspect.c checkpoint/io.c
-  checkpoint/layout.c checkpoint/paths.c checkpoint/staging.c)
+file(GLOB agent_sources CONFIGURE_DEPENDS *.c checkpoint/*.c)
+list(FILTER agent_sources EXCLUDE REGEX "/(main|module)\\.c$")
+add_library(tshard_agent STATIC ${agent_sources})
 target_link_libraries(tshard_agent PUBLIC tshard_proto PkgConfig::SYSTEMD)
 
 add_executable(tshard-agent main.c)

@@ -82,6 +82,51 @@ struct map {
     struct scalar scalars[MAX_MAP_OPERANDS];
 };
 
+/* Evaluates the instructions at each position of `shape`, and hands some of their values to the
+ * targets. Every elementwise op and reduction is one of these, and so is a fused chain of them.
+ *
+ * Views have that shape, any strides, and an arithmetic type or bool. Loads and stores convert as
+ * agent/element.h says. A target with a reduction (sum, max or min) has the stride 0 in the dims
+ * whose bits are set in `reduced`, and is overwritten with the reduction over them. That is done in
+ * the instruction's type or a wider one, a sum's error grows far slower than its length, and max
+ * and min propagate NaN. A target with no reduction may be the very view that a source is: at each
+ * position, all loads come before any store.
+ *
+ * Each instruction is rounded by itself, and a value that is not reduced depends only on the loaded
+ * elements, so fusing changes no bit of it. The order of a reduction depends on shape and strides
+ * only, not on threads or addresses, so replicas stay alike. */
+struct formula {
+    struct shape shape;
+    unsigned reduced;
+    int source_count, instruction_count, target_count;
+    struct operand sources[MAX_FORMULA_SOURCES];
+    struct instruction instructions[MAX_INSTRUCTIONS];
+    struct formula_target {
+        struct operand operand;
+        int instruction;
+        enum reduction reduction;
+    } targets[MAX_FORMULA_TARGETS];
+};
+
+/* Pairs each element of `picked` with the element of `table` at the same position, except along
+ * `dim`, where that is the element of `index` less `first`. An index that then falls outside the
+ * table has no partner.
+ *
+ * Given: `index` is i64 or i32, with the shape of `picked`. `table` has that shape too, but for
+ * `dim`, and the type of `picked`, which is arithmetic or, for take(), bool. Strides are any. */
+struct indexing {
+    struct operand table, picked, index;
+    int dim;
+    int64_t first;
+};
+
+/* The k best of each row of source[rows, n], best first, into the dense values[rows, k] and
+ * indices[rows, k], which is i64. Given: 1 <= k <= n, an arithmetic type, and any strides. */
+struct selection {
+    struct operand source, values, indices;
+    enum preference preference;
+};
+
 /* target[batch, m, n] = left[batch, m, k] x right[batch, k, n] + bias[n], overwriting the target.
  * Given: one arithmetic type. In `left` and `right` one of the last two strides is 1 and the other
  * is at least the extent of that dim, and the batch stride is anything, 0 too. The target is such a
@@ -165,6 +210,13 @@ struct backend {
      * sum, in f64, over the count. An integer one truncates the exact sum's quotient. */
     bool (*reduce)(struct device *device, enum reduction reduction, const struct operand *target,
                    const struct operand *source, struct error *error);
+    bool (*formula)(struct device *device, const struct formula *formula, struct error *error);
+    /* Overwrites each element of `picked` with its partner, or with 0. */
+    bool (*take)(struct device *device, const struct indexing *indexing, struct error *error);
+    /* Overwrites each element of `table` with the sum of its partners, added in order of `dim` and
+     * in f32 at least. */
+    bool (*spread)(struct device *device, const struct indexing *indexing, struct error *error);
+    bool (*select)(struct device *device, const struct selection *selection, struct error *error);
     bool (*gemm)(struct device *device, const struct gemm *gemm, struct error *error);
     bool (*fill)(struct device *device, const struct fill *fill, struct error *error);
 

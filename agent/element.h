@@ -1,7 +1,8 @@
 /* The value of a single element, where both back ends must agree to the bit.
  *
  * Conversions: to bf16 and f16 go through f32, as in PyTorch. From floating to integer truncates
- * and saturates, and NaN gives 0. From i64 to i32 wraps around. */
+ * and saturates, and NaN gives 0. From i64 to i32 wraps around. To bool, anything but 0 gives 1;
+ * from bool, any byte but 0 does. */
 #ifndef AGENT_ELEMENT_H
 #define AGENT_ELEMENT_H
 

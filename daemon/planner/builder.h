@@ -115,6 +115,26 @@ struct map_operand {
     struct scalar scalar;
 };
 
+/* A struct formula of agent/backend.h, on parts. */
+struct formula_source {
+    unsigned reduced;
+    int source_count, instruction_count, target_count;
+    struct part sources[MAX_FORMULA_SOURCES];
+    const struct instruction *instructions;
+    struct {
+        struct part part;
+        int instruction;
+        enum reduction reduction;
+    } targets[MAX_FORMULA_TARGETS];
+};
+
+/* A struct indexing, on parts. */
+struct indexing_source {
+    struct part table, picked, index;
+    int dim;
+    int64_t first;
+};
+
 struct fill_source {
     enum fill_kind kind;
     struct scalar first, step;
@@ -124,6 +144,14 @@ struct fill_source {
 void emit_copy(struct builder *builder, const struct part *target, const struct part *source);
 void emit_map(struct builder *builder, enum map_function function, const struct part *target,
               struct map_operand left, struct map_operand right);
+void emit_formula(struct builder *builder, const struct formula_source *source);
+/* These two do nothing if the table or what is picked is empty. */
+void emit_take(struct builder *builder, const struct indexing_source *source);
+void emit_spread(struct builder *builder, const struct indexing_source *source);
+void emit_select(struct builder *builder, enum preference preference, const struct part *values,
+                 const struct part *indices, const struct part *source);
+void emit_bounds(struct builder *builder, const struct part *indices, int64_t least, int64_t most,
+                 const char *what);
 void emit_reduce(struct builder *builder, enum reduction reduction, const struct part *target,
                  const struct part *source);
 void emit_gemm(struct builder *builder, const struct part *target, const struct part *left,

@@ -94,6 +94,99 @@ void emit_map(struct builder *builder, enum map_function function, const struct 
     }
 }
 
+static Wire__Instruction *instruction_message(struct builder *builder,
+                                              const struct instruction *instruction)
+{
+    enum operation operation = instruction->operation;
+    Wire__Instruction *message = WIRE_NEW(builder->arena, wire__instruction);
+    message->operation = operation;
+    message->dtype = instruction->dtype;
+    message->n_arguments = operation_arguments(operation);
+    message->arguments =
+        arena_copy(builder->arena, instruction->arguments, sizeof instruction->arguments);
+    message->index = instruction->index;
+    if (operation == OPERATION_CONSTANT || operation == OPERATION_POSITION)
+        message->constant = scalar_message(builder, instruction->constant);
+    return message;
+}
+
+void emit_formula(struct builder *builder, const struct formula_source *source)
+{
+    const struct part *first = &source->targets[0].part;
+    if (is_dropped(builder, first))
+        return;
+    struct arena *arena = builder->arena;
+    Wire__Formula *formula = WIRE_NEW(arena, wire__formula);
+    add_step(builder, first->rank, "formula", WIRE__STEP__ACTION_FORMULA)->formula = formula;
+    formula->reduced = source->reduced;
+    for (int i = 0; i < source->source_count; i++)
+        *ARENA_APPEND(arena, formula->sources, formula->n_sources) =
+            use(builder, &source->sources[i]);
+    for (int i = 0; i < source->instruction_count; i++)
+        *ARENA_APPEND(arena, formula->instructions, formula->n_instructions) =
+            instruction_message(builder, &source->instructions[i]);
+    for (int i = 0; i < source->target_count; i++) {
+        Wire__FormulaTarget *target = WIRE_NEW(arena, wire__formula_target);
+        target->view = use(builder, &source->targets[i].part);
+        target->instruction = source->targets[i].instruction;
+        target->reduction = source->targets[i].reduction;
+        *ARENA_APPEND(arena, formula->targets, formula->n_targets) = target;
+    }
+}
+
+static void emit_indexing(struct builder *builder, const struct indexing_source *source, bool takes)
+{
+    if (is_dropped(builder, &source->table) || is_dropped(builder, &source->picked))
+        return;
+    Wire__Indexing *indexing = WIRE_NEW(builder->arena, wire__indexing);
+    if (takes)
+        add_step(builder, source->table.rank, "take", WIRE__STEP__ACTION_TAKE)->take = indexing;
+    else
+        add_step(builder, source->table.rank, "spread", WIRE__STEP__ACTION_SPREAD)->spread =
+            indexing;
+    indexing->table = use(builder, &source->table);
+    indexing->picked = use(builder, &source->picked);
+    indexing->index = use(builder, &source->index);
+    indexing->dim = source->dim;
+    indexing->first = source->first;
+}
+
+void emit_take(struct builder *builder, const struct indexing_source *source)
+{
+    emit_indexing(builder, source, true);
+}
+
+void emit_spread(struct builder *builder, const struct indexing_source *source)
+{
+    emit_indexing(builder, source, false);
+}
+
+void emit_select(struct builder *builder, enum preference preference, const struct part *values,
+                 const struct part *indices, const struct part *source)
+{
+    if (is_dropped(builder, values))
+        return;
+    Wire__Selection *selection = WIRE_NEW(builder->arena, wire__selection);
+    add_step(builder, values->rank, "select", WIRE__STEP__ACTION_SELECT)->select = selection;
+    selection->source = use(builder, source);
+    selection->values = use(builder, values);
+    selection->indices = use(builder, indices);
+    selection->preference = preference;
+}
+
+void emit_bounds(struct builder *builder, const struct part *indices, int64_t least, int64_t most,
+                 const char *what)
+{
+    if (is_dropped(builder, indices))
+        return;
+    Wire__Bounds *bounds = WIRE_NEW(builder->arena, wire__bounds);
+    add_step(builder, indices->rank, "check", WIRE__STEP__ACTION_BOUNDS)->bounds = bounds;
+    bounds->indices = use(builder, indices);
+    bounds->least = least;
+    bounds->most = most;
+    bounds->what = arena_string(builder->arena, what);
+}
+
 void emit_reduce(struct builder *builder, enum reduction reduction, const struct part *target,
                  const struct part *source)
 {
