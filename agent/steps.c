@@ -1,34 +1,8 @@
 #include "agent/steps.h"
 
 #include "agent/checkpoint/files.h"
-
-static bool require(bool condition, const char *rule, struct error *error)
-{
-    return condition || fail(error, ERROR_PROTOCOL, "%s", rule);
-}
-
-static struct scalar read_scalar(const Wire__Scalar *scalar)
-{
-    return scalar ? (struct scalar){scalar->real, scalar->integer} : (struct scalar){0};
-}
-
-static bool dense_operand(struct run *run, const Wire__View *view, enum use use,
-                          struct operand *operand, struct error *error)
-{
-    return run_operand(run, view, use, operand, error) &&
-           require(view_is_dense(&operand->view), "a view is not dense", error);
-}
-
-static bool share_arithmetic(const struct view *a, const struct view *b, struct error *error)
-{
-    return require(a->dtype == b->dtype && dtype_is_arithmetic(a->dtype),
-                   "the views are not of one arithmetic type", error);
-}
-
-static bool share_shape(const struct view *a, const struct view *b, struct error *error)
-{
-    return require(shape_equal(&a->shape, &b->shape), "the shapes differ", error);
-}
+#include "agent/steps_given.h"
+#include "agent/steps_layer.h"
 
 static bool step_copy(struct run *run, const Wire__Step *step, struct error *error)
 {
@@ -294,6 +268,11 @@ static const struct {
     [WIRE__STEP__ACTION_READ] = {"read", step_read},
     [WIRE__STEP__ACTION_WRITE] = {"write", step_write},
     [WIRE__STEP__ACTION_EMIT] = {"emit", step_emit},
+    [WIRE__STEP__ACTION_FORMULA] = {"formula", step_formula},
+    [WIRE__STEP__ACTION_TAKE] = {"take", step_take},
+    [WIRE__STEP__ACTION_SPREAD] = {"spread", step_spread},
+    [WIRE__STEP__ACTION_SELECT] = {"select", step_select},
+    [WIRE__STEP__ACTION_BOUNDS] = {"bounds", step_bounds},
 };
 
 bool step_execute(struct run *run, const Wire__Step *step, struct error *error)

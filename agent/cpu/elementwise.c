@@ -9,7 +9,7 @@ static const enum operation map_operations[MAP_FUNCTION_COUNT] = {
 
 static const enum operation reduction_operations[REDUCTION_COUNT] = {
     [REDUCTION_SUM] = OPERATION_ADD,       [REDUCTION_AVG] = OPERATION_ADD,
-    [REDUCTION_MAX] = OPERATION_MAX,       [REDUCTION_MIN] = OPERATION_MIN,
+    [REDUCTION_MAX] = OPERATION_MAXIMUM,   [REDUCTION_MIN] = OPERATION_MINIMUM,
     [REDUCTION_PROD] = OPERATION_MULTIPLY,
 };
 

@@ -195,27 +195,30 @@ static void multiply_integers(const struct product *product)
     }
 }
 
-const struct loops
-    FOR_THIS_SET(loops) = {
-        .move = move,
-        .convert =
-            {
-                [DTYPE_F64] = {NULL, f64_of_f32, f64_of_bf16, f64_of_f16, f64_of_i64, f64_of_i32},
-                [DTYPE_F32] = {f32_of_f64, NULL, f32_of_bf16, widen_f16, f32_of_i64, f32_of_i32},
-                [DTYPE_BF16] = {bf16_of_f64, bf16_of_f32, NULL, bf16_of_f16, bf16_of_i64,
-                                bf16_of_i32},
-                [DTYPE_F16] = {f16_of_f64, narrow_f16, f16_of_bf16, NULL, f16_of_i64, f16_of_i32},
-                [DTYPE_I64] = {i64_of_f64, i64_of_f32, i64_of_bf16, i64_of_f16, NULL, i64_of_i32},
-                [DTYPE_I32] = {i32_of_f64, i32_of_f32, i32_of_bf16, i32_of_f16, i32_of_i64, NULL},
-            },
-        .combine =
-            {
-                [DTYPE_F64] = {f64_add, f64_subtract, f64_multiply, f64_divide, f64_max, f64_min},
-                [DTYPE_F32] = {f32_add, f32_subtract, f32_multiply, f32_divide, f32_max, f32_min},
-                [DTYPE_I64] = {i64_add, i64_subtract, i64_multiply, NULL, i64_max, i64_min},
-                [DTYPE_I32] = {i32_add, i32_subtract, i32_multiply, NULL, i32_max, i32_min},
-            },
-        .fill = fill_run,
-        .multiply_integers = multiply_integers,
-        .multiply_thin = FOR_THIS_SET(multiply_thin),
+#define COMBINATIONS(type)                                                                         \
+    [OPERATION_ADD] = type##_add, [OPERATION_SUBTRACT] = type##_subtract,                          \
+    [OPERATION_MULTIPLY] = type##_multiply, [OPERATION_MAXIMUM] = type##_max,                      \
+    [OPERATION_MINIMUM] = type##_min
+
+const struct loops FOR_THIS_SET(loops) = {
+    .move = move,
+    .convert =
+        {
+            [DTYPE_F64] = {NULL, f64_of_f32, f64_of_bf16, f64_of_f16, f64_of_i64, f64_of_i32},
+            [DTYPE_F32] = {f32_of_f64, NULL, f32_of_bf16, widen_f16, f32_of_i64, f32_of_i32},
+            [DTYPE_BF16] = {bf16_of_f64, bf16_of_f32, NULL, bf16_of_f16, bf16_of_i64, bf16_of_i32},
+            [DTYPE_F16] = {f16_of_f64, narrow_f16, f16_of_bf16, NULL, f16_of_i64, f16_of_i32},
+            [DTYPE_I64] = {i64_of_f64, i64_of_f32, i64_of_bf16, i64_of_f16, NULL, i64_of_i32},
+            [DTYPE_I32] = {i32_of_f64, i32_of_f32, i32_of_bf16, i32_of_f16, i32_of_i64, NULL},
+        },
+    .combine =
+        {
+            [DTYPE_F64] = {COMBINATIONS(f64), [OPERATION_DIVIDE] = f64_divide},
+            [DTYPE_F32] = {COMBINATIONS(f32), [OPERATION_DIVIDE] = f32_divide},
+            [DTYPE_I64] = {COMBINATIONS(i64)},
+            [DTYPE_I32] = {COMBINATIONS(i32)},
+        },
+    .fill = fill_run,
+    .multiply_integers = multiply_integers,
+    .multiply_thin = FOR_THIS_SET(multiply_thin),
 };

@@ -6,16 +6,6 @@
 #include "agent/backend.h"
 #include "agent/cpu/matrix.h"
 
-enum operation {
-    OPERATION_ADD,
-    OPERATION_SUBTRACT,
-    OPERATION_MULTIPLY,
-    OPERATION_DIVIDE,
-    OPERATION_MAX,
-    OPERATION_MIN,
-    OPERATION_COUNT
-};
-
 enum {
     ARITHMETIC_TYPES = DTYPE_I32 + 1,
     /* A thin product's left side has at most this many rows and elements. */
