@@ -4,9 +4,6 @@
 
 #include "daemon/planner/graph.h"
 
-static const struct op *const tables[] = {constructor_ops, arithmetic_ops, matmul_ops,   shape_ops,
-                                          cat_ops,         collective_ops, placement_ops};
-
 static const char *const expectations[] = {
     [PARAMETER_TENSOR] = "a tensor",
     [PARAMETER_OPERAND] = "a tensor or a number",
@@ -24,15 +21,15 @@ static const char *const expectations[] = {
 
 const struct op *op_find(const char *name, struct error *error)
 {
-    for (size_t t = 0; t < COUNT_OF(tables); t++)
-        for (const struct op *op = tables[t]; op->name; op++)
+    for (size_t t = 0; op_tables[t]; t++)
+        for (const struct op *op = op_tables[t]; op->name; op++)
             if (strcmp(op->name, name) == 0)
                 return op;
     /* For those who write torch.matmul or x.reshape. */
     const char *dot = strrchr(name, '.');
     struct suggestion suggestion = {.wanted = dot ? dot + 1 : name};
-    for (size_t t = 0; t < COUNT_OF(tables); t++)
-        for (const struct op *op = tables[t]; op->name; op++)
+    for (size_t t = 0; op_tables[t]; t++)
+        for (const struct op *op = op_tables[t]; op->name; op++)
             suggestion_offer(&suggestion, op->name);
     error_set(error, ERROR_INVALID, "there is no op \"%.100s\"", name);
     suggestion_fail(&suggestion, error);

@@ -288,12 +288,9 @@ const struct tensor *split_fetch(const struct split *split, struct exchange *exc
     return reshard(exchange, operand->tensor, &layout);
 }
 
-struct part split_part(const struct split *split, const struct split_operand *operand,
-                       const struct tensor *fetched, int member, int64_t *summed_stride)
+static struct part lined_up(const struct split *split, const struct split_operand *operand,
+                            struct part own, int member, int64_t *summed_stride)
 {
-    struct part own = fetched->parts[member];
-    if (own.view.dtype != split->result.dtype)
-        own = part_dense(split->builder, &own, split->result.dtype);
     struct part part = own;
     part.view = (struct view){own.view.dtype, own.view.offset, box_shape(&split->work[member].box)};
     for (int d = 0; d < own.view.shape.dims; d++) {
@@ -303,4 +300,19 @@ struct part split_part(const struct split *split, const struct split_operand *op
             part.view.stride[operand->axis[d]] = own.view.stride[d];
     }
     return part;
+}
+
+struct part split_view(const struct split *split, const struct split_operand *operand,
+                       const struct tensor *fetched, int member, int64_t *summed_stride)
+{
+    return lined_up(split, operand, fetched->parts[member], member, summed_stride);
+}
+
+struct part split_part(const struct split *split, const struct split_operand *operand,
+                       const struct tensor *fetched, int member, int64_t *summed_stride)
+{
+    struct part own = fetched->parts[member];
+    if (own.view.dtype != split->result.dtype)
+        own = part_dense(split->builder, &own, split->result.dtype);
+    return lined_up(split, operand, own, member, summed_stride);
 }

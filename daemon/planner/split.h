@@ -12,7 +12,7 @@
 enum {
     AXIS_BROADCAST = -1,
     AXIS_SUMMED = MAX_DIMS,
-    MAX_SPLIT_OPERANDS = 2,
+    MAX_SPLIT_OPERANDS = 4,
 };
 
 struct split_operand {
@@ -32,6 +32,7 @@ struct split {
     int64_t depth;        /* the extent of the summed dim; 1 if there is none */
     struct split_operand operands[MAX_SPLIT_OPERANDS];
     int count;
+    const struct tensor *model; /* if any: its boxes are preferred, where they cost no traffic */
     struct work *work; /* for each member; it may be less than the member's shard of the result */
 };
 
@@ -44,6 +45,9 @@ const struct tensor *split_fetch(const struct split *split, struct exchange *exc
                                  const struct split_operand *operand);
 /* A member's part of a fetched operand, with the dims of its work. Those that the operand lacks
  * have the stride 0. */
+struct part split_view(const struct split *split, const struct split_operand *operand,
+                       const struct tensor *fetched, int member, int64_t *summed_stride);
+/* The same, in the type of the result. */
 struct part split_part(const struct split *split, const struct split_operand *operand,
                        const struct tensor *fetched, int member, int64_t *summed_stride);
 
