@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "proto/utf8.h"
+
 void error_set(struct error *error, enum error_code code, const char *format, ...)
 {
     char message[sizeof error->message];
@@ -14,7 +16,7 @@ void error_set(struct error *error, enum error_code code, const char *format, ..
     if (length >= (int)sizeof message) {
         /* Cut between characters, so that the message is still UTF-8. */
         size_t end = sizeof message - sizeof "...";
-        while (end > 0 && (message[end] & 0xc0) == 0x80)
+        while (end > 0 && utf8_is_continuation(message[end]))
             end--;
         memcpy(message + end, "...", sizeof "...");
     }

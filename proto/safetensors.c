@@ -88,7 +88,7 @@ bool safetensors_head_size(const void *start, size_t size, int64_t file_bytes, s
                 file_bytes, *head_size);
 }
 
-static int64_t entry_bytes(const struct safetensors_entry *entry)
+int64_t safetensors_entry_bytes(const struct safetensors_entry *entry)
 {
     return shape_volume(&entry->shape) * dtype_size(entry->dtype);
 }
@@ -136,11 +136,11 @@ static bool parse_entry(const json_t *json, struct safetensors_entry *entry, str
         range[1] < range[0])
         return fail(error, ERROR_INVALID, "its data_offsets are not a start and an end");
     entry->offset = range[0];
-    return range[1] - range[0] == entry_bytes(entry) ||
+    return range[1] - range[0] == safetensors_entry_bytes(entry) ||
            fail(error, ERROR_INVALID,
                 "%s %s needs %" PRId64 " bytes, but its data has %" PRId64 " bytes",
-                dtype_name(entry->dtype), shape_text(&entry->shape).text, entry_bytes(entry),
-                range[1] - range[0]);
+                dtype_name(entry->dtype), shape_text(&entry->shape).text,
+                safetensors_entry_bytes(entry), range[1] - range[0]);
 }
 
 /* `owner` is the name under which the data is in the file. */
@@ -192,8 +192,8 @@ static int compare_listed(const void *left, const void *right)
     const struct listed_entry *a = left, *b = right;
     if (a->entry.offset != b->entry.offset)
         return a->entry.offset < b->entry.offset ? -1 : 1;
-    if (entry_bytes(&a->entry) != entry_bytes(&b->entry))
-        return entry_bytes(&a->entry) < entry_bytes(&b->entry) ? -1 : 1;
+    if (safetensors_entry_bytes(&a->entry) != safetensors_entry_bytes(&b->entry))
+        return safetensors_entry_bytes(&a->entry) < safetensors_entry_bytes(&b->entry) ? -1 : 1;
     int order = strcmp(a->owner, b->owner);
     if (order == 0)
         order = a->tied - b->tied;
@@ -216,7 +216,7 @@ static bool check_coverage(const struct listing *listing, int64_t head_size, int
             return fail(error, ERROR_INVALID,
                         "there is a hole of %" PRId64 " bytes before the data of tensor \"%s\"",
                         entry->offset - end, entry->name);
-        end += entry_bytes(entry);
+        end += safetensors_entry_bytes(entry);
         previous = entry->name;
     }
     if (end > file_bytes - head_size)
@@ -282,7 +282,8 @@ static json_t *describe_entry(const struct safetensors_entry *entry)
     for (int d = 0; d < entry->shape.dims; d++)
         json_array_append_new(shape, json_integer(entry->shape.extent[d]));
     return json_pack("{ss so s[II]}", "dtype", dtype, "shape", shape, "data_offsets",
-                     (json_int_t)entry->offset, (json_int_t)entry->offset + entry_bytes(entry));
+                     (json_int_t)entry->offset,
+                     (json_int_t)entry->offset + safetensors_entry_bytes(entry));
 }
 
 static bool add_entry(json_t *root, struct safetensors_entry *entry, int64_t *end,
@@ -295,7 +296,7 @@ static bool add_entry(json_t *root, struct safetensors_entry *entry, int64_t *en
     if (*end > INT64_MAX / 2)
         return fail(error, ERROR_INVALID, "the tensors are too large for one file");
     entry->offset = *end;
-    *end += entry_bytes(entry);
+    *end += safetensors_entry_bytes(entry);
     return json_object_set_new(root, entry->name, describe_entry(entry)) == 0 ||
            fail(error, ERROR_INVALID, "the name \"%s\" is not UTF-8", entry->name);
 }

@@ -17,6 +17,8 @@ struct safetensors_header {
     size_t count;
 };
 
+int64_t safetensors_entry_bytes(const struct safetensors_entry *entry);
+
 /* Whether a path ends in .safetensors, in any letter case. */
 bool safetensors_is_path(const char *path);
 

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "proto/arena.h"
+#include "proto/hash.h"
 #include "proto/log.h"
 
 enum {
@@ -69,15 +70,11 @@ static bool execute(struct store *store, const char *sql, struct error *error)
     return query(store, sql, 0, NULL, 0, error);
 }
 
-/* FNV-1a. SQLite checks its own structure, but not the bytes of a row. */
+/* SQLite checks its own structure, but not the bytes of a row. */
 static int64_t checksum_of(const struct record *record)
 {
-    uint64_t hash = 0xcbf29ce484222325;
-    for (const char *c = record->key; *c; c++)
-        hash = (hash ^ (unsigned char)*c) * 0x100000001b3;
-    for (size_t i = 0; i < record->data.len; i++)
-        hash = (hash ^ record->data.data[i]) * 0x100000001b3;
-    return (int64_t)hash;
+    uint64_t hash = hash_add(HASH_START, record->key, strlen(record->key));
+    return (int64_t)hash_add(hash, record->data.data, record->data.len);
 }
 
 static bool read_records(struct store *store, struct records *records, struct error *error)
