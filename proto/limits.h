@@ -10,6 +10,8 @@ enum {
     MAX_PROGRAM_BYTES = 1 << 20,
     MAX_NESTING = 200,
     MAX_MESSAGE_BYTES = 64 << 20,
+    /* Of what the daemon has for one peer that does not read it. */
+    MAX_UNREAD_BYTES = 256 << 20,
     /* A value this small rides in the control messages, until a job's inputs or its results add
      * up to the second figure. Anything else goes straight between client and agents. */
     MAX_INLINE_BYTES = 256 << 10,

@@ -3,14 +3,12 @@
  * a while, and the socket refuses to send to one that is gone. */
 #include "daemon/server/server.h"
 
-#include <assert.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <uthash.h>
 #include <uv.h>
 
 #include "daemon/server/access.h"
+#include "daemon/server/connections.h"
 #include "daemon/server/writer.h"
 #include "proto/log.h"
 
@@ -18,21 +16,7 @@ enum {
     IDLE_TICK_MS = 500,
     FIRST_PROBE_MS = 1,
     LAST_PROBE_MS = 4096,
-    SEND_QUEUE_MESSAGES = 20000, /* for each peer: more than it can have jobs */
-    BURST_MESSAGES = 256,        /* read before timers get their turn */
-    MAX_IDENTITY_BYTES = 255,
-};
-
-struct connection {
-    uint64_t id;
-    struct key_text sender;
-    enum role role;       /* at its first message */
-    uint64_t incarnation; /* if it is an agent that was welcomed */
-    int descriptor;
-    int64_t probe_at, probe_interval; /* 0 unless it may be gone */
-    size_t identity_size;
-    char identity[MAX_IDENTITY_BYTES];
-    UT_hash_handle by_id, by_identity;
+    BURST_MESSAGES = 256, /* read before timers get their turn */
 };
 
 struct server {
@@ -47,10 +31,10 @@ struct server {
     const char *const *endpoints;
     int *locks;
     size_t bound;
-    struct connection *by_id, *by_identity;
-    uint64_t next_connection;
+    struct connections connections;
     struct cluster *cluster;
     struct writer writer;
+    bool may_hold_leftovers; /* a peer has gone since the socket was last empty */
     bool ticks_fast, stopping;
 };
 
@@ -60,33 +44,11 @@ static int64_t now_of(struct server *server)
     return (int64_t)uv_now(&server->loop);
 }
 
-static void forget(struct server *server, struct connection *connection)
-{
-    HASH_DELETE(by_id, server->by_id, connection);
-    assert(server->by_identity);
-    HASH_DELETE(by_identity, server->by_identity, connection);
-    free(connection);
-}
-
-static struct connection *connection_find(struct server *server, uint64_t id)
-{
-    struct connection *connection;
-    HASH_FIND(by_id, server->by_id, &id, sizeof id, connection);
-    return connection;
-}
-
-static bool transmit(struct server *server, const struct connection *connection,
-                     const ProtobufCMessage *message)
-{
-    return zmq_send(server->socket, connection->identity, connection->identity_size,
-                    ZMQ_SNDMORE | ZMQ_DONTWAIT) >= 0 &&
-           wire_send(server->socket, message, ZMQ_DONTWAIT) >= 0;
-}
-
-static bool send_clients(struct server *server, const struct connection *agent)
+static bool send_clients(struct server *server, struct connection *agent)
 {
     struct arena arena = {0};
-    bool sent = transmit(server, agent, access_clients(&arena, server->guard, agent->incarnation));
+    bool sent = connection_send(&server->connections, agent,
+                                access_clients(&arena, server->guard, agent->incarnation));
     arena_free(&arena);
     return sent;
 }
@@ -94,53 +56,33 @@ static bool send_clients(struct server *server, const struct connection *agent)
 static bool send_to(void *context, uint64_t id, const ProtobufCMessage *message)
 {
     struct server *server = context;
-    struct connection *connection = connection_find(server, id);
+    struct connection *connection = connection_find(&server->connections, id);
     if (!connection)
         return false;
     uint64_t welcomed = server->guard ? access_welcomed(message) : 0;
     if (welcomed)
         connection->incarnation = welcomed;
-    if ((!welcomed || send_clients(server, connection)) && transmit(server, connection, message))
+    if ((!welcomed || send_clients(server, connection)) &&
+        connection_send(&server->connections, connection, message))
         return true;
-    forget(server, connection);
+    connection_end(&server->connections, connection);
     return false;
 }
 
 static void cut(struct server *server, struct connection *connection)
 {
     uint64_t id = connection->id;
-    forget(server, connection);
+    connection_end(&server->connections, connection);
     cluster_forget(server->cluster, now_of(server), id);
 }
 
 static void revoke_connection(struct server *server, struct connection *connection)
 {
     struct arena arena = {0};
-    transmit(server, connection, access_revoked(&arena, connection->incarnation));
+    connection_send(&server->connections, connection,
+                    access_revoked(&arena, connection->incarnation));
     arena_free(&arena);
     cut(server, connection);
-}
-
-static struct connection *connection_of(struct server *server, zmq_msg_t *identity,
-                                        const char *sender)
-{
-    size_t size = min64((int64_t)zmq_msg_size(identity), MAX_IDENTITY_BYTES);
-    struct connection *connection;
-    HASH_FIND(by_identity, server->by_identity, zmq_msg_data(identity), size, connection);
-    if (connection && strcmp(connection->sender.text, sender) == 0)
-        return connection;
-    /* Peers may choose their identity, so one could take that of another which has just left. */
-    if (connection)
-        cut(server, connection);
-    connection = heap_allocate(1, sizeof *connection);
-    snprintf(connection->sender.text, sizeof connection->sender.text, "%s", sender);
-    connection->role = guard_role(server->guard, sender);
-    connection->id = ++server->next_connection;
-    connection->identity_size = size;
-    memcpy(connection->identity, zmq_msg_data(identity), size);
-    HASH_ADD(by_id, server->by_id, id, sizeof connection->id, connection);
-    HASH_ADD(by_identity, server->by_identity, identity, size, connection);
-    return connection;
 }
 
 static void on_probe(uv_timer_t *timer);
@@ -154,9 +96,19 @@ static void suspect(struct server *server, struct connection *connection)
 
 static void take_message(struct server *server, zmq_msg_t *identity, zmq_msg_t *frame)
 {
+    struct connection *connection = connection_of(&server->connections, identity);
+    if (!connection)
+        return;
     const char *sender = guard_sender(server->guard, frame);
-    struct connection *connection = connection_of(server, identity, sender);
     enum role role = guard_role(server->guard, sender);
+    /* Peers may choose their identity, so one could take that of another which has just left. */
+    if (connection->id && strcmp(connection->sender.text, sender) != 0)
+        cut(server, connection);
+    if (!connection->id) {
+        connection_begin(&server->connections, connection, sender, role);
+        if (server->may_hold_leftovers)
+            suspect(server, connection);
+    }
     if (access_survives(connection->role, role)) {
         connection->descriptor = zmq_msg_get(frame, ZMQ_SRCFD);
         cluster_receive(server->cluster, now_of(server), connection->id, access_rights(role),
@@ -194,10 +146,12 @@ static void drain(struct server *server)
     int count = 0;
     while (count < BURST_MESSAGES && wire_is_readable(server->socket) && receive_one(server))
         count++;
-    if (count == BURST_MESSAGES)
+    if (count == BURST_MESSAGES) {
         uv_idle_start(&server->more, on_more);
-    else
+    } else {
         uv_idle_stop(&server->more);
+        server->may_hold_leftovers = false;
+    }
     if (!server->ticks_fast && cluster_is_busy(server->cluster)) {
         server->ticks_fast = true;
         uv_timer_start(&server->tick, on_tick, CLUSTER_TICK_MS, 0);
@@ -220,6 +174,7 @@ static void on_tick(uv_timer_t *timer)
 {
     struct server *server = timer->loop->data;
     cluster_tick(server->cluster, now_of(server));
+    connections_sweep(&server->connections);
     server->ticks_fast = cluster_is_busy(server->cluster);
     uv_timer_start(timer, on_tick, server->ticks_fast ? CLUSTER_TICK_MS : IDLE_TICK_MS, 0);
     drain(server);
@@ -230,22 +185,16 @@ static void on_probe(uv_timer_t *timer)
     struct server *server = timer->loop->data;
     int64_t now = now_of(server);
     int64_t soonest = INT64_MAX;
-    /* Probing can make any connection be forgotten, so list them first. */
-    struct arena arena = {0};
-    uint64_t *due = NULL;
-    size_t count = 0;
-    for (struct connection *each = server->by_id; each; each = each->by_id.next) {
+    for (struct connection *each = server->connections.by_identity; each;
+         each = each->by_identity.next) {
         if (each->probe_at && each->probe_at <= now) {
-            *ARENA_APPEND(&arena, due, count) = each->id;
             each->probe_interval *= 4;
             each->probe_at = each->probe_interval > LAST_PROBE_MS ? 0 : now + each->probe_interval;
+            cluster_probe(server->cluster, now, each->id);
         }
         if (each->probe_at)
             soonest = min64(soonest, each->probe_at);
     }
-    for (size_t i = 0; i < count; i++)
-        cluster_probe(server->cluster, now, due[i]);
-    arena_free(&arena);
     if (soonest != INT64_MAX)
         uv_timer_start(timer, on_probe, soonest - now, 0);
     drain(server);
@@ -257,12 +206,11 @@ static void on_monitor(uv_poll_t *poll, int status, int events)
     (void)events;
     struct server *server = poll->loop->data;
     for (struct wire_event event; wire_next_event(server->monitor, &event);) {
-        /* Its first message must be read, or the peer is not known yet. ZeroMQ takes peers in
-         * turn, so a bounded number will do, and a flood cannot keep the loop here. */
-        for (int i = 0; i < MAX_RANKS && wire_is_readable(server->socket); i++)
-            receive_one(server);
-        for (struct connection *each = server->by_id; each; each = each->by_id.next)
-            if (each->descriptor == event.value)
+        /* The peer is not known yet if its first message is still to be read. */
+        server->may_hold_leftovers = true;
+        for (struct connection *each = server->connections.by_identity; each;
+             each = each->by_identity.next)
+            if (each->id && each->descriptor == event.value)
                 suspect(server, each);
     }
     drain(server);
@@ -271,20 +219,13 @@ static void on_monitor(uv_poll_t *poll, int status, int events)
 static void on_keys_changed(uv_async_t *async)
 {
     struct server *server = async->loop->data;
-    /* Cutting one connection can make any other be forgotten, so list them first. */
-    struct arena arena = {0};
-    uint64_t *ids = NULL;
-    size_t count = 0;
-    for (struct connection *each = server->by_id; each; each = each->by_id.next)
-        *ARENA_APPEND(&arena, ids, count) = each->id;
-    for (size_t i = 0; i < count; i++) {
-        struct connection *each = connection_find(server, ids[i]);
-        if (each && !access_survives(each->role, guard_role(server->guard, each->sender.text)))
+    for (struct connection *each = server->connections.by_identity; each;
+         each = each->by_identity.next) {
+        if (each->id && !access_survives(each->role, guard_role(server->guard, each->sender.text)))
             revoke_connection(server, each);
-        else if (each && each->incarnation && !send_clients(server, each))
+        else if (each->incarnation && !send_clients(server, each))
             cut(server, each);
     }
-    arena_free(&arena);
     drain(server);
 }
 
@@ -345,7 +286,9 @@ static bool open_sockets(struct server *server, size_t count, const char *keys, 
                                      : NULL;
     if (!server->monitor)
         return false;
-    wire_set_option(server->socket, ZMQ_SNDHWM, SEND_QUEUE_MESSAGES);
+    server->connections.socket = server->socket;
+    /* The bound is in bytes, and connection_send() keeps it. */
+    wire_set_option(server->socket, ZMQ_SNDHWM, 0);
     wire_set_option(server->socket, ZMQ_BACKLOG, MAX_RANKS);
     if (keys) {
         uv_async_init(&server->loop, &server->keys_changed, on_keys_changed);
@@ -427,14 +370,7 @@ void server_destroy(struct server *server)
         zmq_ctx_term(server->context);
     for (size_t i = 0; i < server->bound; i++)
         wire_unbind(server->endpoints[i], server->locks[i]);
-    struct connection *connection = server->by_id;
-    HASH_CLEAR(by_id, server->by_id);
-    HASH_CLEAR(by_identity, server->by_identity);
-    while (connection) {
-        struct connection *next = connection->by_id.next;
-        free(connection);
-        connection = next;
-    }
+    connections_clear(&server->connections);
     free(server->locks);
     free(server);
 }

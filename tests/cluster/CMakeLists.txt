@@ -1,9 +1,10 @@
 # Suites that start real daemons and agents. support/cluster.h lists the variables that steer them.
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 add_library(tshard_cluster_support STATIC support/array.c support/calls.c support/checkpoint.c
-  support/cluster.c support/fixture.c support/layout.c support/reference.c)
+  support/cluster.c support/fixture.c support/layout.c support/raw.c support/reference.c
+  support/usage.c)
 target_link_libraries(tshard_cluster_support PUBLIC
-  tshard tshard_base tshard_suite PkgConfig::JANSSON)
+  tshard tshard_proto tshard_suite PkgConfig::JANSSON)
 
 set(cpu_variables TSHARD_TEST_BACKEND=cpu)
 set(standin_variables
@@ -30,8 +31,10 @@ endfunction()
 add_cluster_suites(test_*.c BACKENDS cpu standin)
 pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3)
 target_link_libraries(test_cluster_state PRIVATE PkgConfig::SQLITE)
-target_link_libraries(test_cluster_restart PRIVATE tshard_proto)
 target_link_libraries(test_cluster_chaos PRIVATE Threads::Threads)
+# The stand-in adds nothing to it but time.
+add_cluster_suites(soak/test_*.c BACKENDS cpu)
+tshard_test_program(recovery_timing SOURCES recovery_timing.c LIBRARIES tshard_cluster_support)
 add_cluster_suites(standin/test_*.c BACKENDS standin)
 add_cluster_suites(slow/test_*.c BACKENDS cpu standin LABEL slow)
 # Two of these at once would need twice the memory.
