@@ -86,6 +86,7 @@ static bool send_registration(struct control *control)
     if (agent->guard)
         body.data_key = (ProtobufCBinaryData){KEY_BYTES, (uint8_t *)guard_public_key(agent->guard)};
     body.communicator_bytes = agent->facts.communicator_bytes;
+    body.spare = agent->options.spare;
     body.cluster = control->cluster;
     body.values = memory_list(agent->memory, &body.n_values);
     Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;

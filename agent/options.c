@@ -28,6 +28,7 @@ enum {
     FLAG_LISTEN,
     FLAG_ADVERTISE,
     FLAG_INTERFACE,
+    FLAG_SPARE,
     FLAG_KEYS,
     FLAG_INSECURE,
     FLAG_LOG_LEVEL,
@@ -52,6 +53,8 @@ static const struct argp_option flags[] = {
     {"interface", FLAG_INTERFACE, "NIC", 0,
      "The network interface for traffic between ranks (default: lo without TCP; else the data "
      "socket's for cpu, and NCCL's choice for cuda)"},
+    {"spare", FLAG_SPARE, NULL, 0,
+     "Join no group, and take the place of a rank that dies or is drained"},
     {"keys", FLAG_KEYS, "DIR", 0, "The folder that `tshardctl keygen agent` made, for TCP"},
     {"insecure", FLAG_INSECURE, NULL, 0, "Allow TCP without keys: open to all, and not encrypted"},
     {"log-level", FLAG_LOG_LEVEL, "LEVEL", 0, "error, warning, info (default) or debug"},
@@ -160,6 +163,9 @@ static error_t parse_flag(int key, char *argument, struct argp_state *state)
         break;
     case FLAG_INTERFACE:
         options->interface = argument;
+        break;
+    case FLAG_SPARE:
+        options->spare = true;
         break;
     case FLAG_KEYS:
         options->access.keys = argument;

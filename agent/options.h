@@ -14,6 +14,7 @@ struct options {
     struct data_dirs data_dirs;
     const char *listen, *advertise, *interface; /* each may be NULL */
     struct wire_access access;
+    bool spare;
     bool count_devices; /* only `backend` is then set for certain */
 };
 

@@ -134,6 +134,7 @@ static bool deliver(tshard_client *client, struct arena *arena, Wire__Reply *rep
     }
     recovery_end(&client->recovery);
     client->next_job = reply->next_job;
+    client->cluster = reply->cluster;
     struct question *question = client->question;
     if (question && question->id == reply->id && !question->reply) {
         question->reply = reply;

@@ -26,8 +26,8 @@ struct tshard_client {
     enum refusal refusal; /* if that was its handshake */
     /* Active from a loss until the daemon has answered again, or the client has given up. */
     struct recovery recovery;
-    bool greeting;     /* outside a recovery, and a loss now begins none */
-    uint64_t next_job; /* from the latest reply */
+    bool greeting;              /* outside a recovery, and a loss now begins none */
+    uint64_t next_job, cluster; /* from the latest reply */
     uint64_t last_request;
     struct question *question;
 

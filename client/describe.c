@@ -183,7 +183,9 @@ static const tshard_rank_info *describe_rank(struct arena *arena, const Wire__Ra
     return DESCRIPTION(arena, tshard_rank_info, .rank = rank->rank, .name = rank->name,
                        .node = rank->node, .device = rank->device, .state = rank->state,
                        .reason = rank->reason, .state_age_ms = rank->state_age_ms, .pid = rank->pid,
-                       .memory_used = rank->memory_used, .memory_limit = rank->memory_limit);
+                       .memory_used = rank->memory_used, .memory_limit = rank->memory_limit,
+                       .memory_allocated = rank->memory_allocated, .spare = rank->spare,
+                       .drained = rank->drained);
 }
 
 const tshard_cluster_info *describe_cluster(struct arena *arena, const Wire__Status *status,

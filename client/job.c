@@ -188,6 +188,7 @@ static bool ask_by_token(tshard_job *job, struct error *error)
     Wire__Start start = WIRE__START__INIT;
     start.token = (ProtobufCBinaryData){sizeof job->token, job->token};
     start.since = job->since;
+    start.cluster = job->cluster;
     start.again = true;
     Wire__Request request = WIRE__REQUEST__INIT;
     request.body_case = WIRE__REQUEST__BODY_START;
@@ -228,14 +229,15 @@ void jobs_destroy(tshard_client *client)
 static bool can_change_something(const Wire__Start *start)
 {
     Wire__Start__WorkCase kind = start->work_case;
-    return kind == WIRE__START__WORK_PROGRAM || kind == WIRE__START__WORK_REMOVE ||
-           kind == WIRE__START__WORK_LOAD || kind == WIRE__START__WORK_SAVE;
+    return kind != WIRE__START__WORK_GET && kind != WIRE__START__WORK_EXPLAIN &&
+           kind != WIRE__START__WORK_CHECKUP;
 }
 
 static bool give_token(tshard_job *job, Wire__Start *start, struct error *error)
 {
     job->has_token = true;
     job->since = start->since = job->client->next_job;
+    job->cluster = start->cluster = job->client->cluster;
     start->token = (ProtobufCBinaryData){sizeof job->token, job->token};
     return getrandom(job->token, sizeof job->token, 0) > 0 ||
            fail(error, ERROR_SYSTEM, "the system gives no random numbers");

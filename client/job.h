@@ -20,7 +20,7 @@ struct tshard_job {
     /* If it can change something: what the daemon knows it by on another connection. */
     bool has_token;
     uint8_t token[16];
-    uint64_t since;
+    uint64_t since, cluster;
 
     struct arena upload_arena;
     const Wire__Upload *upload; /* once the daemon has said where the inputs go */

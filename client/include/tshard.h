@@ -411,6 +411,9 @@ typedef struct tshard_rank_info {
     int64_t pid;
     int64_t memory_used;
     int64_t memory_limit;
+    int64_t memory_allocated; /* by its last heartbeat, a running job's buffers included */
+    bool spare;               /* it waits to take another's place */
+    bool drained;             /* its node is out of service */
 } tshard_rank_info;
 
 typedef struct tshard_group_info {

@@ -34,6 +34,7 @@ void peer_reply(struct cluster *cluster, struct peer *peer, uint64_t request, Wi
     reply->epoch = cluster->options.epoch;
     reply->id = request;
     reply->next_job = cluster->next_job;
+    reply->cluster = cluster->options.cluster;
     peer_send(cluster, peer, &reply->base);
 }
 
@@ -147,6 +148,7 @@ static void handle_agent(struct cluster *cluster, struct peer *peer, const Wire_
     if (message->body_case == WIRE__TO_DAEMON__BODY_HEARTBEAT) {
         rank->current_run = message->heartbeat->run;
         rank->current_step = message->heartbeat->step;
+        rank->memory_allocated = message->heartbeat->memory_used;
     } else if (message->body_case == WIRE__TO_DAEMON__BODY_DONE) {
         run_take_report(cluster, rank, message->done);
     } else if (message->body_case == WIRE__TO_DAEMON__BODY_CARD) {

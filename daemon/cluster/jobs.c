@@ -93,7 +93,7 @@ bool job_submit(struct cluster *cluster, struct peer *peer, const Wire__Request 
         .record = WIRE__JOB__INIT,
         .outcome = WIRE__JOB__INIT,
     };
-    job->record.summary = (char *)job->work->summary(&job->arena, start);
+    job->record.summary = work->summary ? (char *)work->summary(&job->arena, start) : "";
     job->record.group = arena_string(&job->arena, start->group);
     job->request_bytes = job->request_arena.bytes;
     peer->references++;

@@ -90,6 +90,7 @@ static Wire__Rank *report_rank(struct cluster *cluster, const struct rank *rank)
     report->reason = rank->peer ? "" : (char *)rank->reason;
     report->state_age_ms = cluster->now - rank->state_since;
     report->memory_used = rank->memory_used;
+    report->memory_allocated = rank->memory_allocated;
     report->memory_limit = rank->agent->memory_limit;
     return report;
 }

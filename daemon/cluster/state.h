@@ -96,7 +96,8 @@ struct rank {
     struct peer *peer; /* NULL while it is down */
     const char *reason;
     int64_t state_since, last_heard;
-    int64_t memory_used; /* by resident values */
+    int64_t memory_used;      /* by resident values */
+    int64_t memory_allocated; /* by its last heartbeat */
     int communicator_count, run_count;
     uint64_t current_run;
     uint32_t current_step;

@@ -33,19 +33,17 @@ bool job_start(struct cluster *cluster, struct peer *peer, const Wire__Request *
         job_cancel(cluster, job, ", because its client lost its connection", error);
     if (job)
         return job_wait(cluster, job, (struct waiter){peer->id, request->id}, error);
-    /* A client that has seen a higher id than any here was talking to a daemon with other state. */
+    if (start->again && start->cluster && start->cluster != cluster->options.cluster)
+        return fail(error, ERROR_UNREACHABLE,
+                    "the connection was lost, and the daemon now has another state folder, so "
+                    "whether the job took effect is unknown");
+    /* If the client has seen a higher id than any here, the state is an older copy. */
     bool forgotten = cluster->horizon > 0 && cluster->horizon >= start->since;
     if (start->again && (forgotten || start->since > cluster->next_job))
         return fail(error, ERROR_UNREACHABLE,
                     "the connection was lost, and the daemon's history no longer goes back to this "
                     "job, so whether it took effect is unknown; look at its tensors");
     return job_submit(cluster, peer, request, error);
-}
-
-static const char *summarize_nothing(struct arena *arena, const Wire__Start *request)
-{
-    (void)request;
-    return arena_string(arena, "");
 }
 
 static bool say_it_never_ran(struct survey *survey, struct job *job, bool reuse,
@@ -59,5 +57,4 @@ static bool say_it_never_ran(struct survey *survey, struct job *job, bool reuse,
 }
 
 /* It takes the token, so that the first request is refused too should it still arrive. */
-const struct work inquiry_work = {"inquiry", NULL, summarize_nothing, say_it_never_ran,
-                                  .unlisted = true};
+const struct work inquiry_work = {"inquiry", NULL, NULL, say_it_never_ran, .unlisted = true};

@@ -230,12 +230,6 @@ const struct work delete_work = {"delete", check_delete, summarize_delete, plan_
 
 /* checkup */
 
-static const char *summarize_checkup(struct arena *arena, const Wire__Start *request)
-{
-    (void)request;
-    return arena_string(arena, "");
-}
-
 static bool plan_checkup_stage(struct survey *survey, struct job *job, bool reuse,
                                struct error *error)
 {
@@ -267,5 +261,5 @@ static bool complete_checkup(struct cluster *cluster, struct job *job, const str
     return true;
 }
 
-const struct work checkup_work = {
-    "checkup", NULL, summarize_checkup, plan_checkup_stage, complete_checkup, .unlisted = true};
+const struct work checkup_work = {"checkup",       NULL, NULL, plan_checkup_stage, complete_checkup,
+                                  .unlisted = true};
