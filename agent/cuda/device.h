@@ -3,10 +3,12 @@
 #ifndef AGENT_CUDA_DEVICE_H
 #define AGENT_CUDA_DEVICE_H
 
+#include "agent/cuda/operand.h"
 #include "agent/cuda/stream.h"
 
 enum {
-    LANE_COUNT = 2
+    LANE_COUNT = 2,
+    WORKSPACE_BYTES = 32 << 20, /* what cuBLASLt's fastest algorithms for Hopper want */
 };
 
 struct device {
@@ -15,17 +17,16 @@ struct device {
     struct stream streams[LANE_COUNT];
     struct memory *memory;
     struct recipes *recipes;
+    void *workspace;      /* for one primitive at a time, as they run in order */
     void *loaded_kernels; /* a tsearch() tree of their addresses */
 };
 
 /* CUDA's current device belongs to the thread, so every way into the back end starts here. */
 bool device_enter(const struct device *device, struct error *error);
 
-static inline char *operand_data(const struct operand *operand)
+static inline int64_t divide_up(int64_t amount, int64_t unit)
 {
-    if (!operand->buffer)
-        return NULL;
-    return operand->buffer->data + operand->view.offset * dtype_size(operand->view.dtype);
+    return (amount + unit - 1) / unit;
 }
 
 /* memory.c. Close the memory even if opening it fails. */
@@ -49,6 +50,16 @@ bool elementwise_reduce(struct device *device, enum reduction reduction,
                         const struct operand *target, const struct operand *source,
                         struct error *error);
 bool elementwise_fill(struct device *device, const struct fill *fill, struct error *error);
+
+/* formula.c */
+bool formula_run(struct device *device, const struct formula *formula, struct error *error);
+
+/* indexing.c */
+bool indexing_take(struct device *device, const struct indexing *indexing, struct error *error);
+bool indexing_spread(struct device *device, const struct indexing *indexing, struct error *error);
+
+/* ranking.c */
+bool ranking_select(struct device *device, const struct selection *selection, struct error *error);
 
 /* gemm.c */
 bool gemm_run(struct device *device, const struct gemm *gemm, struct error *error);

@@ -1,74 +1,11 @@
-#include <cublasLt.h>
-#include <nccl.h>
-
-#include "agent/cuda/number.cuh"
+#include "agent/cuda/kernel.cuh"
 
 extern "C" {
 #include "agent/cuda/kernels.h"
-#include "agent/cuda/launch.h"
 }
 
 namespace
 {
-
-template <typename T, int WIDTH> struct alignas(WIDTH > 1 ? (size_t)PACK_BYTES : sizeof(T)) pack {
-    T elements[WIDTH];
-};
-
-template <typename T> constexpr int wide_width = PACK_BYTES / sizeof(T);
-
-__device__ int64_t first_item()
-{
-    return (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
-}
-
-__device__ int64_t grid_size()
-{
-    return (int64_t)gridDim.x * blockDim.x;
-}
-
-/* Where a pack is in each operand, in elements. */
-struct place {
-    int64_t offset[WALK_OPERANDS];
-};
-
-/* A dense walk has one dim, and so pays for no division. */
-__device__ place locate(const walk &walk, int64_t item)
-{
-    place at = {};
-    for (int d = walk.dims - 1; d >= 0; d--) {
-        int64_t rest = d > 0 ? item / walk.extent[d] : 0;
-        for (int i = 0; i < WALK_OPERANDS; i++)
-            at.offset[i] += (item - rest * walk.extent[d]) * walk.stride[i][d];
-        item = rest;
-    }
-    return at;
-}
-
-template <typename T, int WIDTH>
-__device__ pack<T, WIDTH> load(const walk &walk, int operand, int64_t offset)
-{
-    const T *first = (const T *)walk.data[operand] + offset;
-    if constexpr (WIDTH > 1) {
-        if (walk.repeats[operand]) {
-            pack<T, WIDTH> repeated;
-            for (T &element : repeated.elements)
-                element = *first;
-            return repeated;
-        }
-    }
-    return *(const pack<T, WIDTH> *)first;
-}
-
-/* Writes the pack whose elements `element(i)` gives. */
-template <typename T, int WIDTH, typename Element>
-__device__ void store(const walk &walk, const place &at, Element element)
-{
-    pack<T, WIDTH> result;
-    for (int i = 0; i < WIDTH; i++)
-        result.elements[i] = convert<T>(element(i));
-    *(pack<T, WIDTH> *)((T *)walk.data[0] + at.offset[0]) = result;
-}
 
 template <typename To, typename From, int WIDTH> __global__ void copy_kernel(const walk walk)
 {
@@ -151,12 +88,12 @@ __global__ void reduce_kernel(const walk walk, const reduce_rule rule)
     }
 }
 
-template <typename T> __global__ void fill_kernel(const walk walk, const fill_rule rule)
+template <typename T, int WIDTH> __global__ void fill_kernel(const walk walk, const fill_rule rule)
 {
     for (int64_t item = first_item(); item < walk.packs; item += grid_size()) {
         place at = locate(walk, item);
-        int64_t position = rule.position + at.offset[1];
-        store<T, 1>(walk, at, [&](int) {
+        store<T, WIDTH>(walk, at, [&](int i) {
+            int64_t position = rule.position + at.offset[1] + i * walk.step[1];
             if constexpr (std::is_integral_v<T>)
                 return element_fill_integer(rule.kind, rule.first.integer, rule.step.integer,
                                             position);
@@ -187,17 +124,6 @@ template <typename T> __global__ void multiply_kernel(const product product, int
     }
 }
 
-/* `passes` is how many times each of the items goes to memory. */
-template <typename... Arguments>
-bool launch(device *device, int64_t items, int64_t passes, error *error,
-            void (*kernel)(Arguments...), Arguments... arguments)
-{
-    cudaLaunchConfig_t config;
-    return launch_prepare(device, (const void *)kernel, items, items * passes * PACK_BYTES, &config,
-                          error) &&
-           CALL_CUDA(error, cudaLaunchKernelEx, &config, kernel, arguments...);
-}
-
 template <typename To, typename From> bool copy_as(device *device, const walk *walk, error *error)
 {
     constexpr int width = sizeof(To) < sizeof(From) ? wide_width<To> : wide_width<From>;
@@ -224,16 +150,9 @@ bool kernel_copy(device *device, dtype target, dtype source, const walk *walk, e
                 return copy_as<decltype(to), decltype(from)>(device, walk, error);
             });
         });
-    switch (dtype_size(target)) {
-    case 1:
-        return copy_as<uint8_t, uint8_t>(device, walk, error);
-    case 2:
-        return copy_as<f16, f16>(device, walk, error);
-    case 4:
-        return copy_as<int32_t, int32_t>(device, walk, error);
-    default:
-        return copy_as<int64_t, int64_t>(device, walk, error);
-    }
+    return with_size(target, [&](auto bits) {
+        return copy_as<decltype(bits), decltype(bits)>(device, walk, error);
+    });
 }
 
 bool kernel_map(device *device, dtype dtype, const walk *walk, const map_rule *rule, error *error)
@@ -260,7 +179,9 @@ bool kernel_reduce(device *device, dtype dtype, const walk *walk, const reduce_r
 bool kernel_fill(device *device, const walk *walk, const fill_rule *rule, error *error)
 {
     return with_type(rule->dtype, [&](auto element) {
-        return launch(device, walk->packs, 1, error, fill_kernel<decltype(element)>, *walk, *rule);
+        using T = decltype(element);
+        return launch(device, walk->packs, 1, error,
+                      walk->wide ? fill_kernel<T, wide_width<T>> : fill_kernel<T, 1>, *walk, *rule);
     });
 }
 

@@ -3,32 +3,19 @@
 #ifndef AGENT_CUDA_KERNELS_H
 #define AGENT_CUDA_KERNELS_H
 
+#include "agent/cuda/walk.h"
 #include "proto/primitive.h"
-#include "proto/view.h"
 
 struct device;
+struct entry;
 
 enum {
-    WALK_OPERANDS = 3,
     PRODUCT_OPERANDS = 4,
-    PACK_BYTES = 16,
-};
-
-/* Operands of one shape, the target first, visited in step. A thread takes a pack at a time: one
- * element, or if `wide` as many along the last dim as make PACK_BYTES of the narrowest type. */
-struct walk {
-    int dims;
-    bool wide;
-    int64_t packs;
-    int64_t extent[MAX_DIMS];                /* the last one counts packs */
-    char *data[WALK_OPERANDS];               /* NULL where there is no operand */
-    int64_t stride[WALK_OPERANDS][MAX_DIMS]; /* in elements */
-    bool repeats[WALK_OPERANDS];             /* one element stands for a whole pack */
 };
 
 struct map_rule {
     enum map_function function;
-    struct scalar scalars[WALK_OPERANDS - 1];
+    struct scalar scalars[2];
 };
 
 /* The walk's source is the first of `count` slices that lie `stride` elements apart. */
@@ -37,13 +24,23 @@ struct reduce_rule {
     int64_t count, stride;
 };
 
-/* The walk is not wide, and its second operand's strides are those of the position. */
+/* The walk's second operand counts the position. */
 struct fill_rule {
     enum fill_kind kind;
     enum dtype dtype;
     struct scalar first, step;
     uint64_t seed;
     int64_t position;
+};
+
+/* The walk is over the target, the start of the source's line, and the index. To spread, the third
+ * is the start of the index's line, or of its entries in `sorted`, and a fourth counts along it. */
+struct indexing_rule {
+    enum dtype index_dtype;
+    int64_t first;
+    int64_t count, stride; /* of the source's line */
+    int64_t index_stride;
+    const struct entry *sorted;
 };
 
 /* The operands of struct gemm, in its order, with the bias spread to the target's shape. */
@@ -61,6 +58,10 @@ bool kernel_reduce(struct device *device, enum dtype dtype, const struct walk *w
                    const struct reduce_rule *rule, struct error *error);
 bool kernel_fill(struct device *device, const struct walk *walk, const struct fill_rule *rule,
                  struct error *error);
+bool kernel_take(struct device *device, enum dtype dtype, const struct walk *walk,
+                 const struct indexing_rule *rule, struct error *error);
+bool kernel_spread(struct device *device, enum dtype dtype, const struct walk *walk,
+                   const struct indexing_rule *rule, struct error *error);
 /* For what cuBLASLt cannot do: a thread for each element, with no tiling. */
 bool kernel_multiply(struct device *device, enum dtype dtype, const struct product *product,
                      struct error *error);

@@ -5,6 +5,7 @@
 #include "agent/cuda/device.h"
 
 enum {
+    WARP_THREADS = 32,
     BLOCK_THREADS = 256,
     BLOCKS_PER_MULTIPROCESSOR = 32,
 };
@@ -22,11 +23,14 @@ bool launch_prepare(struct device *device, const void *kernel, int64_t items, in
     if (!(loaded || stream_finish(stream, error)) || !stream_admit(stream, bytes, error))
         return false;
     tsearch(kernel, &device->loaded_kernels, compare_addresses);
-    int64_t blocks = min64((items + BLOCK_THREADS - 1) / BLOCK_THREADS,
+    /* Smaller blocks spread a little work over more multiprocessors. */
+    int64_t warps = divide_up(items, (int64_t)device->multiprocessors * WARP_THREADS);
+    int64_t threads = min64(warps * WARP_THREADS, BLOCK_THREADS);
+    int64_t blocks = min64(divide_up(items, threads),
                            (int64_t)device->multiprocessors * BLOCKS_PER_MULTIPROCESSOR);
     *config = (cudaLaunchConfig_t){
         .gridDim = {(unsigned)blocks, 1, 1},
-        .blockDim = {BLOCK_THREADS, 1, 1},
+        .blockDim = {(unsigned)threads, 1, 1},
         .stream = stream->handle,
     };
     return true;

@@ -19,6 +19,10 @@ struct f16 {
     uint16_t bits;
 };
 
+struct boolean {
+    uint8_t bits;
+};
+
 /* The value of a stored element, in a type that C++ can compare. */
 template <typename T> static __device__ auto value_of(T element)
 {
@@ -26,6 +30,8 @@ template <typename T> static __device__ auto value_of(T element)
         return bf16_to_f32(element.bits);
     else if constexpr (std::is_same_v<T, f16>)
         return f16_to_f32(element.bits);
+    else if constexpr (std::is_same_v<T, boolean>)
+        return (int32_t)(element.bits != 0);
     else
         return element;
 }
@@ -35,6 +41,8 @@ template <typename To, typename From> static __device__ To convert(From element)
 {
     if constexpr (std::is_same_v<To, From>)
         return element;
+    else if constexpr (std::is_same_v<To, boolean>)
+        return boolean{value_of(element) != 0};
     else if constexpr (std::is_same_v<To, bf16>)
         return bf16{bf16_from_f32((float)value_of(element))};
     else if constexpr (std::is_same_v<To, f16>)
@@ -78,6 +86,42 @@ template <typename Visit> static bool with_type(enum dtype dtype, Visit visit)
         return visit(int64_t{});
     default:
         return visit(int32_t{});
+    }
+}
+
+/* Calls `visit` with a value of a type that is as large as the dtype, for moving its bits. */
+template <typename Visit> static bool with_size(enum dtype dtype, Visit visit)
+{
+    switch (dtype_size(dtype)) {
+    case 1:
+        return visit(uint8_t{});
+    case 2:
+        return visit(f16{});
+    case 4:
+        return visit(int32_t{});
+    default:
+        return visit(int64_t{});
+    }
+}
+
+/* As with_type(), in a kernel, and for bool too. */
+template <typename Visit> static __device__ void on_type(int dtype, Visit visit)
+{
+    switch (dtype) {
+    case DTYPE_F64:
+        return visit(double{});
+    case DTYPE_F32:
+        return visit(float{});
+    case DTYPE_BF16:
+        return visit(bf16{});
+    case DTYPE_F16:
+        return visit(f16{});
+    case DTYPE_I64:
+        return visit(int64_t{});
+    case DTYPE_I32:
+        return visit(int32_t{});
+    default:
+        return visit(boolean{});
     }
 }
 

@@ -1,5 +1,7 @@
 #include "agent/cuda/slab.h"
 
+#include "agent/cuda/operand.h"
+
 enum {
     MAX_SLAB_BATCH = 65535, /* the most blocks that a grid has along y or z */
     SLAB_GRAIN = 256,       /* rows or columns; a multiple keeps tiles full, and pointers aligned */
@@ -11,21 +13,15 @@ static const double slab_multiplies[] = {
     [DTYPE_F16] = 0x1p42, [DTYPE_I64] = 0x1p34, [DTYPE_I32] = 0x1p34,
 };
 
-static void narrow(struct operand *operand, int dim, int64_t start, int64_t count)
-{
-    operand->view.offset += start * operand->view.stride[dim];
-    operand->view.shape.extent[dim] = count;
-}
-
 /* The part of a product that gives `count` of the target's batch, rows or columns. */
 static struct gemm part_of(const struct gemm *gemm, int dim, int64_t start, int64_t count)
 {
     struct gemm part = *gemm;
-    narrow(&part.target, dim, start, count);
+    operand_narrow(&part.target, dim, start, count);
     if (dim != COLUMN)
-        narrow(&part.left, dim, start, count);
+        operand_narrow(&part.left, dim, start, count);
     if (dim != ROW)
-        narrow(&part.right, dim, start, count);
+        operand_narrow(&part.right, dim, start, count);
     if (dim == COLUMN)
         part.bias.view.offset += start;
     return part;
