@@ -1,61 +1,118 @@
-/* An agent as proto/control.proto describes it, which holds values but computes nothing. */
+/* An agent, as agent/control.c and agent/executor.c behave. */
+#include <string.h>
+
 #include "tests/simulation/model.h"
 
 static void tell(const struct agent *agent, Wire__ToDaemon *message)
 {
-    message->epoch = 1;
+    message->epoch = agent->epoch;
     message->incarnation = agent->incarnation;
-    link_send(agent->link, message);
+    link_send(agent->link, message, NULL);
+}
+
+/* The reports of an agent that is not welcome wait for a Welcome, which drops them. */
+static void report(const struct agent *agent, Wire__ToDaemon *message)
+{
+    if (agent->welcomed)
+        tell(agent, message);
+}
+
+static void send_registration(const struct agent *agent)
+{
+    Wire__Register body = WIRE__REGISTER__INIT;
+    body.name = body.data_endpoint = (char *)agent->name;
+    body.node = (char *)agent->node;
+    body.device = "cpu";
+    body.memory_limit = model.memory_limit;
+    body.cluster = agent->cluster;
+    for (const struct shard_copy *value = agent->values; value; value = value->next)
+        *ARENA_APPEND(&model.arena, body.values, body.n_values) = value->id;
+    Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
+    message.body_case = WIRE__TO_DAEMON__BODY_REGISTRATION;
+    message.registration = &body;
+    tell(agent, &message);
+}
+
+static void send_heartbeat(const struct agent *agent)
+{
+    Wire__Heartbeat body = WIRE__HEARTBEAT__INIT;
+    body.run = agent->execution.run ? agent->last_run : 0;
+    body.step = agent->execution.step;
+    body.memory_used = agent_memory_used(agent);
+    Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
+    message.body_case = WIRE__TO_DAEMON__BODY_HEARTBEAT;
+    message.heartbeat = &body;
+    tell(agent, &message);
 }
 
 void agent_beat(struct agent *agent)
 {
-    if (agent->dead || agent->frozen)
-        return;
-    Wire__Heartbeat heartbeat = WIRE__HEARTBEAT__INIT;
-    heartbeat.run = agent->plan ? agent->last_run : 0;
-    heartbeat.step = agent->step;
-    Wire__Register registration = WIRE__REGISTER__INIT;
-    registration.name = arena_format(&model.arena, "rank-%d", agent->number);
-    registration.node = (char *)agent->node;
-    registration.device = "cpu";
-    registration.data_endpoint = "model";
-    registration.memory_limit = model.memory_limit;
-    Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
-    if (agent->welcomed) {
-        message.body_case = WIRE__TO_DAEMON__BODY_HEARTBEAT;
-        message.heartbeat = &heartbeat;
-    } else {
-        message.body_case = WIRE__TO_DAEMON__BODY_REGISTRATION;
-        message.registration = &registration;
-    }
-    tell(agent, &message);
+    if (!agent->dead && !agent->frozen)
+        (agent->welcomed ? send_heartbeat : send_registration)(agent);
 }
 
 void agent_start(struct agent *agent)
 {
-    *agent = (struct agent){agent->number, agent->node, link_open(NULL), ++model.next_number};
+    trace("%s starts", agent->name);
+    *agent = (struct agent){agent->name, agent->node, link_open(agent->name, NULL),
+                            ++model.incarnations};
     agent_beat(agent);
 }
 
-/* What it had sent may still arrive. */
 void agent_kill(struct agent *agent)
 {
-    agent->dead = agent->link->cut = true;
+    trace("%s exits", agent->name);
+    agent->dead = true;
+    link_cut(agent->link);
+    execution_end(&agent->execution);
     fabric_leave(agent, 0);
 }
 
-void agent_reconnect(struct agent *agent)
+void agent_stop(struct agent *agent)
 {
+    Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
+    message.body_case = WIRE__TO_DAEMON__BODY_GOODBYE;
+    message.goodbye = WIRE_NEW(&model.arena, wire__empty);
+    tell(agent, &message);
+    /* It lingers, so the tail gets through. */
     agent->link->cut = true;
-    agent->link = link_open(NULL);
+    agent->link->stalled = false;
+    agent_kill(agent);
 }
 
-static struct shard_copy *find_value(const struct agent *agent, uint64_t id)
+/* What had arrived on the old link is still read. */
+void agent_redial(struct agent *agent)
+{
+    if (agent->dead || agent->frozen || !agent->link->cut)
+        return;
+    trace("%s redials", agent->name);
+    struct letter *arrived = agent->link->down;
+    agent->link = link_open(agent->name, NULL);
+    agent->link->down = arrived;
+    agent_beat(agent);
+}
+
+struct agent *agent_named(const char *name)
+{
+    for (int i = 0; i < AGENTS; i++)
+        if (strcmp(model.agents[i].name, name) == 0)
+            return &model.agents[i];
+    world_abort("there is no agent \"%s\"", name);
+}
+
+struct shard_copy *agent_value(const struct agent *agent, uint64_t id)
 {
     struct shard_copy *value;
     DL_SEARCH_SCALAR(agent->values, value, id, id);
     return value;
+}
+
+int64_t agent_memory_used(const struct agent *agent)
+{
+    int64_t used = 0;
+    for (const struct shard_copy *value = agent->values; value; value = value->next)
+        used += value->bytes;
+    return used;
 }
 
 static bool is_among(uint64_t id, const uint64_t *ids, size_t count)
@@ -81,45 +138,49 @@ static void abort_work(struct agent *agent)
     for (const Wire__ToAgent *message; (message = letter_take(&agent->work));)
         if (message->body_case == WIRE__TO_AGENT__BODY_FREE)
             free_values(agent, message->free->ids, message->free->n_ids, true);
-    agent->plan = NULL;
+    execution_end(&agent->execution);
     agent->halted = agent->connect_failed = agent->arrived = false;
     fabric_leave(agent, 0);
 }
 
+static void take_welcome(struct agent *agent, const Wire__ToAgent *message)
+{
+    abort_work(agent);
+    free_values(agent, message->welcome->values, message->welcome->n_values, false);
+    agent->epoch = message->epoch;
+    agent->cluster = message->welcome->cluster;
+    agent->welcomed = true;
+}
+
 bool agent_receive(struct agent *agent)
 {
-    Wire__ToAgent *message = agent->dead || agent->frozen ? NULL : letter_take(&agent->link->down);
-    if (!message)
+    if (agent->dead || agent->frozen || agent->link->stalled || !agent->link->down)
         return false;
+    Wire__ToAgent *message = letter_take(&agent->link->down);
     REQUIRE(message->incarnation == agent->incarnation, "a message is for another incarnation");
-    switch (message->body_case) {
-    case WIRE__TO_AGENT__BODY_WELCOME:
-        REQUIRE((int)message->welcome->rank == agent->number, "an agent's rank changed");
-        abort_work(agent);
-        free_values(agent, message->welcome->values, message->welcome->n_values, false);
-        agent->welcomed = true;
-        break;
-    case WIRE__TO_AGENT__BODY_REJOIN:
+    Wire__ToAgent__BodyCase kind = message->body_case;
+    if (kind == WIRE__TO_AGENT__BODY_WELCOME) {
+        take_welcome(agent, message);
+    } else if (kind == WIRE__TO_AGENT__BODY_REJECTED) {
+        REQUIRE(message->rejected->retry, "%s", message->rejected->failure->message);
+        agent->welcomed = false;
+    } else if (kind == WIRE__TO_AGENT__BODY_REJOIN && agent->welcomed) {
         agent->welcomed = false;
         agent_beat(agent);
-        break;
-    case WIRE__TO_AGENT__BODY_REJECTED:
-        REQUIRE(message->rejected->retry, "%s", message->rejected->failure->message);
-        break;
-    case WIRE__TO_AGENT__BODY_ABORT:
+    } else if (!agent->welcomed || message->epoch != agent->epoch) {
+        trace("%s ignores a stale message", agent->name);
+    } else if (kind == WIRE__TO_AGENT__BODY_ABORT) {
         abort_work(agent);
-        break;
-    default:
+    } else {
         letter_put(&agent->work, message);
     }
     return true;
 }
 
-static Wire__Failure *halt(struct agent *agent, enum error_code code)
+static Wire__Failure *failure_of(enum error_code code)
 {
     struct error error;
     error_set(&error, code, "the model failed");
-    agent->halted = true;
     return wire_failure(&model.arena, &error);
 }
 
@@ -128,107 +189,66 @@ static void open_channel(struct agent *agent, const Wire__Open *open)
     Wire__Card card = WIRE__CARD__INIT;
     card.communicator = open->communicator;
     if (agent->fails_next_open)
-        card.failure = halt(agent, ERROR_SYSTEM);
+        card.failure = failure_of(ERROR_SYSTEM);
     else
         fabric_open(agent, open);
     agent->fails_next_open = false;
     Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
     message.body_case = WIRE__TO_DAEMON__BODY_CARD;
     message.card = &card;
-    tell(agent, &message);
+    report(agent, &message);
 }
 
-static void keep_outputs(struct agent *agent, const Wire__Run *run)
+static bool end_run(struct agent *agent, enum error_code code)
 {
-    for (size_t i = 0; i < agent->plan->n_buffers; i++) {
-        const Wire__Buffer *buffer = agent->plan->buffers[i];
-        if (buffer->kind != WIRE__BUFFER__KIND__OUTPUT &&
-            buffer->kind != WIRE__BUFFER__KIND__UPLOAD)
-            continue;
-        struct shard_copy *value = ARENA_NEW(&model.arena, struct shard_copy);
-        *value = (struct shard_copy){run->writes[buffer->index], buffer->bytes};
-        REQUIRE(!find_value(agent, value->id), "a value's id was used twice");
-        DL_APPEND(agent->values, value);
+    Wire__Done *done = &agent->execution.done;
+    if (code) {
+        wire__done__init(done);
+        done->failure = failure_of(code);
+        done->step = agent->execution.step;
+        agent->halted = true;
+    } else {
+        execution_keep_outputs(agent);
     }
-    int64_t used = 0;
-    for (const struct shard_copy *value = agent->values; value; value = value->next)
-        used += value->bytes;
-    REQUIRE(used <= model.memory_limit, "agent %d is over its memory", agent->number);
-}
-
-static void end_run(struct agent *agent, const Wire__Run *run, enum error_code code)
-{
-    Wire__Done done = WIRE__DONE__INIT;
-    done.run = run->id;
-    done.step = agent->step;
-    if (code)
-        done.failure = halt(agent, code);
-    else
-        keep_outputs(agent, run);
-    for (size_t i = 0; !code && i < agent->plan->n_steps; i++) {
-        if (agent->plan->steps[i]->action_case == WIRE__STEP__ACTION_EMIT)
-            *ARENA_APPEND(&model.arena, done.emitted, done.n_emitted) = (ProtobufCBinaryData){0};
-        if (run->profile)
-            *ARENA_APPEND(&model.arena, done.step_nanoseconds, done.n_step_nanoseconds) = 1000;
-    }
+    done->run = agent->last_run;
     Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
     message.body_case = WIRE__TO_DAEMON__BODY_DONE;
-    message.done = &done;
-    tell(agent, &message);
-    agent->plan = NULL;
+    message.done = done;
+    report(agent, &message);
+    execution_end(&agent->execution);
     agent->arrived = agent->fails_next_run = false;
     letter_take(&agent->work);
-}
-
-static void begin_run(struct agent *agent, const Wire__Run *run)
-{
-    /* Ids rise as runs are sent, so ranks that each see them rise see one order. */
-    REQUIRE(run->id > agent->last_run, "agent %d got a run out of order", agent->number);
-    agent->last_run = run->id;
-    agent->step = 0;
-    agent->plan = wire_unpack(&model.arena, &wire__plan__descriptor, run->plan.data, run->plan.len);
-    REQUIRE(agent->plan, "a plan is malformed");
-    for (size_t i = 0; i < agent->plan->n_buffers; i++) {
-        const Wire__Buffer *buffer = agent->plan->buffers[i];
-        if (buffer->kind != WIRE__BUFFER__KIND__VALUE)
-            continue;
-        const struct shard_copy *value = find_value(agent, run->reads[buffer->index]);
-        REQUIRE(value && value->bytes == buffer->bytes, "agent %d is to read a value that it lacks",
-                agent->number);
-    }
+    return true;
 }
 
 /* Up to the next wait for its peers. */
 static bool advance_run(struct agent *agent, const Wire__Run *run)
 {
-    if (!agent->plan)
-        begin_run(agent, run);
-    const Wire__Plan *plan = agent->plan;
-    while (agent->step < plan->n_steps &&
-           plan->steps[agent->step]->action_case != WIRE__STEP__ACTION_COMMUNICATE)
-        agent->step++;
-    if (agent->connect_failed || agent->fails_next_run || agent->step == plan->n_steps) {
-        end_run(agent, run,
-                agent->connect_failed   ? ERROR_PEER
-                : agent->fails_next_run ? ERROR_SYSTEM
-                                        : ERROR_NONE);
-        return true;
+    struct execution *execution = &agent->execution;
+    if (!execution->run) {
+        /* Ids rise as runs are made, so ranks that each see them rise see one order. */
+        REQUIRE(run->id > agent->last_run, "%s got a run out of order", agent->name);
+        agent->last_run = run->id;
+        execution_begin(agent, run);
     }
-    const Wire__Communicate *step = plan->steps[agent->step]->communicate;
+    if (agent->connect_failed || agent->fails_next_run)
+        return end_run(agent, agent->connect_failed ? ERROR_PEER : ERROR_SYSTEM);
+    const Wire__Plan *plan = execution->plan;
+    while (execution->step < plan->n_steps &&
+           plan->steps[execution->step]->action_case != WIRE__STEP__ACTION_COMMUNICATE)
+        execution_step(execution, plan->steps[execution->step++]);
+    if (execution->step == plan->n_steps)
+        return end_run(agent, ERROR_NONE);
+    const Wire__Communicate *step = plan->steps[execution->step]->communicate;
     if (!agent->arrived) {
-        for (size_t i = 0; i < step->n_transfers; i++)
-            fabric_post(agent, run, step->transfers[i]);
+        fabric_post(agent, step);
         return agent->arrived = true;
     }
-    for (size_t i = 0; i < step->n_transfers; i++) {
-        enum meeting meeting = fabric_poll(agent, run, step->transfers[i]);
-        if (meeting == MEETING_BROKEN)
-            end_run(agent, run, ERROR_PEER);
-        if (meeting != MEETING_DONE)
-            return meeting == MEETING_BROKEN;
-    }
+    enum meeting meeting = fabric_poll(agent, step);
+    if (meeting != MEETING_DONE)
+        return meeting == MEETING_BROKEN && end_run(agent, ERROR_PEER);
     agent->arrived = false;
-    agent->step++;
+    execution->step++;
     return true;
 }
 
@@ -249,16 +269,18 @@ bool agent_work(struct agent *agent)
         return false;
     const Wire__ToAgent *message = agent->work->message;
     Wire__ToAgent__BodyCase kind = message->body_case;
+    bool has_failed = agent->halted || agent->connect_failed;
     if (kind == WIRE__TO_AGENT__BODY_RUN && !agent->halted)
         return advance_run(agent, message->run);
-    if (kind == WIRE__TO_AGENT__BODY_CONNECT && !agent->halted && !agent->connect_failed)
+    if (kind == WIRE__TO_AGENT__BODY_CONNECT && !has_failed)
         return advance_connect(agent, message->connect);
     letter_take(&agent->work);
     if (kind == WIRE__TO_AGENT__BODY_OPEN && !agent->halted)
         open_channel(agent, message->open);
     if (kind == WIRE__TO_AGENT__BODY_FREE)
         free_values(agent, message->free->ids, message->free->n_ids, true);
-    for (size_t i = 0; kind == WIRE__TO_AGENT__BODY_CLOSE && i < message->close->n_ids; i++)
-        fabric_leave(agent, message->close->ids[i]);
+    if (kind == WIRE__TO_AGENT__BODY_CLOSE && !has_failed)
+        for (size_t i = 0; i < message->close->n_ids; i++)
+            fabric_leave(agent, message->close->ids[i]);
     return true;
 }

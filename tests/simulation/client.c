@@ -1,135 +1,158 @@
-/* Clients, which turn orders into requests. Every tensor is f32 [8, 8]. */
+/* Clients, which follow their jobs across lost connections as client/job.c does. */
 #include "tests/simulation/model.h"
 
 struct client *client_create(void)
 {
     struct client *client = ARENA_NEW(&model.arena, struct client);
-    client->link = link_open(client);
+    client->link = link_open("a client", client);
     return client;
+}
+
+/* With a ticket, the request asks how that ends. */
+static void send_request(struct client *client, Wire__Request *request, struct ticket *ticket)
+{
+    request->id = ticket ? ticket->number : 0;
+    Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
+    message.body_case = WIRE__TO_DAEMON__BODY_REQUEST;
+    message.request = request;
+    link_send(client->link, &message, ticket);
 }
 
 void client_request(struct client *client, Wire__Request *request)
 {
-    Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
-    message.body_case = WIRE__TO_DAEMON__BODY_REQUEST;
-    message.request = request;
-    link_send(client->link, &message);
+    send_request(client, request, NULL);
 }
 
-static char *program_text(const struct order *order)
+static void send_start(struct ticket *ticket, bool again)
 {
-    struct arena *arena = &model.arena;
-    if (order->text)
-        return (char *)order->text;
-    if (order->kind == ORDER_BIG_RESULT)
-        return "return ones([512, 256])";
-    char *text = arena_format(arena, "v = %s", order->uploads ? "sent" : "ones([8, 8])");
-    for (int name = 0; name < NAMES; name++)
-        if (order->reads >> name & 1)
-            text = arena_format(arena, "%s %c t%d", text, name % 2 ? '@' : '+', name);
-    for (int name = 0; name < 2 * NAMES; name++)
-        if (order->writes >> name & 1)
-            text = arena_format(arena, "%s\n%s t%d = reshard(v + %d, %s)", text,
-                                name < NAMES ? "store" : "keep", name % NAMES, name + 1,
-                                order->placement ? order->placement : "shard(0)");
-    return order->writes ? text : arena_format(arena, "%s\nreturn v", text);
-}
-
-static Wire__Input *add_input(Wire__Program *program, char *name, enum dtype dtype,
-                              const struct shape *shape)
-{
-    Wire__Input *input = WIRE_NEW(&model.arena, wire__input);
-    input->name = name;
-    input->type = wire_type(&model.arena, dtype, shape);
-    return *ARENA_APPEND(&model.arena, program->inputs, program->n_inputs) = input;
-}
-
-static Wire__Program *program_of(struct ticket *ticket)
-{
-    Wire__Program *program = WIRE_NEW(&model.arena, wire__program);
-    program->text = program_text(&ticket->order);
-    /* This input tells the ledger whose run it sees. */
-    add_input(program, "request", DTYPE_I64, &(struct shape){0})->data =
-        (ProtobufCBinaryData){sizeof ticket->request, (uint8_t *)&ticket->request};
-    if (ticket->order.uploads)
-        add_input(program, "sent", DTYPE_F32, &(struct shape){2, {8, 8}})->upload = true;
-    return program;
-}
-
-static Wire__Delete *delete_of(const struct order *order)
-{
-    Wire__Delete *remove = WIRE_NEW(&model.arena, wire__delete);
-    for (int name = 0; name < NAMES; name++)
-        if (order->reads >> name & 1)
-            *ARENA_APPEND(&model.arena, remove->patterns, remove->n_patterns) =
-                arena_format(&model.arena, "t%d", name);
-    if (!order->reads)
-        *ARENA_APPEND(&model.arena, remove->patterns, remove->n_patterns) = "t*";
-    return remove;
+    Wire__Start start = WIRE__START__INIT;
+    if (!again || ticket->order.is_resent)
+        order_describe(ticket, &start);
+    start.token = (ProtobufCBinaryData){sizeof ticket->number, (uint8_t *)&ticket->number};
+    start.since = ticket->since;
+    start.again = again;
+    Wire__Request request = WIRE__REQUEST__INIT;
+    request.body_case = WIRE__REQUEST__BODY_START;
+    request.start = &start;
+    send_request(ticket->client, &request, ticket);
 }
 
 struct ticket *client_submit(struct client *client, struct order order)
 {
     struct ticket *ticket = ARENA_NEW(&model.arena, struct ticket);
     *ARENA_APPEND(&model.arena, model.tickets, model.ticket_count) = ticket;
-    *ticket = (struct ticket){order, model.ticket_count, .client = client};
-    Wire__Start start = WIRE__START__INIT;
-    start.timeout_ms = order.timeout_ms;
-    if (order.kind == ORDER_DELETE) {
-        start.work_case = WIRE__START__WORK_REMOVE;
-        start.remove = delete_of(&order);
-    } else {
-        start.work_case =
-            order.kind == ORDER_EXPLAIN ? WIRE__START__WORK_EXPLAIN : WIRE__START__WORK_PROGRAM;
-        start.program = program_of(ticket);
-        start.group = (char *)order.group;
-    }
-    Wire__Request request = WIRE__REQUEST__INIT;
-    request.id = ticket->request;
-    request.body_case = WIRE__REQUEST__BODY_START;
-    request.start = &start;
-    client_request(client, &request);
+    *ticket =
+        (struct ticket){order, model.ticket_count, .client = client, .since = client->next_job};
+    uint64_t bits = random_bits() | 1;
+    for (int i = 0; i < ELEMENTS; i++)
+        ticket->input.elements[i] = (bits *= 0x9e3779b97f4a7c15) >> 32;
+    send_start(ticket, false);
     return ticket;
 }
 
 /* These requests are one union of the same message. */
-static void refer(struct client *client, Wire__Request__BodyCase kind, uint64_t start_request)
+static void refer(struct ticket *ticket, Wire__Request__BodyCase kind)
 {
     Wire__JobReference reference = WIRE__JOB_REFERENCE__INIT;
-    reference.request = start_request;
+    reference.job = ticket->accepted_as;
+    reference.request = ticket->number;
     Wire__Request request = WIRE__REQUEST__INIT;
     request.body_case = kind;
     request.job_cancel = &reference;
-    client_request(client, &request);
+    send_request(ticket->client, &request, kind == WIRE__REQUEST__BODY_JOB_WAIT ? ticket : NULL);
 }
 
-void client_cancel(const struct ticket *ticket)
+void client_cancel(struct ticket *ticket)
 {
-    refer(ticket->client, WIRE__REQUEST__BODY_JOB_CANCEL, ticket->request);
+    ticket->cancelled = true;
+    refer(ticket, WIRE__REQUEST__BODY_JOB_CANCEL);
+}
+
+/* False if an agent has no room for its piece any more. */
+static bool write_input(const struct ticket *ticket, const Wire__Value *input)
+{
+    for (size_t i = 0; i < input->n_pieces; i++) {
+        const Wire__Piece *piece = input->pieces[i];
+        const struct agent *agent = agent_named(piece->endpoint);
+        const struct shard_copy *room = agent->dead ? NULL : agent_value(agent, piece->value);
+        if (!room)
+            return false;
+        struct box box = piece_box(piece);
+        for (int64_t n = 0; n < box_volume(&box); n++)
+            ((uint32_t *)room->data)[n] = ticket->input.elements[box_position(&box, n)];
+    }
+    return true;
+}
+
+static void upload(struct ticket *ticket, const Wire__Upload *upload)
+{
+    if (ticket->client->withholds_uploads)
+        return;
+    if (upload->n_inputs == 0 || write_input(ticket, upload->inputs[0]))
+        refer(ticket, WIRE__REQUEST__BODY_RESUME);
+    else
+        client_cancel(ticket);
+}
+
+static void take_end(struct ticket *ticket, const Wire__Reply *reply)
+{
+    ledger_check_answer(ticket, reply);
+    if (ticket->ended)
+        return;
+    ticket->ended = true;
+    ticket->outcome = reply->body_case == WIRE__REPLY__BODY_JOB ? reply->job : NULL;
+    const Wire__Failure *failure = ticket->outcome ? ticket->outcome->failure : reply->failure;
+    ticket->code = failure ? failure->code : ERROR_NONE;
+    ticket->complaint = failure ? failure->message : NULL;
+    /* The other results are left for the daemon to free. */
+    if (ticket->order.kind == ORDER_BIG_RESULT && ticket->number % 2)
+        refer(ticket, WIRE__REQUEST__BODY_RELEASE);
 }
 
 bool client_receive(struct client *client)
 {
-    const Wire__Reply *reply = letter_take(&client->link->down);
+    const Wire__Reply *reply = client->link->stalled ? NULL : letter_take(&client->link->down);
     if (!reply)
         return false;
-    if (reply->body_case == WIRE__REPLY__BODY_UPLOAD && !client->withholds_uploads)
-        refer(client, WIRE__REQUEST__BODY_RESUME, reply->id);
-    /* The other results are left for the daemon to free. */
-    if (reply->body_case == WIRE__REPLY__BODY_JOB && reply->job->n_results > 0 && reply->id % 2)
-        refer(client, WIRE__REQUEST__BODY_RELEASE, reply->id);
+    client->next_job = reply->next_job;
+    if (reply->id == 0)
+        return true;
+    struct ticket *ticket = model.tickets[reply->id - 1];
+    if (reply->body_case == WIRE__REPLY__BODY_UPLOAD) {
+        upload(ticket, reply->upload);
+    } else if (reply->body_case == WIRE__REPLY__BODY_ACCEPTED) {
+        ticket->accepted_as = reply->accepted;
+        refer(ticket, WIRE__REQUEST__BODY_JOB_WAIT);
+    } else {
+        take_end(ticket, reply);
+    }
     return true;
+}
+
+void client_redial(struct client *client)
+{
+    if (!client->link->cut)
+        return;
+    while (client_receive(client))
+        continue;
+    client->link = link_open(client->link->name, client);
+    for (size_t i = 0; i < model.ticket_count; i++) {
+        struct ticket *ticket = model.tickets[i];
+        if (ticket->client != client || ticket->ended)
+            continue;
+        if (ticket->accepted_as)
+            refer(ticket, WIRE__REQUEST__BODY_JOB_WAIT);
+        else
+            send_start(ticket, true);
+        if (ticket->cancelled)
+            client_cancel(ticket);
+    }
 }
 
 void client_vanish(struct client *client)
 {
-    /* The ledger learns of a commit from its reply, so none may be under way. */
-    while (disk_finish())
-        continue;
-    client->link->cut = true;
-    client->link->up = NULL;
+    link_cut(client->link);
+    client->link->down = NULL;
     for (size_t i = 0; i < model.ticket_count; i++)
         model.tickets[i]->ended |= model.tickets[i]->client == client;
-    link_probe(client->link);
-    ledger_check_catalog();
 }

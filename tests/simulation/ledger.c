@@ -1,31 +1,23 @@
-/* The independent answer: a catalog that takes each job whole, at the moment that it ends. A job
- * must have read what this catalog then holds, and must not have been overtaken by a later job of
- * its client that it could affect. */
-#include <stdio.h>
+/* The independent answer: a catalog that takes each job whole, at the moment that it ends. What a
+ * job stores and returns must follow from what this catalog then holds, and it must not have been
+ * overtaken by a later job of its connection that it could affect. */
 #include <string.h>
 
 #include "tests/simulation/model.h"
 
-static uint64_t *slot_of(struct client *client, int bit)
+enum {
+    STORED_BITS = (1 << NAMES) - 1
+};
+
+static const struct contents **slot_of(const struct ticket *ticket, int bit)
 {
-    return bit < NAMES ? &model.stored[bit] : &client->kept[bit - NAMES];
+    return bit < NAMES ? &model.ledger.stored[bit] : &ticket->session->kept[bit - NAMES];
 }
 
-/* Where the client finds a name. */
-static int visible_bit(const struct client *client, int name)
+/* Where a job finds a name. */
+static int visible_bit(const struct ticket *ticket, int name)
 {
-    return client->kept[name] ? NAMES + name : name;
-}
-
-void ledger_note_run(const Wire__Run *run)
-{
-    uint64_t request;
-    if (run->n_inputs == 0)
-        return;
-    memcpy(&request, run->inputs[0].data, sizeof request);
-    struct ticket *ticket = model.tickets[request - 1];
-    REQUIRE(!ticket->ended, "request %lu was run after it had ended", request);
-    ticket->run = run;
+    return ticket->session->kept[name] ? NAMES + name : name;
 }
 
 /* Notes where its names lead. False at the first that leads nowhere, or if its glob matches
@@ -37,9 +29,9 @@ static bool resolve(struct ticket *ticket)
     for (int name = 0; name < NAMES; name++) {
         if (!is_glob && !(ticket->order.reads >> name & 1))
             continue;
-        int bit = visible_bit(ticket->client, name);
+        int bit = visible_bit(ticket, name);
         ticket->read |= 1U << bit | 1U << (NAMES + name);
-        bool found = *slot_of(ticket->client, bit) != 0;
+        bool found = *slot_of(ticket, bit) != NULL;
         if (!found && !is_glob)
             return false;
         found_any |= found;
@@ -47,105 +39,167 @@ static bool resolve(struct ticket *ticket)
     return found_any || !is_glob;
 }
 
-static uint64_t daemon_value(int name)
-{
-    char text[16];
-    snprintf(text, sizeof text, "t%d", name);
-    const struct name_entry *entry = name_find(model.cluster->stored, text);
-    return entry && entry->committed ? entry->committed->id : 0;
-}
-
 /* A glob may come before or after a job of another client that made a name while it was queued. */
 static bool came_before(const struct ticket *ticket, int bit)
 {
-    return !ticket->order.reads && bit < NAMES && model.births[bit].client != ticket->client &&
-           model.births[bit].ticket_count >= ticket->request && daemon_value(bit);
+    return !ticket->order.reads && bit < NAMES &&
+           model.ledger.births[bit].session != ticket->session &&
+           model.ledger.births[bit].next_job > ticket->job && audit_find(model.cluster, bit);
 }
 
-static void apply_delete(struct ticket *ticket)
+static void apply_delete(struct ticket *ticket, const Wire__Job *job)
 {
     uint32_t count = 0;
     for (int bit = 0; bit < 2 * NAMES; bit++) {
-        uint64_t *slot = slot_of(ticket->client, bit);
+        const struct contents **slot = slot_of(ticket, bit);
         if (ticket->read >> bit & 1 && *slot && !came_before(ticket, bit)) {
-            *slot = 0;
+            *slot = NULL;
             ticket->wrote |= 1U << bit;
             count++;
         }
     }
-    REQUIRE(ticket->outcome->tensor_count == count, "request %lu deleted %u tensors, not %u",
-            ticket->request, ticket->outcome->tensor_count, count);
+    REQUIRE(job->tensor_count == count, "request %lu deleted %u tensors, not %u", ticket->number,
+            job->tensor_count, count);
+}
+
+static void apply_get(struct ticket *ticket)
+{
+    for (int name = 0; name < NAMES; name++)
+        if (ticket->order.reads >> name & 1)
+            ticket->results[ticket->result_count++] = *slot_of(ticket, visible_bit(ticket, name));
+}
+
+static void write_name(struct ticket *ticket, int bit, const struct contents *contents)
+{
+    if (bit < NAMES && !model.ledger.stored[bit]) {
+        model.ledger.births[bit].session = ticket->session;
+        model.ledger.births[bit].next_job = cluster_next_job(model.cluster);
+    }
+    *slot_of(ticket, bit) = contents;
+    ticket->wrote |= 1U << bit;
 }
 
 static void apply_program(struct ticket *ticket)
 {
-    const Wire__Run *run = ticket->run;
-    REQUIRE(run, "request %lu is done, but never ran", ticket->request);
-    for (int bit = 0; bit < 2 * NAMES; bit++) {
-        uint64_t id = ticket->read >> bit & 1 ? *slot_of(ticket->client, bit) : 0;
-        bool was_read = id == 0;
-        for (size_t i = 0; i < run->n_reads; i++)
-            was_read |= run->reads[i] == id;
-        REQUIRE(was_read, "request %lu read a stale t%d", ticket->request, bit % NAMES);
+    const struct order *order = &ticket->order;
+    struct contents *sums = ARENA_ARRAY(&model.arena, struct contents, 2);
+    if (!order->has_no_input)
+        sums[0] = ticket->input;
+    sums[0].unknown = order->text != NULL;
+    for (int name = 0; name < NAMES; name++) {
+        const struct contents *term = *slot_of(ticket, visible_bit(ticket, name));
+        for (int i = 0; order->reads >> name & 1 && i < ELEMENTS; i++)
+            sums[0].elements[i] += term->elements[i];
     }
-    ticket->wrote = ticket->order.writes;
-    size_t output = 0;
-    for (int bit = 0; bit < 2 * NAMES; bit++) {
-        if (ticket->wrote >> bit & 1) {
-            REQUIRE(output < run->n_writes, "request %lu wrote too little", ticket->request);
-            if (bit < NAMES && !model.stored[bit]) {
-                model.births[bit].client = ticket->client;
-                model.births[bit].ticket_count = model.ticket_count;
-            }
-            *slot_of(ticket->client, bit) = run->writes[output++];
-        }
-    }
+    sums[1] = sums[0];
+    for (int i = 0; i < ELEMENTS; i++)
+        sums[1].elements[i]++;
+    for (int bit = 0; bit < 2 * NAMES; bit++)
+        if (order->writes >> bit & 1)
+            write_name(ticket, bit, &sums[bit % 2]);
+    if (!order->writes)
+        ticket->results[ticket->result_count++] = sums;
 }
 
 static void check_not_overtaken(const struct ticket *ticket)
 {
-    for (size_t i = ticket->request; i < model.ticket_count; i++) {
+    for (size_t i = ticket->number; i < model.ticket_count; i++) {
         const struct ticket *later = model.tickets[i];
         REQUIRE(
-            later->client != ticket->client ||
+            later->session != ticket->session ||
                 !((later->wrote & (ticket->read | ticket->wrote)) | (later->read & ticket->wrote)),
-            "request %lu ended before request %lu, which it depends on", later->request,
-            ticket->request);
+            "request %lu ended before request %lu, which it depends on", later->number,
+            ticket->number);
     }
 }
 
-static void note_end(struct ticket *ticket, const Wire__Failure *failure)
+static void apply(struct ticket *ticket, const Wire__Job *job)
 {
-    REQUIRE(!ticket->ended, "request %lu ended twice", ticket->request);
-    ticket->ended = true;
-    ticket->code = failure ? failure->code : ERROR_NONE;
-    bool is_refusal = ticket->code == ERROR_NOT_FOUND || ticket->code == ERROR_INVALID;
+    if (ticket->order.kind == ORDER_DELETE)
+        apply_delete(ticket, job);
+    else if (ticket->order.kind == ORDER_GET)
+        apply_get(ticket);
+    else if (ticket->order.kind == ORDER_PROGRAM)
+        apply_program(ticket);
+    ticket->changed_catalog = ticket->wrote & STORED_BITS;
+    REQUIRE(!ticket->changed_catalog || ticket->code == ERROR_NONE,
+            "request %lu took effect after its client was told: %s", ticket->number,
+            ticket->complaint);
+}
+
+void ledger_hear(const Wire__Reply *reply)
+{
+    struct ticket *ticket = model.tickets[reply->id - 1];
+    REQUIRE(reply->body_case == WIRE__REPLY__BODY_JOB && !ticket->settled,
+            "request %lu did not end once", ticket->number);
+    const Wire__Failure *failure = reply->job->failure;
+    trace("request %lu (job %lu) ends: %s", ticket->number, ticket->job,
+          failure ? failure->message : "done");
+    ticket->settled = true;
+    ticket->succeeded |= !failure;
+    bool is_refusal =
+        failure && (failure->code == ERROR_NOT_FOUND || failure->code == ERROR_INVALID);
     /* explain answers at once, from what the jobs before it are expected to store. */
     if ((failure && !is_refusal) || ticket->order.kind == ORDER_EXPLAIN)
         return;
-    REQUIRE(resolve(ticket) != is_refusal, "request %lu should have %s: %s", ticket->request,
+    REQUIRE(resolve(ticket) != is_refusal, "request %lu should have %s: %s", ticket->number,
             failure ? "succeeded" : "failed", failure ? failure->message : "a tensor is missing");
     if (!failure)
-        (ticket->order.kind == ORDER_DELETE ? apply_delete : apply_program)(ticket);
+        apply(ticket, reply->job);
     check_not_overtaken(ticket);
 }
 
-void ledger_note_reply(const Wire__Reply *reply)
+void ledger_follow(struct ticket *ticket, struct session *session, uint64_t job)
 {
-    if (reply->id == 0)
-        return;
-    struct ticket *ticket = model.tickets[reply->id - 1];
-    if (reply->body_case == WIRE__REPLY__BODY_FAILURE) {
-        note_end(ticket, reply->failure);
-    } else if (reply->body_case == WIRE__REPLY__BODY_JOB) {
-        ticket->outcome = reply->job;
-        note_end(ticket, reply->job->failure);
-    }
+    /* A daemon that restarts may have forgotten a job that changed nothing. */
+    REQUIRE(ticket->epoch != model.disk.epoch && !ticket->changed_catalog,
+            "request %lu became a job twice", ticket->number);
+    ticket->job = job;
+    ticket->epoch = model.disk.epoch;
+    ticket->session = session;
+    ticket->settled = false;
+    ticket->read = ticket->wrote = ticket->result_count = 0;
+    Wire__JobReference reference = WIRE__JOB_REFERENCE__INIT;
+    reference.job = job;
+    Wire__Request request = WIRE__REQUEST__INIT;
+    request.id = ticket->number;
+    request.body_case = WIRE__REQUEST__BODY_JOB_WAIT;
+    request.job_wait = &reference;
+    Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
+    message.version = WIRE_VERSION;
+    message.body_case = WIRE__TO_DAEMON__BODY_REQUEST;
+    message.request = &request;
+    ProtobufCBinaryData packed = wire_pack(&model.arena, &message.base);
+    cluster_receive(model.cluster, model.now, LEDGER_PEER, RIGHTS_ALL, packed.data, packed.len);
 }
 
-void ledger_check_catalog(void)
+static bool has_contents(const Wire__Value *value, const struct contents *expected)
 {
-    for (int name = 0; name < NAMES; name++)
-        REQUIRE(daemon_value(name) == model.stored[name],
-                "t%d is not what the jobs that are done have stored", name);
+    struct contents found = {0};
+    for (size_t i = 0; i < value->n_pieces; i++) {
+        const Wire__Piece *piece = value->pieces[i];
+        struct box box = piece_box(piece);
+        if ((int64_t)piece->data.len != box_volume(&box) * 4)
+            return false;
+        for (int64_t n = 0; n < box_volume(&box); n++)
+            found.elements[box_position(&box, n)] = ((const uint32_t *)piece->data.data)[n];
+    }
+    return memcmp(found.elements, expected->elements, TENSOR_BYTES) == 0;
+}
+
+void ledger_check_answer(const struct ticket *ticket, const Wire__Reply *reply)
+{
+    const Wire__Job *job = reply->body_case == WIRE__REPLY__BODY_JOB ? reply->job : NULL;
+    const Wire__Failure *failure = job ? job->failure : reply->failure;
+    if (failure) {
+        REQUIRE(!ticket->changed_catalog, "request %lu took effect, but its client was told: %s",
+                ticket->number, failure->message);
+        return;
+    }
+    REQUIRE(ticket->succeeded, "request %lu had no effect, but its client was told that it is done",
+            ticket->number);
+    for (size_t i = 0; !job->results_gone && i < ticket->result_count; i++)
+        REQUIRE(i < job->n_results && (ticket->results[i]->unknown ||
+                                       has_contents(job->results[i], ticket->results[i])),
+                "request %lu got a wrong result", ticket->number);
 }

@@ -6,7 +6,6 @@
 enum {
     T0 = 1,
     T1 = 2,
-    TENSOR_BYTES = 8 * 8 * 4,
     CLIENT_JOBS = 4096,
 };
 
@@ -28,7 +27,7 @@ static struct ticket *program(int client, const char *group, unsigned reads, uns
     return submit(client, (struct order){.group = group, .reads = reads, .writes = writes});
 }
 
-static void cancel(const struct ticket *ticket)
+static void cancel(struct ticket *ticket)
 {
     client_cancel(ticket);
     world_settle();
@@ -62,9 +61,11 @@ START_TEST(an_upload_fails_when_its_rank_goes_down)
         submit(0, (struct order){.group = "left", .writes = T0, .uploads = true});
     agent_kill(&model.agents[3]);
     link_probe(model.agents[3].link);
+    world_settle();
     ck_assert(!put->ended);
     agent_kill(&model.agents[0]);
     link_probe(model.agents[0].link);
+    world_settle();
     assert_ended(put, ERROR_UNAVAILABLE);
     ck_assert(strstr(put->outcome->failure->message, "rank 0"));
 }
@@ -81,7 +82,7 @@ END_TEST
 START_TEST(one_client_cannot_fill_the_queue)
 {
     model.clients[0]->withholds_uploads = true;
-    const struct ticket *last = submit(0, (struct order){.group = "left", .uploads = true});
+    struct ticket *last = submit(0, (struct order){.group = "left", .uploads = true});
     for (int i = 1; i < CLIENT_JOBS; i++)
         last = submit(0, (struct order){ORDER_DELETE});
     ck_assert(!last->ended);
@@ -135,7 +136,7 @@ START_TEST(explain_assumes_rates_when_a_rank_is_silent)
 END_TEST
 
 /* Leaves t0 on "left" with a job under way there, which the next can only follow. */
-static const struct ticket *hold_left(void)
+static struct ticket *hold_left(void)
 {
     program(0, "left", 0, T0);
     program(0, "left", T0, T0);
@@ -145,7 +146,7 @@ static const struct ticket *hold_left(void)
 
 START_TEST(a_job_run_again_does_not_see_what_a_later_one_kept)
 {
-    const struct ticket *obstacle = hold_left();
+    struct ticket *obstacle = hold_left();
     const struct ticket *reader = program(0, "left", T0, 0);
     const struct ticket *keeper = program(0, "right", 0, T0 << NAMES);
     cancel(obstacle);
@@ -157,12 +158,12 @@ END_TEST
 
 START_TEST(a_glob_does_not_match_what_a_later_job_stored)
 {
-    const struct ticket *obstacle = hold_left();
+    struct ticket *obstacle = hold_left();
     submit(0, (struct order){ORDER_DELETE});
     program(0, "right", 0, T1);
     cancel(obstacle);
     thaw(0);
-    ck_assert(!model.stored[0] && model.stored[1]);
+    ck_assert(!model.ledger.stored[0] && model.ledger.stored[1]);
 }
 END_TEST
 
@@ -170,7 +171,7 @@ START_TEST(a_glob_matches_a_tensor_whose_delete_was_cancelled)
 {
     program(0, "right", 0, T1);
     hold_left();
-    const struct ticket *first = submit(0, (struct order){ORDER_DELETE, .reads = T0});
+    struct ticket *first = submit(0, (struct order){ORDER_DELETE, .reads = T0});
     const struct ticket *glob = submit(0, (struct order){ORDER_DELETE});
     cancel(first);
     thaw(0);
@@ -184,11 +185,11 @@ START_TEST(a_delete_finds_the_kept_tensor_whose_delete_was_cancelled)
     program(0, "right", 0, T1);
     program(0, "left", 0, T1 << NAMES);
     hold_left();
-    const struct ticket *first = submit(0, (struct order){ORDER_DELETE, .reads = T1});
+    struct ticket *first = submit(0, (struct order){ORDER_DELETE, .reads = T1});
     submit(0, (struct order){ORDER_DELETE, .reads = T1});
     cancel(first);
     thaw(0);
-    ck_assert(model.stored[1] && !model.clients[0]->kept[1]);
+    ck_assert(model.ledger.stored[1] && !model.clients[0]->link->session->kept[1]);
 }
 END_TEST
 
@@ -197,8 +198,8 @@ START_TEST(a_reader_waits_for_a_queued_writer_when_another_is_cancelled)
 {
     program(0, "all", 0, T0);
     model.agents[3].frozen = model.clients[0]->withholds_uploads = true;
-    const struct ticket *upload = submit(0, (struct order){.group = "left", .uploads = true});
-    const struct ticket *earlier = program(0, "left", T0, T1);
+    struct ticket *upload = submit(0, (struct order){.group = "left", .uploads = true});
+    struct ticket *earlier = program(0, "left", T0, T1);
     program(1, "right", T0, T1);
     cancel(upload);
     cancel(earlier);

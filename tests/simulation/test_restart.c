@@ -6,7 +6,7 @@
 enum {
     T0 = 1,
     HISTORY_JOBS = 1000,
-    LAZY_WRITE_MS = 1100,
+    LAZY_WRITE_MS = 1500,
 };
 
 static const uint32_t pair[] = {0, 3};

@@ -1,4 +1,4 @@
-/* The daemon, its clock, and the connections to it. */
+/* The clock, and a world's start and end. */
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -19,92 +19,30 @@ void world_abort(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    ck_abort_msg("seed %d, at %ld ms: %s", model.seed, model.now, text);
+    ck_abort_msg("at %ld ms: %s%s", model.now, text, model.replay ? model.replay : "");
     abort();
-}
-
-void letter_put(struct letter **queue, void *message)
-{
-    struct letter *letter = ARENA_NEW(&model.arena, struct letter);
-    letter->message = message;
-    DL_APPEND(*queue, letter);
-}
-
-void *letter_take(struct letter **queue)
-{
-    struct letter *letter = *queue;
-    if (!letter)
-        return NULL;
-    DL_DELETE(*queue, letter);
-    return letter->message;
-}
-
-struct link *link_open(struct client *client)
-{
-    struct link *link = ARENA_NEW(&model.arena, struct link);
-    link->peer = ++model.next_number;
-    link->client = client;
-    LL_PREPEND(model.links, link);
-    return link;
-}
-
-void link_send(struct link *link, Wire__ToDaemon *message)
-{
-    message->version = WIRE_VERSION;
-    ProtobufCBinaryData packed = wire_pack(&model.arena, &message->base);
-    if (!link->cut)
-        letter_put(&link->up, arena_copy(&model.arena, &packed, sizeof packed));
-}
-
-bool link_deliver(struct link *link)
-{
-    const ProtobufCBinaryData *packed = letter_take(&link->up);
-    if (!packed)
-        return false;
-    cluster_receive(model.cluster, model.now, link->peer, RIGHTS_ALL, packed->data, packed->len);
-    ledger_check_catalog();
-    return true;
-}
-
-void link_probe(struct link *link)
-{
-    cluster_probe(model.cluster, model.now, link->peer);
-}
-
-static bool send_to_peer(void *context, uint64_t peer, const ProtobufCMessage *message)
-{
-    (void)context;
-    struct link *link;
-    LL_SEARCH_SCALAR(model.links, link, peer, peer);
-    REQUIRE(link, "the daemon wrote to a peer that never was");
-    if (link->cut)
-        return false;
-    void *copy = wire_copy(&model.arena, message);
-    if (link->client)
-        ledger_note_reply(copy);
-    else if (((Wire__ToAgent *)copy)->body_case == WIRE__TO_AGENT__BODY_RUN)
-        ledger_note_run(((Wire__ToAgent *)copy)->run);
-    letter_put(&link->down, copy);
-    return true;
 }
 
 void world_tick(void)
 {
     model.now += CLUSTER_TICK_MS;
-    for (int i = 0; i < AGENTS && model.now % BEAT_MS == 0; i++)
+    bool beats = model.now % BEAT_MS == 0;
+    for (int i = 0; beats && i < AGENTS; i++)
         agent_beat(&model.agents[i]);
-    cluster_tick(model.cluster, model.now);
-    ledger_check_catalog();
+    if (beats || cluster_is_busy(model.cluster)) {
+        cluster_tick(model.cluster, model.now);
+        audit_changes();
+    }
 }
 
 void world_settle(void)
 {
     for (bool moved = true; moved;) {
         moved = disk_finish();
-        for (struct link *link = model.links; link; link = link->next) {
-            moved |= link_deliver(link);
-            moved |= link->client && client_receive(link->client);
-        }
+        for (struct link *link = model.links; link; link = link->next)
+            moved |= link->up && link_deliver(link);
+        for (int i = 0; i < CLIENTS; i++)
+            moved |= client_receive(model.clients[i]);
         for (int i = 0; i < AGENTS; i++) {
             moved |= agent_receive(&model.agents[i]);
             moved |= agent_work(&model.agents[i]);
@@ -133,17 +71,13 @@ void world_create_group(const char *name, size_t count, const uint32_t *ranks)
 
 void world_start(int seed, int64_t memory_limit)
 {
-    log_open("simulation", "error");
+    static const char *const names[AGENTS] = {"rank-0", "rank-1", "rank-2", "rank-3"};
     random_seed(seed);
-    model = (struct world_model){.seed = seed, .memory_limit = memory_limit};
-    const struct cluster_options options = {.epoch = 1,
-                                            .first_job = 1,
-                                            .heartbeat_timeout_ms = HEARTBEAT_TIMEOUT_MS,
-                                            .send = send_to_peer,
-                                            .write = disk_write};
-    model.cluster = cluster_create(&options, 0);
+    model = (struct world_model){.traces = getenv("TSHARD_SIMULATION_TRACE") != NULL,
+                                 .memory_limit = memory_limit};
+    daemon_start();
     for (int i = 0; i < AGENTS; i++) {
-        model.agents[i] = (struct agent){.number = i, .node = i < AGENTS / 2 ? "one" : "two"};
+        model.agents[i] = (struct agent){names[i], i < 2 ? "one" : "two"};
         agent_start(&model.agents[i]);
     }
     for (int i = 0; i < CLIENTS; i++)
@@ -156,51 +90,63 @@ void world_start(int seed, int64_t memory_limit)
     world_settle();
 }
 
-static void heal(void)
+static void end_faults(void)
 {
     model.disk.stalled = model.disk.fails_next_write = false;
+    for (struct link *link = model.links; link; link = link->next)
+        link->stalled = false;
     for (int i = 0; i < AGENTS; i++) {
         struct agent *agent = &model.agents[i];
         agent->frozen = agent->fails_next_run = agent->fails_next_open = false;
         if (agent->dead)
             agent_start(agent);
+        agent_redial(agent);
     }
-    world_wait(2 * HEARTBEAT_TIMEOUT_MS);
-    for (int64_t end = model.now + PATIENCE_MS; cluster_is_busy(model.cluster) && model.now < end;)
+    for (int i = 0; i < CLIENTS; i++)
+        client_redial(model.clients[i]);
+    world_settle();
+    for (struct link *link = model.links, *next; link; link = next) {
+        next = link->next;
+        if (link->cut)
+            link_probe(link);
+    }
+}
+
+static bool is_quiet(void)
+{
+    for (int i = 0; i < AGENTS; i++)
+        if (!model.cluster->ranks[i]->peer || !model.agents[i].welcomed)
+            return false;
+    return !cluster_is_busy(model.cluster);
+}
+
+void world_heal(void)
+{
+    trace("all faults end");
+    end_faults();
+    int64_t end = model.now + PATIENCE_MS;
+    do
         world_wait(BEAT_MS);
+    while (!is_quiet() && model.now < end);
     for (size_t i = 0; i < model.ticket_count; i++)
         REQUIRE(model.tickets[i]->ended, "request %zu never ended", i + 1);
     REQUIRE(!cluster_is_busy(model.cluster), "the daemon is left waiting");
-}
-
-static void check_empty(void)
-{
-    const struct cluster *cluster = model.cluster;
-    REQUIRE(!cluster->residents && !cluster->stored, "the daemon still has a value or a name");
-    REQUIRE(cluster->active_count + cluster->active_bytes + cluster->held_bytes +
-                    cluster->holding_count ==
-                0,
-            "the daemon still counts a job");
-    for (int i = 0; i < AGENTS; i++) {
-        const struct rank *rank = cluster->ranks[i];
-        const struct agent *agent = &model.agents[i];
-        REQUIRE(rank->peer, "rank %d did not return", i);
-        REQUIRE(rank->memory_used == 0 && rank->run_count == 0, "rank %d is still counted", i);
-        REQUIRE(!agent->values, "agent %d still holds a value", i);
-        REQUIRE(!agent->work && !agent->halted, "agent %d is left waiting", i);
-    }
+    audit_catalog();
+    audit_memory();
 }
 
 void world_finish(void)
 {
-    heal();
-    for (int i = 0; i < CLIENTS; i++)
+    world_heal();
+    for (int i = 0; i < CLIENTS; i++) {
         client_vanish(model.clients[i]);
-    client_submit(client_create(), (struct order){ORDER_DELETE});
-    heal();
-    check_empty();
-    disk_check_restart();
+        model.clients[i] = client_create();
+    }
+    client_submit(model.clients[0], (struct order){ORDER_DELETE});
+    world_heal();
+    audit_emptiness();
     cluster_destroy(model.cluster);
+    disk_destroy();
     arena_free(&model.arena);
     /* Or these pointers would hide leaks from the sanitizer. */
     model = (struct world_model){0};

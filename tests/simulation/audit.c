@@ -1,0 +1,125 @@
+/* Looks inside the daemon. Its catalog must be the ledger's, and a tensor that it calls ready must
+ * be on the agents with the ledger's contents. */
+#include <string.h>
+
+#include "tests/simulation/model.h"
+
+const struct resident *audit_find(const struct cluster *cluster, int name)
+{
+    const struct name_entry *entry = name_find(cluster->stored, tensor_names[name]);
+    return entry ? entry->committed : NULL;
+}
+
+const char *audit_state(const struct resident *value)
+{
+    struct arena arena = {0};
+    const char *reason;
+    model.cluster->arena = &arena;
+    const char *state = resident_state(model.cluster, value, &reason);
+    model.cluster->arena = NULL;
+    arena_free(&arena);
+    return state;
+}
+
+/* NULL unless the daemon counts it as up, and is right. */
+static const struct agent *agent_at(const struct rank *rank)
+{
+    const struct agent *agent = rank && rank->peer ? agent_named(rank->agent->name) : NULL;
+    return agent && !agent->dead && agent->incarnation == rank->incarnation ? agent : NULL;
+}
+
+/* Whether replicas agree and the terms add up, as far as their agents are there to say. */
+static bool cell_is_right(const struct resident *value, const struct cell *cell, int name)
+{
+    const struct layout *layout = &value->layout;
+    const uint32_t *terms[AGENTS] = {0};
+    int64_t volume = box_volume(cell->box);
+    for (int i = 0; i < cell->count; i++) {
+        int member = cell->members[i];
+        const struct agent *agent =
+            agent_at(model.cluster->ranks[layout->group->members.ranks[member]]);
+        if (!agent)
+            continue;
+        const struct shard_copy *copy = agent_value(agent, value->id);
+        REQUIRE(copy, "t%d is said to be ready, but %s lacks its shard", name, agent->name);
+        const uint32_t **term = &terms[layout->placement->shards[member].term];
+        if (*term && memcmp(*term, copy->data, copy->bytes) != 0)
+            return false;
+        *term = (const uint32_t *)copy->data;
+    }
+    for (int64_t n = 0; n < volume; n++) {
+        uint32_t sum = 0;
+        for (int term = 0; term < cell->terms; term++) {
+            if (!terms[term])
+                return true;
+            sum += terms[term][n];
+        }
+        if (sum != model.ledger.stored[name]->elements[box_position(cell->box, n)])
+            return false;
+    }
+    return true;
+}
+
+static void audit_name(int name, bool only_if_changed)
+{
+    const struct resident *value = audit_find(model.cluster, name);
+    const struct contents *contents = model.ledger.stored[name];
+    REQUIRE(!value == !contents, "t%d %s, against the jobs that are done", name,
+            value ? "exists" : "is missing");
+    if (!value || contents->unknown)
+        return;
+    struct audit now = {value->id, model.cluster->generation, contents};
+    if (only_if_changed && memcmp(&now, &model.audited[name], sizeof now) == 0)
+        return;
+    if (strcmp(audit_state(value), "ready") != 0)
+        return;
+    model.audited[name] = now;
+    const struct placement *placement = value->layout.placement;
+    for (int i = 0; i < placement->cell_count; i++)
+        REQUIRE(cell_is_right(value, &placement->cells[i], name),
+                "t%d is not what the jobs that are done have stored", name);
+}
+
+void audit_changes(void)
+{
+    for (int name = 0; name < NAMES; name++)
+        audit_name(name, true);
+}
+
+void audit_catalog(void)
+{
+    for (int name = 0; name < NAMES; name++)
+        audit_name(name, false);
+}
+
+void audit_memory(void)
+{
+    const struct cluster *cluster = model.cluster;
+    for (int i = 0; i < AGENTS; i++) {
+        const struct rank *rank = cluster->ranks[i];
+        const struct agent *agent = agent_at(rank);
+        REQUIRE(agent && agent->welcomed, "rank %d did not return", i);
+        REQUIRE(!agent->work && !agent->halted && rank->run_count == 0, "%s is left waiting",
+                agent->name);
+        REQUIRE(rank->memory_used >= agent_memory_used(agent), "%s holds %ld bytes, not %ld",
+                agent->name, agent_memory_used(agent), rank->memory_used);
+        REQUIRE(rank->communicator_count == fabric_seats_of(agent),
+                "%s has %d communicators, not %d", agent->name, fabric_seats_of(agent),
+                rank->communicator_count);
+    }
+}
+
+void audit_emptiness(void)
+{
+    const struct cluster *cluster = model.cluster;
+    REQUIRE(!cluster->residents && !cluster->stored, "the daemon still has a value or a name");
+    REQUIRE(cluster->active_count + cluster->active_bytes + cluster->held_bytes +
+                    cluster->holding_count ==
+                0,
+            "the daemon still counts a job");
+    for (int i = 0; i < AGENTS; i++)
+        REQUIRE(!model.agents[i].values, "%s still holds a value", model.agents[i].name);
+    for (const struct peer *peer = cluster->peers; peer; peer = peer->hh.next)
+        REQUIRE(peer->id == LEDGER_PEER || !model.sessions[peer->id - 1]->link->cut,
+                "the daemon still has a peer that is gone");
+}

@@ -1,0 +1,296 @@
+/* Random work under random faults. Each seed has its own mix of faults, at its own rates. */
+#include "tests/simulation/moves.h"
+
+#include <stdio.h>
+
+#include "tests/simulation/model.h"
+
+#define CODE(name) (1U << ERROR_##name)
+/* What a job may fail with when a rank is away, and when its client's connection is. */
+#define OUTAGE (CODE(UNAVAILABLE) | CODE(PEER) | CODE(CANCELLED))
+#define RESTART (OUTAGE | CODE(UNREACHABLE))
+
+enum {
+    MOVES = 2500,
+    TIGHT_MEMORY = 8 * TENSOR_BYTES,
+};
+
+static unsigned random_names(int64_t least, int64_t most)
+{
+    unsigned names = 0;
+    for (int64_t count = random_between(least, most); count > 0; count--)
+        names |= 1U << random_between(0, NAMES - 1);
+    return names;
+}
+
+static void choose_program(struct order *order)
+{
+    static const char *const placements[] = {"shard(0)",  "shard(1)", "replicate",
+                                             "replicate", "on(1)",    "partial(sum)"};
+    order->placement = PICK(placements);
+    order->writes = random_names(0, 3);
+    order->uploads = one_in(10);
+    order->has_no_input = order->reads && !order->uploads && one_in(6);
+    if (one_in(5))
+        order->writes <<= NAMES;
+    else if (order->writes && !order->uploads)
+        order->detaches = one_in(8);
+    order->is_resent = one_in(5);
+}
+
+static void submit(void)
+{
+    static const char *const groups[] = {"all", "left", "left", "middle", "right", "right"};
+    struct order order = {.group = PICK(groups)};
+    order.reads = random_names(0, 2);
+    order.timeout_ms = one_in(10) ? random_between(1, 500) : 0;
+    if (one_in(10))
+        order.kind = ORDER_DELETE;
+    else if (order.reads && one_in(8))
+        order.kind = ORDER_GET;
+    else if (one_in(60))
+        order.kind = ORDER_EXPLAIN;
+    else if (one_in(40))
+        order = (struct order){ORDER_BIG_RESULT, order.group};
+    else
+        choose_program(&order);
+    client_submit(PICK(model.clients), order);
+}
+
+static void submit_several(void)
+{
+    for (int64_t count = random_between(1, 4); count > 0; count--)
+        submit();
+}
+
+static void cancel(void)
+{
+    int64_t count = (int64_t)model.ticket_count;
+    if (count > 0)
+        client_cancel(model.tickets[random_between(max64(0, count - 8), count - 1)]);
+}
+
+/* What was left on a link that is cut comes late. */
+static void deliver(void)
+{
+    for (struct link *link = model.links; link; link = link->next)
+        if (link->up && one_in(link->cut ? 16 : 2))
+            link_deliver(link);
+    for (int i = 0; i < CLIENTS; i++)
+        if (model.clients[i]->link->down && one_in(2))
+            client_receive(model.clients[i]);
+}
+
+static void receive(void)
+{
+    agent_receive(&PICK(model.agents));
+}
+
+static void work(void)
+{
+    agent_work(&PICK(model.agents));
+}
+
+static void finish_write(void)
+{
+    disk_finish();
+}
+
+static void pause_for_a_while(void)
+{
+    world_wait(random_between(0, HEARTBEAT_TIMEOUT_MS + 1000));
+}
+
+static void mend_agent(void)
+{
+    struct agent *agent = &PICK(model.agents);
+    agent->frozen = agent->link->stalled = false;
+    if (agent->dead)
+        agent_start(agent);
+}
+
+static void redial(void)
+{
+    agent_redial(&PICK(model.agents));
+    client_redial(PICK(model.clients));
+}
+
+static void mend_the_rest(void)
+{
+    model.disk.stalled = PICK(model.clients)->link->stalled = false;
+}
+
+static void notice_cuts(void)
+{
+    for (struct link *link = model.links, *next; link; link = next) {
+        next = link->next;
+        if (link->cut && one_in(2))
+            link_probe(link);
+    }
+}
+
+static void replace_client(void)
+{
+    struct client **client = &PICK(model.clients);
+    client_vanish(*client);
+    *client = client_create();
+}
+
+static void fail_write(void)
+{
+    model.disk.fails_next_write = true;
+}
+
+static void stall_disk(void)
+{
+    model.disk.stalled = true;
+}
+
+static void fail_run(void)
+{
+    PICK(model.agents).fails_next_run = true;
+}
+
+static void fail_open(void)
+{
+    PICK(model.agents).fails_next_open = true;
+}
+
+static void freeze_agent(void)
+{
+    PICK(model.agents).frozen = true;
+}
+
+static void end_agent(void)
+{
+    struct agent *agent = &PICK(model.agents);
+    (agent->frozen || !one_in(4) ? agent_kill : agent_stop)(agent);
+}
+
+static struct link *random_link(void)
+{
+    return one_in(2) ? PICK(model.agents).link : PICK(model.clients)->link;
+}
+
+static void stall_link(void)
+{
+    struct link *link = random_link();
+    link->stalled = !link->cut;
+}
+
+static void cut_link(void)
+{
+    link_cut(random_link());
+}
+
+static void repeat_message(void)
+{
+    link_repeat(random_link());
+}
+
+static void crash_daemon(void)
+{
+    daemon_crash(one_in(2));
+}
+
+static const struct move {
+    void (*make)(void);
+    int weight;
+    const char *fault; /* NULL if it is none */
+    unsigned excuses;  /* the codes that jobs may fail with from then on */
+} moves[] = {
+    {work, 2400},
+    {receive, 1600},
+    {deliver, 700},
+    {finish_write, 120},
+    {world_tick, 100},
+    {redial, 150},
+    {submit_several, 50},
+    {notice_cuts, 40},
+    {mend_agent, 40},
+    {mend_the_rest, 30},
+    {cancel, 12},
+    {audit_catalog, 10},
+    {pause_for_a_while, 4},
+    {replace_client, 3, "client deaths"},
+    {fail_run, 8, "failed runs", CODE(SYSTEM)},
+    {fail_open, 3, "failed communicators", CODE(SYSTEM)},
+    {fail_write, 5, "failed writes", CODE(SYSTEM)},
+    {stall_disk, 3, "disk stalls"},
+    {freeze_agent, 3, "agent freezes", OUTAGE},
+    {end_agent, 2, "agent deaths", OUTAGE | CODE(LOST)},
+    {stall_link, 4, "partitions", OUTAGE},
+    {cut_link, 8, "lost connections", OUTAGE},
+    {repeat_message, 30, "repeated messages"},
+    {crash_daemon, 3, "daemon crashes", RESTART},
+    {daemon_stop, 1, "daemon stops", RESTART},
+};
+
+_Static_assert(COUNT_OF(moves) <= MOST_KINDS_OF_MOVE, "a tally has a count for each move");
+
+/* No job pays for another's fault: a failure needs a cause of its own kind. */
+static void check_excuses(unsigned excuses)
+{
+    for (size_t i = 0; i < model.ticket_count; i++) {
+        const struct ticket *ticket = model.tickets[i];
+        unsigned own = CODE(NONE) | CODE(NOT_FOUND) | (ticket->cancelled ? CODE(CANCELLED) : 0) |
+                       (ticket->order.timeout_ms ? CODE(TIMEOUT) : 0);
+        REQUIRE((excuses | own) >> ticket->code & 1, "request %zu failed for no reason: %s", i + 1,
+                ticket->complaint);
+    }
+}
+
+/* The upper ends of the moves' shares. About half of the faults are left out. */
+static int choose_mix(int *ends)
+{
+    int total = 0;
+    for (size_t i = 0; i < COUNT_OF(moves); i++) {
+        int rate = !moves[i].fault ? 1 : one_in(2) ? 0 : one_in(4) ? 3 : 1;
+        ends[i] = total += rate * moves[i].weight;
+    }
+    return total;
+}
+
+void moves_play(int seed, struct tally *tally)
+{
+    bool is_tight = seed % 4 == 3;
+    world_start(seed, is_tight ? TIGHT_MEMORY : 1 << 30);
+    model.replay = arena_format(&model.arena,
+                                "\nseed %d failed. To replay it: TSHARD_SIMULATION_SEEDS=%d-%d "
+                                "TSHARD_SIMULATION_TRACE=1 build/tests/bin/test_simulation",
+                                seed, seed, seed);
+    unsigned excuses = is_tight ? CODE(MEMORY) : 0;
+    int ends[COUNT_OF(moves)];
+    int total = choose_mix(ends);
+    client_submit(
+        model.clients[0],
+        (struct order){.group = "all", .placement = "replicate", .writes = random_names(2, 4)});
+    for (int i = 0; i < MOVES; i++) {
+        size_t kind = 0;
+        for (int64_t choice = random_between(0, total - 1); choice >= ends[kind];)
+            kind++;
+        if (moves[kind].fault)
+            trace("one of the %s", moves[kind].fault);
+        excuses |= moves[kind].excuses;
+        tally->moves[kind]++;
+        moves[kind].make();
+    }
+    world_heal();
+    check_excuses(excuses);
+    tally->requests += model.ticket_count;
+    for (size_t i = 0; i < model.ticket_count; i++) {
+        tally->done += model.tickets[i]->succeeded;
+        tally->stored += model.tickets[i]->changed_catalog;
+    }
+    world_finish();
+}
+
+void tally_print(const struct tally *tally)
+{
+    printf("%zu requests, %zu done, %zu stored", tally->requests, tally->done, tally->stored);
+    for (size_t i = 0; i < COUNT_OF(moves); i++)
+        if (moves[i].fault)
+            printf(", %zu %s", tally->moves[i], moves[i].fault);
+    putchar('\n');
+    fflush(stdout);
+}
