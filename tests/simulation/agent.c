@@ -25,6 +25,7 @@ static void send_registration(const struct agent *agent)
     body.device = "cpu";
     body.memory_limit = model.memory_limit;
     body.cluster = agent->cluster;
+    body.spare = agent >= model.agents + AGENTS;
     for (const struct shard_copy *value = agent->values; value; value = value->next)
         *ARENA_APPEND(&model.arena, body.values, body.n_values) = value->id;
     Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
@@ -94,7 +95,7 @@ void agent_redial(struct agent *agent)
 
 struct agent *agent_named(const char *name)
 {
-    for (int i = 0; i < AGENTS; i++)
+    for (int i = 0; i < model.agent_count; i++)
         if (strcmp(model.agents[i].name, name) == 0)
             return &model.agents[i];
     world_abort("there is no agent \"%s\"", name);
@@ -177,7 +178,7 @@ bool agent_receive(struct agent *agent)
     return true;
 }
 
-static Wire__Failure *failure_of(enum error_code code)
+Wire__Failure *agent_failure(enum error_code code)
 {
     struct error error;
     error_set(&error, code, "the model failed");
@@ -189,7 +190,7 @@ static void open_channel(struct agent *agent, const Wire__Open *open)
     Wire__Card card = WIRE__CARD__INIT;
     card.communicator = open->communicator;
     if (agent->fails_next_open)
-        card.failure = failure_of(ERROR_SYSTEM);
+        card.failure = agent_failure(ERROR_SYSTEM);
     else
         fabric_open(agent, open);
     agent->fails_next_open = false;
@@ -204,7 +205,7 @@ static bool end_run(struct agent *agent, enum error_code code)
     Wire__Done *done = &agent->execution.done;
     if (code) {
         wire__done__init(done);
-        done->failure = failure_of(code);
+        done->failure = agent_failure(code);
         done->step = agent->execution.step;
         agent->halted = true;
     } else {
@@ -233,10 +234,16 @@ static bool advance_run(struct agent *agent, const Wire__Run *run)
     }
     if (agent->connect_failed || agent->fails_next_run)
         return end_run(agent, agent->connect_failed ? ERROR_PEER : ERROR_SYSTEM);
+    if (run->task_case != WIRE__RUN__TASK_PLAN)
+        return end_run(agent, files_task(agent));
     const Wire__Plan *plan = execution->plan;
-    while (execution->step < plan->n_steps &&
-           plan->steps[execution->step]->action_case != WIRE__STEP__ACTION_COMMUNICATE)
-        execution_step(execution, plan->steps[execution->step++]);
+    for (; execution->step < plan->n_steps &&
+           plan->steps[execution->step]->action_case != WIRE__STEP__ACTION_COMMUNICATE;
+         execution->step++) {
+        enum error_code code = execution_step(agent, plan->steps[execution->step]);
+        if (code)
+            return end_run(agent, code);
+    }
     if (execution->step == plan->n_steps)
         return end_run(agent, ERROR_NONE);
     const Wire__Communicate *step = plan->steps[execution->step]->communicate;

@@ -32,7 +32,7 @@ static const struct agent *agent_at(const struct rank *rank)
 static bool cell_is_right(const struct resident *value, const struct cell *cell, int name)
 {
     const struct layout *layout = &value->layout;
-    const uint32_t *terms[AGENTS] = {0};
+    const uint32_t *terms[MOST_AGENTS] = {0};
     int64_t volume = box_volume(cell->box);
     for (int i = 0; i < cell->count; i++) {
         int member = cell->members[i];
@@ -92,10 +92,52 @@ void audit_catalog(void)
         audit_name(name, false);
 }
 
+void audit_drained(const char *node)
+{
+    for (int name = 0; name < NAMES; name++) {
+        const struct resident *value = audit_find(model.cluster, name);
+        for (int i = 0; value && i < model.agent_count; i++)
+            REQUIRE(strcmp(model.agents[i].node, node) != 0 ||
+                        !resident_is_on(value, model.cluster->ranks[i]),
+                    "t%d is still on the drained node %s", name, node);
+    }
+}
+
+/* Whether each term of each cell is still on some member. */
+static bool has_replicas(const struct resident *value)
+{
+    const struct placement *placement = value->layout.placement;
+    for (const struct cell *cell = placement->cells;
+         cell < placement->cells + placement->cell_count; cell++) {
+        unsigned terms = 0;
+        for (int i = 0; i < cell->count; i++)
+            if (agent_value(&model.agents[value->layout.group->members.ranks[cell->members[i]]],
+                            value->id))
+                terms |= 1U << placement->shards[cell->members[i]].term;
+        if (terms != (1U << cell->terms) - 1)
+            return false;
+    }
+    return true;
+}
+
+void audit_losses(void)
+{
+    for (int name = 0; name < NAMES; name++) {
+        const struct resident *value = audit_find(model.cluster, name);
+        const char *state = value ? audit_state(value) : "ready";
+        if (strcmp(state, "ready") == 0)
+            continue;
+        const char *file = model.ledger.stored[name]->file;
+        REQUIRE(strcmp(state, "lost") == 0, "t%d stays %s", name, state);
+        REQUIRE(!has_replicas(value), "t%d is lost, though it has replicas", name);
+        REQUIRE(!file || !files_are_intact(file), "t%d is lost, though its file is whole", name);
+    }
+}
+
 void audit_memory(void)
 {
     const struct cluster *cluster = model.cluster;
-    for (int i = 0; i < AGENTS; i++) {
+    for (int i = 0; i < model.agent_count; i++) {
         const struct rank *rank = cluster->ranks[i];
         const struct agent *agent = agent_at(rank);
         REQUIRE(agent && agent->welcomed, "rank %d did not return", i);
@@ -117,7 +159,7 @@ void audit_emptiness(void)
                     cluster->holding_count ==
                 0,
             "the daemon still counts a job");
-    for (int i = 0; i < AGENTS; i++)
+    for (int i = 0; i < model.agent_count; i++)
         REQUIRE(!model.agents[i].values, "%s still holds a value", model.agents[i].name);
     for (const struct peer *peer = cluster->peers; peer; peer = peer->hh.next)
         REQUIRE(peer->id == LEDGER_PEER || !model.sessions[peer->id - 1]->link->cut,

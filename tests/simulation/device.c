@@ -38,7 +38,9 @@ void execution_begin(struct agent *agent, const Wire__Run *run)
     struct arena *arena = &execution->arena;
     *execution = (struct execution){.run = run, .done = WIRE__DONE__INIT};
     const Wire__Plan *plan = execution->plan =
-        wire_unpack(arena, &wire__plan__descriptor, run->plan.data, run->plan.len);
+        run->task_case == WIRE__RUN__TASK_PLAN
+            ? wire_unpack(arena, &wire__plan__descriptor, run->plan.data, run->plan.len)
+            : WIRE_NEW(arena, wire__plan);
     REQUIRE(plan, "a plan is malformed");
     execution->buffers = ARENA_ARRAY(arena, uint8_t *, plan->n_buffers);
     for (size_t i = 0; i < plan->n_buffers; i++)
@@ -190,13 +192,17 @@ static void do_emit(struct execution *execution, const Wire__Step *step)
     *ARENA_APPEND(&execution->arena, execution->done.emitted, execution->done.n_emitted) = bytes;
 }
 
-void execution_step(struct execution *execution, const Wire__Step *step)
+enum error_code execution_step(struct agent *agent, const Wire__Step *step)
 {
     static void (*const actions[])(struct execution *, const Wire__Step *) = {
         [WIRE__STEP__ACTION_COPY] = do_copy,       [WIRE__STEP__ACTION_FILL] = do_fill,
         [WIRE__STEP__ACTION_MAP] = do_map,         [WIRE__STEP__ACTION_REDUCE] = do_reduce,
         [WIRE__STEP__ACTION_FORMULA] = do_formula, [WIRE__STEP__ACTION_EMIT] = do_emit,
     };
+    if (step->action_case == WIRE__STEP__ACTION_READ ||
+        step->action_case == WIRE__STEP__ACTION_WRITE)
+        return files_step(agent, step);
     if (step->action_case < COUNT_OF(actions) && actions[step->action_case])
-        actions[step->action_case](execution, step);
+        actions[step->action_case](&agent->execution, step);
+    return ERROR_NONE;
 }

@@ -19,13 +19,13 @@ struct postings {
 struct seat {
     const struct agent *agent; /* while it has its end open */
     bool joined, left;
-    struct postings collectives, sends[AGENTS], receives[AGENTS];
+    struct postings collectives, sends[MOST_AGENTS], receives[MOST_AGENTS];
 };
 
 struct channel_model {
     uint64_t id;
     uint32_t size;
-    struct seat seats[AGENTS];
+    struct seat seats[MOST_AGENTS];
     struct channel_model *next;
 };
 

@@ -82,18 +82,15 @@ static void write_name(struct ticket *ticket, int bit, const struct contents *co
 static void apply_program(struct ticket *ticket)
 {
     const struct order *order = &ticket->order;
-    struct contents *sums = ARENA_ARRAY(&model.arena, struct contents, 2);
-    if (!order->has_no_input)
-        sums[0] = ticket->input;
-    sums[0].unknown = order->text != NULL;
+    struct contents sum = order->has_no_input ? (struct contents){0} : ticket->input;
+    sum.file = ticket->path;
+    sum.unknown = order->text != NULL;
     for (int name = 0; name < NAMES; name++) {
         const struct contents *term = *slot_of(ticket, visible_bit(ticket, name));
         for (int i = 0; order->reads >> name & 1 && i < ELEMENTS; i++)
-            sums[0].elements[i] += term->elements[i];
+            sum.elements[i] += term->elements[i];
     }
-    sums[1] = sums[0];
-    for (int i = 0; i < ELEMENTS; i++)
-        sums[1].elements[i]++;
+    const struct contents *sums = order_sums(&sum);
     for (int bit = 0; bit < 2 * NAMES; bit++)
         if (order->writes >> bit & 1)
             write_name(ticket, bit, &sums[bit % 2]);
@@ -119,12 +116,18 @@ static void apply(struct ticket *ticket, const Wire__Job *job)
         apply_delete(ticket, job);
     else if (ticket->order.kind == ORDER_GET)
         apply_get(ticket);
-    else if (ticket->order.kind == ORDER_PROGRAM)
+    else if (ticket->order.kind == ORDER_PROGRAM || ticket->order.kind == ORDER_LOAD)
         apply_program(ticket);
     ticket->changed_catalog = ticket->wrote & STORED_BITS;
     REQUIRE(!ticket->changed_catalog || ticket->code == ERROR_NONE,
             "request %lu took effect after its client was told: %s", ticket->number,
             ticket->complaint);
+}
+
+/* explain and save look at the catalog when they begin, and drains change no contents. */
+static bool acts_at_its_end(const struct order *order)
+{
+    return order->kind != ORDER_EXPLAIN && order->kind != ORDER_SAVE && !order->node;
 }
 
 void ledger_hear(const Wire__Reply *reply)
@@ -139,8 +142,9 @@ void ledger_hear(const Wire__Reply *reply)
     ticket->succeeded |= !failure;
     bool is_refusal =
         failure && (failure->code == ERROR_NOT_FOUND || failure->code == ERROR_INVALID);
-    /* explain answers at once, from what the jobs before it are expected to store. */
-    if ((failure && !is_refusal) || ticket->order.kind == ORDER_EXPLAIN)
+    if (!failure && ticket->order.kind == ORDER_DRAIN)
+        audit_drained(ticket->order.node);
+    if ((failure && !is_refusal) || !acts_at_its_end(&ticket->order))
         return;
     REQUIRE(resolve(ticket) != is_refusal, "request %lu should have %s: %s", ticket->number,
             failure ? "succeeded" : "failed", failure ? failure->message : "a tensor is missing");

@@ -11,7 +11,8 @@
 #include "tests/suite.h"
 
 enum {
-    AGENTS = 4,
+    AGENTS = 4, /* besides the spares */
+    MOST_AGENTS = 6,
     CLIENTS = 5,
     NAMES = 4, /* the tensors are t0, t1... */
     SIDE = 4,  /* and each is i32 [SIDE, SIDE] */
@@ -30,7 +31,11 @@ static inline bool one_in(int64_t count)
     return random_between(1, count) == 1;
 }
 
-extern const char *const tensor_names[NAMES];
+struct contents {
+    uint32_t elements[ELEMENTS];
+    const char *file; /* that it was loaded from, if any */
+    bool unknown;     /* it came from an order's own text */
+};
 
 /* network.c: connections as ZeroMQ has them. Each way keeps its order and delivers when told to.
  * A cut loses the tail of what is on its way, and each end learns of it in its own time. */
@@ -106,7 +111,7 @@ struct agent {
     struct link *link;
     uint64_t incarnation, epoch, cluster, last_run;
     bool dead, frozen, welcomed, halted, connect_failed;
-    bool fails_next_run, fails_next_open;
+    bool fails_next_run, fails_next_open, sees_no_files;
     struct shard_copy *values;
     struct letter *work;
     struct execution execution;
@@ -126,15 +131,28 @@ bool agent_work(struct agent *agent);
 struct agent *agent_named(const char *name);
 struct shard_copy *agent_value(const struct agent *agent, uint64_t id);
 int64_t agent_memory_used(const struct agent *agent);
+Wire__Failure *agent_failure(enum error_code code);
 
 /* device.c: the steps that need no peer. */
 
 void execution_begin(struct agent *agent, const Wire__Run *run);
-void execution_step(struct execution *execution, const Wire__Step *step);
+enum error_code execution_step(struct agent *agent, const Wire__Step *step);
 void execution_keep_outputs(struct agent *agent);
 void execution_end(struct execution *execution);
 /* Of a dense view. The data is NULL if its buffer's is. */
 ProtobufCBinaryData execution_bytes(const struct execution *execution, const Wire__View *view);
+
+/* files.c */
+
+/* The even names get the first of `sums`, and the odd ones the second. */
+void files_make_checkpoint(const char *path, unsigned names, const struct contents *sums);
+/* In a way that only a checksum shows. */
+void files_damage(const char *path);
+bool files_are_intact(const char *path);
+/* A read or a write. */
+enum error_code files_step(struct agent *agent, const Wire__Step *step);
+/* The agent's run, which has no plan. */
+enum error_code files_task(struct agent *agent);
 
 /* fabric.c: communicators, as their members see them. */
 
@@ -155,10 +173,8 @@ int fabric_seats_of(const struct agent *agent);
 
 /* order.c: what clients ask for. */
 
-struct contents {
-    uint32_t elements[ELEMENTS];
-    bool unknown; /* it came from an order's own text */
-};
+extern const char *const tensor_names[NAMES];
+extern const struct shape tensor_shape;
 
 /* Sets of names are masks. The low NAMES bits are stored tensors, and the next ones are kept. */
 struct order {
@@ -168,8 +184,12 @@ struct order {
         ORDER_EXPLAIN,
         ORDER_BIG_RESULT,
         ORDER_GET,
+        ORDER_LOAD,
+        ORDER_SAVE,
+        ORDER_DRAIN,
+        ORDER_UNDRAIN,
     } kind;
-    const char *group, *placement;
+    const char *group, *placement, *node;
     const char *text; /* instead of the usual program; it must read and write the same */
     unsigned reads, writes;
     bool uploads, detaches;
@@ -183,6 +203,7 @@ struct ticket {
     struct order order;
     uint64_t number;
     struct contents input;
+    const char *path; /* of a load or a save */
 
     /* As its client knows it. */
     struct client *client;
@@ -203,6 +224,8 @@ struct ticket {
 };
 
 void order_describe(const struct ticket *ticket, Wire__Start *start);
+/* What a program or a load gives the even names, and the odd ones. */
+struct contents *order_sums(const struct contents *sum);
 struct box piece_box(const Wire__Piece *piece);
 /* Where in a whole tensor an element of a box is. */
 int64_t box_position(const struct box *box, int64_t element);
@@ -277,7 +300,10 @@ const char *audit_state(const struct resident *value);
 /* After each event. It looks at the contents of those tensors only that have changed. */
 void audit_changes(void);
 void audit_catalog(void);
+/* No tensor that a drain leaves behind is on its node. */
+void audit_drained(const char *node);
 /* When all is quiet. */
+void audit_losses(void);
 void audit_memory(void);
 void audit_emptiness(void);
 
@@ -299,7 +325,9 @@ struct world_model {
     struct session **sessions; /* by peer, less one */
     size_t session_count;
     struct disk disk;
-    struct agent agents[AGENTS];
+    struct agent agents[MOST_AGENTS];
+    int agent_count;
+    struct model_file *files;
     struct client *clients[CLIENTS];
     struct channel_model *channels;
     struct ticket **tickets; /* by number, less one */
@@ -311,7 +339,7 @@ struct world_model {
 extern struct world_model model;
 
 /* With every agent ready, and the groups "all", "left" (0, 1), "middle" (2, 1), "right" (2, 3). */
-void world_start(int seed, int64_t memory_limit);
+void world_start(int seed, int64_t memory_limit, int spares);
 /* Ends every fault, and waits for every job. */
 void world_heal(void);
 /* Heals, deletes everything, checks that nothing is left, and frees the world. */

@@ -15,20 +15,31 @@ enum {
     TIGHT_MEMORY = 8 * TENSOR_BYTES,
 };
 
-static unsigned random_names(int64_t least, int64_t most)
+static struct agent *random_agent(void)
+{
+    return &model.agents[random_between(0, model.agent_count - 1)];
+}
+
+/* Mostly among `likely`. */
+static unsigned random_names(int64_t least, int64_t most, unsigned likely)
 {
     unsigned names = 0;
     for (int64_t count = random_between(least, most); count > 0; count--)
         names |= 1U << random_between(0, NAMES - 1);
+    return least > 0 || one_in(8) ? names : names & likely;
+}
+
+static unsigned stored_names(void)
+{
+    unsigned names = 0;
+    for (int name = 0; name < NAMES; name++)
+        names |= (model.ledger.stored[name] != NULL) << name;
     return names;
 }
 
 static void choose_program(struct order *order)
 {
-    static const char *const placements[] = {"shard(0)",  "shard(1)", "replicate",
-                                             "replicate", "on(1)",    "partial(sum)"};
-    order->placement = PICK(placements);
-    order->writes = random_names(0, 3);
+    order->writes = random_names(0, 3, ~0U);
     order->uploads = one_in(10);
     order->has_no_input = order->reads && !order->uploads && one_in(6);
     if (one_in(5))
@@ -41,13 +52,19 @@ static void choose_program(struct order *order)
 static void submit(void)
 {
     static const char *const groups[] = {"all", "left", "left", "middle", "right", "right"};
+    static const char *const placements[] = {"shard(0)",  "shard(1)", "replicate",
+                                             "replicate", "on(0)",    "partial(sum)"};
     struct order order = {.group = PICK(groups)};
-    order.reads = random_names(0, 2);
+    order.placement = PICK(placements);
+    order.reads = random_names(0, 2, stored_names());
     order.timeout_ms = one_in(10) ? random_between(1, 500) : 0;
-    if (one_in(10))
-        order.kind = ORDER_DELETE;
+    if (one_in(12))
+        order = (struct order){ORDER_DELETE, .reads = one_in(4) ? 0 : random_names(1, 2, 0)};
     else if (order.reads && one_in(8))
-        order.kind = ORDER_GET;
+        order.kind = one_in(2) ? ORDER_GET : ORDER_SAVE;
+    else if (one_in(12))
+        order = (struct order){ORDER_LOAD, order.group, order.placement,
+                               .writes = random_names(1, 3, 0)};
     else if (one_in(60))
         order.kind = ORDER_EXPLAIN;
     else if (one_in(40))
@@ -83,12 +100,12 @@ static void deliver(void)
 
 static void receive(void)
 {
-    agent_receive(&PICK(model.agents));
+    agent_receive(random_agent());
 }
 
 static void work(void)
 {
-    agent_work(&PICK(model.agents));
+    agent_work(random_agent());
 }
 
 static void finish_write(void)
@@ -103,15 +120,15 @@ static void pause_for_a_while(void)
 
 static void mend_agent(void)
 {
-    struct agent *agent = &PICK(model.agents);
-    agent->frozen = agent->link->stalled = false;
+    struct agent *agent = random_agent();
+    agent->frozen = agent->sees_no_files = agent->link->stalled = false;
     if (agent->dead)
         agent_start(agent);
 }
 
 static void redial(void)
 {
-    agent_redial(&PICK(model.agents));
+    agent_redial(random_agent());
     client_redial(PICK(model.clients));
 }
 
@@ -148,28 +165,41 @@ static void stall_disk(void)
 
 static void fail_run(void)
 {
-    PICK(model.agents).fails_next_run = true;
+    random_agent()->fails_next_run = true;
 }
 
 static void fail_open(void)
 {
-    PICK(model.agents).fails_next_open = true;
+    random_agent()->fails_next_open = true;
 }
 
 static void freeze_agent(void)
 {
-    PICK(model.agents).frozen = true;
+    random_agent()->frozen = true;
 }
 
 static void end_agent(void)
 {
-    struct agent *agent = &PICK(model.agents);
+    struct agent *agent = random_agent();
     (agent->frozen || !one_in(4) ? agent_kill : agent_stop)(agent);
+}
+
+static void hide_files(void)
+{
+    random_agent()->sees_no_files = true;
+}
+
+/* One that a job is done with. */
+static void damage_file(void)
+{
+    for (size_t i = 0; i < model.ticket_count; i++)
+        if (model.tickets[i]->path && model.tickets[i]->succeeded && one_in(2))
+            files_damage(model.tickets[i]->path);
 }
 
 static struct link *random_link(void)
 {
-    return one_in(2) ? PICK(model.agents).link : PICK(model.clients)->link;
+    return one_in(2) ? random_agent()->link : PICK(model.clients)->link;
 }
 
 static void stall_link(void)
@@ -217,6 +247,8 @@ static const struct move {
     {fail_open, 3, "failed communicators", CODE(SYSTEM)},
     {fail_write, 5, "failed writes", CODE(SYSTEM)},
     {stall_disk, 3, "disk stalls"},
+    {hide_files, 3, "unmounted folders", CODE(SYSTEM)},
+    {damage_file, 3, "damaged files"},
     {freeze_agent, 3, "agent freezes", OUTAGE},
     {end_agent, 2, "agent deaths", OUTAGE | CODE(LOST)},
     {stall_link, 4, "partitions", OUTAGE},
@@ -254,7 +286,7 @@ static int choose_mix(int *ends)
 void moves_play(int seed, struct tally *tally)
 {
     bool is_tight = seed % 4 == 3;
-    world_start(seed, is_tight ? TIGHT_MEMORY : 1 << 30);
+    world_start(seed, is_tight ? TIGHT_MEMORY : 1 << 30, seed % 3);
     model.replay = arena_format(&model.arena,
                                 "\nseed %d failed. To replay it: TSHARD_SIMULATION_SEEDS=%d-%d "
                                 "TSHARD_SIMULATION_TRACE=1 build/tests/bin/test_simulation",
@@ -264,7 +296,7 @@ void moves_play(int seed, struct tally *tally)
     int total = choose_mix(ends);
     client_submit(
         model.clients[0],
-        (struct order){.group = "all", .placement = "replicate", .writes = random_names(2, 4)});
+        (struct order){.group = "all", .placement = "replicate", .writes = random_names(2, 4, 0)});
     for (int i = 0; i < MOVES; i++) {
         size_t kind = 0;
         for (int64_t choice = random_between(0, total - 1); choice >= ends[kind];)

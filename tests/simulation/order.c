@@ -5,7 +5,16 @@
 
 const char *const tensor_names[NAMES] = {"t0", "t1", "t2", "t3"};
 
-static const struct shape tensor_shape = {2, {SIDE, SIDE}};
+const struct shape tensor_shape = {2, {SIDE, SIDE}};
+
+struct contents *order_sums(const struct contents *sum)
+{
+    struct contents *sums = ARENA_ARRAY(&model.arena, struct contents, 2);
+    sums[0] = sums[1] = *sum;
+    for (int i = 0; i < ELEMENTS; i++)
+        sums[1].elements[i]++;
+    return sums;
+}
 
 struct box piece_box(const Wire__Piece *piece)
 {
@@ -70,11 +79,25 @@ static char **patterns_of(unsigned names, size_t *count)
     return patterns;
 }
 
+static Wire__Load *load_of(const struct ticket *ticket)
+{
+    files_make_checkpoint(ticket->path, ticket->order.writes, order_sums(&ticket->input));
+    Wire__Load *load = WIRE_NEW(&model.arena, wire__load);
+    load->path = (char *)ticket->path;
+    Wire__Place *place = WIRE_NEW(&model.arena, wire__place);
+    place->pattern = "*";
+    place->placement = (char *)ticket->order.placement;
+    *ARENA_APPEND(&model.arena, load->places, load->n_places) = place;
+    return load;
+}
+
 void order_describe(const struct ticket *ticket, Wire__Start *start)
 {
     const struct order *order = &ticket->order;
     start->timeout_ms = order->timeout_ms;
     start->detach = order->detaches;
+    if (order->group)
+        start->group = (char *)order->group;
     switch (order->kind) {
     case ORDER_DELETE:
         start->work_case = WIRE__START__WORK_REMOVE;
@@ -86,10 +109,26 @@ void order_describe(const struct ticket *ticket, Wire__Start *start)
         start->get = WIRE_NEW(&model.arena, wire__get);
         start->get->patterns = patterns_of(order->reads, &start->get->n_patterns);
         break;
+    case ORDER_LOAD:
+        start->work_case = WIRE__START__WORK_LOAD;
+        start->load = load_of(ticket);
+        break;
+    case ORDER_SAVE:
+        start->work_case = WIRE__START__WORK_SAVE;
+        start->save = WIRE_NEW(&model.arena, wire__save);
+        start->save->path = (char *)ticket->path;
+        start->save->patterns = patterns_of(order->reads, &start->save->n_patterns);
+        break;
+    case ORDER_DRAIN:
+    case ORDER_UNDRAIN:
+        start->work_case =
+            order->kind == ORDER_DRAIN ? WIRE__START__WORK_DRAIN : WIRE__START__WORK_UNDRAIN;
+        /* The two are one union of the same string. */
+        start->drain = (char *)order->node;
+        break;
     default:
         start->work_case =
             order->kind == ORDER_EXPLAIN ? WIRE__START__WORK_EXPLAIN : WIRE__START__WORK_PROGRAM;
         start->program = program_of(ticket);
-        start->group = (char *)order->group;
     }
 }

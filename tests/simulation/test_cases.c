@@ -11,7 +11,7 @@ enum {
 
 static void start(void)
 {
-    world_start(0, 1 << 30);
+    world_start(0, 1 << 30, 0);
 }
 
 /* The daemon has it on return, and all that can follow without time passing has happened. */

@@ -13,7 +13,7 @@ static const uint32_t pair[] = {0, 3};
 
 static void start(void)
 {
-    world_start(0, 1 << 30);
+    world_start(0, 1 << 30, 0);
 }
 
 static const struct ticket *run(struct order order)

@@ -27,7 +27,7 @@ void world_tick(void)
 {
     model.now += CLUSTER_TICK_MS;
     bool beats = model.now % BEAT_MS == 0;
-    for (int i = 0; beats && i < AGENTS; i++)
+    for (int i = 0; beats && i < model.agent_count; i++)
         agent_beat(&model.agents[i]);
     if (beats || cluster_is_busy(model.cluster)) {
         cluster_tick(model.cluster, model.now);
@@ -43,7 +43,7 @@ void world_settle(void)
             moved |= link->up && link_deliver(link);
         for (int i = 0; i < CLIENTS; i++)
             moved |= client_receive(model.clients[i]);
-        for (int i = 0; i < AGENTS; i++) {
+        for (int i = 0; i < model.agent_count; i++) {
             moved |= agent_receive(&model.agents[i]);
             moved |= agent_work(&model.agents[i]);
         }
@@ -69,15 +69,19 @@ void world_create_group(const char *name, size_t count, const uint32_t *ranks)
     client_request(model.clients[0], &request);
 }
 
-void world_start(int seed, int64_t memory_limit)
+void world_start(int seed, int64_t memory_limit, int spares)
 {
-    static const char *const names[AGENTS] = {"rank-0", "rank-1", "rank-2", "rank-3"};
+    /* No group is all on one node, so any of them can be drained. */
+    static const struct agent agents[MOST_AGENTS] = {{"rank-0", "one"},   {"rank-1", "two"},
+                                                     {"rank-2", "three"}, {"rank-3", "one"},
+                                                     {"rank-4", "four"},  {"rank-5", "two"}};
     random_seed(seed);
     model = (struct world_model){.traces = getenv("TSHARD_SIMULATION_TRACE") != NULL,
-                                 .memory_limit = memory_limit};
+                                 .memory_limit = memory_limit,
+                                 .agent_count = AGENTS + spares};
     daemon_start();
-    for (int i = 0; i < AGENTS; i++) {
-        model.agents[i] = (struct agent){names[i], i < 2 ? "one" : "two"};
+    for (int i = 0; i < model.agent_count; i++) {
+        model.agents[i] = agents[i];
         agent_start(&model.agents[i]);
     }
     for (int i = 0; i < CLIENTS; i++)
@@ -95,9 +99,10 @@ static void end_faults(void)
     model.disk.stalled = model.disk.fails_next_write = false;
     for (struct link *link = model.links; link; link = link->next)
         link->stalled = false;
-    for (int i = 0; i < AGENTS; i++) {
+    for (int i = 0; i < model.agent_count; i++) {
         struct agent *agent = &model.agents[i];
-        agent->frozen = agent->fails_next_run = agent->fails_next_open = false;
+        agent->frozen = agent->fails_next_run = agent->fails_next_open = agent->sees_no_files =
+            false;
         if (agent->dead)
             agent_start(agent);
         agent_redial(agent);
@@ -114,7 +119,7 @@ static void end_faults(void)
 
 static bool is_quiet(void)
 {
-    for (int i = 0; i < AGENTS; i++)
+    for (int i = 0; i < model.agent_count; i++)
         if (!model.cluster->ranks[i]->peer || !model.agents[i].welcomed)
             return false;
     return !cluster_is_busy(model.cluster);
