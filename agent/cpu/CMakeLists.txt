@@ -11,8 +11,8 @@ pkg_check_modules(UV REQUIRED IMPORTED_TARGET libuv)
 find_package(OpenMP REQUIRED COMPONENTS C)
 
 tshard_backend_module(tshard_cpu cpu ${PROJECT_BINARY_DIR}/lib/tshard
-  backend.c communicator.c elementwise.c gemm.c launch.c onednn.c pool.c stream.c
-  tile.c transport.c ucx.c)
+  backend.c communicator.c elementwise.c formula.c gemm.c grid.c indexing.c launch.c onednn.c
+  pool.c program.c select.c share.c stream.c tile.c transport.c ucx.c)
 target_include_directories(tshard_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_link_libraries(tshard_cpu PRIVATE
   ${DNNL_LIBRARY} PkgConfig::OPENBLAS PkgConfig::UCX PkgConfig::UV OpenMP::OpenMP_C)
@@ -23,9 +23,12 @@ if(TSHARD_SANITIZE)
   set(loops_optimization -O1)
 endif()
 
+# functions.h says why.
+set_source_files_properties(operations.c PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+
 # tshard_cpu_loops(SET FLAGS...) adds the inner loops, compiled for one instruction set.
 function(tshard_cpu_loops set)
-  add_library(tshard_cpu_${set} OBJECT loops.c thin.c)
+  add_library(tshard_cpu_${set} OBJECT folds.c loops.c operations.c thin.c)
   target_link_libraries(tshard_cpu_${set} PRIVATE tshard_base)
   target_compile_definitions(tshard_cpu_${set} PRIVATE INSTRUCTION_SET=${set})
   # Nothing reads the floating-point flags, and minding them keeps branches in loops.

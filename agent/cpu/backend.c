@@ -59,6 +59,7 @@ static void device_close(struct device *device)
     if (device->pool)
         pool_destroy(device->pool);
     free(device->workspaces);
+    free(device->registers);
     free(device);
 }
 
@@ -83,9 +84,10 @@ static struct device *device_open(const struct device_options *options, struct d
         .pool = pool_create(),
         .threads = threads,
         .workspaces = workspaces_create(threads),
+        .registers = registers_create(threads),
         .transport = transport_create(options->interface, error),
     };
-    if (!device->pool || !device->workspaces || !device->transport) {
+    if (!device->pool || !device->workspaces || !device->registers || !device->transport) {
         device_close(device);
         return NULL;
     }
@@ -146,6 +148,10 @@ __attribute__((visibility("default"))) const struct backend tshard_backend = {
     .copy = device_copy,
     .map = device_map,
     .reduce = device_reduce,
+    .formula = device_formula,
+    .take = device_take,
+    .spread = device_spread,
+    .select = device_select,
     .gemm = device_gemm,
     .fill = device_fill,
     .communicator_open = communicator_open,

@@ -4,14 +4,9 @@
 #include <immintrin.h>
 #endif
 
+#include "agent/cpu/formula_loops.h"
+#include "agent/cpu/simd.h"
 #include "agent/element.h"
-
-typedef double f64;
-typedef float f32;
-typedef uint16_t bf16;
-typedef uint16_t f16;
-typedef int64_t i64;
-typedef int32_t i32;
 
 /* Inlined for each size, so that memcpy() becomes one load and one store. */
 __attribute__((always_inline)) static inline void
@@ -50,18 +45,6 @@ static void move(const struct matrix *target, const struct matrix *source)
         move_elements(target, source, 8);
     }
 }
-
-#define EACH_ELEMENT _Pragma("omp simd") for (int64_t i = 0; i < count; i++)
-
-#define CONVERT(to, from, expression)                                                              \
-    static void to##_of_##from(void *target, const void *source, int64_t count)                    \
-    {                                                                                              \
-        EACH_ELEMENT                                                                               \
-        {                                                                                          \
-            from x = ((const from *)source)[i];                                                    \
-            ((to *)target)[i] = (to)(expression);                                                  \
-        }                                                                                          \
-    }
 
 CONVERT(f64, f32, x)
 CONVERT(f64, bf16, bf16_to_f32(x))
@@ -118,6 +101,20 @@ static void narrow_f16(void *target, const void *source, int64_t count)
     f16_of_f32(out, in, count);
 }
 
+/* Positions and comparisons are small, and before AVX-512 only i32 converts in vectors. */
+static void float_integers(void *target, const void *source, int64_t count)
+{
+    const i64 *in = source;
+    uint64_t large = 0;
+    for (int64_t i = 0; i < count; i++)
+        large |= (uint64_t)in[i] + (1ULL << 31);
+    if (large >> 32) {
+        f32_of_i64(target, source, count);
+        return;
+    }
+    EACH_ELEMENT((f32 *)target)[i] = (f32)(i32)in[i];
+}
+
 #define COMBINE(name, type, expression)                                                            \
     static void name(void *target, const void *first, const void *second, int64_t count)           \
     {                                                                                              \
@@ -132,23 +129,18 @@ static void narrow_f16(void *target, const void *source, int64_t count)
 #define COMBINE_RING(type, wrapping)                                                               \
     COMBINE(type##_add, wrapping, a + b)                                                           \
     COMBINE(type##_subtract, wrapping, a - b)                                                      \
-    COMBINE(type##_multiply, wrapping, (a) * (b))
+    COMBINE(type##_multiply, wrapping, (a) * (b))                                                  \
+    COMBINE(type##_max, type, type##_larger(a, b))                                                 \
+    COMBINE(type##_min, type, type##_smaller(a, b))
 
 #define COMBINE_FLOAT(type)                                                                        \
     COMBINE_RING(type, type)                                                                       \
-    COMBINE(type##_divide, type, a / b)                                                            \
-    COMBINE(type##_max, type, a > b || isnan(a) ? a : b)                                           \
-    COMBINE(type##_min, type, a < b || isnan(a) ? a : b)
-
-#define COMBINE_INTEGER(type, wrapping)                                                            \
-    COMBINE_RING(type, wrapping)                                                                   \
-    COMBINE(type##_max, type, a > b ? a : b)                                                       \
-    COMBINE(type##_min, type, a < b ? a : b)
+    COMBINE(type##_divide, type, a / b)
 
 COMBINE_FLOAT(f64)
 COMBINE_FLOAT(f32)
-COMBINE_INTEGER(i64, uint64_t)
-COMBINE_INTEGER(i32, uint32_t)
+COMBINE_RING(i64, uint64_t)
+COMBINE_RING(i32, uint32_t)
 
 static void fill_run(void *target, const struct fill *fill, int64_t position, int64_t stride,
                      int64_t count)
@@ -205,7 +197,7 @@ const struct loops FOR_THIS_SET(loops) = {
     .convert =
         {
             [DTYPE_F64] = {NULL, f64_of_f32, f64_of_bf16, f64_of_f16, f64_of_i64, f64_of_i32},
-            [DTYPE_F32] = {f32_of_f64, NULL, f32_of_bf16, widen_f16, f32_of_i64, f32_of_i32},
+            [DTYPE_F32] = {f32_of_f64, NULL, f32_of_bf16, widen_f16, float_integers, f32_of_i32},
             [DTYPE_BF16] = {bf16_of_f64, bf16_of_f32, NULL, bf16_of_f16, bf16_of_i64, bf16_of_i32},
             [DTYPE_F16] = {f16_of_f64, narrow_f16, f16_of_bf16, NULL, f16_of_i64, f16_of_i32},
             [DTYPE_I64] = {i64_of_f64, i64_of_f32, i64_of_bf16, i64_of_f16, NULL, i64_of_i32},
@@ -218,6 +210,8 @@ const struct loops FOR_THIS_SET(loops) = {
             [DTYPE_I64] = {COMBINATIONS(i64)},
             [DTYPE_I32] = {COMBINATIONS(i32)},
         },
+    .operations = &FOR_THIS_SET(operation_loops),
+    .folds = &FOR_THIS_SET(fold_loops),
     .fill = fill_run,
     .multiply_integers = multiply_integers,
     .multiply_thin = FOR_THIS_SET(multiply_thin),

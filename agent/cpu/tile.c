@@ -2,11 +2,10 @@
 
 #include <assert.h>
 
+#include "agent/cpu/formula_loops.h"
+
 enum {
-    /* A tile that is read across and written along takes whole cache lines both ways. */
-    TURNED_COLUMNS = 64,
-    LONG_RUN_ELEMENTS = 4 << 20,
-    SHORT_ROW = 8,
+    LONG_RUN_ELEMENTS = 4 << 20
 };
 
 static bool lies_by_columns(const struct matrix *matrix)
@@ -39,7 +38,7 @@ bool walk_matrices(const struct walk *walk, const struct matrix *matrices, struc
     return true;
 }
 
-static void swap_dims(struct view *views, int count, int a, int b)
+void views_swap_dims(struct view *views, int count, int a, int b)
 {
     for (struct view *view = views; view < views + count; view++) {
         int64_t extent = view->shape.extent[a], stride = view->stride[a];
@@ -50,18 +49,23 @@ static void swap_dims(struct view *views, int count, int a, int b)
     }
 }
 
-/* Leaves the target's densest dim last, and before it any that is denser in a source. */
+void views_pair_dense_dims(struct view *views, int count)
+{
+    int last = views->shape.dims - 1;
+    for (int v = 0; v < count; v++)
+        for (int d = 0; d < last - 1; d++)
+            if (views[v].stride[d] == 1 && views[v].stride[last] > 1)
+                views_swap_dims(views, count, d, last - 1);
+}
+
+/* Leaves the target's densest dim last. */
 static void order_dims(struct view *views, int count)
 {
     for (int d = 1; d < views->shape.dims; d++)
         for (int e = d; e > 0 && views->stride[e - 1] < views->stride[e]; e--)
-            swap_dims(views, count, e - 1, e);
+            views_swap_dims(views, count, e - 1, e);
     view_coalesce(views, count);
-    int last = views->shape.dims - 1;
-    for (int v = 1; v < count; v++)
-        for (int d = 0; d < last - 1; d++)
-            if (views[v].stride[d] == 1 && views[v].stride[last] > 1)
-                swap_dims(views, count, d, last - 1);
+    views_pair_dense_dims(views, count);
 }
 
 /* The last two dims, at position `index` of the others. */
@@ -122,24 +126,31 @@ static void move_staged(const struct device *device, struct matrix target, struc
     device->loops->move(&target, &source);
 }
 
+convert_loop *tile_conversion(const struct loops *loops, enum dtype to, enum dtype from)
+{
+    if (to == DTYPE_BOOL)
+        return loops->operations->to_bool[from];
+    return from == DTYPE_BOOL ? loops->operations->from_bool[to] : loops->convert[to][from];
+}
+
 const void *tile_load(const struct device *device, const struct matrix *tile, enum dtype dtype,
-                      struct block *block)
+                      void *room)
 {
     if (dtype == tile->dtype && is_dense(tile))
         return matrix_row(tile, 0);
     if (dtype == tile->dtype) {
-        move_staged(device, matrix_dense(dtype, block, tile->rows, tile->columns), *tile, tile);
-        return block;
+        move_staged(device, matrix_dense(dtype, room, tile->rows, tile->columns), *tile, tile);
+        return room;
     }
     struct block gathered;
     const void *elements = tile_load(device, tile, tile->dtype, &gathered);
-    device->loops->convert[dtype][tile->dtype](block, elements, tile_elements(tile));
-    return block;
+    tile_conversion(device->loops, dtype, tile->dtype)(room, elements, tile_elements(tile));
+    return room;
 }
 
-void *tile_place(const struct matrix *tile, enum dtype dtype, struct block *block)
+void *tile_place(const struct matrix *tile, enum dtype dtype, void *room)
 {
-    return dtype == tile->dtype && is_dense(tile) ? matrix_row(tile, 0) : block;
+    return dtype == tile->dtype && is_dense(tile) ? matrix_row(tile, 0) : room;
 }
 
 void tile_store(const struct device *device, const struct matrix *tile, enum dtype dtype,
@@ -148,7 +159,7 @@ void tile_store(const struct device *device, const struct matrix *tile, enum dty
     struct block converted;
     if (dtype != tile->dtype) {
         void *place = tile_place(tile, tile->dtype, &converted);
-        device->loops->convert[tile->dtype][dtype](place, elements, tile_elements(tile));
+        tile_conversion(device->loops, tile->dtype, dtype)(place, elements, tile_elements(tile));
         elements = place;
     }
     if (elements != matrix_row(tile, 0))

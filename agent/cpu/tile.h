@@ -8,7 +8,10 @@
 
 enum {
     TILE_ELEMENTS = 2048,
-    MAX_WALKED = 1 + MAX_MAP_OPERANDS,
+    MAX_WALKED = 3,
+    /* A tile that is read across and written along takes whole cache lines both ways. */
+    TURNED_COLUMNS = 64,
+    SHORT_ROW = 8,
 };
 
 /* Room for a tile of any type. */
@@ -30,11 +33,17 @@ struct walk {
 bool walk_operands(const struct walk *walk, const struct operand *operands, struct error *error);
 bool walk_matrices(const struct walk *walk, const struct matrix *matrices, struct error *error);
 
-/* The tile's elements as `dtype`: in the tile itself, or in `block`. */
+void views_swap_dims(struct view *views, int count, int a, int b);
+/* If a view is dense in some other dim than the last, moves that dim next to the last. */
+void views_pair_dense_dims(struct view *views, int count);
+
+/* Between different arithmetic types, or between bool and f32, f64 or i64. */
+convert_loop *tile_conversion(const struct loops *loops, enum dtype to, enum dtype from);
+/* The tile's elements as `dtype`: in the tile itself, or in `room`. */
 const void *tile_load(const struct device *device, const struct matrix *tile, enum dtype dtype,
-                      struct block *block);
+                      void *room);
 /* Where to compute the tile's elements as `dtype`, before giving them to tile_store(). */
-void *tile_place(const struct matrix *tile, enum dtype dtype, struct block *block);
+void *tile_place(const struct matrix *tile, enum dtype dtype, void *room);
 void tile_store(const struct device *device, const struct matrix *tile, enum dtype dtype,
                 const void *elements);
 
