@@ -22,6 +22,12 @@ struct part {
     struct view view;
 };
 
+/* The same value in other placements, which forms.c has fetched, and at which node. */
+struct forms {
+    const struct tensor *reduced, *moved;
+    size_t reduced_at, moved_at;
+};
+
 struct tensor {
     const char *name; /* for messages; may be NULL */
     struct layout layout;
@@ -33,6 +39,11 @@ struct tensor {
     struct tensor *near; /* that input on the ranks, once tensor_near() has put it there */
     const struct layout *replaces; /* the first tensor that the program replaces with that input */
     bool placed;                   /* the program chose its placement */
+    bool is_read;                  /* by a node that is needed */
+    size_t birth;                  /* the number of the node that makes it */
+    const struct tensor *model;    /* the tensor whose gradient it is, if any */
+    struct adjoint *adjoint;       /* gradient.c's */
+    struct forms *forms;           /* shared by all tensors with these parts */
 };
 
 struct buffer_record {
@@ -72,6 +83,7 @@ struct builder {
     const char *op; /* what the next steps are for */
     int line;
     size_t first_stage;
+    size_t node_number;    /* of the node that is being lowered */
     int64_t scratch_bytes; /* the most that a launch may use on a rank */
     struct remembered_placement placements[REMEMBERED_PLACEMENTS];
     size_t effort; /* see builder_spend() */
@@ -109,12 +121,6 @@ struct part part_flat(const struct part *part, enum dtype dtype);
 /* The part itself, or a dense copy if it is not dense or not of that type. */
 struct part part_dense(struct builder *builder, const struct part *part, enum dtype dtype);
 
-/* An operand of a map: a part, or the scalar if that is NULL. */
-struct map_operand {
-    const struct part *part;
-    struct scalar scalar;
-};
-
 /* A struct formula of agent/backend.h, on parts. */
 struct formula_source {
     unsigned reduced;
@@ -142,8 +148,6 @@ struct fill_source {
 };
 
 void emit_copy(struct builder *builder, const struct part *target, const struct part *source);
-void emit_map(struct builder *builder, enum map_function function, const struct part *target,
-              struct map_operand left, struct map_operand right);
 void emit_formula(struct builder *builder, const struct formula_source *source);
 /* These two do nothing if the table or what is picked is empty. */
 void emit_take(struct builder *builder, const struct indexing_source *source);

@@ -76,24 +76,6 @@ void emit_copy(struct builder *builder, const struct part *target, const struct 
     step->copy->source = use(builder, source);
 }
 
-void emit_map(struct builder *builder, enum map_function function, const struct part *target,
-              struct map_operand left, struct map_operand right)
-{
-    if (is_dropped(builder, target))
-        return;
-    Wire__Map *map = WIRE_NEW(builder->arena, wire__map);
-    add_step(builder, target->rank, "map", WIRE__STEP__ACTION_MAP)->map = map;
-    map->function = function;
-    map->target = use(builder, target);
-    const struct map_operand operands[] = {left, right};
-    for (size_t i = 0; i < COUNT_OF(operands); i++) {
-        Wire__MapOperand *operand = WIRE_NEW(builder->arena, wire__map_operand);
-        operand->view = use(builder, operands[i].part);
-        operand->scalar = operand->view ? NULL : scalar_message(builder, operands[i].scalar);
-        *ARENA_APPEND(builder->arena, map->operands, map->n_operands) = operand;
-    }
-}
-
 static Wire__Instruction *instruction_message(struct builder *builder,
                                               const struct instruction *instruction)
 {

@@ -1,16 +1,22 @@
 /* The first pass: from expressions to values, adding a node for each op on tensors. */
-#include <inttypes.h>
+#include "daemon/planner/evaluate.h"
+
+#include <assert.h>
 #include <math.h>
 #include <string.h>
-
-#include "daemon/planner/graph.h"
 
 static bool evaluate(struct evaluator *evaluator, const struct expression *expression,
                      bool words_first, struct value *value);
 
-static struct value number_value(bool is_real, int64_t integer, double real)
+/* The text of an op is not the user's, so its errors get their place from the user's call. */
+static bool fail_in(const struct evaluator *evaluator, const struct op *op,
+                    struct position position)
 {
-    return (struct value){.kind = VALUE_NUMBER, .number = {is_real, integer, real}};
+    if (evaluator->caller)
+        return false;
+    if (op)
+        error_prefix(evaluator->builder->error, "%s", op->name);
+    return fail_at(evaluator->builder->error, position);
 }
 
 static bool read_word(const char *word, struct value *value)
@@ -22,8 +28,8 @@ static bool read_word(const char *word, struct value *value)
         const char *word;
         struct value value;
     } words[] = {
-        {"true", {VALUE_NUMBER, .number = {false, 1, 1}}},
-        {"false", {VALUE_NUMBER, .number = {false, 0, 0}}},
+        {"true", {VALUE_NUMBER, .number = {false, 1, 1, true}}},
+        {"false", {VALUE_NUMBER, .number = {false, 0, 0, true}}},
         {"inf", {VALUE_NUMBER, .number = {true, 0, INFINITY}}},
         {"nan", {VALUE_NUMBER, .number = {true, 0, NAN}}},
         {"none", {VALUE_NONE}},
@@ -48,14 +54,16 @@ static bool read_word(const char *word, struct value *value)
 static bool evaluate_name(struct evaluator *evaluator, const struct expression *name,
                           bool words_first, struct value *value)
 {
+    if (evaluator->scope && node_resolve(evaluator->scope, name->text, value))
+        return true;
     struct value word;
     bool is_word = !name->quoted && read_word(name->text, &word);
-    if (!(is_word && words_first) && evaluator->resolve &&
+    if (!(is_word && words_first) && !evaluator->scope && evaluator->resolve &&
         evaluator->resolve(evaluator, name->text, value))
         return true;
     struct error *error = evaluator->builder->error;
     if (evaluator->builder->failed)
-        return fail_at(error, name->position);
+        return fail_in(evaluator, NULL, name->position);
     if (is_word) {
         *value = word;
         return true;
@@ -74,62 +82,38 @@ static bool evaluate_name(struct evaluator *evaluator, const struct expression *
             evaluator->suggest(evaluator, &suggestion);
     }
     suggestion_fail(&suggestion, error);
-    return fail_at(error, name->position);
+    return fail_in(evaluator, NULL, name->position);
 }
 
-struct node *node_append(struct evaluator *evaluator, const struct node *node)
+static bool apply(struct evaluator *evaluator, struct node *call, struct value *list)
 {
-    struct builder *builder = evaluator->builder;
-    struct node *added = arena_copy(builder->arena, node, sizeof *node);
-    struct value *tensors;
-    evaluator->op_count += max64((int64_t)value_tensors(&added->arguments[0], &tensors), 1);
-    if (evaluator->op_count > MAX_OPS && !builder->failed) {
-        builder->failed = true;
-        error_set(builder->error, ERROR_INVALID,
-                  "the program has over %d ops, which is the limit; split it into several jobs",
-                  MAX_OPS);
-    }
-    *(evaluator->last ? &evaluator->last->next : &evaluator->first) = added;
-    evaluator->last = added;
-    return added;
+    return node_apply(evaluator, call, list) || fail_in(evaluator, call->op, call->position);
 }
 
-static bool fail_in(const struct op *op, struct position position, struct error *error)
+/* if(condition, a, b), which the texts of ops have, evaluates only the side that it gives. */
+static bool evaluate_choice(struct evaluator *evaluator, const struct expression *call,
+                            struct value *list)
 {
-    error_prefix(error, "%s", op->name);
-    return fail_at(error, position);
-}
-
-/* Infers a call whose arguments are bound, and adds its results to a list. */
-static bool apply(struct evaluator *evaluator, const struct node *call, struct value *list)
-{
-    struct builder *builder = evaluator->builder;
-    struct node bound = *call;
-    if (!bound.op->infer(builder, &bound))
-        return fail_in(bound.op, bound.position, builder->error);
-    if (!bound.op->lower) {
-        *ARENA_APPEND(builder->arena, list->items, list->count) = bound.arguments[0];
-        return true;
-    }
-    node_append(evaluator, &bound);
-    if (builder->failed)
-        return fail_at(builder->error, bound.position);
-    for (size_t i = 0; i < bound.result_count; i++)
-        *ARENA_APPEND(builder->arena, list->items, list->count) =
-            (struct value){.kind = VALUE_TENSOR, .tensor = bound.results[i]};
-    return true;
+    struct value condition;
+    assert(call->count == 3);
+    if (!evaluate(evaluator, call->items[0].value, false, &condition))
+        return false;
+    assert(condition.kind == VALUE_NUMBER);
+    return evaluate_all(evaluator, call->items[condition.number.real != 0 ? 1 : 2].value, list);
 }
 
 static bool evaluate_call(struct evaluator *evaluator, const struct expression *call,
                           struct value *list)
 {
     struct builder *builder = evaluator->builder;
-    struct node node = {.op = op_find(call->text, builder->error), .position = call->position};
-    if (!node.op)
-        return fail_at(builder->error, call->position);
-    const int *parameters = call_match(builder->arena, node.op, call, builder->error);
+    if (evaluator->scope && strcmp(call->text, "if") == 0)
+        return evaluate_choice(evaluator, call, list);
+    struct node node = {.op = op_find(call->text, evaluator->scope != NULL, builder->error),
+                        .position = call->position};
+    const int *parameters =
+        node.op ? call_match(builder->arena, node.op, call, builder->error) : NULL;
     if (!parameters)
-        return fail_in(node.op, call->position, builder->error);
+        return fail_in(evaluator, node.op, call->position);
     for (size_t i = 0; i < call->count; i++) {
         enum parameter_kind kind = node.op->parameters[parameters[i]].kind;
         bool wants_word =
@@ -139,41 +123,24 @@ static bool evaluate_call(struct evaluator *evaluator, const struct expression *
             return false;
         if (!node_bind(builder->arena, &node, parameters[i], value, builder->error) ||
             !builder_spend(builder, 0))
-            return fail_in(node.op, call->items[i].position, builder->error);
+            return fail_in(evaluator, node.op, call->items[i].position);
     }
     return apply(evaluator, &node, list);
 }
 
-/* Arithmetic on two numbers, as in Python but for the width of integers. */
-static bool fold(char symbol, struct number a, struct number b, struct value *result,
-                 struct error *error)
+static bool is_comparable_word(const struct value *value)
 {
-    bool is_real = a.is_real || b.is_real;
-    bool overflows = false;
-    int64_t integer = 0;
-    double real;
-    switch (symbol) {
-    case '+':
-        real = a.real + b.real;
-        overflows = __builtin_add_overflow(a.integer, b.integer, &integer);
-        break;
-    case '-':
-        real = a.real - b.real;
-        overflows = __builtin_sub_overflow(a.integer, b.integer, &integer);
-        break;
-    case '*':
-        real = a.real * b.real;
-        overflows = __builtin_mul_overflow(a.integer, b.integer, &integer);
-        break;
-    default:
-        real = a.real / b.real;
-        is_real = true;
-    }
-    *result = is_real ? number_value(true, 0, real) : number_value(false, integer, (double)integer);
-    return is_real || !overflows ||
-           fail(error, ERROR_INVALID,
-                "%" PRId64 " %c %" PRId64 " does not fit in 64 bits; add .0 for a real number",
-                a.integer, symbol, b.integer);
+    return value->kind == VALUE_STRING || value->kind == VALUE_DTYPE ||
+           value->kind == VALUE_REDUCTION;
+}
+
+static bool words_equal(const struct value *a, const struct value *b)
+{
+    if (a->kind != b->kind)
+        return false;
+    if (a->kind == VALUE_STRING)
+        return strcmp(a->string, b->string) == 0;
+    return a->kind == VALUE_DTYPE ? a->dtype == b->dtype : a->reduction == b->reduction;
 }
 
 /* *left = *left SYMBOL right */
@@ -181,14 +148,16 @@ static bool evaluate_operator(struct evaluator *evaluator, const char *symbol,
                               struct position position, struct value *left, struct value right)
 {
     struct builder *builder = evaluator->builder;
-    struct node node = {.op = op_find(*symbol == '@' ? "matmul" : symbol, builder->error),
+    if (evaluator->scope && strchr("=!", *symbol) &&
+        (is_comparable_word(left) || is_comparable_word(&right))) {
+        *left = value_of_boolean(words_equal(left, &right) == (*symbol == '='));
+        return true;
+    }
+    struct node node = {.op = op_find(*symbol == '@' ? "matmul" : symbol, true, builder->error),
                         .position = position};
     if (!node_bind(builder->arena, &node, 0, *left, builder->error) ||
         !node_bind(builder->arena, &node, 1, right, builder->error))
-        return fail_in(node.op, position, builder->error);
-    if (left->kind == VALUE_NUMBER && right.kind == VALUE_NUMBER)
-        return fold(*symbol, left->number, right.number, left, builder->error) ||
-               fail_in(node.op, position, builder->error);
+        return fail_in(evaluator, node.op, position);
     struct value results = {.kind = VALUE_LIST};
     if (!apply(evaluator, &node, &results) || results.count == 0)
         return false;
@@ -202,8 +171,7 @@ static bool evaluate_chain(struct evaluator *evaluator, const struct expression 
     if (!evaluate(evaluator, chain->items[0].value, false, value))
         return false;
     if (chain->kind == EXPRESSION_NEGATE)
-        return evaluate_operator(evaluator, "*", chain->position, value,
-                                 number_value(false, -1, -1));
+        return evaluate_operator(evaluator, "*", chain->position, value, value_of_integer(-1));
     for (size_t i = 1; i < chain->count; i++) {
         const struct item *item = &chain->items[i];
         struct value right;
@@ -245,7 +213,7 @@ static bool evaluate(struct evaluator *evaluator, const struct expression *expre
         error_set(builder->error, ERROR_INVALID,
                   "%s gives %zu values where one is needed; call it in a statement of its own",
                   expression->text, value->count);
-        return fail_at(builder->error, expression->position);
+        return fail_in(evaluator, NULL, expression->position);
     default:
         return evaluate_chain(evaluator, expression, value);
     }
@@ -276,8 +244,8 @@ struct tensor *value_as_tensor(struct evaluator *evaluator, const struct value *
     }
     const struct value dtype = {VALUE_DTYPE,
                                 .dtype = value->number.is_real ? DTYPE_F32 : DTYPE_I64};
-    const struct node node = {
-        .op = op_find("tensor", error), .position = position, .arguments = {*value, dtype}};
+    struct node node = {
+        .op = op_find("tensor", false, error), .position = position, .arguments = {*value, dtype}};
     struct value results = {.kind = VALUE_LIST};
     return apply(evaluator, &node, &results) && results.count ? results.items[0].tensor : NULL;
 }

@@ -293,12 +293,27 @@ static bool launch_piece(struct launch *launch, struct move *move)
     return true;
 }
 
+static void divide_in_place(struct builder *builder, const struct part *part, int count)
+{
+    enum dtype dtype = part->view.dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
+    const struct instruction instructions[] = {
+        {OPERATION_LOAD, dtype},
+        {OPERATION_CONSTANT, dtype, .constant = {.real = count}},
+        {OPERATION_DIVIDE, dtype, {0, 1}},
+    };
+    emit_formula(builder, &(struct formula_source){.source_count = 1,
+                                                   .instruction_count = COUNT_OF(instructions),
+                                                   .target_count = 1,
+                                                   .sources = {*part},
+                                                   .instructions = instructions,
+                                                   .targets = {{*part, 2}}});
+}
+
 static void finish_arrival(struct builder *builder, const struct arrival *arrival)
 {
     const struct part *target = &arrival->target;
     if (arrival->is_native_average) {
-        emit_map(builder, MAP_DIVIDE, target, (struct map_operand){.part = target},
-                 (struct map_operand){.scalar.real = arrival->count});
+        divide_in_place(builder, target, arrival->count);
         return;
     }
     struct part dense = arrival->landed;

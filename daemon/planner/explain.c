@@ -43,14 +43,40 @@ static double link_bytes(const struct plan *plan, const Wire__Communicate *launc
     return fmax(sent, received);
 }
 
+/* Counting an element once, however often the view repeats it. */
+static double distinct_bytes(const Wire__View *view)
+{
+    double bytes = dtype_size(view->dtype);
+    for (size_t d = 0; d < view->n_shape; d++)
+        bytes *= view->stride[d] ? (double)view->shape[d] : 1;
+    return bytes;
+}
+
+static double formula_bytes(const Wire__Formula *formula)
+{
+    double bytes = 0;
+    for (size_t i = 0; i < formula->n_sources; i++)
+        bytes += distinct_bytes(formula->sources[i]);
+    for (size_t i = 0; i < formula->n_targets; i++)
+        bytes += distinct_bytes(formula->targets[i]->view);
+    return bytes;
+}
+
 static double memory_bytes(const Wire__Step *step)
 {
     switch (step->action_case) {
     case WIRE__STEP__ACTION_COPY:
         return bytes_of(step->copy->target) + bytes_of(step->copy->source);
-    case WIRE__STEP__ACTION_MAP:
-        return bytes_of(step->map->target) + bytes_of(step->map->operands[0]->view) +
-               bytes_of(step->map->operands[1]->view);
+    case WIRE__STEP__ACTION_FORMULA:
+        return formula_bytes(step->formula);
+    case WIRE__STEP__ACTION_TAKE:
+        return 2 * bytes_of(step->take->picked) + distinct_bytes(step->take->index);
+    case WIRE__STEP__ACTION_SPREAD:
+        return bytes_of(step->spread->table) + bytes_of(step->spread->picked) +
+               distinct_bytes(step->spread->index);
+    case WIRE__STEP__ACTION_SELECT:
+        return bytes_of(step->select->source) + bytes_of(step->select->values) +
+               bytes_of(step->select->indices);
     case WIRE__STEP__ACTION_REDUCE:
         return bytes_of(step->reduce->target) + bytes_of(step->reduce->source);
     case WIRE__STEP__ACTION_GEMM:

@@ -9,12 +9,12 @@
 #ifndef DAEMON_PLANNER_GRAPH_H
 #define DAEMON_PLANNER_GRAPH_H
 
-#include "daemon/planner/reshard.h"
+#include "daemon/planner/forms.h"
 #include "daemon/planner/syntax.h"
 
 enum {
     MAX_PARAMETERS = 12,
-    /* Of one program, counting an op on a list once for each tensor. */
+    /* Of one program as it is written, counting an op on a list once for each tensor. */
     MAX_OPS = 100000,
     /* The same, times the members of the job's group. */
     MAX_MEMBER_OPS = 400000,
@@ -103,6 +103,7 @@ struct node {
     struct node *next, *previous;
     const struct op *op;
     const char *caller; /* the op that the program named, if this node is a part of that */
+    size_t call;        /* equal for the parts of one such op */
     struct position position;
     struct value arguments[MAX_PARAMETERS]; /* VALUE_NONE where one was left out */
     struct tensor **results;
@@ -111,15 +112,17 @@ struct node {
     struct access access;
     const char *definition; /* the op's, unless `infer` chooses another */
     struct local *locals;   /* for the op's texts; the latest first */
-    bool is_needed;
+    struct value *defined;  /* of an op with a definition and gradients: what its results are */
 };
+
+struct evaluator;
 
 /* Both passes report through builder->error, which then gains the position and the op's name. */
 struct op {
     const char *name;
     struct parameter parameters[MAX_PARAMETERS];
     /* The shape rule: checks the arguments and, if there is `lower`, calls node_add_result(). With
-     * neither that nor a definition, the op's value is what this leaves as argument 0. */
+     * neither a result nor a definition, the op's value is what this leaves as argument 0. */
     bool (*infer)(struct builder *builder, struct node *node);
     /* The placement rule and the steps: calls node_set_result(). */
     bool (*lower)(struct builder *builder, struct node *node);
@@ -129,6 +132,8 @@ struct op {
     const char *definition;
     const char *backward; /* statements that run once before the parameters' gradients */
     int result_count;     /* if it is more than one, whatever the arguments */
+    /* In place of a definition: adds nodes, and the call's values to a list. */
+    bool (*expand)(struct evaluator *evaluator, struct node *node, struct value *list);
     /* Its texts see bf16 and f16 tensors as f32, and f32 results are rounded to the type of the
      * first argument if that was one of them. */
     bool widens;
@@ -144,7 +149,8 @@ extern const struct op *const op_tables[];
 extern const struct op input_op, stored_op, store_op, keep_op, return_op;
 
 /* NULL, with a message, if there is no such op. */
-const struct op *op_find(const char *name, struct error *error);
+const struct op *op_find(const char *name, bool may_be_internal, struct error *error);
+bool op_has_gradient(const struct op *op);
 /* Which parameter each argument of a call is for. */
 const int *call_match(struct arena *arena, const struct op *op, const struct expression *call,
                       struct error *error);
@@ -165,12 +171,14 @@ void node_set_result(struct node *node, size_t result, const struct tensor *tens
 
 /* Helpers for ops. */
 struct value value_of_integer(int64_t integer);
+struct value value_of_boolean(bool truth);
 struct value value_of_real(double real);
 struct value value_of_tensor(const struct tensor *tensor);
 struct value value_of_integers(struct arena *arena, const int64_t *integers, size_t count);
 /* Sets a bit for each dim in a list, or for every dim if that is empty or left out. */
 bool read_dims(const struct value *list, const struct tensor *tensor, unsigned *dims,
                struct error *error);
+bool dtype_is_half(enum dtype dtype);
 /* f64, f32 or i64: the type of the instructions for elements of this type. */
 enum dtype computing_type(enum dtype dtype);
 bool read_dim(const struct value *value, const struct tensor *tensor, int *dim,
@@ -178,38 +186,17 @@ bool read_dim(const struct value *value, const struct tensor *tensor, int *dim,
 /* The array lives in the arena. */
 int64_t *read_integers(struct arena *arena, const struct value *list);
 bool require_arithmetic(const struct tensor *tensor, const char *label, struct error *error);
+/* The same, but bool will do too. */
+bool require_computable(const struct tensor *tensor, const char *label, struct error *error);
 enum dtype promote_types(enum dtype a, enum dtype b);
 bool broadcast_shapes(const struct shape *a, const struct shape *b, struct shape *result);
-/* With any pending reduction done, and the same boxes. */
-const struct tensor *tensor_reduced(struct builder *builder, const struct tensor *tensor);
 const struct tensor *tensor_cast(struct builder *builder, const struct tensor *tensor,
                                  enum dtype dtype);
-/* left and right are tensors or numbers; `layout` has no placement yet. */
-const struct tensor *lower_elementwise(struct builder *builder, enum map_function function,
-                                       struct layout layout, struct value left, struct value right);
 
-/* The first pass. Names that are not literal words are asked of `resolve`, which gives false for
- * one that it does not know. */
-struct evaluator {
-    struct builder *builder;
-    struct node *first, *last;
-    size_t op_count;
-    bool (*resolve)(struct evaluator *evaluator, const char *name, struct value *value);
-    void (*suggest)(struct evaluator *evaluator, struct suggestion *suggestion);
-};
-
-/* Adds a copy of the node to the program, and gives it. Past MAX_OPS the builder fails. */
-struct node *node_append(struct evaluator *evaluator, const struct node *node);
-/* Adds the values of an expression to a list: a call may have any number. */
-bool evaluate_all(struct evaluator *evaluator, const struct expression *expression,
-                  struct value *list);
-/* A number becomes a 0-d tensor. */
-struct tensor *value_as_tensor(struct evaluator *evaluator, const struct value *value,
-                               struct position position);
 /* A placement given outside a program. Empty text is `auto`. */
 const struct rules *rules_parse(struct builder *builder, const char *text);
 
 /* The second pass, in the group builder->plan->group. */
-bool lower_nodes(struct builder *builder, struct node *first);
+bool lower_nodes(struct builder *builder, struct node *first, struct node *last);
 
 #endif

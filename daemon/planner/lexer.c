@@ -115,6 +115,11 @@ static bool read_token(struct lexer *lexer, struct token *token, struct error *e
         token->text = take(lexer, strspn(lexer->next, NAME_CHARACTERS));
         return true;
     }
+    if (strchr("<>", first) || (strchr("=!", first) && lexer->next[1] == '=')) {
+        token->kind = TOKEN_COMPARISON;
+        token->text = take(lexer, 1 + (lexer->next[1] == '='));
+        return true;
+    }
     size_t length = 1;
     while (is_continuation(lexer->next[length]))
         length++;

@@ -102,9 +102,11 @@ static bool lower_return(struct builder *builder, struct node *node)
 
 const struct op input_op = {"input", .lower = lower_input};
 const struct op stored_op = {"tensor", .lower = lower_stored};
-const struct op store_op = {"store", .lower = lower_store};
-const struct op keep_op = {"keep", .lower = lower_store};
-const struct op return_op = {"return", .lower = lower_return};
+const struct op store_op = {
+    "store", {{"value", .gradient = "grad"}}, .lower = lower_store, .has_effect = true};
+const struct op keep_op = {
+    "keep", {{"value", .gradient = "grad"}}, .lower = lower_store, .has_effect = true};
+const struct op return_op = {"return", .lower = lower_return, .has_effect = true};
 
 /* An op runs where its largest operand is, unless that is a stored tensor which --group asks to
  * bring over. So only reshard(..., group=) takes work away from the job's group. */
@@ -135,31 +137,72 @@ static const struct group *group_of_node(struct builder *builder, struct node *n
 
 static bool lower_node(struct builder *builder, struct node *node)
 {
+    for (size_t i = 0; node->defined && i < node->result_count; i++)
+        if (node->results[i]->is_read)
+            node_set_result(node, i,
+                            tensor_near(builder, node->defined[i].tensor, builder->plan->group));
+    if (node->defined)
+        return true;
     node->group = group_of_node(builder, node);
     if (!node->group)
         return false;
     builder_use_group(builder, node->group);
+    /* A collective does what it says, whatever has been fetched before. */
+    bool is_literal = node->result_count > 0 && node->results[0]->placed;
     for (int p = 0; p < MAX_PARAMETERS && !is_store(node); p++) {
         struct value *values;
-        for (size_t i = 0, count = value_tensors(&node->arguments[p], &values); i < count; i++)
-            if (values[i].kind == VALUE_TENSOR)
-                values[i].tensor = tensor_near(builder, values[i].tensor, node->group);
+        for (size_t i = 0, count = value_tensors(&node->arguments[p], &values); i < count; i++) {
+            if (values[i].kind != VALUE_TENSOR)
+                continue;
+            struct tensor *tensor = tensor_near(builder, values[i].tensor, node->group);
+            values[i].tensor = is_literal ? tensor : tensor_as_known(builder, tensor);
+        }
     }
     return node->op->lower(builder, node) && builder_spend(builder, 0);
 }
 
-bool lower_nodes(struct builder *builder, struct node *first)
+static bool is_needed(const struct node *node)
+{
+    bool needed = node->op->has_effect;
+    for (size_t i = 0; i < node->result_count; i++)
+        needed |= node->results[i]->is_read;
+    return needed;
+}
+
+static void mark_reads(struct node *node)
+{
+    for (size_t i = 0; node->defined && i < node->result_count; i++)
+        node->defined[i].tensor->is_read |= node->results[i]->is_read;
+    for (int p = 0; p < MAX_PARAMETERS && !node->defined; p++) {
+        struct value *values;
+        for (size_t i = 0, count = value_tensors(&node->arguments[p], &values); i < count; i++)
+            if (values[i].kind == VALUE_TENSOR)
+                values[i].tensor->is_read = true;
+    }
+}
+
+bool lower_nodes(struct builder *builder, struct node *first, struct node *last)
 {
     builder_use_group(builder, builder->plan->group);
+    for (struct node *node = last; node; node = node->previous)
+        if (is_needed(node))
+            mark_reads(node);
+    size_t call = 0;
     for (struct node *node = first; node; node = node->next) {
-        builder_begin(builder, node->op->name, node->position.line);
+        if (!is_needed(node))
+            continue;
+        const char *name = node->caller ? node->caller : node->op->name;
+        if (node->call != call)
+            builder_begin(builder, name, node->position.line);
+        call = node->call;
+        builder->node_number++;
         if (lower_node(builder, node))
             continue;
         if (node->op == &input_op)
             return fail_within(builder->error, "input %s", node->access.name);
         if (node->op == &stored_op)
             return fail_within(builder->error, "%s", node->results[0]->name);
-        error_prefix(builder->error, "%s", node->op->name);
+        error_prefix(builder->error, "%s", name);
         return fail_at(builder->error, node->position);
     }
     return true;

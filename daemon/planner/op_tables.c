@@ -3,7 +3,13 @@
 
 // clang-format off
 extern const struct op constructor_ops[];
-extern const struct op arithmetic_ops[];
+extern const struct op elementwise_ops[];
+extern const struct op activation_ops[];
+extern const struct op reduction_ops[];
+extern const struct op view_ops[];
+extern const struct op like_ops[];
+extern const struct op value_ops[];
+extern const struct op gradient_ops[];
 extern const struct op matmul_ops[];
 extern const struct op shape_ops[];
 extern const struct op cat_ops[];
@@ -12,7 +18,13 @@ extern const struct op placement_ops[];
 
 const struct op *const op_tables[] = {
     constructor_ops,
-    arithmetic_ops,
+    elementwise_ops,
+    activation_ops,
+    reduction_ops,
+    view_ops,
+    like_ops,
+    value_ops,
+    gradient_ops,
     matmul_ops,
     shape_ops,
     cat_ops,

@@ -1,11 +1,14 @@
 /* Finding an op, and fitting a call's arguments to its parameters. */
-#include <inttypes.h>
 #include <string.h>
 
 #include "daemon/planner/graph.h"
 
 static const char *const expectations[] = {
     [PARAMETER_TENSOR] = "a tensor",
+    [PARAMETER_FLOATING] = "a tensor",
+    [PARAMETER_BOOLEAN] = "true or false",
+    [PARAMETER_STRING] = "a string in \"quotes\"",
+    [PARAMETER_PAIR] = "an integer or a list of two",
     [PARAMETER_OPERAND] = "a tensor or a number",
     [PARAMETER_TENSOR_LIST] = "a list of tensors",
     [PARAMETER_TENSORS] = "a tensor",
@@ -19,43 +22,31 @@ static const char *const expectations[] = {
     [PARAMETER_GROUP] = "a group's name in \"quotes\"",
 };
 
-const struct op *op_find(const char *name, struct error *error)
+const struct op *op_find(const char *name, bool may_be_internal, struct error *error)
 {
     for (size_t t = 0; op_tables[t]; t++)
         for (const struct op *op = op_tables[t]; op->name; op++)
-            if (strcmp(op->name, name) == 0)
+            if (*op->name == *name && strcmp(op->name, name) == 0 &&
+                (may_be_internal || !op->is_internal))
                 return op;
     /* For those who write torch.matmul or x.reshape. */
     const char *dot = strrchr(name, '.');
     struct suggestion suggestion = {.wanted = dot ? dot + 1 : name};
     for (size_t t = 0; op_tables[t]; t++)
         for (const struct op *op = op_tables[t]; op->name; op++)
-            suggestion_offer(&suggestion, op->name);
+            if (!op->is_internal)
+                suggestion_offer(&suggestion, op->name);
     error_set(error, ERROR_INVALID, "there is no op \"%.100s\"", name);
     suggestion_fail(&suggestion, error);
     return NULL;
 }
 
-const char *value_description(const struct value *value)
+bool op_has_gradient(const struct op *op)
 {
-    static const char *const descriptions[] = {[VALUE_NONE] = "none",
-                                               [VALUE_NUMBER] = "an integer",
-                                               [VALUE_STRING] = "a string",
-                                               [VALUE_LIST] = "a list",
-                                               [VALUE_TENSOR] = "a tensor",
-                                               [VALUE_DTYPE] = "a type",
-                                               [VALUE_RULE] = "a placement",
-                                               [VALUE_PLACEMENT] = "a placement",
-                                               [VALUE_REDUCTION] = "a reduction"};
-    bool is_real = value->kind == VALUE_NUMBER && value->number.is_real;
-    return is_real ? "a real number" : descriptions[value->kind];
-}
-
-size_t value_tensors(struct value *argument, struct value **values)
-{
-    *values = argument->kind == VALUE_LIST ? argument->items : argument;
-    size_t count = argument->kind == VALUE_LIST ? argument->count : 1;
-    return count > 0 && (*values)->kind == VALUE_TENSOR ? count : 0;
+    for (int p = 0; p < MAX_PARAMETERS; p++)
+        if (op->parameters[p].gradient)
+            return true;
+    return false;
 }
 
 static int parameter_count(const struct op *op)
@@ -99,6 +90,8 @@ static int positional_parameter(const struct op *op, const struct expression *ca
         count++;
     if (position < (size_t)count)
         return (int)position;
+    if (count > 1 && op->parameters[count - 1].kind == PARAMETER_TENSORS)
+        return count - 1;
     bool takes_the_rest = count > 0 && op->parameters[count - 1].kind == PARAMETER_INTEGERS &&
                           call->items[count - 1].value->kind != EXPRESSION_LIST;
     return takes_the_rest ? count - 1 : -1;
@@ -187,6 +180,14 @@ static bool suits(enum parameter_kind kind, const struct value *value)
     case PARAMETER_PLACEMENT:
         return is_rule(value) ||
                (is_list_of(value, is_rule) && value->count > 0 && value->count <= MAX_MESH_AXES);
+    case PARAMETER_BOOLEAN:
+        return is_integer(value) && (value->number.integer == 0 || value->number.integer == 1);
+    case PARAMETER_PAIR:
+        return is_integer(value) ||
+               (is_list_of(value, is_integer) && (value->count == 1 || value->count == 2));
+    case PARAMETER_ANY:
+        return true;
+    case PARAMETER_STRING:
     case PARAMETER_GROUP:
         return value->kind == VALUE_STRING;
     default:
@@ -208,9 +209,10 @@ static struct value placement_value(struct arena *arena, const struct value *val
 static bool refuse_argument(const struct parameter *wanted, const struct value *value,
                             struct error *error)
 {
-    static bool (*const entry_tests[PARAMETER_GROUP + 1])(const struct value *) = {
+    static bool (*const entry_tests[PARAMETER_ANY + 1])(const struct value *) = {
         [PARAMETER_TENSOR_LIST] = is_tensor,
         [PARAMETER_INTEGERS] = is_integer,
+        [PARAMETER_PAIR] = is_integer,
         [PARAMETER_PLACEMENT] = is_rule};
     const char *expected = expectations[wanted->kind];
     if (value->kind != VALUE_LIST || !entry_tests[wanted->kind])
@@ -233,8 +235,17 @@ bool node_bind(struct arena *arena, struct node *node, int parameter, struct val
         return true;
     if (!suits(wanted->kind, &value))
         return refuse_argument(wanted, &value, error);
+    if (wanted->kind == PARAMETER_FLOATING && !dtype_is_float(value.tensor->layout.dtype))
+        return fail(error, ERROR_INVALID, "%s is %s, but must be f64, f32, bf16 or f16; use cast",
+                    tensor_label(value.tensor, wanted->name),
+                    dtype_name(value.tensor->layout.dtype));
     if (wanted->kind == PARAMETER_PLACEMENT) {
         *argument = placement_value(arena, &value);
+    } else if (wanted->kind == PARAMETER_PAIR) {
+        *argument =
+            (struct value){VALUE_LIST, .items = ARENA_ARRAY(arena, struct value, 2), .count = 2};
+        for (size_t i = 0; i < 2; i++)
+            argument->items[i] = value.kind == VALUE_LIST ? value.items[i % value.count] : value;
     } else if (wanted->kind == PARAMETER_TENSORS || wanted->kind == PARAMETER_TENSOR_LIST ||
                wanted->kind == PARAMETER_INTEGERS) {
         /* The node gets a list of its own, which the second pass may change. */
@@ -249,67 +260,11 @@ bool node_bind(struct arena *arena, struct node *node, int parameter, struct val
     return true;
 }
 
-bool node_add_result(struct builder *builder, struct node *node, enum dtype dtype,
-                     const struct shape *shape)
-{
-    struct tensor *result = ARENA_NEW(builder->arena, struct tensor);
-    result->layout.dtype = dtype;
-    *ARENA_APPEND(builder->arena, node->results, node->result_count) = result;
-    return shape_make(&result->layout.shape, dtype, shape->dims, shape->extent, builder->error);
-}
-
-struct layout node_layout(const struct node *node, size_t result)
-{
-    const struct layout *inferred = &node->results[result]->layout;
-    return (struct layout){
-        .dtype = inferred->dtype, .shape = inferred->shape, .group = node->group};
-}
-
-void node_set_result(struct node *node, size_t result, const struct tensor *tensor)
-{
-    struct tensor *own = node->results[result];
-    own->layout = tensor->layout;
-    own->parts = tensor->parts;
-    own->value = tensor->value;
-    own->base = tensor->base;
-}
-
-bool read_dim(const struct value *value, const struct tensor *tensor, int *dim, struct error *error)
-{
-    /* As in PyTorch, a 0-d tensor answers to 0 and -1. */
-    int64_t dims = max64(tensor->layout.shape.dims, 1);
-    int64_t given = value->kind == VALUE_NONE ? 0 : value->number.integer;
-    if (given < -dims || given >= dims)
-        return fail(error, ERROR_INVALID,
-                    "%s is %s, so it has no dim %" PRId64 "; use %" PRId64 " to %" PRId64,
-                    tensor_label(tensor, "the input"), shape_text(&tensor->layout.shape).text,
-                    given, -dims, dims - 1);
-    *dim = (int)((given + dims) % dims);
-    return true;
-}
-
-int64_t *read_integers(struct arena *arena, const struct value *list)
-{
-    int64_t *integers = ARENA_ARRAY(arena, int64_t, list->count);
-    for (size_t i = 0; i < list->count; i++)
-        integers[i] = list->items[i].number.integer;
-    return integers;
-}
-
-bool require_arithmetic(const struct tensor *tensor, const char *label, struct error *error)
-{
-    return dtype_is_arithmetic(tensor->layout.dtype) ||
-           fail(error, ERROR_INVALID,
-                "%s is %s, which can be stored and moved; arithmetic takes f64, f32, bf16, f16, "
-                "i64 or i32",
-                tensor_label(tensor, label), dtype_name(tensor->layout.dtype));
-}
-
 static bool check_calls(struct arena *arena, const struct expression *expression,
                         struct error *error)
 {
     if (expression->kind == EXPRESSION_CALL) {
-        const struct op *op = op_find(expression->text, error);
+        const struct op *op = op_find(expression->text, false, error);
         if (op && !call_match(arena, op, expression, error))
             error_prefix(error, "%s", op->name);
         if (error->code != ERROR_NONE)
@@ -324,9 +279,19 @@ static bool check_calls(struct arena *arena, const struct expression *expression
 static uint32_t value_count(const struct expression *expression, struct error *error)
 {
     const struct op *op =
-        expression->kind == EXPRESSION_CALL ? op_find(expression->text, error) : NULL;
+        expression->kind == EXPRESSION_CALL ? op_find(expression->text, false, error) : NULL;
     if (!op)
         return 1;
+    if (op->parameters[1].kind == PARAMETER_TENSORS) {
+        uint32_t count = 0;
+        for (size_t i = 0; i < expression->count; i++) {
+            const char *keyword = expression->items[i].label;
+            count += keyword ? strcmp(keyword, op->parameters[1].name) == 0 : i > 0;
+        }
+        return count;
+    }
+    if (op->result_count)
+        return op->result_count;
     return op->has_no_result ? 0 : leading_count(op, expression);
 }
 

@@ -7,12 +7,16 @@ static bool is_placeholder(const struct tensor *tensor)
     return tensor->layout.shape.dims == 1 && tensor->layout.shape.extent[0] == 0;
 }
 
+static bool is_convertible(enum dtype dtype)
+{
+    return dtype_is_arithmetic(dtype) || dtype == DTYPE_BOOL;
+}
+
 static bool join_input(const struct tensor *first, const struct tensor *input, size_t index,
                        int dim, struct layout *joined, struct error *error)
 {
     enum dtype dtype = input->layout.dtype;
-    if (dtype != joined->dtype &&
-        !(dtype_is_arithmetic(dtype) && dtype_is_arithmetic(joined->dtype)))
+    if (dtype != joined->dtype && !(is_convertible(dtype) && is_convertible(joined->dtype)))
         return fail(error, ERROR_INVALID, "%s and %s have no common type",
                     dtype_name(joined->dtype), dtype_name(dtype));
     joined->dtype = promote_types(joined->dtype, dtype);
@@ -43,12 +47,16 @@ static bool infer_cat(struct builder *builder, struct node *node)
     int dim;
     if (!read_dim(&node->arguments[1], first, &dim, builder->error))
         return false;
-    node->arguments[1].number.integer = dim;
+    node->arguments[1] = value_of_integer(dim);
     struct layout joined = first->layout;
     joined.shape.extent[dim] = 0;
-    for (size_t i = 0; i < inputs->count; i++)
+    int64_t *starts = ARENA_ARRAY(builder->arena, int64_t, inputs->count);
+    for (size_t i = 0; i < inputs->count; i++) {
+        starts[i] = joined.shape.extent[dim];
         if (!join_input(first, inputs->items[i].tensor, i, dim, &joined, builder->error))
             return false;
+    }
+    node_define(builder, node, "starts", value_of_integers(builder->arena, starts, inputs->count));
     return node_add_result(builder, node, joined.dtype, &joined.shape);
 }
 
@@ -145,7 +153,10 @@ static bool lower_cat(struct builder *builder, struct node *node)
 
 const struct op cat_ops[] = {
     {"cat",
-     {{"tensors", PARAMETER_TENSOR_LIST}, {"dim", PARAMETER_INTEGER, OPTIONAL}},
+     {{"tensors", PARAMETER_TENSOR_LIST,
+       .gradient = "if(numel(tensors) == 0, zeros_like(tensors),"
+                   "   narrow(grad, dim, at(starts, item), size(tensors, dim)))"},
+      {"dim", PARAMETER_INTEGER, OPTIONAL}},
      infer_cat,
      lower_cat},
     {NULL},

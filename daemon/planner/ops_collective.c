@@ -30,7 +30,9 @@ static bool lower_reshard(struct builder *builder, struct node *node)
     struct layout layout = node_layout(node, 0);
     if (!layout_place(builder, &layout, node->arguments[1].rules))
         return false;
-    node_set_result(node, 0, reshard_now(builder, node->arguments[0].tensor, &layout));
+    const struct tensor *result = reshard_now(builder, node->arguments[0].tensor, &layout);
+    tensor_remember(builder, node->arguments[0].tensor, result);
+    node_set_result(node, 0, result);
     return true;
 }
 
@@ -115,15 +117,12 @@ static bool lower_collective(struct builder *builder, struct node *node)
         if (!collective_rules(builder, node, input, rules) ||
             !layout_place(builder, &layout, rules))
             return false;
-        node_set_result(node, i, reshard(&exchange, input, &layout));
+        const struct tensor *result = reshard(&exchange, input, &layout);
+        tensor_remember(builder, input, result);
+        node_set_result(node, i, result);
     }
     exchange_run(&exchange);
     return true;
-}
-
-static enum reduction partial_reduction(const struct node *node)
-{
-    return node->arguments[1].kind == VALUE_NONE ? REDUCTION_SUM : node->arguments[1].reduction;
 }
 
 static bool infer_as_partial(struct builder *builder, struct node *node)
@@ -136,7 +135,7 @@ static bool infer_as_partial(struct builder *builder, struct node *node)
     struct shape shape = {.dims = input->layout.shape.dims - 1};
     for (int d = 0; d < shape.dims; d++)
         shape.extent[d] = input->layout.shape.extent[d + 1];
-    return reduction_check(input->layout.dtype, partial_reduction(node), builder->error) &&
+    return reduction_check(input->layout.dtype, node->arguments[1].reduction, builder->error) &&
            add_placed_result(builder, node, input->layout.dtype, &shape);
 }
 
@@ -171,7 +170,8 @@ static bool lower_as_partial(struct builder *builder, struct node *node)
                     on_axis ? " along the axis" : "");
     struct rules rules =
         on_axis ? rules_of_rows(builder, &input->layout, group) : (struct rules){.count = 1};
-    rules.rule[axis] = (struct rule){.kind = RULE_PARTIAL, .reduction = partial_reduction(node)};
+    rules.rule[axis] =
+        (struct rule){.kind = RULE_PARTIAL, .reduction = node->arguments[1].reduction};
     struct layout layout = node_layout(node, 0);
     if (!layout_place(builder, &layout, arena_copy(builder->arena, &rules, sizeof rules)))
         return false;
@@ -222,8 +222,16 @@ static bool lower_barrier(struct builder *builder, struct node *node)
     return true;
 }
 
+/* Of a product it is that of the other terms, which cannot be had by dividing by a zero. */
+static const char contribution_gradient[] =
+    "zero = input == 0; factors = where(zero, 1, input); best = input == result;"
+    "if(reduction == sum, expand_like(grad, input),"
+    "if(reduction == avg, expand_like(grad / size(input, 0), input),"
+    "if(reduction != prod, best * (grad / sum(best, 0)),"
+    "   where(sum(zero, 0) == zero, grad * as_partial(factors, prod, axis=axis) / factors, 0))))";
+
 // clang-format off
-#define INPUTS {"input", PARAMETER_TENSORS}
+#define INPUTS {"input", PARAMETER_TENSORS, .gradient = "grad"}
 #define AXIS {"axis", PARAMETER_INTEGER, KEYWORD}
 #define DIM {"dim", PARAMETER_INTEGER, OPTIONAL}
 #define ROOT {"root", PARAMETER_INTEGER, OPTIONAL}
@@ -231,13 +239,15 @@ static bool lower_barrier(struct builder *builder, struct node *node)
 
 const struct op collective_ops[] = {
     {"reshard",
-     {{"input", PARAMETER_TENSOR},
+     {{"input", PARAMETER_TENSOR, .gradient = "grad"},
       {"placement", PARAMETER_PLACEMENT},
       {"group", PARAMETER_GROUP, OPTIONAL}},
      infer_reshard,
      lower_reshard},
     {"as_partial",
-     {{"input", PARAMETER_TENSOR}, {"reduction", PARAMETER_REDUCTION, OPTIONAL}, AXIS},
+     {{"input", PARAMETER_TENSOR, .gradient = contribution_gradient},
+      {"reduction", PARAMETER_REDUCTION, OPTIONAL, "sum"},
+      AXIS},
      infer_as_partial,
      lower_as_partial},
     {"all_reduce", {INPUTS, AXIS}, infer_collective, lower_collective, TO_ALL},
@@ -248,6 +258,6 @@ const struct op collective_ops[] = {
     {"reduce_scatter", {INPUTS, DIM, AXIS}, infer_collective, lower_collective, TO_ROWS},
     {"scatter", {INPUTS, DIM, AXIS}, infer_collective, lower_collective, TO_ROWS},
     {"all_to_all", {INPUTS, DIM, AXIS}, infer_collective, lower_collective, TO_COLUMNS},
-    {"barrier", {{NULL}}, infer_barrier, lower_barrier, .has_no_result = true},
+    {"barrier", {{NULL}}, infer_barrier, lower_barrier, .has_effect = true, .has_no_result = true},
     {NULL},
 };

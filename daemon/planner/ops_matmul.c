@@ -1,6 +1,6 @@
 /* matmul and linear. The result's dims are the batch dims, then the rows unless the left side is a
  * vector, then the columns unless the right side is. */
-#include "daemon/planner/graph.h"
+#include "daemon/planner/elementwise.h"
 #include "daemon/planner/split.h"
 
 enum {
@@ -225,8 +225,10 @@ static bool lower_product(struct builder *builder, struct node *node)
 {
     const struct product product = product_of(node);
     const struct shape *left = &product.left->layout.shape;
-    struct split split = {
-        .builder = builder, .result = node_layout(node, 0), .depth = left->extent[left->dims - 1]};
+    struct split split = {.builder = builder,
+                          .result = node_layout(node, 0),
+                          .depth = left->extent[left->dims - 1],
+                          .model = node->results[0]->model};
     line_up(&split, &product);
     split_choose(&split);
 
@@ -246,27 +248,39 @@ static bool lower_product(struct builder *builder, struct node *node)
     for (int member = 0; member < node->group->members.count; member++)
         if (layout_shard_bytes(&split.result, member) > 0)
             emit_member(&split, &product, fetched, member, sum);
+    const struct value sides[] = {value_of_tensor(sum), node->arguments[2]};
     node_set_result(node, 0,
                     !bias || fuses_bias
                         ? sum
-                        : lower_elementwise(builder, MAP_ADD, node_layout(node, 0),
-                                            (struct value){VALUE_TENSOR, .tensor = sum},
-                                            node->arguments[2]));
+                        : lower_elementwise(builder, OPERATION_ADD, node_layout(node, 0), sides));
     return true;
 }
 
+/* A weight's gradient is one product over all rows, and not a sum of one for each batch. */
 const struct op matmul_ops[] = {
     {"matmul",
-     {{"input", PARAMETER_TENSOR}, {"other", PARAMETER_TENSOR}},
+     {{"input", PARAMETER_TENSOR, .gradient = "g @ transpose(b, -1, -2)"},
+      {"other", PARAMETER_TENSOR,
+       .gradient = "d = if(dims(b) == 2, transpose(rows(a)) @ rows(g), transpose(a, -1, -2) @ g);"
+                   "if(dims(other) == 1, squeeze(d, 1), d)"}},
      infer_product,
      lower_product,
-     MATMUL},
+     MATMUL,
+     .backward = "a = if(dims(input) == 1, unsqueeze(input, 0), input);"
+                 "b = if(dims(other) == 1, unsqueeze(other, 1), other);"
+                 "g = if(dims(other) == 1, unsqueeze(reduced(grad), -1), reduced(grad));"
+                 "g = if(dims(input) == 1, unsqueeze(g, -2), g)"},
     {"linear",
-     {{"input", PARAMETER_TENSOR},
-      {"weight", PARAMETER_TENSOR},
-      {"bias", PARAMETER_TENSOR, OPTIONAL}},
+     {{"input", PARAMETER_TENSOR, .gradient = "g @ rows(weight)"},
+      {"weight", PARAMETER_TENSOR, .gradient = "transpose(rows(g)) @ rows(input)"},
+      {"bias", PARAMETER_TENSOR, OPTIONAL, .gradient = "grad"}},
      infer_product,
      lower_product,
-     LINEAR},
+     LINEAR,
+     .backward = "g = if(dims(weight) == 1, unsqueeze(reduced(grad), -1), reduced(grad))"},
+    {"rows",
+     {{"input", PARAMETER_TENSOR}},
+     .definition = "if(dims(input) == 1, unsqueeze(input, 0), flatten(input, 0, -2))",
+     .is_internal = true},
     {NULL},
 };

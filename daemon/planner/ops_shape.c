@@ -91,6 +91,10 @@ static bool infer_permute(struct builder *builder, struct node *node)
         return false;
     struct shape shape = input->shape;
     permute(shape.extent, order, shape.dims);
+    int64_t inverse[MAX_DIMS] = {0};
+    for (int d = 0; d < shape.dims; d++)
+        inverse[order[d]] = d;
+    node_define(builder, node, "inverse", value_of_integers(builder->arena, inverse, shape.dims));
     return node_add_result(builder, node, input->dtype, &shape);
 }
 
@@ -131,8 +135,8 @@ static bool infer_narrow(struct builder *builder, struct node *node)
         return fail(builder->error, ERROR_INVALID,
                     "%s is %s, so dim %d has no %" PRId64 " elements from %" PRId64 " on",
                     tensor_label(input, "the input"), shape_text(&shape).text, dim, length, given);
-    node->arguments[1].number.integer = dim;
-    node->arguments[2].number.integer = start;
+    node->arguments[1] = value_of_integer(dim);
+    node->arguments[2] = value_of_integer(start);
     shape.extent[dim] = length;
     return node_add_result(builder, node, input->layout.dtype, &shape);
 }
@@ -237,6 +241,28 @@ static struct box empty_beside(const struct box *held, const struct shape *shape
     return box_absent(shape->dims);
 }
 
+/* Gives a view that is not empty another shape, if strides can say that. */
+static bool reshape_view(struct view *view, const struct shape *shape)
+{
+    struct view runs = *view;
+    view_coalesce(&runs, 1);
+    struct view result = {view->dtype, view->offset, *shape};
+    int run = runs.shape.dims - 1;
+    int64_t taken = 1;
+    for (int d = shape->dims - 1; d >= 0; d--) {
+        if (taken == runs.shape.extent[run] && run > 0) {
+            run--;
+            taken = 1;
+        }
+        result.stride[d] = runs.stride[run] * taken;
+        taken *= shape->extent[d];
+        if (runs.shape.extent[run] % taken != 0)
+            return false;
+    }
+    *view = result;
+    return true;
+}
+
 static bool reshape_in_place(struct builder *builder, struct node *node)
 {
     const struct layout *input = &node->arguments[0].tensor->layout;
@@ -258,10 +284,10 @@ static bool reshape_in_place(struct builder *builder, struct node *node)
             continue;
         struct part *part = &result->parts[member];
         const struct shape own = box_shape(tensor_box(result, member));
+        if (reshape_view(&part->view, &own))
+            continue;
         *part = part_dense(builder, part, input->dtype);
-        int64_t offset = part->view.offset;
-        part->view = view_dense(input->dtype, &own);
-        part->view.offset = offset;
+        reshape_view(&part->view, &own);
     }
     return true;
 }
@@ -331,24 +357,26 @@ static bool lower_reshape(struct builder *builder, struct node *node)
 
 const struct op shape_ops[] = {
     {"transpose",
-     {{"input", PARAMETER_TENSOR},
+     {{"input", PARAMETER_TENSOR, .gradient = "permute(grad, inverse)"},
       {"dim0", PARAMETER_INTEGER, OPTIONAL},
       {"dim1", PARAMETER_INTEGER, OPTIONAL}},
      infer_permute,
      lower_permute},
     {"permute",
-     {{"input", PARAMETER_TENSOR}, {"dims", PARAMETER_INTEGERS}},
+     {{"input", PARAMETER_TENSOR, .gradient = "permute(grad, inverse)"},
+      {"dims", PARAMETER_INTEGERS}},
      infer_permute,
      lower_permute},
     {"narrow",
-     {{"input", PARAMETER_TENSOR},
+     {{"input", PARAMETER_TENSOR, .gradient = "unnarrow(grad, input, dim, start)"},
       {"dim", PARAMETER_INTEGER},
       {"start", PARAMETER_INTEGER},
       {"length", PARAMETER_INTEGER}},
      infer_narrow,
      lower_narrow},
     {"reshape",
-     {{"input", PARAMETER_TENSOR}, {"shape", PARAMETER_INTEGERS}},
+     {{"input", PARAMETER_TENSOR, .gradient = "reshape(grad, shape(input))"},
+      {"shape", PARAMETER_INTEGERS}},
      infer_reshape,
      lower_reshape},
     {NULL},

@@ -2,7 +2,8 @@
  *
  *   statement  = "return" [values] | ["store" | "keep"] name {"," name} "=" values | expression
  *   values     = expression {"," expression}
- *   expression = product {("+" | "-") product}
+ *   expression = sum [("<" | "<=" | ">" | ">=" | "==" | "!=") sum]
+ *   sum        = product {("+" | "-") product}
  *   product    = unary {("*" | "/" | "@") unary}
  *   unary      = ("-" | "+") unary | number | string | name | name "(" items ")"
  *              | "(" items ")" | "[" items "]"
@@ -137,15 +138,32 @@ static struct expression *parse_unary(struct parser *parser)
     return negation;
 }
 
+enum level {
+    LEVEL_COMPARISON,
+    LEVEL_SUM,
+    LEVEL_PRODUCT,
+    LEVEL_UNARY
+};
+
+static bool is_operator(int kind, size_t level)
+{
+    if (level == LEVEL_COMPARISON)
+        return kind == TOKEN_COMPARISON;
+    return kind > TOKEN_END && kind < TOKEN_NEWLINE &&
+           strchr(level == LEVEL_SUM ? "+-" : "*/@", kind);
+}
+
 static struct expression *parse_chain(struct parser *parser, size_t level)
 {
-    static const char *const operators[] = {"+-", "*/@"};
-    if (level == COUNT_OF(operators))
+    if (level == LEVEL_UNARY)
         return parse_unary(parser);
     struct expression *first = parse_chain(parser, level + 1);
     struct expression *chain = NULL;
-    while (first && parser->token.kind > TOKEN_END && parser->token.kind < TOKEN_NEWLINE &&
-           strchr(operators[level], parser->token.kind)) {
+    while (first && is_operator(parser->token.kind, level)) {
+        if (chain && level == LEVEL_COMPARISON) {
+            unexpected(parser, "one comparison (join two with logical_and)");
+            return NULL;
+        }
         if (!chain) {
             chain = expression_here(parser);
             chain->kind = EXPRESSION_CHAIN;

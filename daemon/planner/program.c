@@ -2,7 +2,7 @@
 #include <string.h>
 #include <uthash.h>
 
-#include "daemon/planner/graph.h"
+#include "daemon/planner/evaluate.h"
 
 /* What a name means. One name may have several meanings, in the order that they are looked for. */
 struct symbol {
@@ -151,6 +151,10 @@ static bool add_statement(struct program *program, const struct statement *state
             return false;
     if (statement->kind == STATEMENT_RETURN)
         return add_return(program, statement, &values);
+    /* What is called as a statement is there to be run, as in a benchmark. */
+    for (size_t i = 0; statement->kind == STATEMENT_EVALUATE && i < values.count; i++)
+        if (values.items[i].kind == VALUE_TENSOR)
+            values.items[i].tensor->is_read = true;
     if (statement->kind != STATEMENT_EVALUATE && statement->target_count != values.count) {
         error_set(program->builder->error, ERROR_INVALID,
                   "the numbers of names (%zu) and of values (%zu) differ", statement->target_count,
@@ -259,7 +263,7 @@ static bool build(struct program *program, const Wire__Program *request)
                     "the program has %zu ops; on %d members the limit is %zu, so split it into "
                     "several jobs",
                     program->evaluator.op_count, group->members.count, most);
-    return lower_nodes(builder, program->evaluator.first);
+    return lower_nodes(builder, program->evaluator.first, program->evaluator.last);
 }
 
 /* A plan that only makes room for the inputs that the program awaits. NULL if there are none: the

@@ -282,18 +282,17 @@ static void serve_all(struct resharding *r, bool by_term)
         serve_cell(r, &to->cells[c], by_term);
 }
 
-static void fill_identity(struct resharding *r, int member)
+void emit_identity(struct builder *builder, const struct part *target, enum reduction reduction)
 {
-    const struct layout *to = &r->target->layout;
-    int64_t largest = to->dtype == DTYPE_I32 ? INT32_MAX : INT64_MAX;
+    enum dtype dtype = target->view.dtype;
+    int64_t largest = dtype == DTYPE_I32 ? INT32_MAX : INT64_MAX;
     const struct scalar identities[REDUCTION_COUNT] = {
         [REDUCTION_MAX] = {-INFINITY, -largest - 1},
         [REDUCTION_MIN] = {INFINITY, largest},
         [REDUCTION_PROD] = {1, 1},
     };
-    const struct part flat =
-        part_flat(&r->target->parts[member], to->dtype == DTYPE_C64 ? DTYPE_F32 : to->dtype);
-    emit_constant(r->builder, &flat, identities[to->placement->reduction]);
+    const struct part flat = part_flat(target, dtype == DTYPE_C64 ? DTYPE_F32 : dtype);
+    emit_constant(builder, &flat, identities[reduction]);
 }
 
 /* The term of a target cell that should carry a source cell: one that has it already, if any. */
@@ -316,7 +315,8 @@ static void spread_over_terms(struct resharding *r, const struct cell *cell)
     const struct shard *shards = r->target->layout.placement->shards;
     for (int i = 0; i < cell->count; i++) {
         allocate_shard(r, cell->members[i]);
-        fill_identity(r, cell->members[i]);
+        emit_identity(r->builder, &r->target->parts[cell->members[i]],
+                      r->target->layout.placement->reduction);
     }
     for (int c = 0; c < from->cell_count && builder_spend(r->builder, VISIT_EFFORT + cell->count);
          c++) {
@@ -347,7 +347,10 @@ struct tensor *reshard(struct exchange *exchange, const struct tensor *source,
     const struct placement *to = layout->placement;
     if (source->layout.group == layout->group && (from == to || placement_equal(from, to))) {
         struct tensor *same = ARENA_NEW(builder->arena, struct tensor);
-        *same = (struct tensor){.layout = *layout, .parts = source->parts, .base = source->base};
+        *same = (struct tensor){.layout = *layout,
+                                .parts = source->parts,
+                                .base = source->base,
+                                .forms = source->forms};
         if (from == to || (from->text && to->text && strcmp(from->text, to->text) == 0))
             same->value = source->value;
         return same;

@@ -26,6 +26,9 @@ struct tensor *reshard_now(struct builder *builder, const struct tensor *source,
 void fetch_box(struct exchange *exchange, struct channel *channel, const struct tensor *source,
                const struct box *box, int term, const struct part *target);
 
+/* Fills a dense part with the term that changes nothing. */
+void emit_identity(struct builder *builder, const struct part *target, enum reduction reduction);
+
 /* How many terms every cell has; 0 if they differ. */
 int uniform_terms(const struct placement *placement);
 

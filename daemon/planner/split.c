@@ -3,6 +3,8 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "daemon/planner/forms.h"
+
 enum {
     DOMINANT_RATIO = 4
 };
@@ -110,28 +112,31 @@ static struct work *work_of_auto(const struct split *split)
 }
 
 struct meeting {
-    uint64_t cells;
+    unsigned __int128 cells;
     int member;
 };
 
 static int compare_meetings(const void *left, const void *right)
 {
-    uint64_t a = ((const struct meeting *)left)->cells;
-    uint64_t b = ((const struct meeting *)right)->cells;
+    unsigned __int128 a = ((const struct meeting *)left)->cells;
+    unsigned __int128 b = ((const struct meeting *)right)->cells;
     return (a > b) - (a < b);
 }
 
 /* Members that hold different cells of the operands do disjoint work, so volumes can be added. */
-static bool covers_everything(const struct split *split, const struct work *work)
+static bool covers_everything(const struct split *split, const struct work *work, unsigned operands,
+                              const struct tensor *model)
 {
     int count = member_count(split);
     struct meeting *meetings = ARENA_ARRAY(split->builder->arena, struct meeting, count);
     for (int member = 0; member < count; member++) {
         meetings[member].member = member;
+        meetings[member].cells = model ? 1 + model->layout.placement->shards[member].cell : 0;
         for (int i = 0; i < split->count; i++)
-            meetings[member].cells =
-                meetings[member].cells * (count + 1) + 1 +
-                split->operands[i].tensor->layout.placement->shards[member].cell;
+            if (operands >> i & 1)
+                meetings[member].cells =
+                    meetings[member].cells * (count + 1) + 1 +
+                    split->operands[i].tensor->layout.placement->shards[member].cell;
     }
     qsort(meetings, count, sizeof *meetings, compare_meetings);
     __int128 covered = 0;
@@ -186,6 +191,20 @@ static bool is_cheaper(const struct cost *a, const struct cost *b)
     return a->bytes != b->bytes ? a->bytes < b->bytes : a->busiest < b->busiest;
 }
 
+/* Where members would repeat each other's work, each does only its part of the model. */
+static struct work *work_within_model(const struct split *split, struct work *work,
+                                      unsigned operands)
+{
+    const struct tensor *model = split->model;
+    if (!model || model->layout.group != split->result.group ||
+        !shape_equal(&model->layout.shape, &split->result.shape))
+        return work;
+    struct work *less = arena_copy(split->builder->arena, work, member_count(split) * sizeof *work);
+    for (int member = 0; member < member_count(split); member++)
+        less[member].box = box_intersect(&work[member].box, tensor_box(model, member));
+    return covers_everything(split, less, operands, model) ? less : work;
+}
+
 static struct work *cheapest_work(const struct split *split)
 {
     if (split->depth == 0 || shape_volume(&split->result.shape) == 0)
@@ -200,8 +219,9 @@ static struct work *cheapest_work(const struct split *split)
         if (operands & ~local)
             continue;
         struct work *work = work_in_place(split, operands);
-        if ((operands & (operands - 1)) && !covers_everything(split, work))
+        if ((operands & (operands - 1)) && !covers_everything(split, work, operands, NULL))
             continue;
+        work = work_within_model(split, work, operands);
         const struct cost cost = cost_of(split, work);
         if (!best || is_cheaper(&cost, &least)) {
             best = work;
@@ -285,7 +305,7 @@ const struct tensor *split_fetch(const struct split *split, struct exchange *exc
     struct layout layout = operand->tensor->layout;
     layout.group = split->result.group;
     layout.placement = placement_finish(arena, needs);
-    return reshard(exchange, operand->tensor, &layout);
+    return tensor_fetch(exchange, operand->tensor, &layout);
 }
 
 static struct part lined_up(const struct split *split, const struct split_operand *operand,

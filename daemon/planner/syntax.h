@@ -16,6 +16,7 @@ struct number {
     bool is_real;
     int64_t integer;
     double real; /* set for an integer too */
+    bool is_boolean;
 };
 
 enum token_kind {
@@ -26,6 +27,7 @@ enum token_kind {
     TOKEN_QUOTED_NAME,
     TOKEN_NUMBER,
     TOKEN_STRING,
+    TOKEN_COMPARISON,
 };
 
 struct token {

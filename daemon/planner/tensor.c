@@ -35,6 +35,7 @@ struct tensor *tensor_create(struct builder *builder, const struct layout *layou
     struct tensor *tensor = ARENA_NEW(builder->arena, struct tensor);
     tensor->layout = *layout;
     tensor->parts = ARENA_ARRAY(builder->arena, struct part, layout->placement->size);
+    tensor->forms = ARENA_NEW(builder->arena, struct forms);
     builder_use_group(builder, layout->group);
     return tensor;
 }

@@ -1,0 +1,82 @@
+/* The elementwise ops that are made of others. Those with gradients of their own have them for
+ * PyTorch's rule at a tie, or so that the backward pass keeps fewer tensors alive. */
+#include <string.h>
+
+#include "daemon/planner/graph.h"
+
+static bool check_gelu(struct builder *builder, struct node *node)
+{
+    const char *approximate = node->arguments[1].string;
+    return strcmp(approximate, "none") == 0 || strcmp(approximate, "tanh") == 0 ||
+           fail(builder->error, ERROR_INVALID,
+                "approximate is \"%.60s\", but must be \"none\" or \"tanh\"", approximate);
+}
+
+static bool check_dropout(struct builder *builder, struct node *node)
+{
+    double p = node->arguments[1].number.real;
+    return (p >= 0 && p <= 1) ||
+           fail(builder->error, ERROR_INVALID, "p is %g, but must be from 0 to 1", p);
+}
+
+// clang-format off
+#define INPUT {"input", PARAMETER_OPERAND}
+#define OTHER {"other", PARAMETER_OPERAND}
+#define ROOT_OF_HALF "0.7071067811865476"
+#define ROOT_OF_TWO_OVER_PI "0.7978845608028654"
+#define GELU_CURVE \
+    "curve = if(approximate == 'none', erf(input * " ROOT_OF_HALF ")," \
+    "           tanh(" ROOT_OF_TWO_OVER_PI " * (input + 0.044715 * input * input * input)));"
+
+const struct op activation_ops[] = {
+    {"neg", {INPUT}, .definition = "-input"},
+    {"square", {{"input", PARAMETER_OPERAND, .gradient = "grad * (2 * input)"}},
+     .definition = "input * input"},
+    {"rsqrt", {{"input", PARAMETER_OPERAND, .gradient = "-0.5 * grad * result * result * result"}},
+     .definition = "1 / sqrt(input)", .widens = true},
+    {"relu", {{"input", PARAMETER_OPERAND, .gradient = "where(result <= 0, 0, grad)"}},
+     .definition = "maximum(input, 0)"},
+    {"sigmoid", {{"input", PARAMETER_OPERAND, .gradient = "grad * (1 - result) * result"}},
+     .definition = "1 / (1 + exp(-1.0 * input))", .widens = true},
+    {"silu",
+     {{"input", PARAMETER_FLOATING,
+       .gradient = "s = sigmoid(input); grad * s * (1 + input * (1 - s))"}},
+     .definition = "input / (1 + exp(-input))", .widens = true},
+    {"gelu",
+     {{"input", PARAMETER_FLOATING,
+       .gradient = GELU_CURVE
+           "slope = if(approximate == 'none', exp(-0.5 * input * input),"
+           "           (1 - curve * curve) * (1 + 3 * 0.044715 * input * input));"
+           "0.5 * grad * (1 + curve + " ROOT_OF_TWO_OVER_PI " * input * slope)"},
+      {"approximate", PARAMETER_STRING, OPTIONAL, "'none'"}},
+     check_gelu, .definition = GELU_CURVE "0.5 * input * (1 + curve)", .widens = true},
+    {"clamp",
+     {{"input", PARAMETER_OPERAND,
+       .gradient = "above = if(given(min), where(input >= min, grad, 0), grad);"
+                   "if(given(max), where(input <= max, above, 0), above)"},
+      {"min", PARAMETER_OPERAND, OPTIONAL,
+       .gradient = "where(input < min, if(given(max), where(min < max, grad, 0), grad), 0)"},
+      {"max", PARAMETER_OPERAND, OPTIONAL,
+       .gradient = "where(logical_or(input > max, if(given(min), max < min, false)), grad, 0)"}},
+     .definition = "require(given(min) + given(max), 'give min, max or both');"
+                   "raised = if(given(min), maximum(input, min), input);"
+                   "if(given(max), minimum(raised, max), raised)"},
+    {"masked_fill",
+     {{"input", PARAMETER_TENSOR}, {"mask", PARAMETER_TENSOR}, {"value", PARAMETER_OPERAND}},
+     .definition = "cast(where(mask, value, input), dtype(input))"},
+    {"dropout",
+     {{"input", PARAMETER_FLOATING}, {"p", PARAMETER_NUMBER, OPTIONAL, "0.5"},
+      {"training", PARAMETER_BOOLEAN, OPTIONAL, "true"}, {"seed", PARAMETER_INTEGER, KEYWORD, "0"}},
+     check_dropout,
+     .definition = "if(training * p == 0, input,"
+                   "   input * (rand_like(input, seed=seed, dtype=f32) >= p)"
+                   "         * if(p == 1, 0, 1 / (1 - p)))"},
+    {"logical_not", {INPUT}, .definition = "input == 0"},
+    {"logical_and", {INPUT, OTHER}, .definition = "minimum(input != 0, other != 0)"},
+    {"logical_or", {INPUT, OTHER}, .definition = "maximum(input != 0, other != 0)"},
+    {"logical_xor", {INPUT, OTHER}, .definition = "(input != 0) != (other != 0)"},
+    {"widen", {INPUT}, .is_internal = true,
+     .definition = "if(is_half(input), cast(input, f32), input)"},
+    {NULL},
+};
+// clang-format on
