@@ -65,6 +65,7 @@ number number_load(enum dtype dtype, const void *element)
     case DTYPE_I32:
         return value.i32;
     case DTYPE_U8:
+    case DTYPE_BOOL:
         return value.u8;
     default:
         return half_decode(formats[dtype], value.half);
@@ -82,7 +83,7 @@ void number_store(enum dtype dtype, void *element, number value)
         stored.i64 = (int64_t)value;
     else if (dtype == DTYPE_I32)
         stored.i32 = (int32_t)value;
-    else if (dtype == DTYPE_U8)
+    else if (dtype == DTYPE_U8 || dtype == DTYPE_BOOL)
         stored.u8 = (uint8_t)value;
     else
         stored.half = half_encode(formats[dtype], (double)value);
@@ -111,6 +112,8 @@ number number_wrap(enum dtype dtype, unsigned __int128 bits)
 
 number number_convert(enum dtype to, enum dtype from, number value)
 {
+    if (to == DTYPE_BOOL || from == DTYPE_BOOL)
+        return value != 0;
     if (dtype_is_float(to))
         return number_round(to, value);
     if (!dtype_is_float(from))
@@ -146,6 +149,8 @@ number number_combine(enum dtype dtype, enum reduction reduction, number a, numb
 
 number number_random(enum dtype dtype)
 {
+    if (dtype == DTYPE_BOOL)
+        return random_bits() & 1 ? 0 : random_between(1, UINT8_MAX);
     if (dtype_is_float(dtype))
         return number_round(dtype, random_real());
     return number_wrap(dtype, random_bits());

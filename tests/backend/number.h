@@ -15,6 +15,7 @@ enum {
 typedef long double number;
 _Static_assert(LDBL_MANT_DIG >= 64, "a long double must hold an i64");
 
+/* Of a bool, its byte. */
 number number_load(enum dtype dtype, const void *element);
 /* `value` is one that the type holds. */
 void number_store(enum dtype dtype, void *element, number value);

@@ -77,6 +77,39 @@ START_TEST(long_arithmetic_is_aborted)
 }
 END_TEST
 
+START_TEST(a_long_reduction_and_a_long_search_are_aborted)
+{
+    harness_open(1 + _i, NULL);
+    struct buffer *input = allocate_touched(8), *output = allocate_touched(16);
+    const struct view endless = {DTYPE_I64, 0, {2, {1, 1LL << 44}}};
+    const struct formula formula = {
+        .shape = endless.shape,
+        .reduced = 2,
+        .source_count = 1,
+        .instruction_count = 1,
+        .target_count = 1,
+        .sources = {{input, endless}},
+        .instructions = {{OPERATION_LOAD, DTYPE_I64}},
+        .targets = {{{output, endless}, 0, REDUCTION_SUM}},
+    };
+    const struct selection selection = {
+        {input, endless},
+        {output, {DTYPE_I64, 0, {2, {1, 1}}, {1, 1}}},
+        {output, {DTYPE_I64, 1, {2, {1, 1}}, {1, 1}}},
+    };
+    abort_raise_soon();
+    ck_assert(!backend->formula(device, &formula, &failure));
+    ck_assert_int_eq(failure.code, ERROR_CANCELLED);
+    abort_lower();
+    abort_raise_soon();
+    ck_assert(!backend->select(device, &selection, &failure));
+    abort_lower();
+    backend->release(device, input);
+    backend->release(device, output);
+    harness_close();
+}
+END_TEST
+
 static int64_t resident_bytes(void)
 {
     char line[256] = "";
@@ -311,6 +344,7 @@ void cpu_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, products_of_many_tiles_are_right, 0, 2 * ARITHMETIC_TYPES);
     tcase_add_loop_test(tests, long_arithmetic_is_aborted, 0, ARITHMETIC_TYPES);
+    tcase_add_loop_test(tests, a_long_reduction_and_a_long_search_are_aborted, 0, 2);
     tcase_add_test(tests, the_footprint_follows_the_peak_and_a_trim);
     tcase_add_test(tests, a_repeated_job_reuses_its_pages);
     if (!ranks_allowed(4, "the CPU's transports"))

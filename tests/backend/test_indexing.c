@@ -1,0 +1,164 @@
+#include <stdlib.h>
+
+#include "tests/backend/cases.h"
+#include "tests/backend/recipe.h"
+
+struct sketch {
+    struct view table, picked, index;
+    int dim;
+};
+
+struct trial {
+    struct tensor table, picked, index;
+    struct indexing indexing;
+};
+
+/* Those that the table at hand answers to. */
+static int64_t first_index, index_count;
+
+static number draw_index(enum dtype dtype)
+{
+    int64_t margin = 1 + index_count / 8;
+    return random_bits() % 8 ? first_index + random_between(-margin, index_count - 1 + margin)
+                             : number_awkward(dtype);
+}
+
+static struct trial trial_create(const struct sketch *sketch, bool takes)
+{
+    harness_describe("%s %s by dim %d of %s", dtype_name(sketch->table.dtype),
+                     shape_text(&sketch->picked.shape).text, sketch->dim,
+                     shape_text(&sketch->table.shape).text);
+    first_index = random_bits() & 1 ? 0 : random_between(-20, 1000);
+    index_count = sketch->table.shape.extent[sketch->dim];
+    struct trial trial = {
+        takes ? tensor_random(sketch->table, number_awkward) : tensor_poisoned(sketch->table),
+        takes ? tensor_poisoned(sketch->picked) : tensor_random(sketch->picked, number_random),
+        tensor_random(sketch->index, draw_index),
+    };
+    trial.indexing = (struct indexing){trial.table.operand, trial.picked.operand,
+                                       trial.index.operand, sketch->dim, first_index};
+    return trial;
+}
+
+static void trial_destroy(struct trial *trial)
+{
+    tensor_destroy(&trial->table);
+    tensor_destroy(&trial->picked);
+    tensor_destroy(&trial->index);
+}
+
+/* The element of the table, in row-major order, or -1. */
+static int64_t partner_of(const struct trial *trial, int64_t element)
+{
+    const struct shape *picked = &trial->picked.operand.view.shape;
+    int dim = trial->indexing.dim;
+    number position = tensor_get(&trial->index, element) - first_index;
+    if (position < 0 || position >= index_count)
+        return -1;
+    int64_t inner = 1;
+    for (int d = dim + 1; d < picked->dims; d++)
+        inner *= picked->extent[d];
+    int64_t outer = element / inner / picked->extent[dim];
+    return (outer * index_count + (int64_t)position) * inner + element % inner;
+}
+
+static void check_take(struct sketch sketch)
+{
+    struct trial trial = trial_create(&sketch, true);
+    require_success(backend->take(device, &trial.indexing, &failure));
+    tensor_download(&trial.picked);
+    for (int64_t i = 0; i < trial.picked.count; i++) {
+        int64_t partner = partner_of(&trial, i);
+        tensor_expect(&trial.picked, i,
+                      (struct answer){partner < 0 ? 0 : tensor_get(&trial.table, partner)});
+    }
+    trial_destroy(&trial);
+}
+
+static void check_spread(struct sketch sketch)
+{
+    struct trial trial = trial_create(&sketch, false);
+    enum dtype dtype = sketch.table.dtype;
+    require_success(backend->spread(device, &trial.indexing, &failure));
+    tensor_download(&trial.table);
+    number *sums = host_allocate(trial.table.count * (int64_t)sizeof *sums);
+    for (int64_t i = 0; i < trial.picked.count; i++) {
+        int64_t partner = partner_of(&trial, i);
+        if (partner >= 0)
+            sums[partner] =
+                number_combine(dtype, REDUCTION_SUM, sums[partner], tensor_get(&trial.picked, i));
+    }
+    for (int64_t i = 0; i < trial.table.count; i++) {
+        number sum = sums[i] != 0 ? number_convert(dtype, dtype, sums[i]) : 0;
+        tensor_expect(&trial.table, i, (struct answer){sum, EITHER_ZERO});
+    }
+    free(sums);
+    trial_destroy(&trial);
+}
+
+static struct sketch random_sketch(enum dtype dtype, bool takes)
+{
+    struct shape picked;
+    do
+        picked = random_shape(600);
+    while (picked.dims == 0);
+    int dim = (int)random_between(0, picked.dims - 1);
+    struct shape table = picked;
+    table.extent[dim] = random_between(1, 12);
+    return (struct sketch){random_view(dtype, &table, takes), random_view(dtype, &picked, !takes),
+                           random_view(random_bits() & 1 ? DTYPE_I64 : DTYPE_I32, &picked, true),
+                           dim};
+}
+
+static struct sketch embedding(enum dtype dtype, int64_t words, int64_t tokens, int64_t width)
+{
+    struct shape picked = {2, {tokens, width}};
+    return (struct sketch){view_dense(dtype, &(struct shape){2, {words, width}}),
+                           view_dense(dtype, &picked),
+                           {DTYPE_I64, 0, picked, {1, 0}},
+                           0};
+}
+
+START_TEST(each_element_is_taken_from_its_partner)
+{
+    enum dtype dtype = stored_types[_i];
+    random_seed(300 + _i);
+    for (int round = 0; round < 25; round++)
+        check_take(random_sketch(dtype, true));
+    check_take(embedding(dtype, 30, 50, 67));
+    check_take(embedding(dtype, 3, 5, 2100));
+}
+END_TEST
+
+START_TEST(partners_are_summed_in_order)
+{
+    enum dtype dtype = _i;
+    random_seed(310 + _i);
+    for (int round = 0; round < 25; round++)
+        check_spread(random_sketch(dtype, false));
+    check_spread(embedding(dtype, 30, 50, 67));
+    check_spread(embedding(dtype, 3, 5, 2100));
+    /* Summed in 16 bits, this many terms would lose most of their digits. */
+    check_spread(embedding(dtype, 2, 3000, 2));
+}
+END_TEST
+
+START_TEST(a_large_table_of_bf16_is_summed_whole)
+{
+    random_seed(320 + _i);
+    struct sketch sketch = embedding(DTYPE_BF16, 1031, 100, 1021);
+    if (_i) {
+        sketch.picked = view_dense(DTYPE_BF16, &(struct shape){2, {1031, 5}});
+        sketch.index = view_dense(DTYPE_I32, &sketch.picked.shape);
+        sketch.dim = 1;
+    }
+    check_spread(sketch);
+}
+END_TEST
+
+void indexing_tests(TCase *tests)
+{
+    tcase_add_loop_test(tests, each_element_is_taken_from_its_partner, 0, STORED_TYPES);
+    tcase_add_loop_test(tests, partners_are_summed_in_order, 0, ARITHMETIC_TYPES);
+    tcase_add_loop_test(tests, a_large_table_of_bf16_is_summed_whole, 0, 2);
+}
