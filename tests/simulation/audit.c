@@ -92,6 +92,18 @@ void audit_catalog(void)
         audit_name(name, false);
 }
 
+void audit_queue(void)
+{
+    struct cluster *cluster = model.cluster;
+    cluster_tick(cluster, model.now);
+    uint64_t next_id = cluster->next_id;
+    size_t active_count = cluster->active_count;
+    cluster->queue_changed = true;
+    cluster_tick(cluster, model.now);
+    REQUIRE(cluster->next_id == next_id && cluster->active_count == active_count,
+            "a job was waiting for nothing");
+}
+
 void audit_drained(const char *node)
 {
     for (int name = 0; name < NAMES; name++) {

@@ -30,6 +30,7 @@ static void send_start(struct ticket *ticket, bool again)
         order_describe(ticket, &start);
     start.token = (ProtobufCBinaryData){sizeof ticket->number, (uint8_t *)&ticket->number};
     start.since = ticket->since;
+    start.cluster = ticket->client->cluster;
     start.again = again;
     Wire__Request request = WIRE__REQUEST__INIT;
     request.body_case = WIRE__REQUEST__BODY_START;
@@ -117,6 +118,7 @@ bool client_receive(struct client *client)
     if (!reply)
         return false;
     client->next_job = reply->next_job;
+    client->cluster = reply->cluster;
     if (reply->id == 0)
         return true;
     struct ticket *ticket = model.tickets[reply->id - 1];

@@ -234,7 +234,7 @@ int64_t box_position(const struct box *box, int64_t element);
 
 struct client {
     struct link *link;
-    uint64_t next_job;
+    uint64_t next_job, cluster;
     bool withholds_uploads;
 };
 
@@ -300,6 +300,8 @@ const char *audit_state(const struct resident *value);
 /* After each event. It looks at the contents of those tensors only that have changed. */
 void audit_changes(void);
 void audit_catalog(void);
+/* No job that could go on is waiting for some event to wake the queue. */
+void audit_queue(void);
 /* No tensor that a drain leaves behind is on its node. */
 void audit_drained(const char *node);
 /* When all is quiet. */
@@ -346,6 +348,7 @@ void world_heal(void);
 void world_finish(void);
 __attribute__((noreturn, format(printf, 1, 2))) void world_abort(const char *format, ...);
 void world_create_group(const char *name, size_t count, const uint32_t *ranks);
+void world_delete_group(const char *name);
 void world_tick(void);
 /* Does all that can be done without time passing. */
 void world_settle(void);

@@ -2,6 +2,7 @@
 #include "tests/simulation/moves.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "tests/simulation/model.h"
 
@@ -46,12 +47,15 @@ static void choose_program(struct order *order)
         order->writes <<= NAMES;
     else if (order->writes && !order->uploads)
         order->detaches = one_in(8);
-    order->is_resent = one_in(5);
+    /* A group that may be missing could refuse the second copy, and then accept the first. */
+    order->is_resent =
+        strcmp(order->group, "default") != 0 && strcmp(order->group, "fickle") != 0 && one_in(5);
 }
 
-static void submit(void)
+static void submit(struct client *client)
 {
-    static const char *const groups[] = {"all", "left", "left", "middle", "right", "right"};
+    static const char *const groups[] = {"all",   "left",  "left",    "middle",
+                                         "right", "right", "default", "fickle"};
     static const char *const placements[] = {"shard(0)",  "shard(1)", "replicate",
                                              "replicate", "on(0)",    "partial(sum)"};
     struct order order = {.group = PICK(groups)};
@@ -71,13 +75,24 @@ static void submit(void)
         order = (struct order){ORDER_BIG_RESULT, order.group};
     else
         choose_program(&order);
-    client_submit(PICK(model.clients), order);
+    client_submit(client, order);
+}
+
+static void change_group(void)
+{
+    uint32_t first = random_between(0, AGENTS - 1);
+    if (one_in(2))
+        world_delete_group("fickle");
+    else
+        world_create_group(
+            "fickle", 2,
+            (const uint32_t[]){first, (first + random_between(1, AGENTS - 1)) % AGENTS});
 }
 
 static void submit_several(void)
 {
     for (int64_t count = random_between(1, 4); count > 0; count--)
-        submit();
+        submit(PICK(model.clients));
 }
 
 static void cancel(void)
@@ -91,7 +106,7 @@ static void cancel(void)
 static void deliver(void)
 {
     for (struct link *link = model.links; link; link = link->next)
-        if (link->up && one_in(link->cut ? 16 : 2))
+        if (link->up && one_in(link->cut ? 40 : 2))
             link_deliver(link);
     for (int i = 0; i < CLIENTS; i++)
         if (model.clients[i]->link->down && one_in(2))
@@ -208,9 +223,15 @@ static void stall_link(void)
     link->stalled = !link->cut;
 }
 
+/* Often with something on its way. */
 static void cut_link(void)
 {
-    link_cut(random_link());
+    struct link *link = random_link();
+    for (int tries = 0; tries < 3 && !link->up && !link->down; tries++)
+        link = random_link();
+    if (link->client && one_in(2))
+        submit(link->client);
+    link_cut(link);
 }
 
 static void repeat_message(void)
@@ -240,7 +261,9 @@ static const struct move {
     {mend_agent, 40},
     {mend_the_rest, 30},
     {cancel, 12},
+    {change_group, 12},
     {audit_catalog, 10},
+    {audit_queue, 10},
     {pause_for_a_while, 4},
     {replace_client, 3, "client deaths"},
     {fail_run, 8, "failed runs", CODE(SYSTEM)},

@@ -85,8 +85,13 @@ bool link_deliver(struct link *link)
 void link_repeat(struct link *link)
 {
     int64_t count = (int64_t)link->delivered_count;
-    if (count > 0 && !link->cut)
-        hand_over(link, link->delivered[one_in(2) ? count - 1 : random_between(0, count - 1)]);
+    if (count == 0 || link->cut)
+        return;
+    const struct parcel *parcel =
+        link->delivered[one_in(2) ? count - 1 : random_between(0, count - 1)];
+    /* A refusal makes no job and takes no token, so that request would be a new attempt. */
+    if (!parcel->has_work || parcel->ticket->job)
+        hand_over(link, parcel);
 }
 
 void link_cut(struct link *link)

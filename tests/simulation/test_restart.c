@@ -41,10 +41,7 @@ static void fail_the_stalled_write(void)
 START_TEST(a_group_that_could_not_be_deleted_and_made_anew_is_as_it_was)
 {
     model.disk.stalled = true;
-    Wire__Request request = WIRE__REQUEST__INIT;
-    request.body_case = WIRE__REQUEST__BODY_GROUP_DELETE;
-    request.group_delete = "left";
-    client_request(model.clients[0], &request);
+    world_delete_group("left");
     world_create_group("left", 2, pair);
     world_settle();
     ck_assert_int_eq(last_rank(model.cluster, "left"), 3);

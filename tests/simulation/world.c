@@ -69,6 +69,14 @@ void world_create_group(const char *name, size_t count, const uint32_t *ranks)
     client_request(model.clients[0], &request);
 }
 
+void world_delete_group(const char *name)
+{
+    Wire__Request request = WIRE__REQUEST__INIT;
+    request.body_case = WIRE__REQUEST__BODY_GROUP_DELETE;
+    request.group_delete = (char *)name;
+    client_request(model.clients[0], &request);
+}
+
 void world_start(int seed, int64_t memory_limit, int spares)
 {
     /* No group is all on one node, so any of them can be drained. */
