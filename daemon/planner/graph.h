@@ -131,7 +131,11 @@ struct op {
      * no parameter has a gradient, the op is differentiated through these. */
     const char *definition;
     const char *backward; /* statements that run once before the parameters' gradients */
-    int result_count;     /* if it is more than one, whatever the arguments */
+    /* For program_check(), which has only the text: how many results there are, if more than one.
+     * If `results_with` names a parameter, there is one unless a call has that, and not as false.
+     */
+    int result_count;
+    const char *results_with;
     /* In place of a definition: adds nodes, and the call's values to a list. */
     bool (*expand)(struct evaluator *evaluator, struct node *node, struct value *list);
     /* Its texts see bf16 and f16 tensors as f32, and f32 results are rounded to the type of the

@@ -6,6 +6,7 @@
 #include "daemon/planner/names.h"
 #include "daemon/planner/syntax.h"
 #include "proto/limits.h"
+#include "proto/utf8.h"
 
 #define DIGITS "0123456789"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_." DIGITS
@@ -27,18 +28,13 @@ bool lexer_start(struct lexer *lexer, struct arena *arena, const char *text, str
     return true;
 }
 
-static bool is_continuation(char byte)
-{
-    return (byte & 0xc0) == 0x80;
-}
-
 static void advance(struct lexer *lexer, size_t bytes)
 {
     for (; bytes > 0; bytes--, lexer->next++) {
         const char *c = lexer->next;
         if (*c == '\n' || (*c == '\r' && c[1] != '\n'))
             lexer->position = (struct position){lexer->position.line + 1, 1};
-        else if (!is_continuation(*c))
+        else if (!utf8_is_continuation(*c))
             lexer->position.column++;
     }
 }
@@ -121,7 +117,7 @@ static bool read_token(struct lexer *lexer, struct token *token, struct error *e
         return true;
     }
     size_t length = 1;
-    while (is_continuation(lexer->next[length]))
+    while (utf8_is_continuation(lexer->next[length]))
         length++;
     token->text = take(lexer, length);
     token->kind = strchr("\r\n;", first) ? TOKEN_NEWLINE : first;

@@ -231,7 +231,9 @@ bool node_bind(struct arena *arena, struct node *node, int parameter, struct val
 {
     const struct parameter *wanted = &node->op->parameters[parameter];
     struct value *argument = &node->arguments[parameter];
-    if (value.kind == VALUE_NONE && wanted->use != REQUIRED)
+    /* reduction=none is a slip for "none", and must not become the default. */
+    if (value.kind == VALUE_NONE && wanted->use != REQUIRED &&
+        !(wanted->kind == PARAMETER_STRING && wanted->otherwise))
         return true;
     if (!suits(wanted->kind, &value))
         return refuse_argument(wanted, &value, error);
@@ -276,7 +278,24 @@ static bool check_calls(struct arena *arena, const struct expression *expression
     return true;
 }
 
-static uint32_t value_count(const struct expression *expression, struct error *error)
+/* Whether a valid call has the argument that gives the op its further results. */
+static bool has_argument(struct arena *arena, const struct op *op, const struct expression *call,
+                         struct error *error)
+{
+    const int *parameters = call_match(arena, op, call, error);
+    for (size_t i = 0; parameters && i < call->count; i++) {
+        const struct expression *given = call->items[i].value;
+        if (strcmp(op->parameters[parameters[i]].name, op->results_with) != 0)
+            continue;
+        if (given->kind == EXPRESSION_NAME)
+            return strcasecmp(given->text, "false") != 0 && strcasecmp(given->text, "none") != 0;
+        return given->kind != EXPRESSION_NUMBER || given->number.real != 0;
+    }
+    return false;
+}
+
+static uint32_t value_count(struct arena *arena, const struct expression *expression,
+                            struct error *error)
 {
     const struct op *op =
         expression->kind == EXPRESSION_CALL ? op_find(expression->text, false, error) : NULL;
@@ -290,7 +309,7 @@ static uint32_t value_count(const struct expression *expression, struct error *e
         }
         return count;
     }
-    if (op->result_count)
+    if (op->result_count && (!op->results_with || has_argument(arena, op, expression, error)))
         return op->result_count;
     return op->has_no_result ? 0 : leading_count(op, expression);
 }
@@ -307,7 +326,7 @@ bool program_check(const char *text, uint32_t *result_count, struct error *error
         for (size_t i = 0; valid && i < statement->value_count; i++) {
             valid = check_calls(&arena, statement->values[i], error);
             if (valid && statement->kind == STATEMENT_RETURN)
-                *result_count += value_count(statement->values[i], error);
+                *result_count += value_count(&arena, statement->values[i], error);
         }
     }
     arena_free(&arena);
