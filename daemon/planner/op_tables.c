@@ -15,6 +15,16 @@ extern const struct op shape_ops[];
 extern const struct op cat_ops[];
 extern const struct op collective_ops[];
 extern const struct op placement_ops[];
+extern const struct op take_ops[];
+extern const struct op index_ops[];
+extern const struct op select_ops[];
+extern const struct op window_ops[];
+extern const struct op convolution_ops[];
+extern const struct op pooling_ops[];
+extern const struct op norm_ops[];
+extern const struct op attention_ops[];
+extern const struct op loss_ops[];
+extern const struct op optimizer_ops[];
 
 const struct op *const op_tables[] = {
     constructor_ops,
@@ -30,6 +40,16 @@ const struct op *const op_tables[] = {
     cat_ops,
     collective_ops,
     placement_ops,
+    take_ops,
+    index_ops,
+    select_ops,
+    window_ops,
+    convolution_ops,
+    pooling_ops,
+    norm_ops,
+    attention_ops,
+    loss_ops,
+    optimizer_ops,
     NULL,
 };
 // clang-format on
