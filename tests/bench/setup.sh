@@ -21,5 +21,7 @@ run_module() {
             "$python" -m pip install --quiet --disable-pip-version-check "${packages[@]}"
         fi
     } >&2
-    TSHARD_BUILD_DIR=$(realpath "$build_dir") PYTHONPATH=$PWD/tests exec "$python" -m "$module" "$@"
+    TSHARD_BUILD_DIR=$(realpath "$build_dir") \
+        TSHARD_LIBRARY=$(realpath "$build_dir/lib/libtshard.so") \
+        PYTHONPATH=$PWD/tests:$PWD/client/python exec "$python" -m "$module" "$@"
 }

@@ -3,6 +3,7 @@
 PyTorch is imported only if results are asked for as its tensors. Whoever passes one has done so.
 """
 
+import ctypes
 import functools
 import importlib
 import struct
@@ -45,6 +46,14 @@ def _dtype_number(dtype: object) -> int:
     return DTYPES.index(name)
 
 
+def _address(array: Any) -> int:
+    """The first way is several times quicker, but refuses read-only, empty and bf16 arrays."""
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    except (TypeError, ValueError):
+        return int(array.ctypes.data)
+
+
 def _dense_tensor(tensor: Any, torch: Any) -> Any:
     if not tensor.is_cpu:
         raise InvalidError(f"the tensor is on {tensor.device}; call .cpu() on it")
@@ -58,7 +67,7 @@ def borrow(value: Any) -> tuple[object, tuple[int, int, bytes, int]]:
 
     It copies only what is not yet dense, row-major and little-endian.
     """
-    torch = sys.modules.get("torch")
+    torch = None if type(value) is np.ndarray else sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor):
         dense = _dense_tensor(value, torch)
         address = dense.data_ptr()
@@ -66,7 +75,7 @@ def borrow(value: Any) -> tuple[object, tuple[int, int, bytes, int]]:
         dense = np.asarray(value, order="C")
         if not dense.dtype.isnative:
             dense = dense.astype(dense.dtype.newbyteorder("="))
-        address = dense.ctypes.data
+        address = _address(dense)
     dims = dense.ndim
     return dense, (_dtype_number(dense.dtype), dims, struct.pack(f"{dims}q", *dense.shape), address)
 
@@ -112,9 +121,9 @@ Room = tuple[Any, int, Callable[[Any], Any] | None]
 def _numpy_room(dtype: int, shape: list[int]) -> Room:
     if dtype == BF16 or dtype >= FIRST_F8:
         bits = np.empty(shape, np.uint16 if dtype == BF16 else np.uint8)
-        return bits, bits.ctypes.data, functools.partial(_widen, dtype)
+        return bits, _address(bits), functools.partial(_widen, dtype)
     array = np.empty(shape, DTYPES[dtype])
-    return array, array.ctypes.data, None
+    return array, _address(array), None
 
 
 def _torch_room(dtype: int, shape: list[int]) -> Room:
