@@ -24,7 +24,7 @@ enable_language(CUDA)
 
 tshard_backend_module(tshard_cuda cuda ${PROJECT_BINARY_DIR}/lib/tshard
   communicator.c device.c elementwise.c failure.c formula.c gemm.c indexing.c launch.c memory.c
-  program.c ranking.c recipe.c slab.c stream.c walk.c
+  program.c ranking.c recipe.c slab.c staging.c stream.c walk.c
   indexing_kernels.cu interpreter.cu kernels.cu ranking_kernels.cu)
 target_include_directories(tshard_cuda SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
 target_link_libraries(tshard_cuda PRIVATE CUDA::cudart CUDA::cublasLt ${NCCL_LIBRARY})

@@ -3,13 +3,14 @@
 #include "agent/cuda/device.h"
 #include "agent/cuda/kernels.h"
 #include "agent/cuda/recipe.h"
-#include "agent/cuda/slab.h"
+#include "agent/cuda/staging.h"
 
 enum {
     MAX_ALIGNMENT = 256,
     /* With less, cuBLASLt has been seen to choose an epilogue that faults. */
     FUSED_BIAS_ALIGNMENT = 16,
-    MULTIPLIES_PER_BYTE = 16, /* in the time that moving one takes, at f32's rate */
+    MAX_SCRATCH_BYTES = 256 << 20, /* it comes out of the memory that tensors may not take */
+    MULTIPLIES_PER_BYTE = 16,      /* in the time that moving one takes, at f32's rate */
 };
 
 static int64_t alignment_of(uintptr_t address)
@@ -22,7 +23,7 @@ static struct matrix_form matrix_form(const struct operand *operand)
 {
     const int64_t *extent = operand->view.shape.extent;
     const int64_t *stride = operand->view.stride;
-    bool row_major = stride[COLUMN] == 1 && (stride[ROW] >= extent[COLUMN] || extent[ROW] == 1);
+    bool row_major = matrix_is_row_major(&operand->view);
     int inner = row_major ? COLUMN : ROW;
     int outer = row_major ? ROW : COLUMN;
     int64_t batch_stride = extent[BATCH] > 1 ? stride[BATCH] : 0;
@@ -96,10 +97,36 @@ static bool multiply_slab(struct device *device, const struct gemm *gemm, struct
            recipe_run(device->recipes, stream, recipe, &data, error);
 }
 
+static bool multiply_staged(struct device *device, struct staging *staging, struct buffer *scratch,
+                            struct error *error)
+{
+    const struct operand *result = &staging->aligned.target;
+    bool ok = staging_fill(device, staging, scratch, error) &&
+              multiply_slab(device, &staging->aligned, error) &&
+              (result->buffer != scratch ||
+               elementwise_copy(device, &staging->main.target, result, error));
+    for (int i = 0; i < staging->rest_count && ok; i++)
+        ok = multiply_slab(device, &staging->rests[i], error);
+    return ok;
+}
+
 bool gemm_run(struct device *device, const struct gemm *gemm, struct error *error)
 {
     struct gemm halves[2];
-    if (slab_halve(gemm, halves))
+    struct staging staging;
+    bool staged = staging_plan(gemm, &staging);
+    bool too_large = staged && staging.scratch_bytes > MAX_SCRATCH_BYTES;
+    if (slab_halve(gemm, halves) || (too_large && slab_cut(gemm, halves)))
         return gemm_run(device, &halves[0], error) && gemm_run(device, &halves[1], error);
-    return device_enter(device, error) && multiply_slab(device, gemm, error);
+    if (!device_enter(device, error))
+        return false;
+    if (!staged || too_large)
+        return multiply_slab(device, gemm, error);
+    struct buffer *scratch = memory_allocate(device, staging.scratch_bytes, error);
+    /* The copies are only for speed, so a full GPU does without them. */
+    if (!scratch)
+        return error->code == ERROR_MEMORY && multiply_slab(device, gemm, error);
+    bool ok = multiply_staged(device, &staging, scratch, error);
+    memory_release(device, scratch);
+    return ok;
 }

@@ -215,7 +215,7 @@ __global__ void interpret_kernel(const program program, const layout layout)
 }
 
 struct totals {
-    int count;
+    int64_t count;
     total totals[MAX_FORMULA_TARGETS];
 };
 

@@ -51,7 +51,7 @@ struct total {
 
 struct program {
     int code_count, total_count, slot_count;
-    bool narrow; /* it computes in f32 alone, and nothing that it stores or loads is larger */
+    int narrow; /* it computes in f32 alone, and nothing that it stores or loads is larger */
     struct code codes[MAX_CODES];
     uint64_t constants[MAX_INSTRUCTIONS];
     struct total totals[MAX_FORMULA_TARGETS];
@@ -70,7 +70,7 @@ struct access {
 struct layout {
     int dims;
     unsigned reduced;
-    bool large; /* cells or steps cannot be counted in 31 bits */
+    int64_t large; /* whether cells or steps cannot be counted in 31 bits */
     int64_t extent[MAX_DIMS];
     int64_t columns; /* the innermost extent, in elements */
     int64_t first_cell, cells, steps, parts;

@@ -16,6 +16,28 @@ template <typename To, typename From, int WIDTH> __global__ void copy_kernel(con
     }
 }
 
+/* For rows that are not aligned. Each is cut where the target's address is, so that nearly all is
+ * stored 16 bytes at a time; the cache gathers the loads. The third operand counts columns. */
+template <typename T> __global__ void realign_kernel(const walk walk, int64_t columns)
+{
+    constexpr int width = wide_width<T>;
+    for (int64_t item = first_item(); item < walk.packs; item += grid_size()) {
+        place at = locate(walk, item);
+        int64_t shift = at.offset[0] % width;
+        int64_t first = at.offset[2] - shift;
+        auto element = [&](int i) {
+            return ((const T *)walk.data[1])[at.offset[1] + (i - shift) * walk.step[1]];
+        };
+        at.offset[0] -= shift;
+        if (first >= 0 && first + width <= columns)
+            store<T, width>(walk, at, element);
+        else
+            for (int i = 0; i < width; i++)
+                if (first + i >= 0 && first + i < columns)
+                    ((T *)walk.data[0])[at.offset[0] + i] = element(i);
+    }
+}
+
 template <typename T> __device__ T apply(map_function function, T a, T b)
 {
     if constexpr (!std::is_integral_v<T>)
@@ -131,6 +153,19 @@ template <typename To, typename From> bool copy_as(device *device, const walk *w
                   walk->wide ? copy_kernel<To, From, width> : copy_kernel<To, From, 1>, *walk);
 }
 
+template <typename T> bool realign_as(device *device, walk walk, error *error)
+{
+    constexpr int width = wide_width<T>;
+    int last = walk.dims - 1;
+    int64_t columns = walk.extent[last];
+    walk.extent[last] = (columns + 2 * (width - 1)) / width;
+    walk.packs = walk.packs / columns * walk.extent[last];
+    walk.stride[2][last] = 1;
+    for (auto &stride : walk.stride)
+        stride[last] *= width;
+    return launch(device, walk.packs, 2, error, realign_kernel<T>, walk, columns);
+}
+
 template <typename T, typename Total, bool AVERAGE>
 bool reduce_as(device *device, const walk *walk, const reduce_rule *rule, error *error)
 {
@@ -151,7 +186,10 @@ bool kernel_copy(device *device, dtype target, dtype source, const walk *walk, e
             });
         });
     return with_size(target, [&](auto bits) {
-        return copy_as<decltype(bits), decltype(bits)>(device, walk, error);
+        using T = decltype(bits);
+        bool long_rows = walk->step[0] == 1 && walk->extent[walk->dims - 1] >= 4 * wide_width<T>;
+        return !walk->wide && long_rows ? realign_as<T>(device, *walk, error)
+                                        : copy_as<T, T>(device, walk, error);
     });
 }
 

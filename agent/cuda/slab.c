@@ -13,8 +13,7 @@ static const double slab_multiplies[] = {
     [DTYPE_F16] = 0x1p42, [DTYPE_I64] = 0x1p34, [DTYPE_I32] = 0x1p34,
 };
 
-/* The part of a product that gives `count` of the target's batch, rows or columns. */
-static struct gemm part_of(const struct gemm *gemm, int dim, int64_t start, int64_t count)
+struct gemm slab_part(const struct gemm *gemm, int dim, int64_t start, int64_t count)
 {
     struct gemm part = *gemm;
     operand_narrow(&part.target, dim, start, count);
@@ -27,19 +26,25 @@ static struct gemm part_of(const struct gemm *gemm, int dim, int64_t start, int6
     return part;
 }
 
+bool slab_cut(const struct gemm *gemm, struct gemm halves[2])
+{
+    const int64_t *extent = gemm->target.view.shape.extent;
+    int dim = extent[BATCH] > 1 ? BATCH : extent[ROW] >= extent[COLUMN] ? ROW : COLUMN;
+    int64_t grain = dim == BATCH ? 1 : SLAB_GRAIN;
+    if (extent[dim] <= grain)
+        return false;
+    int64_t half = max64(extent[dim] / 2 / grain, 1) * grain;
+    halves[0] = slab_part(gemm, dim, 0, half);
+    halves[1] = slab_part(gemm, dim, half, extent[dim] - half);
+    return true;
+}
+
 bool slab_halve(const struct gemm *gemm, struct gemm halves[2])
 {
     const struct view *target = &gemm->target.view;
-    const int64_t *extent = target->shape.extent;
     double multiplies =
         (double)shape_volume(&target->shape) * (double)gemm->left.view.shape.extent[COLUMN];
-    int dim = extent[BATCH] > 1 ? BATCH : extent[ROW] >= extent[COLUMN] ? ROW : COLUMN;
-    int64_t grain = dim == BATCH ? 1 : SLAB_GRAIN;
-    bool small = multiplies <= slab_multiplies[target->dtype] && extent[BATCH] <= MAX_SLAB_BATCH;
-    if (small || extent[dim] <= grain)
-        return false;
-    int64_t half = max64(extent[dim] / 2 / grain, 1) * grain;
-    halves[0] = part_of(gemm, dim, 0, half);
-    halves[1] = part_of(gemm, dim, half, extent[dim] - half);
-    return true;
+    return (multiplies > slab_multiplies[target->dtype] ||
+            target->shape.extent[BATCH] > MAX_SLAB_BATCH) &&
+           slab_cut(gemm, halves);
 }

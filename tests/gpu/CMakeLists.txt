@@ -15,20 +15,23 @@ add_test(NAME gpu.slabs COMMAND test_cuda_slabs)
 
 set(support harness.c number.c product.c ranks.c tensor.c)
 list(TRANSFORM support PREPEND ${PROJECT_SOURCE_DIR}/tests/backend/)
-tshard_test_program(cuda_bounds
-  SOURCES test_bounds.c ${support} LIBRARIES tshard_module Threads::Threads)
-add_test(NAME standin.bounds COMMAND test_cuda_bounds)
-set_tests_properties(standin.bounds PROPERTIES ENVIRONMENT
-  "TSHARD_TEST_BACKEND=cuda;TSHARD_MODULE_DIR=${PROJECT_BINARY_DIR}/tests/standin")
+foreach(suite bounds products stages)
+  tshard_test_program(cuda_${suite}
+    SOURCES test_${suite}.c ${support} LIBRARIES tshard_module tshard_standin Threads::Threads)
+  add_test(NAME standin.${suite} COMMAND test_cuda_${suite})
+  set_tests_properties(standin.${suite} PROPERTIES ENVIRONMENT
+    "TSHARD_TEST_BACKEND=cuda;TSHARD_MODULE_DIR=${PROJECT_BINARY_DIR}/tests/standin")
+endforeach()
 
-function(add_gemm_timing target folder)
-  add_executable(${target} gemm_timing.c)
+function(add_timing target name folder)
+  add_executable(${target} ${name}.c timing.c)
   target_link_libraries(${target} PRIVATE tshard_module ${ARGN})
   set_target_properties(${target} PROPERTIES
-    OUTPUT_NAME gemm_timing RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/${folder})
+    OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/${folder})
 endfunction()
-add_gemm_timing(gemm_timing bin CUDA::cudart CUDA::cublasLt)
-add_gemm_timing(gemm_timing_standin standin tshard_standin)
+add_timing(gemm_timing gemm_timing bin CUDA::cudart CUDA::cublasLt)
+add_timing(gemm_timing_standin gemm_timing standin tshard_standin)
+add_timing(kernel_timing kernel_timing bin)
 
 foreach(check contents rehearsal)
   add_test(NAME gpu.bundle_${check}

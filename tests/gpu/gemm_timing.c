@@ -9,13 +9,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
 
 #include "agent/element.h"
-#include "agent/module.h"
 #include "proto/arena.h"
 #include "proto/units.h"
+#include "tests/gpu/timing.h"
 
 enum {
     X,
@@ -26,7 +24,6 @@ enum {
 
 enum {
     WORKSPACE_BYTES = 32 << 20,
-    ROUND_NANOSECONDS = 50 * 1000 * 1000,
 };
 
 struct problem {
@@ -45,19 +42,6 @@ struct bare {
     void *data[MATRICES], *workspace;
 };
 
-static const struct backend *backend;
-static struct device *device;
-static struct error failure;
-
-static void require(bool ok, const char *message)
-{
-    if (ok)
-        return;
-    fprintf(stderr, "error: %s\n", message);
-    exit(EXIT_FAILURE);
-}
-
-#define OURS(call) require((call), failure.message)
 #define BARE(call) require((call) == 0, #call " failed")
 
 static struct problem problem_create(const char *text)
@@ -86,19 +70,6 @@ static struct problem problem_create(const char *text)
         }
     }
     return problem;
-}
-
-/* The seconds for one product, from the first round of them that lasts long enough to tell. */
-static double measure(void (*run)(void *context, int count), void *context)
-{
-    run(context, 1);
-    for (int count = 1;; count *= 2) {
-        int64_t start = clock_nanoseconds();
-        run(context, count);
-        int64_t took = clock_nanoseconds() - start;
-        if (took >= ROUND_NANOSECONDS)
-            return (double)took / 1e9 / count;
-    }
 }
 
 static void run_ours(void *gemm, int count)
@@ -222,12 +193,8 @@ static int64_t compare(const char *text, FILE *output)
 
 int main(int argc, char **argv)
 {
-    /* Opening the device sends stdout to stderr. */
-    FILE *output = fdopen(dup(STDOUT_FILENO), "w");
-    struct abort_signal never = {.descriptor = eventfd(0, EFD_CLOEXEC)};
     struct device_facts facts = {0};
-    OURS(backend = module_load("cuda", &failure));
-    OURS(device = backend->open(&(struct device_options){.abort = &never}, &facts, &failure));
+    FILE *output = timing_open(&facts);
     if (argc == 1)
         fprintf(output, "driver     %s\ncard       %s, with %s for tensors\nlibraries  %s\n",
                 facts.driver, facts.identity, size_text(facts.memory_bytes).text, facts.libraries);

@@ -7,6 +7,7 @@
 #include "tests/gpu/standin/memory.h"
 #include "tests/gpu/standin/real.h"
 #include "tests/gpu/standin/stream.h"
+#include "tests/gpu/standin/tally.h"
 
 enum {
     ALGORITHM_MAGIC = 0x6c74616c,
@@ -42,6 +43,8 @@ struct matmul {
         size_t bytes;
     } ranges[RANGE_COUNT];
 };
+
+struct matmul_tally standin_matmul_tally;
 
 static const char call[] = "cublasLtMatmul";
 
@@ -81,6 +84,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
         lightHandle, operationDesc, (cublasLtMatrixLayout_t[]){Adesc, Bdesc, Cdesc, Ddesc});
     if (requestedAlgoCount < 1)
         violation("matmul", "the heuristic was asked for %d algorithms", requestedAlgoCount);
+    standin_matmul_tally.heuristics++;
     *returnAlgoCount = 0;
     if (!is_supported(&product))
         return CUBLAS_STATUS_NOT_SUPPORTED;
@@ -245,6 +249,20 @@ static void check_aliases(const struct matmul *matmul)
     }
 }
 
+static void tally(const struct matmul *matmul)
+{
+    const struct product *product = &matmul->product;
+    uint64_t bits = stride_alignment(product);
+    for (int i = 0; i < MATRIX_COUNT; i++)
+        bits |= (uintptr_t)matmul->ranges[i].start | matmul->algorithm.alignments[i] |
+                product->layouts[i].rows * real_size(product->layouts[i].type);
+    uint64_t multiplies =
+        product->m * product->n * product->k * (uint64_t)product->layouts[MATRIX_D].batch_count;
+    standin_matmul_tally.multiplies += multiplies;
+    standin_matmul_tally.unaligned_multiplies += bits % VECTOR_BYTES ? multiplies : 0;
+    standin_matmul_tally.bias_epilogues += product->description.epilogue == CUBLASLT_EPILOGUE_BIAS;
+}
+
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t computeDesc,
                               const void *alpha, const void *A, cublasLtMatrixLayout_t Adesc,
                               const void *B, cublasLtMatrixLayout_t Bdesc, const void *beta,
@@ -279,6 +297,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
                   product->m * real_size(matmul->algorithm.output_type), VECTOR_BYTES);
     use_range(matmul, RANGE_WORKSPACE, workspace, workspaceSizeInBytes, WORKSPACE_ALIGNMENT);
     check_aliases(matmul);
+    tally(matmul);
     stream_push(stream_for_kernel(call, stream), &matmul->work);
     standin_unlock();
     return CUBLAS_STATUS_SUCCESS;

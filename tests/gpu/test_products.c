@@ -1,0 +1,159 @@
+/* What the CUDA back end asks of cuBLASLt, as the stand-in sees it. */
+#include <stdlib.h>
+
+#include "proto/half.h"
+#include "tests/backend/product.h"
+#include "tests/gpu/standin/tally.h"
+
+enum {
+    LEFT,
+    RIGHT,
+    BIAS,
+    TARGET,
+    MATRICES
+};
+
+/* Each is about the smallest that is worth aligning. */
+static const struct product odd_products[] = {
+    /* With an odd width: a layer's result, its weight's gradient, and its input's. */
+    {1, 67, 3147, 320, RIGHT_TRANSPOSED | BIASED},
+    {1, 1797, 384, 99, LEFT_TRANSPOSED},
+    {1, 560, 560, 313, 0},
+    {2, 600, 600, 121, RIGHT_TRANSPOSED | RIGHT_SHARED},
+};
+
+struct matrices {
+    struct operand operand;
+    int64_t bytes;
+    uint16_t *elements;
+};
+
+/* Dense, and of -1, 0 and 1, so that sums are exact in any order. */
+static struct matrices matrices_create(int64_t batch, int64_t rows, int64_t columns, int form)
+{
+    struct view view = view_dense(DTYPE_BF16, &(struct shape){3, {batch, rows, columns}});
+    struct matrices matrices = {.bytes = view_bytes(&view)};
+    if (form & (LEFT_TRANSPOSED | RIGHT_TRANSPOSED)) {
+        view.stride[1] = 1;
+        view.stride[2] = rows;
+    }
+    view.stride[0] = form & RIGHT_SHARED ? 0 : view.stride[0];
+    matrices.elements = host_allocate(matrices.bytes);
+    for (int64_t i = 0; i < batch * rows * columns; i++)
+        matrices.elements[i] = bf16_from_f32((float)random_between(-1, 1));
+    struct buffer *buffer = backend->allocate(device, matrices.bytes, &failure);
+    require_success(buffer && backend->write(device, LANE_EXECUTOR, buffer, 0, matrices.elements,
+                                             matrices.bytes, &failure));
+    matrices.operand = (struct operand){buffer, view};
+    return matrices;
+}
+
+static int64_t element(const struct matrices *matrices, int64_t batch, int64_t row, int64_t column)
+{
+    const int64_t *stride = matrices->operand.view.stride;
+    float value =
+        bf16_to_f32(matrices->elements[batch * stride[0] + row * stride[1] + column * stride[2]]);
+    require(value == value, "an element is NaN");
+    return (int64_t)value;
+}
+
+/* Freivalds's check: both sides are multiplied by a random vector. */
+static void check_batch(const struct matrices *all, struct product product, int64_t batch)
+{
+    int64_t *weights = host_allocate((product.n + product.k) * (int64_t)sizeof *weights);
+    int64_t *middle = weights + product.n;
+    int64_t bias = 0;
+    for (int64_t j = 0; j < product.n; j++) {
+        weights[j] = random_between(1, 1 << 30);
+        bias += product.form & BIASED ? element(&all[BIAS], 0, 0, j) * weights[j] : 0;
+        for (int64_t k = 0; k < product.k; k++)
+            middle[k] += element(&all[RIGHT], batch, k, j) * weights[j];
+    }
+    for (int64_t i = 0; i < product.m; i++) {
+        int64_t difference = bias;
+        for (int64_t k = 0; k < product.k; k++)
+            difference += element(&all[LEFT], batch, i, k) * middle[k];
+        for (int64_t j = 0; j < product.n; j++)
+            difference -= element(&all[TARGET], batch, i, j) * weights[j];
+        require(difference == 0, "row %d of matrix %d is wrong", (int)i, (int)batch);
+    }
+    free(weights);
+}
+
+static void multiply(struct product product)
+{
+    struct matrices all[MATRICES] = {
+        matrices_create(product.batch, product.m, product.k, product.form & LEFT_TRANSPOSED),
+        matrices_create(product.batch, product.k, product.n, product.form & ~LEFT_TRANSPOSED),
+        matrices_create(1, 1, product.n, 0),
+        matrices_create(product.batch, product.m, product.n, 0),
+    };
+    struct gemm gemm = {all[TARGET].operand, all[LEFT].operand, all[RIGHT].operand};
+    if (product.form & BIASED)
+        gemm.bias = (struct operand){all[BIAS].operand.buffer, view_flat(DTYPE_BF16, 0, product.n)};
+    require_success(backend->gemm(device, &gemm, &failure));
+    require_success(backend->read(device, LANE_EXECUTOR, gemm.target.buffer, 0,
+                                  all[TARGET].elements, all[TARGET].bytes, &failure));
+    for (int64_t batch = 0; batch < product.batch; batch++)
+        check_batch(all, product, batch);
+    for (int i = 0; i < MATRICES; i++) {
+        backend->release(device, all[i].operand.buffer);
+        free(all[i].elements);
+    }
+}
+
+START_TEST(odd_widths_reach_cublas_aligned)
+{
+    harness_open(1, NULL);
+    random_seed(_i);
+    standin_matmul_tally = (struct matmul_tally){0};
+    multiply(odd_products[_i]);
+    ck_assert_uint_lt(standin_matmul_tally.unaligned_multiplies,
+                      standin_matmul_tally.multiplies / 100);
+    harness_close();
+}
+END_TEST
+
+START_TEST(a_small_odd_product_is_left_as_it_is)
+{
+    harness_open(1, NULL);
+    standin_matmul_tally = (struct matmul_tally){0};
+    multiply((struct product){1, 16, 33, 16, RIGHT_TRANSPOSED});
+    ck_assert_uint_eq(standin_matmul_tally.unaligned_multiplies, 16UL * 33 * 16);
+    harness_close();
+}
+END_TEST
+
+START_TEST(a_product_with_no_room_for_copies_is_still_computed)
+{
+    /* After the workspace and the four matrices. */
+    setenv("TSHARD_STANDIN_FAULT", "oom:6", 1);
+    harness_open(1, NULL);
+    multiply(odd_products[0]);
+    ck_assert_uint_eq(standin_matmul_tally.unaligned_multiplies, standin_matmul_tally.multiplies);
+    harness_close();
+}
+END_TEST
+
+START_TEST(the_heuristic_is_asked_once_and_the_bias_is_an_epilogue)
+{
+    harness_open(1, NULL);
+    standin_matmul_tally = (struct matmul_tally){0};
+    for (int i = 0; i < 3; i++)
+        multiply((struct product){1, 8, 32, 16, RIGHT_TRANSPOSED | BIASED});
+    ck_assert_uint_eq(standin_matmul_tally.heuristics, 1);
+    ck_assert_uint_eq(standin_matmul_tally.bias_epilogues, 3);
+    harness_close();
+}
+END_TEST
+
+Suite *suite_build(void)
+{
+    Suite *suite = suite_create("cuda products");
+    TCase *tests = suite_add_case(suite, "products");
+    tcase_add_loop_test(tests, odd_widths_reach_cublas_aligned, 0, COUNT(odd_products));
+    tcase_add_test(tests, a_small_odd_product_is_left_as_it_is);
+    tcase_add_test(tests, a_product_with_no_room_for_copies_is_still_computed);
+    tcase_add_test(tests, the_heuristic_is_asked_once_and_the_bias_is_an_epilogue);
+    return suite;
+}

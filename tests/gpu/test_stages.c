@@ -1,0 +1,142 @@
+/* The CUDA back end's work in stages, at sizes that overflow its workspace. Inputs repeat or count,
+ * so that they take little memory and the answers are known. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "tests/backend/harness.h"
+
+static void open_device(void)
+{
+    harness_open(1, NULL);
+}
+
+/* The element at the row-major position p is first + p * step. */
+static struct operand counting(struct shape shape, int64_t first, int64_t step)
+{
+    struct fill fill = {FILL_RANGE, .first.integer = first, .step.integer = step};
+    struct view *view = &fill.target.view;
+    *view = view_dense(DTYPE_I64, &shape);
+    for (int d = 0; d < shape.dims; d++)
+        fill.position_stride[d] = view->stride[d];
+    require_success(fill.target.buffer = backend->allocate(device, view_bytes(view), &failure));
+    require_success(backend->fill(device, &fill, &failure));
+    return fill.target;
+}
+
+/* Releases the buffer, whose element [i, j] must be first + i * down + j * across. */
+static void expect_plane(struct buffer *buffer, int64_t columns, int64_t first, int64_t down,
+                         int64_t across)
+{
+    int64_t *values = host_allocate(buffer->bytes);
+    require_success(
+        backend->read(device, LANE_EXECUTOR, buffer, 0, values, buffer->bytes, &failure));
+    for (int64_t at = 0; at < buffer->bytes / (int64_t)sizeof *values; at++) {
+        int64_t wanted = first + at / columns * down + at % columns * across;
+        require(values[at] == wanted, "element %" PRId64 " is %" PRId64 ", not %" PRId64, at,
+                values[at], wanted);
+    }
+    free(values);
+    backend->release(device, buffer);
+}
+
+/* Kept and reduced extents: two batches of cells, three folds, and one stage alone. */
+static const int64_t reductions[][2] = {{131100, 8}, {3, 50021}, {1001, 3}};
+
+START_TEST(four_totals_are_right_for_any_ratio_of_kept_to_reduced)
+{
+    int64_t kept = reductions[_i / 2][0], count = reductions[_i / 2][1];
+    int dim = _i % 2;
+    struct formula formula = {
+        .shape.dims = 2,
+        .reduced = 1U << dim,
+        .instruction_count = 3,
+        .instructions = {{OPERATION_POSITION, DTYPE_I64, .index = 0},
+                         {OPERATION_POSITION, DTYPE_I64, .index = 1},
+                         {OPERATION_ADD, DTYPE_I64, {0, 1}}},
+        .target_count = 4,
+        .targets = {{.instruction = 2, REDUCTION_SUM},
+                    {.instruction = 2, REDUCTION_MAX},
+                    {.instruction = 2, REDUCTION_MIN},
+                    {.instruction = dim, REDUCTION_SUM}},
+    };
+    formula.shape.extent[dim] = count;
+    formula.shape.extent[!dim] = kept;
+    for (int i = 0; i < formula.target_count; i++) {
+        struct operand *target = &formula.targets[i].operand;
+        *target = counting((struct shape){1, {kept}}, -1, 0);
+        target->view = (struct view){DTYPE_I64, 0, formula.shape, {dim, !dim}};
+    }
+    require_success(backend->formula(device, &formula, &failure));
+    int64_t triangle = count * (count - 1) / 2;
+    expect_plane(formula.targets[0].operand.buffer, 1, triangle, count, 0);
+    expect_plane(formula.targets[1].operand.buffer, 1, count - 1, 1, 0);
+    expect_plane(formula.targets[2].operand.buffer, 1, 0, 1, 0);
+    expect_plane(formula.targets[3].operand.buffer, 1, triangle, 0, 0);
+}
+END_TEST
+
+/* 21 values are computed for the first target, and all are still alive for the second. */
+START_TEST(a_formula_may_keep_many_values_alive)
+{
+    struct formula formula = {.shape = {1, {19}}, .target_count = 2};
+    struct instruction *next = formula.instructions;
+    for (int i = 0; i < 21; i++)
+        *next++ = (struct instruction){OPERATION_POSITION, DTYPE_I64, .constant.integer = i};
+    for (int target = 0; target < formula.target_count; target++) {
+        int total = 0;
+        for (int i = 1; i < 21; i++) {
+            *next = (struct instruction){target ? OPERATION_SUBTRACT : OPERATION_ADD, DTYPE_I64,
+                                         .arguments = {total, i}};
+            total = (int)(next++ - formula.instructions);
+        }
+        formula.targets[target] = (struct formula_target){counting(formula.shape, -1, 0), total};
+    }
+    formula.instruction_count = (int)(next - formula.instructions);
+    require_success(backend->formula(device, &formula, &failure));
+    expect_plane(formula.targets[0].operand.buffer, 1, 210, 21, 0);
+    expect_plane(formula.targets[1].operand.buffer, 1, -210, -19, 0);
+}
+END_TEST
+
+/* Rows, n and k: three sifts, rows in two batches, and one row that needs memory of its own. */
+static const int64_t selections[][3] = {{2, 150001, 5}, {66000, 9, 9}, {1, 1048583, 9}};
+
+START_TEST(long_and_many_rows_are_ranked)
+{
+    int64_t rows = selections[_i][0], n = selections[_i][1], k = selections[_i][2];
+    struct selection selection = {
+        counting((struct shape){2, {rows, n}}, 0, 1), counting((struct shape){2, {rows, k}}, -1, 0),
+        counting((struct shape){2, {rows, k}}, -1, 0), PREFERENCE_LARGEST};
+    require_success(backend->select(device, &selection, &failure));
+    expect_plane(selection.values.buffer, k, n - 1, n, -1);
+    expect_plane(selection.indices.buffer, k, n - 1, 0, -1);
+    backend->release(device, selection.source.buffer);
+}
+END_TEST
+
+START_TEST(lines_of_an_index_are_sorted_in_batches)
+{
+    int64_t rows = 44000, count = 17;
+    struct indexing indexing = {counting((struct shape){2, {rows, 1}}, -1, 0),
+                                counting((struct shape){2, {rows, count}}, 0, 1),
+                                counting((struct shape){2, {rows, count}}, 7, 0), .dim = 1,
+                                .first = 7};
+    require_success(backend->spread(device, &indexing, &failure));
+    expect_plane(indexing.table.buffer, 1, count * (count - 1) / 2, count * count, 0);
+    backend->release(device, indexing.picked.buffer);
+    backend->release(device, indexing.index.buffer);
+}
+END_TEST
+
+Suite *suite_build(void)
+{
+    Suite *suite = suite_create("cuda stages");
+    TCase *tests = suite_add_case(suite, "stages");
+    tcase_add_checked_fixture(tests, open_device, harness_close);
+    tcase_add_loop_test(tests, four_totals_are_right_for_any_ratio_of_kept_to_reduced, 0,
+                        2 * COUNT(reductions));
+    tcase_add_test(tests, a_formula_may_keep_many_values_alive);
+    tcase_add_loop_test(tests, long_and_many_rows_are_ranked, 0, COUNT(selections));
+    tcase_add_test(tests, lines_of_an_index_are_sorted_in_batches);
+    return suite;
+}
