@@ -30,7 +30,7 @@ void define_integer(struct builder *builder, struct node *node, const char *name
 void define_shape(struct builder *builder, struct node *node, const char *name,
                   const struct shape *shape);
 
-/* For cells that are known to cover the shape: whether none overlap. */
+/* For cells that are known either to cover the shape or not to overlap: whether they do both. */
 bool placement_tiles(const struct placement *placement, const struct shape *shape);
 /* Another shape, split alike in the dims whose bits are set in `kept`, and whole in the others. The
  * same members hold the same terms. */

@@ -98,27 +98,23 @@ static bool batch_can_stay(struct builder *builder, const struct tensor *input,
 {
     if (input->layout.group != weight->layout.group)
         return false;
-    int size = weight->layout.placement->size;
+    const struct placement *shards = weight->layout.placement;
+    int size = shards->size;
     struct placement *batches = placement_create(builder->arena, size, REDUCTION_NONE);
     struct placement *meetings = placement_create(builder->arena, size, REDUCTION_NONE);
     for (int member = 0; member < size; member++) {
         const struct box *images = tensor_box(input, member);
-        struct box *meeting = &meetings->shards[member].box;
+        int cell = shards->shards[member].cell;
         batches->shards[member].box =
             (struct box){1, images->absent, {images->offset[0]}, {images->extent[0]}};
-        *meeting = *tensor_box(weight, member);
-        meeting->absent |= images->absent;
-        meeting->offset[meeting->dims] = images->offset[0];
-        meeting->extent[meeting->dims++] = images->extent[0];
+        meetings->shards[member].box = (struct box){
+            2, images->absent || cell < 0, {images->offset[0], cell}, {images->extent[0], 1}};
     }
-    const struct shape batch = {1, {input->layout.shape.extent[0]}};
-    if (!placement_tiles(placement_finish(builder->arena, batches), &batch))
-        return false;
-    __int128 met = 0;
-    placement_finish(builder->arena, meetings);
-    for (int c = 0; c < meetings->cell_count; c++)
-        met += box_volume(meetings->cells[c].box);
-    return met == (__int128)shape_volume(&weight->layout.shape) * batch.extent[0];
+    int64_t batch = input->layout.shape.extent[0];
+    return placement_tiles(placement_finish(builder->arena, batches),
+                           &(struct shape){1, {batch}}) &&
+           placement_tiles(placement_finish(builder->arena, meetings),
+                           &(struct shape){2, {batch, shards->cell_count}});
 }
 
 /* Brings each member the channels that its shard of the weight needs. Left to the product, the

@@ -161,6 +161,7 @@ const struct op norm_ops[] = {
      .definition = BATCH_NORM_STATISTICS "y",
      .backward = "g = widen(reduced(grad)); n = (x - centre) * r;"
                  "shift = reduced(sum(g, axes, true)); slope = reduced(sum(g * n, axes, true))",
-     .result_count = 3},
+     .result_count = 3,
+     .results_with = "training"},
     {NULL},
 };

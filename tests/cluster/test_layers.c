@@ -86,6 +86,23 @@ START_TEST(ties_take_the_lowest_index_whatever_the_order_of_members)
 }
 END_TEST
 
+START_TEST(a_first_step_of_either_optimizer_with_settings_that_are_tensors)
+{
+    CLUSTER_START(2);
+    RUN("keep w, m = tensor([1, 2, 3]), zeros(3, placement=shard(0))\n"
+        "keep dw = as_partial(tensor([[1, -1, 4], [1, -3, 4]], dtype=bf16), sum)\n"
+        "keep t, rate, beta = 1, 0.5, tensor(0.75, dtype=f64, placement=on(1))");
+    /* Whatever the betas, Adam's first step is the rate against the gradient's sign. */
+    expect_f32("w, m, v = adamw(w, dw, m, m, step=t, lr=rate, betas=[beta, 0.999],"
+               "                weight_decay=rate); return w",
+               ARRAY(DTYPE_F64, SHAPE(3), 0.25, 2, 1.75));
+    const char *sgd =
+        "w, m = sgd(w, dw, m, lr=rate, momentum=beta, dampening=beta, step=t); return w";
+    expect_f32(sgd, ARRAY(DTYPE_F64, SHAPE(3), 0, 4, -1));
+    expect_f32(TEXT("t = 2; %s", sgd), ARRAY(DTYPE_F64, SHAPE(3), 0.75, 2.5, 2));
+}
+END_TEST
+
 /* Each makes y from a and b, and perhaps the indices i, which are 0 to 2. */
 static const struct {
     const char *text;
@@ -125,6 +142,11 @@ static struct outcome layer_and_gradients(size_t layer, const struct group *grou
                group);
 }
 
+static const struct group *usually(const struct group *group, const struct group *groups[2])
+{
+    return random_between(0, 3) ? group : groups[random_between(0, 1)];
+}
+
 static const char *keep_randomly(const struct group *group, const char *name, struct array value)
 {
     enum reduction reduction = random_between(0, 4) ? REDUCTION_NONE : REDUCTION_SUM;
@@ -144,9 +166,11 @@ START_TEST(no_placement_changes_a_layer_or_its_gradients)
             struct array indices = array_zeros(DTYPE_I64, layers[layer].i);
             for (int64_t i = 0; i < array_numbers(indices); i++)
                 array_set(indices, i, (double)random_between(0, 2));
-            const char *a = keep_randomly(group, "a", array_random(DTYPE_F64, layers[layer].a));
-            const char *b = keep_randomly(group, "b", array_random(DTYPE_F64, layers[layer].b));
-            const char *i = keep_randomly(group, "i", indices);
+            const char *a = keep_randomly(usually(group, groups), "a",
+                                          array_random(DTYPE_F64, layers[layer].a));
+            const char *b = keep_randomly(usually(group, groups), "b",
+                                          array_random(DTYPE_F64, layers[layer].b));
+            const char *i = keep_randomly(usually(group, groups), "i", indices);
             struct outcome placed = layer_and_gradients(layer, group, "");
             struct outcome whole =
                 layer_and_gradients(layer, group, "a, b, i = all_gather(a, b, i);");
@@ -168,6 +192,7 @@ Suite *suite_build(void)
     tcase_add_test(tests, an_index_out_of_range_fails_the_job_and_the_agents_live);
     tcase_add_test(tests, a_convolution_that_is_split_by_output_channel);
     tcase_add_test(tests, ties_take_the_lowest_index_whatever_the_order_of_members);
+    tcase_add_test(tests, a_first_step_of_either_optimizer_with_settings_that_are_tensors);
     tcase_add_loop_test(tests, no_placement_changes_a_layer_or_its_gradients, 0, 2);
     return suite;
 }

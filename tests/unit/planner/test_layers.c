@@ -135,6 +135,19 @@ START_TEST(a_convolution_moves_neither_its_weight_nor_its_windows)
 }
 END_TEST
 
+START_TEST(the_gradients_of_a_convolution_move_no_windows)
+{
+    world_start(4, GIB);
+    run("store x, w = ones(4, 8, 16, 16, placement=shard(1)), ones(8, 8, 3, 3, "
+        "placement=shard(0))");
+    const struct plan *plan = run("y = conv2d(x, w, padding=1)\n"
+                                  "store dx, dw = grad(y, x, w, grad_output=y)");
+    /* x is gathered, and the terms of dx are reduced. */
+    ck_assert_int_eq(plan->bytes_moved, 2 * 3 * 32 * KIB);
+    ck_assert_str_eq(stored("dw")->placement->text, "shard(0)");
+}
+END_TEST
+
 static const char *const updates[] = {
     "store w, m = sgd(w, dw, m, lr=0.1, momentum=0.9, weight_decay=0.01, nesterov=true)",
     "store w, m, v = adamw(w, dw, m, v, step=3)",
@@ -221,6 +234,7 @@ Suite *suite_build(void)
                         COUNT_OF(convolutions));
     tcase_add_loop_test(tests, split_state_makes_an_update_a_reduce_scatter_and_an_all_gather, 0,
                         COUNT_OF(updates));
+    tcase_add_test(tests, the_gradients_of_a_convolution_move_no_windows);
     tcase_add_test(tests, a_deep_chain_needs_no_more_memory_than_a_short_one);
     tcase_add_loop_test(tests, a_wrong_call_is_refused_with_the_values_at_fault, 0,
                         COUNT_OF(refusals));
