@@ -1,0 +1,10 @@
+# harness.py lists the variables for a longer run.
+set(modules ops.test_table ops.test_laws)
+tshard_python_test(ops.cpu "${modules}" TSHARD_TEST_BACKEND=cpu)
+if(TARGET tshard_cuda_standin)
+  tshard_python_test(ops.standin "${modules}" TSHARD_TEST_BACKEND=cuda TSHARD_STANDIN_MEMORY=64GiB
+    TSHARD_MODULE_DIR=${PROJECT_BINARY_DIR}/tests/standin)
+else()
+  add_test(NAME ops.standin COMMAND sh -c "echo 'SKIPPED ops.standin: no CUDA toolkit'")
+  set_tests_properties(ops.standin PROPERTIES SKIP_REGULAR_EXPRESSION SKIPPED)
+endif()

@@ -1,0 +1,70 @@
+"""The ops that have no reference but their laws: random ones, and gradients by convention."""
+
+import random
+
+import numpy as np
+from ops import harness
+from ops.trials import GROUPS, choose_placement
+
+SHAPE = [61, 67]
+COUNT = 61 * 67
+
+
+class Laws(harness.OpsTest):
+    def everywhere(self, template):
+        """Gives the one value that all groups and placements make."""
+        lot, values = random.Random(harness.FIRST_SEED), []
+        for group in GROUPS * 3:
+            placement = choose_placement(lot, group, SHAPE, reducible=True)
+            text = template.format(shape=SHAPE, placement=placement)
+            values.append(self.client.run(f"barrier(); {text}", group=group.name))
+            np.testing.assert_array_equal(values[-1], values[0], f"{text} on {group}")
+        return values[0]
+
+    def assert_mean(self, samples, mean, deviation):
+        self.assertLess(abs(samples.mean() - mean), 5 * deviation / COUNT**0.5)
+
+    def test_rand_and_randn(self):
+        uniform = self.everywhere("return rand({shape}, seed=1, placement={placement})")
+        self.assert_mean(uniform, 0.5, 12**-0.5)
+        normal = self.everywhere("return randn({shape}, seed=1, placement={placement})")
+        self.assert_mean(normal, 0, 1)
+        self.assert_mean(normal**2, 1, 2**0.5)
+
+    def test_random_values_like_a_tensor_are_those_of_its_shape(self):
+        for op in "rand", "randn":
+            plain = self.client.run(f"return {op}({SHAPE}, seed=5)")
+            like = f"return {op}_like(zeros({{shape}}, placement={{placement}}), seed=5)"
+            np.testing.assert_array_equal(self.everywhere(like), plain)
+
+    def test_gradients_that_are_conventions(self):
+        for value, gradient in [
+            ("x * detach(x)", [[0, 1], [1, -1]]),
+            ("relu(x)", [[0, 1], [1, 0]]),
+            ("abs(x)", [[0, 1], [1, -1]]),
+            ("amax(x)", [[0, 0.5], [0.5, 0]]),
+            ("max_pool2d(unsqueeze(x, 0), 2)", [[0, 1], [0, 0]]),
+            ("embedding(tensor([0, 1, 0], dtype=i64), x, padding_idx=1)", [[2, 2], [0, 0]]),
+        ]:
+            x = "x = tensor([[0, 1], [1, -1]], placement=shard(0))"
+            with self.subTest(value):
+                actual = self.client.run(f"{x}; return grad(sum({value}), x)", group="three")
+                self.assertEqual(actual.tolist(), gradient)
+
+    def dropout(self, seed, dtype):
+        return self.everywhere(
+            f"x = reshard(full({{shape}}, 3, dtype={dtype}), {{placement}})\n"
+            f"y = dropout(x, 0.75, seed={seed}); return y, grad(sum(y), x)"
+        )
+
+    def test_dropout_zeroes_a_share_and_scales_the_rest(self):
+        y, dx = self.dropout(1, "f32")
+        self.assertEqual(set(y.flat), {0, 12})
+        self.assert_mean(y == 0, 0.75, 0.5)
+        np.testing.assert_array_equal(dx, y / 3)
+
+    def test_dropout_depends_on_the_seed_and_not_on_the_type(self):
+        first = self.dropout(1, "f32")[0]
+        self.assert_mean(first == self.dropout(2, "f32")[0], 0.75**2 + 0.25**2, 0.5)
+        for dtype in "bf16", "f64":
+            np.testing.assert_array_equal(self.dropout(1, dtype)[0], first)

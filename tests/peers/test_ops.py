@@ -1,0 +1,108 @@
+"""The table of tests/ops against PyTorch: results, their types, autograd and torch.optim."""
+
+import numpy as np
+import torch
+from ops import harness
+from ops.cases import CASES
+from ops.operands import FLOATS, KINKED
+from ops.reference import COMMON
+from torch.nn import functional
+
+TYPES = {"f64": torch.float64, "f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
+TYPES |= {"i64": torch.int64, "i32": torch.int32, "bool": torch.bool}
+NAMES = {dtype: name for name, dtype in TYPES.items()}
+torch.set_num_threads(1)
+
+
+def topk(input, k, dim=-1, largest=True):
+    """PyTorch's takes any of several equal elements, and tshard's the first."""
+    order = input.argsort(dim=dim, descending=largest, stable=True).narrow(dim, 0, k)
+    values = input.gather(dim, order)
+    theirs = torch.topk(input, k, dim, largest).values
+    torch.testing.assert_close(values, theirs, rtol=0, atol=0, equal_nan=True)
+    return values, order
+
+
+def batch_norm(input, mean, variance, *affine, training=False, **options):
+    running = [value if value is None else value.clone() for value in (mean, variance)]
+    output = functional.batch_norm(input, *running, *affine, training=training, **options)
+    return (output, *running) if training and mean is not None else output
+
+
+def optimize(optimizer, weight, gradient, state, **options):
+    weight = weight.clone()
+    weight.grad = gradient.clone()
+    instance = optimizer([weight], **options)
+    instance.state[weight] = {name: value.clone() for name, value in state.items()}
+    instance.step()
+    return weight, *(instance.state[weight][name] for name in state if name != "step")
+
+
+def sgd(weight, gradient, buffer=None, **options):
+    state = {} if buffer is None else {"momentum_buffer": buffer}
+    return optimize(torch.optim.SGD, weight, gradient, state, **options)
+
+
+def adamw(weight, gradient, m, v, step, **options):
+    state = {"step": torch.tensor(step - 1.0), "exp_avg": m, "exp_avg_sq": v}
+    return optimize(torch.optim.AdamW, weight, gradient, state, **options)
+
+
+def in_f32(constructor):
+    return lambda *arguments: constructor(*arguments, dtype=torch.float32)
+
+
+OPS = {
+    **{
+        op: getattr(torch, op, getattr(torch.Tensor, op, None)) for case in CASES for op in case.ops
+    },
+    **{op: getattr(functional, op) for case in CASES for op in case.ops if hasattr(functional, op)},
+    **{op: in_f32(getattr(torch, op)) for op in ("tensor", "zeros", "ones", "full", "arange")},
+    **COMMON,
+    **TYPES,
+    **{"topk": topk, "batch_norm": batch_norm, "sgd": sgd, "adamw": adamw},
+    **{"avg": torch.mean, "max": torch.amax, "min": torch.amin, "prod": torch.prod},
+    "as_partial": lambda input, reduction: reduction(input, 0),
+    "cast": lambda input, dtype: input.to(dtype),
+    "transpose": lambda input, dim0=0, dim1=1: input.transpose(dim0, dim1),
+    "dropout": lambda *arguments, seed, **options: functional.dropout(*arguments, **options),
+}
+
+
+def tensors(case, values, floating, widen=False):
+    def dtype(name):
+        own = case.operands[name].dtype or floating
+        return TYPES["f64" if widen and own in FLOATS else own]
+
+    return {name: torch.tensor(value).to(dtype(name)) for name, value in values.items()}
+
+
+def to_numpy(tensor):
+    return (tensor.double() if tensor.is_floating_point() else tensor).numpy()
+
+
+class TorchOracle:
+    """Values come from a run in f64, and types from a run in the trial's own."""
+
+    roughest = KINKED
+
+    def results(self, case, values):
+        return list(map(to_numpy, case.evaluate(OPS, tensors(case, values, "f64", widen=True))))
+
+    def types(self, case, values, floating, results):
+        return [NAMES[value.dtype] for value in case.evaluate(OPS, tensors(case, values, floating))]
+
+    def gradient(self, case, values, name, weights, generator):
+        operands = tensors(case, values, "f64", widen=True)
+        variable = operands[name].requires_grad_()
+        loss = (case.evaluate(OPS, operands)[0] * torch.tensor(weights)).sum()
+        return to_numpy(torch.autograd.grad(loss, variable)[0])
+
+
+class Table(harness.TableTest, oracle=TorchOracle()):
+    def test_pytorch_refuses_the_same(self):
+        # Some of its versions take an index of take_along_dim modulo the size.
+        for case in (case for case in CASES if case.refused and "take_along_dim" not in case.ops):
+            operands = tensors(case, case.draw(np.random.default_rng(0), None), "f32")
+            with self.subTest(str(case)), self.assertRaises((RuntimeError, IndexError, ValueError)):
+                case.evaluate(OPS, operands)
