@@ -29,10 +29,10 @@ static bool check_channels(const struct node *node, struct error *error)
                     "groups is %" PRId64 "; it must divide the %" PRId64 " in and the %" PRId64
                     " out channels",
                     groups, channels, weight->extent[0]);
-    struct shape expected = *weight;
-    expected.extent[1] = channels / groups;
-    return require_shape(node, WEIGHT, &expected, INPUT, error) &&
-           require_shape(node, BIAS, &(struct shape){1, {weight->extent[0]}}, WEIGHT, error) &&
+    if (weight->extent[1] != channels / groups)
+        return refuse_shapes(node, INPUT, WEIGHT,
+                             "a weight's dim 1 must be the input's channels over groups", error);
+    return require_shape(node, BIAS, &(struct shape){1, {weight->extent[0]}}, WEIGHT, error) &&
            require_type_of(node, WEIGHT, INPUT, error) && require_type_of(node, BIAS, INPUT, error);
 }
 

@@ -104,14 +104,14 @@ static const char class_entropy[] =
     "divisor = if(reduction == 'mean', reduced(sum(share)), 1);"
     "cast(if(reduction == 'none', squeeze(loss, axis), sum(loss) / divisor), dtype(input))";
 
-/* The factors of the rows come first, so that the rest is one pass over the logits. */
+/* What is per row or per class comes first, so that the rest is one pass over the logits. */
 static const char class_entropy_gradient[] =
     "g = if(reduction == 'none', unsqueeze(widen(grad), axis), widen(grad) / divisor);"
     "g = where(counts, g, 0); pull = g * share * (1 - label_smoothing); push = g * smoothing;"
     "factor = if(smoothing > 0, pull + push * all, pull) / total;"
-    "d = exp(widen(logits) - top) * factor;"
-    "d = where(position(logits, axis) == t, d - pull, d);"
-    "if(smoothing > 0, d - if(given(weight), expand_like(w, logits) * push, push), d)";
+    "class = position(logits, axis); weights = if(given(weight), expand_like(w, logits), 1);"
+    "d = exp(widen(logits) - top) * factor; d = where(class == t, d - pull, d);"
+    "if(smoothing > 0, d - weights * push, d)";
 
 // clang-format off
 #define REDUCTION_PARAMETER {"reduction", PARAMETER_STRING, KEYWORD, "'mean'"}
