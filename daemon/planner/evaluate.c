@@ -247,7 +247,13 @@ struct tensor *value_as_tensor(struct evaluator *evaluator, const struct value *
     struct node node = {
         .op = op_find("tensor", false, error), .position = position, .arguments = {*value, dtype}};
     struct value results = {.kind = VALUE_LIST};
-    return apply(evaluator, &node, &results) && results.count ? results.items[0].tensor : NULL;
+    if (!apply(evaluator, &node, &results) || results.count == 0)
+        return NULL;
+    if (!value->number.is_boolean)
+        return results.items[0].tensor;
+    struct value truth = results.items[0];
+    return evaluate_operator(evaluator, "!=", position, &truth, value_of_integer(0)) ? truth.tensor
+                                                                                     : NULL;
 }
 
 const struct rules *rules_parse(struct builder *builder, const char *text)

@@ -127,15 +127,14 @@ struct op {
     /* The placement rule and the steps: calls node_set_result(). */
     bool (*lower)(struct builder *builder, struct node *node);
     int variant; /* for ops that share their functions */
+    /* For program_check(), which has only the text: how many results there are, if more than one.
+     * There is one, though, if a call leaves out a parameter named here, or gives it as false. */
+    int result_count;
+    const char *results_with[2];
     /* In place of `lower`: statements over the parameters' names. The last gives the results. If
      * no parameter has a gradient, the op is differentiated through these. */
     const char *definition;
     const char *backward; /* statements that run once before the parameters' gradients */
-    /* For program_check(), which has only the text: how many results there are, if more than one.
-     * If `results_with` names a parameter, there is one unless a call has that, and not as false.
-     */
-    int result_count;
-    const char *results_with;
     /* In place of a definition: adds nodes, and the call's values to a list. */
     bool (*expand)(struct evaluator *evaluator, struct node *node, struct value *list);
     /* Its texts see bf16 and f16 tensors as f32, and f32 results are rounded to the type of the

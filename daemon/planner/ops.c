@@ -278,14 +278,13 @@ static bool check_calls(struct arena *arena, const struct expression *expression
     return true;
 }
 
-/* Whether a valid call has the argument that gives the op its further results. */
 static bool has_argument(struct arena *arena, const struct op *op, const struct expression *call,
-                         struct error *error)
+                         const char *name, struct error *error)
 {
     const int *parameters = call_match(arena, op, call, error);
     for (size_t i = 0; parameters && i < call->count; i++) {
         const struct expression *given = call->items[i].value;
-        if (strcmp(op->parameters[parameters[i]].name, op->results_with) != 0)
+        if (strcmp(op->parameters[parameters[i]].name, name) != 0)
             continue;
         if (given->kind == EXPRESSION_NAME)
             return strcasecmp(given->text, "false") != 0 && strcasecmp(given->text, "none") != 0;
@@ -309,7 +308,10 @@ static uint32_t value_count(struct arena *arena, const struct expression *expres
         }
         return count;
     }
-    if (op->result_count && (!op->results_with || has_argument(arena, op, expression, error)))
+    for (size_t i = 0; i < COUNT_OF(op->results_with); i++)
+        if (op->results_with[i] && !has_argument(arena, op, expression, op->results_with[i], error))
+            return 1;
+    if (op->result_count)
         return op->result_count;
     return op->has_no_result ? 0 : leading_count(op, expression);
 }

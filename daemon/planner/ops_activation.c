@@ -50,14 +50,19 @@ const struct op activation_ops[] = {
            "0.5 * grad * (1 + curve + " ROOT_OF_TWO_OVER_PI " * input * slope)"},
       {"approximate", PARAMETER_STRING, OPTIONAL, "'none'"}},
      check_gelu, .definition = GELU_CURVE "0.5 * input * (1 + curve)", .widens = true},
+    /* At a bound that is a number the gradient is 0; a bound that is a tensor takes half. */
     {"clamp",
      {{"input", PARAMETER_OPERAND,
-       .gradient = "above = if(given(min), where(input >= min, grad, 0), grad);"
-                   "if(given(max), where(input <= max, above, 0), above)"},
+       .gradient = "if(is_tensor(min) + is_tensor(max) == 0,"
+                   "   where(logical_and(input > low, input < high), grad, 0),"
+                   "   where(logical_or(input < low, input > high), 0, grad - tie))"},
       {"min", PARAMETER_OPERAND, OPTIONAL,
-       .gradient = "where(input < min, if(given(max), where(min < max, grad, 0), grad), 0)"},
+       .gradient = "where(low > high, 0, where(input < low, grad, where(input == low, tie, 0)))"},
       {"max", PARAMETER_OPERAND, OPTIONAL,
-       .gradient = "where(logical_or(input > max, if(given(min), max < min, false)), grad, 0)"}},
+       .gradient = "where(logical_or(input > high, low > high), grad,"
+                   "      where(input == high, tie, 0))"}},
+     .backward = "low = if(given(min), min, -inf); high = if(given(max), max, inf);"
+                 "tie = where((input == low) != (input == high), grad / 2, 0)",
      .definition = "require(given(min) + given(max), 'give min, max or both');"
                    "raised = if(given(min), maximum(input, min), input);"
                    "if(given(max), minimum(raised, max), raised)"},

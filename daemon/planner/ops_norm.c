@@ -162,6 +162,6 @@ const struct op norm_ops[] = {
      .backward = "g = widen(reduced(grad)); n = (x - centre) * r;"
                  "shift = reduced(sum(g, axes, true)); slope = reduced(sum(g * n, axes, true))",
      .result_count = 3,
-     .results_with = "training"},
+     .results_with = {"training", "running_mean"}},
     {NULL},
 };

@@ -153,7 +153,7 @@ const struct op optimizer_ops[] = {
      infer_sgd,
      .definition = plain_sgd,
      .result_count = 2,
-     .results_with = "m"},
+     .results_with = {"m"}},
     {"adamw",
      {WEIGHT_AND_GRADIENT,
       {"m", PARAMETER_FLOATING},

@@ -61,18 +61,19 @@ static bool infer_reduction(struct builder *builder, struct node *node)
 static void number_terms(const struct reducing *r, struct placement *placement)
 {
     const struct placement *input = r->input->layout.placement;
-    int *first_terms = ARENA_ARRAY(r->builder->arena, int, input->cell_count);
+    /* From 1. Those of a cell's terms are kept at the positions of its first members. */
+    int *numbers = ARENA_ARRAY(r->builder->arena, int, input->size);
     for (int c = 0; c < placement->cell_count; c++) {
         const struct cell *cell = &placement->cells[c];
         int terms = 0;
         for (int i = 0; i < cell->count; i++) {
-            const struct shard *own = &input->shards[cell->members[i]];
-            if (own->cell >= 0 && input->cells[own->cell].members[0] == cell->members[i]) {
-                first_terms[own->cell] = terms;
-                terms += input->cells[own->cell].terms;
-            }
-            placement->shards[cell->members[i]].term =
-                own->cell < 0 ? terms++ : first_terms[own->cell] + own->term;
+            int member = cell->members[i];
+            const struct shard *own = &input->shards[member];
+            int *number =
+                &numbers[own->cell < 0 ? member : input->cells[own->cell].members[own->term]];
+            if (*number == 0)
+                *number = ++terms;
+            placement->shards[member].term = *number - 1;
         }
         if (terms > 1)
             placement->reduction = r->reduction;

@@ -6,6 +6,7 @@
 
 enum question {
     GIVEN,
+    IS_TENSOR,
     IS_FLOATING,
     IS_HALF,
     DIMS,
@@ -28,6 +29,8 @@ static bool infer_question(struct builder *builder, struct node *node)
     switch ((enum question)node->op->variant) {
     case GIVEN:
         return give(node, value_of_boolean(input->kind != VALUE_NONE));
+    case IS_TENSOR:
+        return give(node, value_of_boolean(is_tensor));
     case IS_FLOATING:
         return give(node, value_of_boolean(dtype_is_float(layout.dtype)));
     case IS_HALF:
@@ -96,6 +99,7 @@ static bool infer_require(struct builder *builder, struct node *node)
 
 const struct op value_ops[] = {
     {"given", ASKS(PARAMETER_ANY, GIVEN)},
+    {"is_tensor", ASKS(PARAMETER_ANY, IS_TENSOR)},
     {"is_floating", ASKS(PARAMETER_TENSOR, IS_FLOATING)},
     {"is_half", ASKS(PARAMETER_ANY, IS_HALF)},
     {"dims", ASKS(PARAMETER_TENSOR, DIMS)},
