@@ -107,8 +107,6 @@ static void device_close(struct device *device)
         device_recover(device, &ignored);
     launch_forget_kernels(device);
     recipes_close(device->recipes);
-    if (device->workspace)
-        cudaFree(device->workspace);
     memory_close(device);
     for (int lane = 0; lane < LANE_COUNT; lane++)
         stream_close(&device->streams[lane]);
@@ -125,8 +123,7 @@ static struct device *device_open(const struct device_options *options, struct d
         describe_libraries(facts, error) && describe_gpu(device, facts, error) &&
         stream_open(&device->streams[LANE_EXECUTOR], options->abort, error) &&
         stream_open(&device->streams[LANE_TRANSFER], NULL, error) && memory_open(device, error) &&
-        CALL_CUDA(error, cudaMalloc, &device->workspace, WORKSPACE_BYTES) &&
-        recipes_open(&device->recipes, device->workspace, error) && describe_memory(facts, error))
+        recipes_open(&device->recipes, error) && describe_memory(facts, error))
         return device;
     device_close(device);
     return NULL;

@@ -8,7 +8,7 @@
 
 enum {
     LANE_COUNT = 2,
-    WORKSPACE_BYTES = 32 << 20, /* what cuBLASLt's fastest algorithms for Hopper want */
+    STAGE_BYTES = 32 << 20, /* work in stages goes in batches that need no more scratch memory */
 };
 
 struct device {
@@ -17,7 +17,6 @@ struct device {
     struct stream streams[LANE_COUNT];
     struct memory *memory;
     struct recipes *recipes;
-    void *workspace;      /* for one primitive at a time, as they run in order */
     void *loaded_kernels; /* a tsearch() tree of their addresses */
 };
 
@@ -37,6 +36,9 @@ void memory_release(struct device *device, struct buffer *buffer);
 void memory_trim(struct device *device);
 /* As memory_trim(), and so waits for the executor's work. */
 bool memory_empty_pool(struct device *device, struct error *error);
+/* At least `bytes` for the primitive at hand, until the next allocation or call of this. It comes
+ * out of the memory that tensors may not take, and is kept until the pool is emptied. */
+struct buffer *memory_scratch(struct device *device, int64_t bytes, struct error *error);
 bool memory_write(struct device *device, enum lane lane, struct buffer *buffer, int64_t offset,
                   const void *host, int64_t bytes, struct error *error);
 bool memory_read(struct device *device, enum lane lane, const struct buffer *buffer, int64_t offset,

@@ -9,7 +9,7 @@ enum {
     MOST_STEPS = 64,        /* bounds the error of its sum */
     NEIGHBOURS = 8,         /* threads that read a row side by side, in whole cache lines */
     FAN_IN = 32,
-    PARTIALS = WORKSPACE_BYTES / sizeof(uint64_t),
+    PARTIALS = STAGE_BYTES / sizeof(uint64_t),
 };
 
 /* The views that are in use, with as few dims as possible. */
@@ -88,11 +88,6 @@ static void add_dim(struct layout *layout, const struct views *views, int dim,
     *(reduced ? &layout->steps : &layout->cells) *= layout->extent[d];
 }
 
-static int64_t lanes_kept(const struct layout *layout)
-{
-    return layout->reduced & 1 ? 1 : LANES;
-}
-
 static int64_t choose_parts(const struct layout *layout)
 {
     int64_t parts = max64(BUSY_THREADS / layout->cells, layout->reduced & 1 ? NEIGHBOURS : 1);
@@ -126,11 +121,16 @@ bool formula_run(struct device *device, const struct formula *formula, struct er
     lay_out(&layout, formula, &program);
     int64_t cells = layout.cells;
     int64_t batch = cells;
-    if (layout.parts > 1) {
-        layout.partials = device->workspace;
-        batch = PARTIALS / (program.total_count * layout.parts * lanes_kept(&layout));
-    }
     bool ok = device_enter(device, error);
+    if (ok && layout.parts > 1) {
+        int64_t each = program.total_count * layout.parts * lanes_kept(&layout);
+        batch = min64(PARTIALS / each, cells);
+        struct buffer *scratch =
+            memory_scratch(device, batch * each * (int64_t)sizeof *layout.partials, error);
+        if (!scratch)
+            return false;
+        layout.partials = (uint64_t *)scratch->data;
+    }
     for (; layout.first_cell < cells && ok; layout.first_cell += batch) {
         layout.cells = min64(batch, cells - layout.first_cell);
         ok = kernel_interpret(device, &program, &layout, error);

@@ -9,8 +9,8 @@ enum {
     MAX_ALIGNMENT = 256,
     /* With less, cuBLASLt has been seen to choose an epilogue that faults. */
     FUSED_BIAS_ALIGNMENT = 16,
-    MAX_SCRATCH_BYTES = 256 << 20, /* it comes out of the memory that tensors may not take */
-    MULTIPLIES_PER_BYTE = 16,      /* in the time that moving one takes, at f32's rate */
+    MAX_SCRATCH_BYTES = 256 << 20,
+    MULTIPLIES_PER_BYTE = 16, /* in the time that moving one takes, at f32's rate */
 };
 
 static int64_t alignment_of(uintptr_t address)
@@ -122,11 +122,9 @@ bool gemm_run(struct device *device, const struct gemm *gemm, struct error *erro
         return false;
     if (!staged || too_large)
         return multiply_slab(device, gemm, error);
-    struct buffer *scratch = memory_allocate(device, staging.scratch_bytes, error);
+    struct buffer *scratch = memory_scratch(device, staging.scratch_bytes, error);
     /* The copies are only for speed, so a full GPU does without them. */
     if (!scratch)
         return error->code == ERROR_MEMORY && multiply_slab(device, gemm, error);
-    bool ok = multiply_staged(device, &staging, scratch, error);
-    memory_release(device, scratch);
-    return ok;
+    return multiply_staged(device, &staging, scratch, error);
 }

@@ -133,13 +133,8 @@ bool indexing_spread(struct device *device, const struct indexing *indexing, str
         if (varies(indexing, d) && !ranking_fits(&lines, count))
             return spread_halves(device, indexing, d, error);
     struct lists lists;
-    struct buffer *scratch;
-    bool ok = ranking_run(device, &lines, count, &lists, &scratch, error);
-    if (ok) {
-        struct operand starts = list_starts(indexing, lists.count);
-        ok = add_partners(device, indexing, &starts, lists.entries, error);
-    }
-    if (scratch)
-        memory_release(device, scratch);
-    return ok;
+    if (!ranking_run(device, &lines, count, &lists, error))
+        return false;
+    struct operand starts = list_starts(indexing, lists.count);
+    return add_partners(device, indexing, &starts, lists.entries, error);
 }

@@ -33,6 +33,9 @@ template <typename Visit>
 __device__ void find_partners(const walk &walk, const indexing_rule &rule, int64_t line,
                               uint64_t wanted, Visit visit)
 {
+    /* It has wrapped around, past any index. */
+    if ((int64_t)wanted < rule.first)
+        return;
     if (!rule.sorted) {
         for (int64_t i = 0; i < rule.count; i++)
             if ((uint64_t)read_index(walk, rule, line + i * rule.index_stride) == wanted)

@@ -147,14 +147,9 @@ __device__ __attribute__((noinline)) void store_total(char *place, int dtype, in
     });
 }
 
-__host__ __device__ int lanes_kept(const layout &layout)
-{
-    return layout.reduced & 1 ? 1 : LANES;
-}
-
 __device__ uint64_t *partial(const layout &layout, int total, int64_t part, int64_t element)
 {
-    return layout.partials + (total * layout.parts + part) * layout.cells * lanes_kept(layout) +
+    return layout.partials + (total * layout.parts + part) * layout.cells * lanes_kept(&layout) +
            element;
 }
 
@@ -163,7 +158,7 @@ __device__ void hand_over(const program &program, const layout &layout, Index ce
                           const lanes<Word> *slots)
 {
     position<Index> at(layout, (Index)layout.first_cell + cell, 0);
-    int kept = lanes_kept(layout);
+    int kept = lanes_kept(&layout);
     for (int t = 0; t < program.total_count; t++) {
         const total &total = program.totals[t];
         span target = at.in(layout, total.access);
@@ -222,7 +217,7 @@ struct totals {
 /* In place: of the parts that a thread reads, it writes the first, which no other reads. */
 __global__ void fold_kernel(const totals totals, const layout layout, int64_t from, int64_t to)
 {
-    int kept = lanes_kept(layout);
+    int kept = lanes_kept(&layout);
     int64_t elements = layout.cells * kept;
     for (int64_t item = first_item(); item < totals.count * to * elements; item += grid_size()) {
         int64_t element = item % elements;
@@ -264,6 +259,6 @@ bool kernel_fold(device *device, const program *program, const layout *layout, i
 {
     totals totals = {program->total_count, {}};
     memcpy(totals.totals, program->totals, sizeof totals.totals);
-    return launch(device, totals.count * to * layout->cells * lanes_kept(*layout), from / to, error,
+    return launch(device, totals.count * to * layout->cells * lanes_kept(layout), from / to, error,
                   fold_kernel, totals, *layout, from, to);
 }

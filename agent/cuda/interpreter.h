@@ -7,6 +7,7 @@
 #ifndef AGENT_CUDA_INTERPRETER_H
 #define AGENT_CUDA_INTERPRETER_H
 
+#include "proto/half.h"
 #include "proto/primitive.h"
 #include "proto/view.h"
 
@@ -77,6 +78,11 @@ struct layout {
     uint64_t *partials;
     struct access accesses[MAX_ACCESSES];
 };
+
+PORTABLE int lanes_kept(const struct layout *layout)
+{
+    return layout->reduced & 1 ? 1 : LANES;
+}
 
 /* program.c. Leaves out what no target needs. */
 void program_compile(struct program *program, const struct formula *formula);

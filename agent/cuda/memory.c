@@ -32,6 +32,7 @@ struct memory {
     /* Released by any thread, and freed by the executor's. Another thread could get its free onto
      * the stream ahead of a collective that NCCL has yet to launch. */
     _Atomic(struct block *) released;
+    struct buffer *scratch;
     struct ring rings[LANE_COUNT];
 };
 
@@ -87,11 +88,19 @@ static void free_released(struct device *device)
     }
 }
 
+static void drop_scratch(struct device *device)
+{
+    if (device->memory->scratch)
+        block_free(device, (struct block *)device->memory->scratch);
+    device->memory->scratch = NULL;
+}
+
 void memory_close(struct device *device)
 {
     struct memory *memory = device->memory;
     if (!memory)
         return;
+    drop_scratch(device);
     free_released(device);
     if (memory->pool)
         cudaMemPoolDestroy(memory->pool);
@@ -105,6 +114,7 @@ bool memory_empty_pool(struct device *device, struct error *error)
     struct stream *stream = &device->streams[LANE_EXECUTOR];
     if (!device_enter(device, error))
         return false;
+    drop_scratch(device);
     free_released(device);
     /* The pool counts a free as done once the host has synchronised, which here cannot block. */
     return stream_finish(stream, error) &&
@@ -155,6 +165,16 @@ void memory_release(struct device *device, struct buffer *buffer)
     block->next = atomic_load(&device->memory->released);
     while (!atomic_compare_exchange_weak(&device->memory->released, &block->next, block))
         continue;
+}
+
+struct buffer *memory_scratch(struct device *device, int64_t bytes, struct error *error)
+{
+    struct memory *memory = device->memory;
+    if (!memory->scratch || memory->scratch->bytes < bytes) {
+        drop_scratch(device);
+        memory->scratch = memory_allocate(device, bytes, error);
+    }
+    return memory->scratch;
 }
 
 static bool begin_copy(struct device *device, enum lane lane, const struct buffer *buffer,

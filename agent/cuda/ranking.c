@@ -32,7 +32,7 @@ static int64_t scratch_bytes(const struct lists *first)
 bool ranking_fits(const struct lines *lines, int64_t wanted)
 {
     struct lists first = first_lists(lines, wanted);
-    return scratch_bytes(&first) <= WORKSPACE_BYTES;
+    return scratch_bytes(&first) <= STAGE_BYTES;
 }
 
 static struct lists next_lists(struct lists lists, int64_t wanted)
@@ -48,17 +48,13 @@ static struct lists next_lists(struct lists lists, int64_t wanted)
 }
 
 bool ranking_run(struct device *device, const struct lines *lines, int64_t wanted,
-                 struct lists *result, struct buffer **scratch, struct error *error)
+                 struct lists *result, struct error *error)
 {
     struct lists lists = first_lists(lines, wanted);
-    lists.entries = device->workspace;
-    *scratch = NULL;
-    if (scratch_bytes(&lists) > WORKSPACE_BYTES) {
-        *scratch = memory_allocate(device, scratch_bytes(&lists), error);
-        if (!*scratch)
-            return false;
-        lists.entries = (struct entry *)(*scratch)->data;
-    }
+    struct buffer *scratch = memory_scratch(device, scratch_bytes(&lists), error);
+    if (!scratch)
+        return false;
+    lists.entries = (struct entry *)scratch->data;
     struct entry *spare = lists.entries + lists.lines * lists.count;
     bool ok = kernel_sift(device, lines, &(struct lists){0}, &lists, error);
     while (ok && lists.count > lists.length) {
@@ -94,12 +90,7 @@ bool ranking_select(struct device *device, const struct selection *selection, st
                ranking_select(device, &halves[1], error);
     }
     struct lists lists;
-    struct buffer *scratch = NULL;
-    bool ok = device_enter(device, error) &&
-              ranking_run(device, &lines, wanted, &lists, &scratch, error) &&
-              kernel_pick(device, &lines, &lists, wanted, operand_data(&selection->values),
-                          (int64_t *)operand_data(&selection->indices), error);
-    if (scratch)
-        memory_release(device, scratch);
-    return ok;
+    return device_enter(device, error) && ranking_run(device, &lines, wanted, &lists, error) &&
+           kernel_pick(device, &lines, &lists, wanted, operand_data(&selection->values),
+                       (int64_t *)operand_data(&selection->indices), error);
 }

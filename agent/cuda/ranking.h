@@ -11,7 +11,6 @@
 #include "proto/primitive.h"
 #include "proto/view.h"
 
-struct buffer;
 struct device;
 
 enum {
@@ -40,12 +39,11 @@ struct lists {
     int64_t lines, count, length;
 };
 
-/* Whether the device's workspace is enough to rank the lines. */
+/* Whether STAGE_BYTES are enough to rank the lines. If not, it is better done in batches. */
 bool ranking_fits(const struct lines *lines, int64_t wanted);
-/* Leaves one list for each line, at least `wanted` long, in the workspace. If that is too small it
- * allocates `*scratch`, which the caller releases unless it is NULL, even on failure. */
+/* Leaves one list for each line, at least `wanted` long, in the scratch memory. */
 bool ranking_run(struct device *device, const struct lines *lines, int64_t wanted,
-                 struct lists *result, struct buffer **scratch, struct error *error);
+                 struct lists *result, struct error *error);
 
 /* From `source` if it has entries, and otherwise from the lines themselves. */
 bool kernel_sift(struct device *device, const struct lines *lines, const struct lists *source,

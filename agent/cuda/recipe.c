@@ -4,12 +4,12 @@
 #include <uthash.h>
 #include <utlist.h>
 
-#include "agent/cuda/device.h"
 #include "proto/arena.h"
 #include "proto/log.h"
 
 enum {
     MAX_RECIPES = 1024,
+    WORKSPACE_BYTES = 32 << 20, /* what Hopper's fastest algorithms want */
 };
 
 struct recipe {
@@ -26,7 +26,7 @@ struct recipe {
 struct recipes {
     cublasLtHandle_t handle;
     cublasLtMatmulPreference_t preference;
-    void *workspace;
+    void *workspace; /* one is enough, as products run one after another */
     struct recipe *by_form;
     struct recipe *by_use; /* the stalest first */
     bool warned;
@@ -46,12 +46,12 @@ static const cudaDataType_t cuda_types[] = {
 #define SET_LAYOUT(error, ...) SET(error, cublasLtMatrixLayoutSetAttribute, __VA_ARGS__)
 #define SET_PREFERENCE(error, ...) SET(error, cublasLtMatmulPreferenceSetAttribute, __VA_ARGS__)
 
-bool recipes_open(struct recipes **result, void *workspace, struct error *error)
+bool recipes_open(struct recipes **result, struct error *error)
 {
     struct recipes *recipes = *result = heap_allocate(1, sizeof *recipes);
-    recipes->workspace = workspace;
     /* The other reduction schemes would round split-K's partial sums to the output's type. */
     return CALL_CUBLAS(error, cublasLtCreate, &recipes->handle) &&
+           CALL_CUDA(error, cudaMalloc, &recipes->workspace, WORKSPACE_BYTES) &&
            CALL_CUBLAS(error, cublasLtMatmulPreferenceCreate, &recipes->preference) &&
            SET_PREFERENCE(error, recipes->preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
                           uint64_t, WORKSPACE_BYTES) &&
@@ -80,6 +80,8 @@ void recipes_close(struct recipes *recipes)
     }
     if (recipes->preference)
         cublasLtMatmulPreferenceDestroy(recipes->preference);
+    if (recipes->workspace)
+        cudaFree(recipes->workspace);
     if (recipes->handle)
         cublasLtDestroy(recipes->handle);
     free(recipes);

@@ -28,8 +28,8 @@ struct product_data {
 struct recipes;
 struct recipe;
 
-/* Close them even if this fails. Closing accepts NULL. The workspace is the device's. */
-bool recipes_open(struct recipes **result, void *workspace, struct error *error);
+/* Close them even if this fails. Closing accepts NULL. */
+bool recipes_open(struct recipes **result, struct error *error);
 void recipes_close(struct recipes *recipes);
 
 /* `*result` is NULL if cuBLASLt has no algorithm for this, and lasts until the next call. */

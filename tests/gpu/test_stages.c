@@ -1,5 +1,5 @@
-/* The CUDA back end's work in stages, at sizes that overflow its workspace. Inputs repeat or count,
- * so that they take little memory and the answers are known. */
+/* The CUDA back end's work in stages, at sizes that need more than one batch. Inputs repeat or
+ * count, so that they take little memory and the answers are known. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -98,7 +98,7 @@ START_TEST(a_formula_may_keep_many_values_alive)
 }
 END_TEST
 
-/* Rows, n and k: three sifts, rows in two batches, and one row that needs memory of its own. */
+/* Rows, n and k: three sifts, rows in two batches, and one row that is more than a batch. */
 static const int64_t selections[][3] = {{2, 150001, 5}, {66000, 9, 9}, {1, 1048583, 9}};
 
 START_TEST(long_and_many_rows_are_ranked)

@@ -35,9 +35,9 @@ template <typename... Parameters> struct standin_launcher {
         using Arguments = decltype(arguments);
         static_assert(__is_trivially_copyable(Arguments), "arguments are copied as bytes");
         static_assert(alignof(Arguments) <= 16, "the copy is aligned to 16 bytes");
-        static_assert(((sizeof(Parameters) <= 512 ||
-                        __has_unique_object_representations(Parameters)) && ...),
-                      "GCC 12 clears the wrong bytes if a large array of structs is near padding");
+        static_assert(
+            ((sizeof(Parameters) <= 512 || __has_unique_object_representations(Parameters)) && ...),
+            "GCC 12 clears the wrong bytes if a large array of structs is near padding");
 #if __has_builtin(__builtin_clear_padding)
         __builtin_clear_padding(&arguments);
 #endif
