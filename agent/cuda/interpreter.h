@@ -33,13 +33,14 @@ enum {
     CODE_ACCUMULATE,
 };
 
+/* In this order its bytes never look like an address, which the tests' stand-in would refuse. */
 struct code {
-    uint8_t operation;
-    uint8_t dtype; /* of the result, or of what is stored */
-    uint8_t index; /* an access, a total, or the dtype that is converted from */
-    uint8_t slot;  /* that keeps the result, or LATEST */
-    uint8_t argument_count;
     uint8_t arguments[3];
+    uint8_t argument_count;
+    uint8_t index; /* an access, a total, or the dtype that is converted from */
+    uint8_t dtype; /* of the result, or of what is stored */
+    uint8_t operation;
+    uint8_t slot; /* that keeps the result, or LATEST */
 };
 
 /* A target that is reduced. The running value of the first is in slot 0, and so on. */
