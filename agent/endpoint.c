@@ -11,7 +11,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include "agent/hash.h"
+#include "proto/hash.h"
 
 static const char *absolute_ipc(struct arena *arena, const char *path)
 {

@@ -126,6 +126,11 @@ struct value *value_acquire(struct memory *memory, uint64_t id)
     return value;
 }
 
+void value_retain(struct value *value)
+{
+    value->references++;
+}
+
 void value_release(struct value *value)
 {
     if (--value->references > 0)

@@ -26,6 +26,8 @@ uint64_t *memory_list(struct memory *memory, size_t *count);
 
 /* A reference, which keeps the buffer valid even if the value is freed. NULL if there is none. */
 struct value *value_acquire(struct memory *memory, uint64_t id);
+/* One more, for whoever has one. */
+void value_retain(struct value *value);
 void value_release(struct value *value);
 struct buffer *value_buffer(const struct value *value);
 /* Waits for an upload that is under way, and refuses all later ones. */

@@ -216,7 +216,7 @@ bool run_execute(struct run *run, struct error *error)
 {
     if (!read_plan(run, error))
         return false;
-    run->files = files_create(&run->arena, run->agent, run->plan);
+    run->files = files_create(&run->arena, run->agent, run->plan, run->answer, run->done);
     bool ok = execute_steps(run, error) && files_sync(run->files, error);
     files_close(run->files);
     return ok && store_outputs(run, error);

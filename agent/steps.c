@@ -228,14 +228,14 @@ static bool step_read(struct run *run, const Wire__Step *step, struct error *err
 {
     struct operand target;
     return dense_operand(run, step->read->view, USE_WRITE, &target, error) &&
-           files_read(run->files, step->read->file, step->read->offset, &target, error);
+           files_read(run->files, step->read, &target, error);
 }
 
 static bool step_write(struct run *run, const Wire__Step *step, struct error *error)
 {
     struct operand source;
     return dense_operand(run, step->write->view, USE_READ, &source, error) &&
-           files_write(run->files, step->write->file, step->write->offset, &source, error);
+           files_write(run->files, step->write, &source, error);
 }
 
 static bool step_emit(struct run *run, const Wire__Step *step, struct error *error)

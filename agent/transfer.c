@@ -50,15 +50,17 @@ static void release_copy(void *data, void *hint)
     free(data);
 }
 
-/* Takes over the reference. A frame that points into the value holds it until it has been sent. */
+/* A frame that points into the value holds it until it has been sent. */
 static bool read_value(const struct agent *agent, struct value *value,
                        const Wire__DataRequest *request, zmq_msg_t *frame, struct error *error)
 {
     const struct buffer *buffer = value_buffer(value);
     size_t size = request->bytes;
     if (agent->backend->host_memory &&
-        zmq_msg_init_data(frame, buffer->data + request->offset, size, release_value, value) == 0)
+        zmq_msg_init_data(frame, buffer->data + request->offset, size, release_value, value) == 0) {
+        value_retain(value);
         return true;
+    }
     void *copy = malloc(size + 1);
     bool ok = copy || fail(error, ERROR_MEMORY, "the agent's host is out of memory");
     ok = ok && (size == 0 || agent->backend->read(agent->device, LANE_TRANSFER, buffer,
@@ -67,7 +69,6 @@ static bool read_value(const struct agent *agent, struct value *value,
                 fail(error, ERROR_MEMORY, "the agent's host is out of memory"));
     if (!ok)
         free(copy);
-    value_release(value);
     return ok;
 }
 
@@ -107,9 +108,10 @@ static bool access_value(const struct agent *agent, const Wire__DataRequest *req
     bool ok = request->offset <= value_buffer(value)->bytes - request->bytes ||
               fail(error, ERROR_INVALID, "the request reaches past the value's %" PRId64 " bytes",
                    value_buffer(value)->bytes);
-    if (ok && !request->write)
-        return read_value(agent, value, request, bytes, error);
-    ok = ok && value_upload(value, request->offset, zmq_msg_data(bytes), request->bytes, error);
+    if (request->write)
+        ok = ok && value_upload(value, request->offset, zmq_msg_data(bytes), request->bytes, error);
+    else
+        ok = ok && read_value(agent, value, request, bytes, error);
     value_release(value);
     return ok;
 }

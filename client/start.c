@@ -233,3 +233,32 @@ tshard_status tshard_checkup(tshard_client *client, const tshard_job_options *op
     work.start->checkup = WIRE_NEW(&work.arena, wire__empty);
     return work_start(&work, true, client, options, job);
 }
+
+static tshard_status start_on_node(Wire__Start__WorkCase kind, tshard_client *client,
+                                   const char *node, const tshard_job_options *options,
+                                   tshard_job **job)
+{
+    struct work work;
+    work_begin(&work, kind);
+    work.start->drain = (char *)node; /* the three kinds are one union of the same type */
+    return work_start(&work, call_require(node, "the node's name", &work.error), client, options,
+                      job);
+}
+
+tshard_status tshard_node_drain(tshard_client *client, const char *node,
+                                const tshard_job_options *options, tshard_job **job)
+{
+    return start_on_node(WIRE__START__WORK_DRAIN, client, node, options, job);
+}
+
+tshard_status tshard_node_undrain(tshard_client *client, const char *node,
+                                  const tshard_job_options *options, tshard_job **job)
+{
+    return start_on_node(WIRE__START__WORK_UNDRAIN, client, node, options, job);
+}
+
+tshard_status tshard_node_remove(tshard_client *client, const char *node,
+                                 const tshard_job_options *options, tshard_job **job)
+{
+    return start_on_node(WIRE__START__WORK_REMOVE_NODE, client, node, options, job);
+}

@@ -2,14 +2,21 @@
 
 #include <fcntl.h>
 #include <unistd.h>
+#include <xxhash.h>
+/* Where the library has it, this picks the widest vectors that the processor has. */
+#if __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h>
+#endif
 
 #include "agent/checkpoint/io.h"
 #include "agent/checkpoint/staging.h"
 
 enum {
     MAX_OPEN_FILES = 16,
-    /* The most that is done between two looks at the abort signal. */
+    /* The most that is done between two looks at the abort signal, and the longest extent. */
     PIECE_BYTES = 4 << 20,
+    /* What is still in the cache when it has been copied, and so is cheap to sum. */
+    SLICE_BYTES = 256 << 10,
     SYNC_BYTES = 64 << 20,
     /* A smaller write is left for the kernel to merge with its neighbours. */
     LEAST_FLUSH_BYTES = 256 << 10,
@@ -25,15 +32,19 @@ struct files {
     struct arena *arena;
     const struct agent *agent;
     const Wire__Plan *plan;
+    struct arena *answer;
+    Wire__Done *done;
+    XXH3_state_t *sum;
     struct held_file held[MAX_OPEN_FILES];
     size_t opened;
     void *piece; /* on the way to and from a device that is not host memory */
 };
 
-struct files *files_create(struct arena *arena, const struct agent *agent, const Wire__Plan *plan)
+struct files *files_create(struct arena *arena, const struct agent *agent, const Wire__Plan *plan,
+                           struct arena *answer, Wire__Done *done)
 {
     struct files *files = ARENA_NEW(arena, struct files);
-    *files = (struct files){arena, agent, plan};
+    *files = (struct files){arena, agent, plan, answer, done};
     return files;
 }
 
@@ -48,6 +59,7 @@ void files_close(struct files *files)
 {
     for (size_t i = 0; i < MAX_OPEN_FILES; i++)
         let_go(&files->held[i]);
+    XXH3_freeState(files->sum);
 }
 
 /* A stretch at a time, because one fdatasync() of gigabytes could outlast an abort's deadline. */
@@ -100,7 +112,7 @@ static bool open_into(struct files *files, struct held_file *held, uint32_t inde
     if (descriptor < 0)
         return false;
     *held = (struct held_file){{wanted->path, descriptor, status.st_size}, index, writing};
-    return writing || check_unchanged(&held->file, wanted, error);
+    return writing || wanted->bytes == 0 || check_unchanged(&held->file, wanted, error);
 }
 
 /* Gives the open file, if the operand's bytes lie within it. */
@@ -125,7 +137,11 @@ static const struct open_file *reach(struct files *files, uint32_t index, bool w
     }
     if (offset >= 0 && offset <= held->file.bytes - view_bytes(&operand->view))
         return &held->file;
-    error_set(error, ERROR_PROTOCOL, "it reaches outside %s", held->file.path);
+    if (writing || files->plan->files[index]->bytes > 0)
+        error_set(error, ERROR_PROTOCOL, "it reaches outside %s", held->file.path);
+    else
+        error_set(error, ERROR_INVALID, "%s: the file has changed, and is shorter",
+                  held->file.path);
     return NULL;
 }
 
@@ -141,13 +157,25 @@ typedef bool piece_mover(struct files *files, const struct open_file *file, int6
                          struct buffer *buffer, int64_t position, int64_t bytes,
                          struct error *error);
 
+static bool read_summing(struct files *files, const struct open_file *file, int64_t offset,
+                         char *data, int64_t bytes, struct error *error)
+{
+    for (int64_t done = 0; done < bytes; done += SLICE_BYTES) {
+        int64_t slice = min64(SLICE_BYTES, bytes - done);
+        if (!file_read(file, offset + done, data + done, slice, error))
+            return false;
+        XXH3_64bits_update(files->sum, data + done, slice);
+    }
+    return true;
+}
+
 static bool read_piece(struct files *files, const struct open_file *file, int64_t offset,
                        struct buffer *buffer, int64_t position, int64_t bytes, struct error *error)
 {
     const struct agent *agent = files->agent;
     if (agent->backend->host_memory)
-        return file_read(file, offset, buffer->data + position, bytes, error);
-    return file_read(file, offset, host_piece(files), bytes, error) &&
+        return read_summing(files, file, offset, (char *)buffer->data + position, bytes, error);
+    return read_summing(files, file, offset, host_piece(files), bytes, error) &&
            agent->backend->write(agent->device, LANE_EXECUTOR, buffer, position, files->piece,
                                  bytes, error);
 }
@@ -162,35 +190,57 @@ static bool write_piece(struct files *files, const struct open_file *file, int64
                                          bytes, error)) ||
         !file_write(file, offset, data, bytes, error))
         return false;
+    XXH3_64bits_update(files->sum, data, bytes);
     /* Only a head start for the disk; sync_file() finds any failure. */
     if (bytes >= LEAST_FLUSH_BYTES)
         sync_file_range(file->descriptor, offset, bytes, SYNC_FILE_RANGE_WRITE);
     return true;
 }
 
-static bool move_pieces(struct files *files, const struct open_file *file, int64_t offset,
-                        const struct operand *operand, piece_mover *move, struct error *error)
+static void report_extent(struct files *files, uint32_t index, int64_t offset, int64_t bytes)
 {
+    Wire__Extent *extent = WIRE_NEW(files->answer, wire__extent);
+    extent->file = index;
+    extent->offset = offset;
+    extent->bytes = bytes;
+    extent->checksum = XXH3_64bits_digest(files->sum);
+    *ARENA_APPEND(files->answer, files->done->extents, files->done->n_extents) = extent;
+    XXH3_64bits_reset(files->sum);
+}
+
+static bool move_pieces(struct files *files, const Wire__FileAccess *access, bool writing,
+                        const struct operand *operand, struct error *error)
+{
+    const struct open_file *file =
+        reach(files, access->file, writing, access->offset, operand, error);
+    if (!file)
+        return false;
+    if (!files->sum && !(files->sum = XXH3_createState()))
+        return fail(error, ERROR_SYSTEM, "the host is out of memory");
+    XXH3_64bits_reset(files->sum);
     int64_t start = operand->view.offset * dtype_size(operand->view.dtype);
     int64_t bytes = view_bytes(&operand->view);
-    for (int64_t done = 0; done < bytes; done += PIECE_BYTES)
+    piece_mover *move = writing ? write_piece : read_piece;
+    for (int64_t done = 0; done < bytes; done += PIECE_BYTES) {
+        int64_t piece = min64(PIECE_BYTES, bytes - done);
         if (!abort_check(&files->agent->abort, error) ||
-            !move(files, file, offset + done, operand->buffer, start + done,
-                  min64(PIECE_BYTES, bytes - done), error))
+            !move(files, file, access->offset + done, operand->buffer, start + done, piece, error))
             return false;
-    return true;
+        if (!access->verify)
+            report_extent(files, access->file, access->offset + done, piece);
+    }
+    return !access->verify || XXH3_64bits_digest(files->sum) == access->checksum ||
+           fail(error, ERROR_INVALID, "%s: the file has changed, by its checksum", file->path);
 }
 
-bool files_read(struct files *files, uint32_t index, int64_t offset, const struct operand *target,
+bool files_read(struct files *files, const Wire__FileAccess *access, const struct operand *target,
                 struct error *error)
 {
-    const struct open_file *file = reach(files, index, false, offset, target, error);
-    return file && move_pieces(files, file, offset, target, read_piece, error);
+    return move_pieces(files, access, false, target, error);
 }
 
-bool files_write(struct files *files, uint32_t index, int64_t offset, const struct operand *source,
+bool files_write(struct files *files, const Wire__FileAccess *access, const struct operand *source,
                  struct error *error)
 {
-    const struct open_file *file = reach(files, index, true, offset, source, error);
-    return file && move_pieces(files, file, offset, source, write_piece, error);
+    return move_pieces(files, access, true, source, error);
 }

@@ -5,14 +5,16 @@
 
 #include "agent/agent.h"
 
-/* It lives in the arena, and needs files_close() before that is freed. */
-struct files *files_create(struct arena *arena, const struct agent *agent, const Wire__Plan *plan);
+/* It lives in the arena, and needs files_close() before that is freed. The extents of
+ * what passes are added to `done`, in the arena `answer`. */
+struct files *files_create(struct arena *arena, const struct agent *agent, const Wire__Plan *plan,
+                           struct arena *answer, Wire__Done *done);
 void files_close(struct files *files);
 
-/* The view is dense, and `index` is in the plan's files. Only staged files can be written. */
-bool files_read(struct files *files, uint32_t index, int64_t offset, const struct operand *target,
+/* The view is dense. Only staged files can be written. */
+bool files_read(struct files *files, const Wire__FileAccess *access, const struct operand *target,
                 struct error *error);
-bool files_write(struct files *files, uint32_t index, int64_t offset, const struct operand *source,
+bool files_write(struct files *files, const Wire__FileAccess *access, const struct operand *source,
                  struct error *error);
 /* Makes all that was written durable. */
 bool files_sync(struct files *files, struct error *error);

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "agent/checkpoint/paths.h"
-#include "agent/hash.h"
+#include "proto/hash.h"
 #include "proto/safetensors.h"
 
 enum {

@@ -16,7 +16,7 @@
 
 #include "agent/checkpoint/destination.h"
 #include "agent/checkpoint/io.h"
-#include "agent/hash.h"
+#include "proto/hash.h"
 #include "proto/log.h"
 
 enum {

@@ -57,7 +57,7 @@ struct command {
 
 extern const struct command dev_command, status_command, submit_command, explain_command,
     put_command, get_command, load_command, save_command, tensor_family, group_family, job_family,
-    bench_command, doctor_command, keygen_command;
+    node_family, bench_command, doctor_command, keygen_command;
 
 /* Finds the command within the family, and fills in the context. */
 void command_line_parse(struct context *context, const struct command *family, int argc,

@@ -5,6 +5,7 @@
 
 #include "client/ctl/table.h"
 #include "proto/units.h"
+#include "proto/utf8.h"
 
 enum {
     FIELD_WIDTH = 13,
@@ -60,6 +61,9 @@ json_t *json_of_ranks(const tshard_cluster_info *cluster)
         json_set_integer(object, "pid", rank->pid);
         json_set_integer(object, "memory_used", rank->memory_used);
         json_set_integer(object, "memory_limit", rank->memory_limit);
+        json_set_integer(object, "memory_allocated", rank->memory_allocated);
+        json_set_flag(object, "spare", rank->spare);
+        json_set_flag(object, "drained", rank->drained);
     }
     return list;
 }
@@ -142,7 +146,7 @@ static const char *shortened(struct arena *arena, const char *text)
 {
     const char *end = text;
     for (int i = 0; *end && i < SUMMARY_CHARACTERS; i++)
-        for (end++; (*end & 0xc0) == 0x80; end++)
+        for (end++; utf8_is_continuation(*end); end++)
             ;
     return arena_format(arena, "%.*s%s", (int)(end - text), text, *end ? "..." : "");
 }

@@ -221,6 +221,7 @@ const struct command dev_command = {
     .options =
         (const struct argp_option[]){
             {"agents", 'n', "N", 0, "How many ranks (default: one for each GPU, or 2 on the CPU)"},
+            {"spares", LONG_OPTION + 3, "N", 0, "How many more, to take the place of any that die"},
             {"device", LONG_OPTION, "KIND", 0,
              "cpu, cuda, or auto (the default): GPUs if there are any"},
             {"memory", LONG_OPTION + 1, "SIZE", 0,

@@ -186,6 +186,8 @@ static struct program agent_program(const struct planner *planner, size_t rank)
     add_flag(arena, &arguments, "--name", arena_format(arena, "rank-%zu", rank));
     add_flag(arena, &arguments, "--node", "localhost");
     add_flag(arena, &arguments, "--data-dir", "/");
+    if (rank >= agents - planner->plan->spare_count)
+        words_add(arena, &arguments, "--spare");
     add_resources(planner, &arguments,
                   gpus ? agents / gpus + (rank % gpus < agents % gpus) : agents);
 
@@ -253,6 +255,9 @@ bool dev_plan_make(struct context *context, struct dev_plan *plan)
         usage_error(context, "dev starts a daemon of its own, so it takes no --daemon");
     *plan = (struct dev_plan){.agent_count =
                                   (size_t)option_integer(context, "agents", 1, MAX_RANKS, 0)};
+    plan->spare_count = (size_t)option_integer(context, "spares", 0, MAX_RANKS / 2, 0);
+    if (plan->agent_count + plan->spare_count > MAX_RANKS)
+        usage_error(context, "a cluster has at most %d ranks, spares included", MAX_RANKS);
     struct planner planner = {arena, plan, .environment = environment_for_servers(arena),
                               .threads = option_integer(context, "threads", 1, MAX_THREADS, 0),
                               .memory = option_size(context, "memory", 0)};
@@ -264,8 +269,12 @@ bool dev_plan_make(struct context *context, struct dev_plan *plan)
     planner.programs = dirname(self);
     if (!choose_devices(&planner, device, &context->error))
         return false;
-    if (!plan->agent_count)
-        plan->agent_count = plan->gpu_count ? plan->gpu_count : DEFAULT_CPU_AGENTS;
+    if (!plan->agent_count && !plan->gpu_count)
+        plan->agent_count = DEFAULT_CPU_AGENTS;
+    else if (!plan->agent_count)
+        plan->agent_count =
+            plan->gpu_count > plan->spare_count ? plan->gpu_count - plan->spare_count : 1;
+    plan->agent_count += plan->spare_count;
 
     plan->janitor.folder = folder_name(arena);
     plan->janitor.socket_path = arena_format(arena, "%s/tshardd.sock", plan->janitor.folder);

@@ -10,7 +10,8 @@
 struct dev_plan {
     struct janitor_plan janitor;
     const char *endpoint;
-    size_t agent_count;
+    size_t agent_count; /* the spares included, which are the last */
+    size_t spare_count;
     size_t gpu_count;         /* 0 on the CPU */
     const char *why_not_gpus; /* if "auto" chose the CPU, else NULL */
 };

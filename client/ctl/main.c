@@ -17,10 +17,10 @@ static const struct command tshardctl = {
     "Example:\n"
     "  tshardctl dev -- tshardctl submit -e 'return ones([2,3]) @ ones([3,2])'",
     .members =
-        (const struct command *const[]){&dev_command, &status_command, &submit_command,
-                                        &explain_command, &put_command, &get_command, &load_command,
-                                        &save_command, &tensor_family, &group_family, &job_family,
-                                        &bench_command, &doctor_command, &keygen_command, NULL},
+        (const struct command *const[]){
+            &dev_command, &status_command, &submit_command, &explain_command, &put_command,
+            &get_command, &load_command, &save_command, &tensor_family, &group_family, &job_family,
+            &node_family, &bench_command, &doctor_command, &keygen_command, NULL},
 };
 
 /* Runs at exit, because argp ends the process itself after --help. */

@@ -9,6 +9,7 @@
 #include <wchar.h>
 
 #include "proto/units.h"
+#include "proto/utf8.h"
 
 enum {
     DEFAULT_COLUMNS = 100,
@@ -60,7 +61,7 @@ int character_length(const char *text, uint32_t *code_point)
     int length = 2 + (bytes[0] >= 0xe0) + (bytes[0] >= 0xf0);
     uint32_t value = bytes[0] & (0x7fU >> length);
     for (int i = 1; i < length; i++) {
-        if ((bytes[i] & 0xc0) != 0x80)
+        if (!utf8_is_continuation((char)bytes[i]))
             return 0;
         value = value << 6 | (bytes[i] & 0x3f);
     }

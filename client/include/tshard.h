@@ -224,6 +224,16 @@ tshard_status tshard_save(tshard_client *client, const char *path, const tshard_
 tshard_status tshard_checkup(tshard_client *client, const tshard_job_options *options,
                              tshard_job **job);
 
+/* These are for admins, and each happens wholly or not at all. A drain moves every shard off a
+ * node: to spares, or else to the other members of its groups, which grow back when it is
+ * undrained. A node can be removed once its agents have stopped and are in no group. */
+tshard_status tshard_node_drain(tshard_client *client, const char *node,
+                                const tshard_job_options *options, tshard_job **job);
+tshard_status tshard_node_undrain(tshard_client *client, const char *node,
+                                  const tshard_job_options *options, tshard_job **job);
+tshard_status tshard_node_remove(tshard_client *client, const char *node,
+                                 const tshard_job_options *options, tshard_job **job);
+
 /* Descriptions of jobs */
 
 typedef struct tshard_result_info {
@@ -294,7 +304,7 @@ typedef struct tshard_finding_info {
 typedef struct tshard_job_info {
     uint64_t id;
     const char *state;   /* uploading, queued, running; then done, failed or cancelled */
-    const char *kind;    /* program, get, delete, load, save, explain, checkup */
+    const char *kind;    /* program, get, delete, load, save, rebuild, drain... */
     const char *summary; /* the start of the program, or the path */
     const char *group;
     tshard_status status; /* TSHARD_PENDING until it has ended */

@@ -1,6 +1,6 @@
 /* Which waiting jobs start. A job that must wait holds back the later jobs of its client, those
  * that share a rank with it, and those that name what it will write. Any other may overtake it. */
-#include "daemon/cluster/job.h"
+#include "daemon/cluster/repair.h"
 
 enum {
     MAX_RUNS_PER_RANK = 64
@@ -47,15 +47,19 @@ static bool plan_stage(struct survey *survey, struct job *job, bool reuse, struc
     return job->work->plan(survey, job, reuse, error);
 }
 
-static bool check_available(struct cluster *cluster, const struct plan *plan,
+static bool check_available(struct survey *survey, const struct plan *plan,
                             struct resident *const *found, struct error *error)
 {
-    for (size_t i = 0; i < plan->lookup_count; i++)
+    const struct cluster *cluster = survey->cluster;
+    for (size_t i = 0; !survey->job->work->adopt && i < plan->lookup_count; i++)
         if (plan->lookups[i].read && found[i] &&
-            !resident_check(cluster, found[i], plan->lookups[i].name, error))
+            !survey_check(survey, found[i], plan->lookups[i].name, error))
             return false;
     for (size_t i = 0; i < plan->rank_count; i++) {
         const struct rank *rank = cluster->ranks[plan->ranks[i].rank];
+        if (!rank)
+            return fail(error, ERROR_UNAVAILABLE, "the job needs rank %u, which was removed",
+                        plan->ranks[i].rank);
         if (!rank->peer)
             return fail(error, ERROR_UNAVAILABLE, "the job needs %s, which %s %s ago",
                         rank_label(rank).text, rank->reason,
@@ -100,7 +104,7 @@ int runs_on_ranks(const struct cluster *cluster, const struct plan *plan)
     return most;
 }
 
-static bool has_run_within(const struct cluster *cluster, const struct rank_set *ranks)
+bool has_run_within(const struct cluster *cluster, const struct rank_set *ranks)
 {
     for (const struct run *run = cluster->runs; run; run = run->next)
         if (rank_sets_meet(&run->footprint, ranks))
@@ -139,7 +143,9 @@ static const char *try_start(struct cluster *cluster, struct job *job, const str
     job->uncommitted = survey.uncommitted;
 
     /* A refusal that rests on unfinished jobs is not final. */
-    bool valid = planned && (!plan || check_available(cluster, plan, found, &error));
+    bool valid = planned && (!plan || check_available(&survey, plan, found, &error));
+    if (survey.obstacle)
+        return survey.obstacle;
     if (survey.promised || (!valid && survey.uncommitted))
         return "an earlier job that stores a tensor it names";
     if (!valid || !plan) {
@@ -173,7 +179,7 @@ void queue_admit(struct cluster *cluster)
 {
     if (cluster->awaited_until)
         return;
-    struct rank_set held = {0};
+    struct rank_set held = node_fence(cluster);
     uint64_t pass = ++cluster->admission_pass;
     for (struct job *job = cluster->active, *next; job; job = next) {
         next = job->next;
@@ -183,6 +189,8 @@ void queue_admit(struct cluster *cluster)
                                  ? "earlier jobs on its ranks"
                                  : try_start(cluster, job, &held, true);
         }
+        if (job == cluster->node_job && job->run)
+            rank_set_join(&held, &job->run->footprint);
         /* Were it planned again, a glob would match what its client's later jobs had stored. */
         if (job_has_ended(job) ||
             (job->state == JOB_RUNNING && job->is_last_stage && !job->selects_by_glob))

@@ -12,7 +12,7 @@ static uint64_t mix(uint64_t hash, int64_t word)
 }
 
 /* Never 0, which stands for no value. */
-static uint64_t fingerprint_of(const struct layout *layout)
+uint64_t layout_fingerprint(const struct layout *layout)
 {
     const struct placement *placement = layout->placement;
     uint64_t hash = mix(mix(group_entry_of(layout->group)->id, 1), layout->dtype);
@@ -35,8 +35,9 @@ struct resident *resident_create(struct cluster *cluster, const struct layout *l
     resident->layout = *layout;
     resident->layout.placement = placement_copy(&resident->arena, layout->placement);
     resident->id = cluster->next_id++;
-    resident->fingerprint = fingerprint_of(layout);
+    resident->fingerprint = layout_fingerprint(layout);
     resident->references = 1;
+    resident->shards = ARENA_ARRAY(&resident->arena, struct shard_state, layout->placement->size);
     struct group_entry *group = group_entry_of(layout->group);
     group->references++;
     group->resident_count++;
@@ -62,9 +63,11 @@ void resident_release(struct cluster *cluster, struct resident *resident)
     for (int member = 0; member < layout->placement->size; member++) {
         struct rank *rank = cluster->ranks[layout->group->members.ranks[member]];
         int64_t bytes = layout_shard_bytes(layout, member);
+        resident_release(cluster, resident->shards[member].stray);
+        if (bytes == 0 || resident->shards[member].is_missing)
+            continue;
         rank->memory_used -= bytes;
-        if (bytes > 0)
-            *ARENA_APPEND(cluster->arena, rank->to_free, rank->free_count) = resident->id;
+        *ARENA_APPEND(cluster->arena, rank->to_free, rank->free_count) = resident->id;
     }
     cluster->has_frees = cluster->queue_changed = true;
     struct group_entry *group = group_entry_of(layout->group);
@@ -72,6 +75,8 @@ void resident_release(struct cluster *cluster, struct resident *resident)
     group_release(group);
     DL_DELETE(cluster->residents, resident);
     arena_free(&resident->arena);
+    free(resident->packed_origin.data);
+    free(resident->rebuild.trouble);
     free(resident);
 }
 
@@ -80,36 +85,6 @@ bool resident_is_on(const struct resident *resident, const struct rank *rank)
     const struct group *group = resident->layout.group;
     return rank_set_has(&group_entry_of(group)->ranks, rank->number) &&
            layout_shard_bytes(&resident->layout, group_member(group, rank->number)) > 0;
-}
-
-const char *resident_state(struct cluster *cluster, const struct resident *resident,
-                           const char **reason)
-{
-    const struct layout *layout = &resident->layout;
-    *reason = "";
-    if (resident->lost_on) {
-        *reason = arena_format(cluster->arena, "its shard on %s went when that agent exited",
-                               rank_label(resident->lost_on).text);
-        return "lost";
-    }
-    for (int member = 0; member < layout->placement->size; member++) {
-        const struct rank *rank = cluster->ranks[layout->group->members.ranks[member]];
-        if (!rank->peer && layout_shard_bytes(layout, member) > 0) {
-            *reason = arena_format(cluster->arena, "%s %s", rank_label(rank).text, rank->reason);
-            return "unavailable";
-        }
-    }
-    return "ready";
-}
-
-bool resident_check(struct cluster *cluster, const struct resident *resident, const char *name,
-                    struct error *error)
-{
-    const char *reason;
-    const char *state = resident_state(cluster, resident, &reason);
-    return !*reason ||
-           fail(error, resident->lost_on ? ERROR_LOST : ERROR_UNAVAILABLE, "\"%s\" is %s: %s%s",
-                name, state, reason, resident->lost_on ? "; load or put it again" : "");
 }
 
 struct name_entry *name_find(struct name_entry *table, const char *name)

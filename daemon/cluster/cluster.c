@@ -1,7 +1,7 @@
 /* Connections, and the path of an event: handle it, then let the queue move. */
 #include <stdlib.h>
 
-#include "daemon/cluster/job.h"
+#include "daemon/cluster/repair.h"
 
 /* A longer gap between ticks means that the daemon itself was stopped. */
 enum {
@@ -72,9 +72,11 @@ static void forget_peer(struct cluster *cluster, struct peer *peer, bool said_go
 {
     peer->gone = true;
     HASH_DEL(cluster->peers, peer);
-    if (peer->rank)
+    if (peer->rank) {
+        peer->rank->has_left = true;
         rank_set_down(cluster, peer->rank, said_goodbye ? "shut down" : "disconnected",
                       said_goodbye);
+    }
     jobs_forget_peer(cluster, peer);
     peer_release(cluster, peer);
 }
@@ -93,9 +95,10 @@ static void end_event(struct cluster *cluster)
             cluster->broken = peer->next_broken;
             forget_peer(cluster, peer, false);
         }
-        while (cluster->queue_changed) {
+        for (rebuilds_start(cluster); cluster->queue_changed; rebuilds_start(cluster)) {
             cluster->queue_changed = false;
             runs_settle(cluster);
+            rebuilds_start(cluster);
             queue_admit(cluster);
         }
         jobs_trim_history(cluster);
@@ -149,6 +152,7 @@ static void handle_agent(struct cluster *cluster, struct peer *peer, const Wire_
         rank->current_run = message->heartbeat->run;
         rank->current_step = message->heartbeat->step;
         rank->memory_allocated = message->heartbeat->memory_used;
+        rank->is_empty = rank->memory_allocated == 0;
     } else if (message->body_case == WIRE__TO_DAEMON__BODY_DONE) {
         run_take_report(cluster, rank, message->done);
     } else if (message->body_case == WIRE__TO_DAEMON__BODY_CARD) {
@@ -231,7 +235,10 @@ void cluster_tick(struct cluster *cluster, int64_t now)
         cluster->queue_changed = true;
     }
     ranks_check_heartbeats(cluster);
+    spares_replace_dead(cluster);
     jobs_check_deadlines(cluster);
+    /* Whether it keeps other jobs back depends on the time. */
+    cluster->queue_changed |= cluster->node_job != NULL;
     runs_settle(cluster);
     end_event(cluster);
 }
@@ -248,6 +255,7 @@ static void fail_jobs(struct cluster *cluster)
 {
     struct error error;
     error_set(&error, ERROR_UNREACHABLE, "the daemon shut down");
+    cluster->is_stopping = true;
     for (struct job *job = cluster->active, *next; job; job = next) {
         next = job->next;
         job->skip_stage_at = 0;

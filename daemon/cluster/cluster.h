@@ -22,7 +22,7 @@ struct record {
 enum right {
     RIGHT_AGENT = 1,
     RIGHT_CLIENT = 2,
-    RIGHT_ADMIN = 4, /* to create and delete groups */
+    RIGHT_ADMIN = 4, /* to create and delete groups, and to drain nodes */
     RIGHTS_ALL = 7,
 };
 

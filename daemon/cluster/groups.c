@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/cluster/job.h"
+#include "daemon/cluster/repair.h"
 
 struct group_entry *group_entry_of(const struct group *group)
 {
@@ -75,17 +75,20 @@ struct group_entry *group_of_ranks(struct cluster *cluster, const uint32_t *rank
         .mesh = {1, {(int)count}},
         .on_gpus = rank_is_gpu(cluster->ranks[ranks[0]]),
     };
+    entry->full = entry->group.members;
+    entry->full_mesh = entry->group.mesh;
     return entry;
 }
 
-/* The ready ranks of one back end, in the event's arena. */
+/* The ready ranks of one back end that are in service, in the event's arena. */
 static uint32_t *ready_ranks(struct cluster *cluster, bool gpus, size_t *count)
 {
     uint32_t *ranks = ARENA_ARRAY(cluster->arena, uint32_t, cluster->rank_count);
     *count = 0;
     for (int number = 0; number < cluster->rank_count; number++) {
         const struct rank *rank = cluster->ranks[number];
-        if (rank && rank->peer && rank_is_gpu(rank) == gpus)
+        if (rank && rank->peer && !rank->role.spare && !rank->role.drained &&
+            rank_is_gpu(rank) == gpus)
             ranks[(*count)++] = number;
     }
     return ranks;
@@ -94,6 +97,9 @@ static uint32_t *ready_ranks(struct cluster *cluster, bool gpus, size_t *count)
 void groups_refresh_default(struct cluster *cluster)
 {
     struct group_entry *old = cluster->default_is_stale ? named(cluster, "default") : NULL;
+    /* It would take in ranks whose roles are about to change. */
+    if (cluster->node_job && cluster->node_job->run)
+        return;
     /* After a restart, it must not shrink to the ranks that were first to reconnect. */
     if (!cluster->default_is_stale || (old && (!old->automatic || old->resident_count > 0 ||
                                                old->job_count > 0 || cluster->awaited_until)))
@@ -208,8 +214,8 @@ static const uint32_t *pick_ranks(struct cluster *cluster, uint32_t wanted, stru
     return ranks;
 }
 
-static bool read_mesh(const Wire__GroupCreate *request, size_t count, struct mesh *mesh,
-                      struct error *error)
+bool mesh_read(const Wire__GroupCreate *request, size_t count, struct mesh *mesh,
+               struct error *error)
 {
     *mesh = (struct mesh){1, {(int)count}};
     if (request->n_mesh > MAX_MESH_AXES)
@@ -238,6 +244,22 @@ static bool check_unused(const struct group_entry *group, struct error *error)
                 group->group.name);
 }
 
+static bool check_in_service(const struct cluster *cluster, const struct group_entry *group,
+                             struct error *error)
+{
+    const struct rank_set fence = node_fence(cluster);
+    for (int member = 0; member < group->group.members.count; member++) {
+        const struct rank *rank = cluster->ranks[group->group.members.ranks[member]];
+        if (rank->role.drained)
+            return fail(error, ERROR_INVALID, "%s is drained; undrain its node first",
+                        rank_label(rank).text);
+        if (rank_set_has(&fence, rank->number))
+            return fail(error, ERROR_BUSY, "%s is taking part in a change to a node; try again",
+                        rank_label(rank).text);
+    }
+    return true;
+}
+
 struct group_entry *group_create(struct cluster *cluster, const Wire__GroupCreate *request,
                                  struct error *error)
 {
@@ -249,15 +271,17 @@ struct group_entry *group_create(struct cluster *cluster, const Wire__GroupCreat
     size_t count = request->n_ranks ? request->n_ranks : request->size;
     struct mesh mesh;
     if (!name_check(request->name, "a group", error) || (old && !check_unused(old, error)) ||
-        !read_mesh(request, count, &mesh, error))
+        !mesh_read(request, count, &mesh, error))
         return NULL;
     const uint32_t *ranks = request->n_ranks ? request->ranks : pick_ranks(cluster, count, error);
     struct group_entry *group = ranks ? group_of_ranks(cluster, ranks, count, error) : NULL;
-    if (!group)
+    if (!group || !check_in_service(cluster, group, error)) {
+        group_release(group);
         return NULL;
+    }
     if (old)
         unname(cluster, old);
-    group->group.mesh = mesh;
+    group->group.mesh = group->full_mesh = mesh;
     give_name(cluster, group, request->name);
     return group;
 }

@@ -27,10 +27,16 @@ struct survey {
     struct rank_set footprint;
     bool uncommitted;           /* an answer depends on a run that has not ended */
     const struct job *promised; /* or on an earlier job that has not started */
+    const char *obstacle;       /* what the job waits for, instead of being refused */
 };
 
 void survey_start(struct survey *survey, struct cluster *cluster, struct job *job);
 struct resident *survey_find(struct survey *survey, const char *name, enum scope scope);
+/* Fails unless the value is ready. One that is being rebuilt is an obstacle. */
+bool survey_check(struct survey *survey, const struct resident *value, const char *name,
+                  struct error *error);
+/* Sets the obstacle, and gives false. */
+bool survey_wait(struct survey *survey, const char *obstacle, struct error *error);
 struct name_entry **job_table(struct cluster *cluster, struct job *job, enum scope scope);
 
 /* Takes the plan, which may be NULL, and then so is the result. */
@@ -116,6 +122,10 @@ struct job {
 
 bool job_submit(struct cluster *cluster, struct peer *peer, const Wire__Request *request,
                 struct error *error);
+/* A job of the daemon's own, at the head of the queue. */
+struct job *job_submit_own(struct cluster *cluster, const struct work *work,
+                           struct group_entry *group);
+bool job_is_for_admins(const Wire__Start *request);
 struct job *job_find(struct cluster *cluster, struct peer *peer,
                      const Wire__JobReference *reference, struct error *error);
 /* Into the history. One that had not ended has failed. False if the record makes no sense. */
@@ -158,6 +168,8 @@ void token_remove(struct cluster *cluster, struct job *job);
 void journal_flush(struct cluster *cluster);
 void journal_written(struct cluster *cluster, const struct error *error);
 void journal_note_job(struct cluster *cluster, struct job *job);
+/* Its record has changed, under whatever stored names it has. */
+void journal_note_value(struct cluster *cluster, struct resident *value);
 void journal_forget_job(struct cluster *cluster, const struct job *job);
 /* Takes a reference to the group, and answers the waiter once the change is saved. */
 void journal_note_group(struct cluster *cluster, struct group_entry *group, bool created,
@@ -171,6 +183,7 @@ void queue_admit(struct cluster *cluster);
 bool plan_fits(struct cluster *cluster, const struct plan *plan, struct error *error);
 /* The most that any of the plan's ranks has under way. */
 int runs_on_ranks(const struct cluster *cluster, const struct plan *plan);
+bool has_run_within(const struct cluster *cluster, const struct rank_set *ranks);
 /* Gives up its plan, and its claim on the names that it would write. */
 void job_unplan(struct cluster *cluster, struct job *job);
 
@@ -231,8 +244,12 @@ struct work {
     /* The stage's run has been committed. */
     bool (*complete)(struct cluster *cluster, struct job *job, const struct run *run,
                      struct error *error);
-    /* The job is ending, and did not succeed. */
-    void (*abandon)(struct cluster *cluster, struct job *job);
+    /* The job is ending. `error` is NULL if it succeeded. */
+    void (*end)(struct cluster *cluster, struct job *job, const struct error *error);
+    /* For work on values that need not be ready: makes transients of a new run's outputs. */
+    void (*adopt)(struct cluster *cluster, struct job *job, struct run *run);
+    bool is_journaled; /* its last stage waits for the disk, though it stores nothing */
+    bool is_for_admins;
     bool commits_by_itself; /* its last stage cannot be undone, so it cannot be cancelled */
     bool unlisted;
 };
@@ -247,6 +264,8 @@ bool job_fix_group(struct survey *survey, const struct group *used, struct error
 /* The tensors that patterns select, as the job's turn sees them. */
 struct name_entry **survey_select(struct survey *survey, struct selection selection, size_t *count,
                                   struct error *error);
+/* Gives false, with the best of the reasons why no rank could inspect a checkpoint. */
+bool explain_decline(struct cluster *cluster, const struct run *run, struct error *error);
 /* A box of a value, for a client. Without a value its bytes are to ride inline. */
 Wire__Piece *piece_on_agent(struct cluster *cluster, struct arena *arena,
                             const struct resident *value, uint32_t rank, const struct box *box);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/cluster/job.h"
+#include "daemon/cluster/repair.h"
 
 enum {
     DEFAULT_TIMEOUT_MS = 10 * 60 * 1000,
@@ -27,17 +27,28 @@ bool job_is_committing(const struct job *job)
     return job->run && job->run->saving != SAVING_NONE;
 }
 
-static const struct work *const works[] = {
-    [WIRE__START__WORK_PROGRAM] = &program_work, [WIRE__START__WORK_EXPLAIN] = &explain_work,
-    [WIRE__START__WORK_GET] = &get_work,         [WIRE__START__WORK_REMOVE] = &delete_work,
-    [WIRE__START__WORK_LOAD] = &load_work,       [WIRE__START__WORK_SAVE] = &save_work,
-    [WIRE__START__WORK_CHECKUP] = &checkup_work};
+static const struct work *const works[] = {[WIRE__START__WORK_PROGRAM] = &program_work,
+                                           [WIRE__START__WORK_EXPLAIN] = &explain_work,
+                                           [WIRE__START__WORK_GET] = &get_work,
+                                           [WIRE__START__WORK_REMOVE] = &delete_work,
+                                           [WIRE__START__WORK_LOAD] = &load_work,
+                                           [WIRE__START__WORK_SAVE] = &save_work,
+                                           [WIRE__START__WORK_CHECKUP] = &checkup_work,
+                                           [WIRE__START__WORK_DRAIN] = &drain_work,
+                                           [WIRE__START__WORK_UNDRAIN] = &undrain_work,
+                                           [WIRE__START__WORK_REMOVE_NODE] = &remove_node_work};
 
 static const struct work *work_of(const Wire__Start *request)
 {
     if (request->again && request->work_case == WIRE__START__WORK__NOT_SET)
         return &inquiry_work;
     return request->work_case < COUNT_OF(works) ? works[request->work_case] : NULL;
+}
+
+bool job_is_for_admins(const Wire__Start *request)
+{
+    const struct work *work = work_of(request);
+    return work && work->is_for_admins;
 }
 
 static bool check_start(const struct cluster *cluster, const struct peer *peer,
@@ -59,6 +70,42 @@ static bool check_start(const struct cluster *cluster, const struct peer *peer,
     return true;
 }
 
+/* Takes the request's arena, and a reference to the group. The job is not yet in the queue. */
+static struct job *create(struct cluster *cluster, struct peer *peer, const struct work *work,
+                          const Wire__Start *start, struct arena request_arena,
+                          struct group_entry *group)
+{
+    if (group)
+        group->job_count++;
+    struct job *job = heap_allocate(1, sizeof *job);
+    *job = (struct job){
+        .id = cluster->next_job++,
+        .work = work,
+        .submitted = cluster->now,
+        .deadline = cluster->now + min64(start->timeout_ms ? start->timeout_ms : DEFAULT_TIMEOUT_MS,
+                                         INT64_MAX / 2),
+        .detached = start->detach,
+        .peer_id = peer->id,
+        .peer = peer,
+        .request_arena = request_arena,
+        .request = start,
+        .group = group,
+        .record = WIRE__JOB__INIT,
+        .outcome = WIRE__JOB__INIT,
+    };
+    job->record.summary = work->summary ? (char *)work->summary(&job->arena, start) : "";
+    job->record.group = arena_string(&job->arena, start->group);
+    job->request_bytes = job->request_arena.bytes;
+    peer->references++;
+    peer->active_count++;
+    peer->active_bytes += job->request_bytes;
+    cluster->active_count++;
+    cluster->active_bytes += job->request_bytes;
+    cluster->queue_changed = true;
+    HASH_ADD(hh, cluster->jobs, id, sizeof job->id, job);
+    return job;
+}
+
 bool job_submit(struct cluster *cluster, struct peer *peer, const Wire__Request *request,
                 struct error *error)
 {
@@ -74,44 +121,31 @@ bool job_submit(struct cluster *cluster, struct peer *peer, const Wire__Request 
         return false;
     if (*start->group)
         group->references++;
-    if (group)
-        group->job_count++;
-    struct job *job = heap_allocate(1, sizeof *job);
-    *job = (struct job){
-        .id = cluster->next_job++,
-        .work = work,
-        .submitted = cluster->now,
-        .deadline = cluster->now + min64(start->timeout_ms ? start->timeout_ms : DEFAULT_TIMEOUT_MS,
-                                         INT64_MAX / 2),
-        .detached = start->detach,
-        .peer_id = peer->id,
-        .request_id = request->id,
-        .peer = peer,
-        .request_arena = cluster_take_message(cluster),
-        .request = start,
-        .group = group,
-        .record = WIRE__JOB__INIT,
-        .outcome = WIRE__JOB__INIT,
-    };
-    job->record.summary = work->summary ? (char *)work->summary(&job->arena, start) : "";
-    job->record.group = arena_string(&job->arena, start->group);
-    job->request_bytes = job->request_arena.bytes;
-    peer->references++;
-    peer->active_count++;
-    peer->active_bytes += job->request_bytes;
-    cluster->active_count++;
-    cluster->active_bytes += job->request_bytes;
-    cluster->queue_changed = true;
+    struct job *job = create(cluster, peer, work, start, cluster_take_message(cluster), group);
+    job->request_id = request->id;
     DL_APPEND(cluster->active, job);
-    HASH_ADD(hh, cluster->jobs, id, sizeof job->id, job);
     token_add(cluster, job, start->token);
     return true;
+}
+
+struct job *job_submit_own(struct cluster *cluster, const struct work *work,
+                           struct group_entry *group)
+{
+    struct arena arena = {0};
+    const Wire__Start *start = WIRE_NEW(&arena, wire__start);
+    struct peer *nobody = heap_allocate(1, sizeof *nobody);
+    nobody->gone = true;
+    group->references++;
+    struct job *job = create(cluster, nobody, work, start, arena, group);
+    DL_PREPEND(cluster->active, job);
+    return job;
 }
 
 bool job_restore(struct cluster *cluster, const Wire__Job *record, ProtobufCBinaryData token,
                  bool detached)
 {
-    const struct work *work = NULL;
+    const struct work *work =
+        record && strcmp(record->kind, rebuild_work.name) == 0 ? &rebuild_work : NULL;
     for (size_t i = 0; record && i < COUNT_OF(works); i++)
         if (works[i] && strcmp(works[i]->name, record->kind) == 0)
             work = works[i];
@@ -284,8 +318,8 @@ void job_end(struct cluster *cluster, struct job *job, const struct error *error
     job->record.failure = error ? wire_failure(&job->arena, error) : NULL;
     leave_stage(cluster, job);
     journal_note_job(cluster, job);
-    if (error && job->work->abandon)
-        job->work->abandon(cluster, job);
+    if (job->work->end)
+        job->work->end(cluster, job, error);
     names_clear(cluster, &job->values);
 
     cluster->holding_count += job->result_arena.bytes > 0;

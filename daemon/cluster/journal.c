@@ -6,8 +6,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "daemon/cluster/job.h"
-#include "state.pb-c.h"
+#include "daemon/cluster/repair.h"
 
 enum {
     LAZY_MS = 1000
@@ -40,29 +39,44 @@ static void add_record(struct batch *batch, const char *key, const ProtobufCMess
         (struct record){key, message ? wire_pack(batch->arena, message) : (ProtobufCBinaryData){0}};
 }
 
+static Wire__SavedGroup *save_group(struct arena *arena, const struct group_entry *entry)
+{
+    Wire__SavedGroup *group = WIRE_NEW(arena, wire__saved_group);
+    group->name = (char *)entry->group.name;
+    group->ranks = (uint32_t *)entry->group.members.ranks;
+    group->n_ranks = entry->group.members.count;
+    for (int axis = 0; axis < entry->group.mesh.axes; axis++)
+        *ARENA_APPEND(arena, group->mesh, group->n_mesh) = entry->group.mesh.extent[axis];
+    group->automatic = entry->automatic;
+    if (entry->full.count == entry->group.members.count)
+        return group;
+    group->full_ranks = (uint32_t *)entry->full.ranks;
+    group->n_full_ranks = entry->full.count;
+    for (int axis = 0; axis < entry->full_mesh.axes; axis++)
+        *ARENA_APPEND(arena, group->full_mesh, group->n_full_mesh) = entry->full_mesh.extent[axis];
+    return group;
+}
+
 static void add_cluster(struct batch *batch)
 {
     struct cluster *cluster = batch->cluster;
     struct arena *arena = cluster->arena;
     Wire__SavedCluster saved = WIRE__SAVED_CLUSTER__INIT;
     for (int number = 0; number < cluster->rank_count; number++) {
-        if (!cluster->ranks[number])
+        const struct rank *rank = cluster->ranks[number];
+        if (!rank || rank_is_leaving(cluster, rank))
             continue;
-        Wire__SavedRank *rank = WIRE_NEW(arena, wire__saved_rank);
-        rank->rank = number;
-        rank->agent = (Wire__Register *)cluster->ranks[number]->agent;
-        *ARENA_APPEND(arena, saved.ranks, saved.n_ranks) = rank;
+        const struct rank_role *role = rank->next_role ? rank->next_role : &rank->role;
+        Wire__SavedRank *record = WIRE_NEW(arena, wire__saved_rank);
+        record->rank = number;
+        record->agent = (Wire__Register *)rank->agent;
+        record->spare = role->spare;
+        record->drained = role->drained;
+        *ARENA_APPEND(arena, saved.ranks, saved.n_ranks) = record;
     }
-    for (const struct group_entry *entry = cluster->groups; entry; entry = entry->next) {
-        Wire__SavedGroup *group = WIRE_NEW(arena, wire__saved_group);
-        group->name = (char *)entry->group.name;
-        group->ranks = (uint32_t *)entry->group.members.ranks;
-        group->n_ranks = entry->group.members.count;
-        for (int axis = 0; axis < entry->group.mesh.axes; axis++)
-            *ARENA_APPEND(arena, group->mesh, group->n_mesh) = entry->group.mesh.extent[axis];
-        group->automatic = entry->automatic;
-        *ARENA_APPEND(arena, saved.groups, saved.n_groups) = group;
-    }
+    for (const struct group_entry *entry = cluster->groups; entry; entry = entry->next)
+        *ARENA_APPEND(arena, saved.groups, saved.n_groups) =
+            save_group(arena, entry->successor ? entry->successor : entry);
     add_record(batch, "cluster", &saved.base);
 }
 
@@ -74,8 +88,12 @@ static void add_tensor(struct batch *batch, const char *name, const struct resid
         return;
     }
     struct arena arena = {0};
-    const struct layout *layout = &value->layout;
     Wire__SavedTensor saved = WIRE__SAVED_TENSOR__INIT;
+    saved.origin = (Wire__Origin *)origin_of(&arena, value);
+    value = value->successor ? value->successor : value;
+    const struct layout *layout = &value->layout;
+    if (value->full_placement)
+        saved.full_placement = (char *)value->full_placement;
     saved.value = value->id;
     saved.type = wire_type(&arena, layout->dtype, &layout->shape);
     saved.group = (char *)layout->group->name;
@@ -88,6 +106,17 @@ static void add_tensor(struct batch *batch, const char *name, const struct resid
     }
     add_record(batch, key, &saved.base);
     arena_free(&arena);
+}
+
+static void add_edited_tensors(struct batch *batch)
+{
+    struct journal *journal = &batch->cluster->journal;
+    journal->edits_in_write = journal->edits;
+    if (journal->edits == journal->edits_saved)
+        return;
+    for (const struct name_entry *entry = batch->cluster->stored; entry; entry = entry->hh.next)
+        if (entry->committed && entry->committed->edit > journal->edits_saved)
+            add_tensor(batch, entry->name, entry->committed);
 }
 
 static const char *job_key(struct batch *batch, uint64_t id)
@@ -153,6 +182,7 @@ void journal_flush(struct cluster *cluster)
     }
     for (struct group_change *change = journal->changes; change; change = change->next)
         change->in_write = true;
+    add_edited_tensors(&batch);
     add_runs(&batch);
     if (lazy) {
         add_history(&batch);
@@ -169,6 +199,13 @@ void journal_note_job(struct cluster *cluster, struct job *job)
 {
     if (!job->work->unlisted)
         job->saving = cluster->journal.history = SAVING_DUE;
+}
+
+void journal_note_value(struct cluster *cluster, struct resident *value)
+{
+    value->edit = ++cluster->journal.edits;
+    /* For a second attempt, should the first write fail. */
+    cluster->journal.history = SAVING_DUE;
 }
 
 void journal_forget_job(struct cluster *cluster, const struct job *job)
@@ -268,11 +305,14 @@ void journal_written(struct cluster *cluster, const struct error *error)
     /* From the end of the write, or a disk that is slow to fail would be written to for ever. */
     if (error)
         journal->next_lazy = cluster->now + LAZY_MS;
+    else
+        journal->edits_saved = journal->edits_in_write;
     if (journal->has_history)
         conclude_history(cluster, error);
     conclude(&journal->members, error);
     answer_changes(cluster, error);
     runs_written(cluster, error);
+    cluster->queue_changed |= cluster->node_job != NULL;
 }
 
 void journal_destroy(struct journal *journal)

@@ -35,6 +35,12 @@ struct resident *survey_find(struct survey *survey, const char *name, enum scope
     return entry->latest;
 }
 
+bool survey_wait(struct survey *survey, const char *obstacle, struct error *error)
+{
+    survey->obstacle = obstacle;
+    return fail(error, ERROR_BUSY, "the job waits for %s", obstacle);
+}
+
 static const struct layout *find_tensor(void *context, const char *name, enum scope scope)
 {
     return (const struct layout *)survey_find(context, name, scope);

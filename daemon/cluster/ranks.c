@@ -3,7 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/cluster/job.h"
+#include "daemon/cluster/repair.h"
+#include "proto/utf8.h"
 
 void agent_send(struct cluster *cluster, struct peer *peer, uint64_t incarnation,
                 Wire__ToAgent *message)
@@ -66,7 +67,7 @@ bool rank_is_gpu(const struct rank *rank)
 static int length_within(const char *text, size_t most)
 {
     size_t length = strnlen(text, most);
-    while (length > 0 && (text[length] & 0xc0) == 0x80)
+    while (length > 0 && utf8_is_continuation(text[length]))
         length--;
     return (int)length;
 }
@@ -89,32 +90,6 @@ static void note_change(struct cluster *cluster, struct rank *rank)
     cluster->queue_changed = true;
 }
 
-static int compare_ids(const void *left, const void *right)
-{
-    uint64_t a = *(const uint64_t *)left;
-    uint64_t b = *(const uint64_t *)right;
-    return (a > b) - (a < b);
-}
-
-/* All of the rank's but those that are `held`. */
-static void lose_shards(struct cluster *cluster, const struct rank *rank, const uint64_t *held,
-                        size_t held_count)
-{
-    uint64_t *ids = arena_copy(cluster->arena, held, held_count * sizeof *held);
-    qsort(ids, held_count, sizeof *ids, compare_ids);
-    size_t count = 0;
-    for (struct resident *resident = cluster->residents; resident; resident = resident->next) {
-        if (!resident->lost_on && resident_is_on(resident, rank) &&
-            !bsearch(&resident->id, ids, held_count, sizeof *ids, compare_ids)) {
-            resident->lost_on = rank;
-            count++;
-        }
-    }
-    if (count > 0)
-        log_event(LOG_WARNING, "%s has lost its shards of %zu values", rank_label(rank).text,
-                  count);
-}
-
 void rank_set_down(struct cluster *cluster, struct rank *rank, const char *reason, bool for_good)
 {
     rank->peer->rank = NULL;
@@ -123,7 +98,7 @@ void rank_set_down(struct cluster *cluster, struct rank *rank, const char *reaso
     note_change(cluster, rank);
     log_event(for_good ? LOG_INFO : LOG_WARNING, "%s %s", rank_label(rank).text, reason);
     if (for_good)
-        lose_shards(cluster, rank, NULL, 0);
+        shards_lose(cluster, rank, NULL, 0);
     jobs_lose_uploads(cluster, rank);
     runs_lose_rank(cluster, rank);
 }
@@ -173,16 +148,9 @@ static struct rank *add_rank(struct cluster *cluster, const char *name, struct e
     return create_rank(cluster, number);
 }
 
-static void record_agent(struct cluster *cluster, struct rank *rank, const Wire__Register *agent)
+/* A node goes by its lowest rank. */
+static void number_nodes(struct cluster *cluster)
 {
-    Wire__Register facts = *agent;
-    facts.n_values = 0;
-    arena_free(&rank->arena);
-    rank->agent = wire_copy(&rank->arena, &facts.base);
-    cluster->journal.members = SAVING_DUE;
-    cluster->facts[rank->number].memory_limit = agent->memory_limit;
-    cluster->facts[rank->number].is_gpu = rank_is_gpu(rank);
-    /* A node goes by its lowest rank. */
     struct node_entry {
         int lowest;
         UT_hash_handle hh;
@@ -202,13 +170,25 @@ static void record_agent(struct cluster *cluster, struct rank *rank, const Wire_
     HASH_CLEAR(hh, nodes);
 }
 
+static void record_agent(struct cluster *cluster, struct rank *rank, const Wire__Register *agent)
+{
+    Wire__Register facts = *agent;
+    facts.n_values = 0;
+    arena_free(&rank->arena);
+    rank->agent = wire_copy(&rank->arena, &facts.base);
+    cluster->journal.members = SAVING_DUE;
+    cluster->facts[rank->number].memory_limit = agent->memory_limit;
+    cluster->facts[rank->number].is_gpu = rank_is_gpu(rank);
+    number_nodes(cluster);
+}
+
 static void welcome(struct cluster *cluster, struct rank *rank)
 {
     Wire__Welcome *body = WIRE_NEW(cluster->arena, wire__welcome);
     body->rank = rank->number;
     body->cluster = cluster->options.cluster;
     for (const struct resident *value = cluster->residents; value; value = value->next)
-        if (resident_is_on(value, rank))
+        if (resident_is_held_by(value, rank))
             *ARENA_APPEND(cluster->arena, body->values, body->n_values) = value->id;
     Wire__ToAgent message = WIRE__TO_AGENT__INIT;
     message.body_case = WIRE__TO_AGENT__BODY_WELCOME;
@@ -249,7 +229,7 @@ static struct rank *claim_rank(struct cluster *cluster, uint64_t incarnation,
     if (rank->peer)
         rank_set_down(cluster, rank, "lost its connection", false);
     if (rank->incarnation != incarnation)
-        lose_shards(cluster, rank, agent->values, agent->n_values);
+        shards_lose(cluster, rank, agent->values, agent->n_values);
     return rank;
 }
 
@@ -266,7 +246,12 @@ void rank_register(struct cluster *cluster, struct peer *peer, uint64_t incarnat
         return;
     }
     note_change(cluster, rank);
+    /* Otherwise its role is the daemon's to say: a spare that has taken a place keeps it. */
+    if (!rank->agent || rank->agent->spare != agent->spare)
+        rank->role.spare = agent->spare;
     record_agent(cluster, rank, agent);
+    rank->has_left = false;
+    rank->is_empty = agent->n_values == 0;
     rank->incarnation = incarnation;
     rank->peer = peer;
     rank->last_heard = cluster->now;
@@ -274,9 +259,11 @@ void rank_register(struct cluster *cluster, struct peer *peer, uint64_t incarnat
     peer->rank = rank;
     log_event(LOG_INFO, "%s is ready, as \"%s\"", rank_label(rank).text, agent->name);
     welcome(cluster, rank);
+    rebuilds_reconsider(cluster, rank);
     bool awaits = false;
     for (int number = 0; cluster->awaited_until && number < cluster->rank_count; number++)
-        awaits |= cluster->ranks[number] && !cluster->ranks[number]->peer;
+        awaits |= cluster->ranks[number] && !cluster->ranks[number]->peer &&
+                  !cluster->ranks[number]->role.drained;
     if (!awaits)
         cluster->awaited_until = 0;
 }
@@ -293,6 +280,18 @@ bool rank_restore(struct cluster *cluster, uint32_t number, const Wire__Register
     note_change(cluster, rank);
     record_agent(cluster, rank, agent);
     return true;
+}
+
+void rank_remove(struct cluster *cluster, struct rank *rank)
+{
+    shards_lose(cluster, rank, NULL, 0);
+    note_change(cluster, rank);
+    cluster->ranks[rank->number] = NULL;
+    arena_free(&rank->arena);
+    free(rank);
+    number_nodes(cluster);
+    for (struct group_entry *group = cluster->groups; group; group = group->next)
+        group_set_full(cluster, group, group->full, group->full_mesh);
 }
 
 void ranks_destroy(struct cluster *cluster)

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "daemon/cluster/job.h"
+#include "daemon/cluster/repair.h"
 
 static const char *job_reason(struct cluster *cluster, const struct job *job)
 {
@@ -69,7 +69,8 @@ Wire__Group *report_group(struct cluster *cluster, const struct group_entry *ent
         bool is_member = rank_set_has(&entry->ranks, number);
         if (is_member && rank && !rank->peer && !*report->reason)
             report->reason = arena_format(arena, "%s %s", rank_label(rank).text, rank->reason);
-        if (!is_member && entry->automatic && rank && rank->peer)
+        if (!is_member && entry->automatic && rank && rank->peer && !rank->role.spare &&
+            !rank->role.drained)
             *ARENA_APPEND(arena, report->left_out, report->n_left_out) = number;
     }
     report->state = *report->reason ? "unavailable" : "ready";
@@ -87,7 +88,12 @@ static Wire__Rank *report_rank(struct cluster *cluster, const struct rank *rank)
     report->device = rank->agent->device;
     report->pid = rank->agent->pid;
     report->state = rank->peer ? "ready" : "down";
-    report->reason = rank->peer ? "" : (char *)rank->reason;
+    report->spare = rank_is_spare(cluster, rank);
+    report->drained = rank->role.drained;
+    report->reason = !rank->peer       ? (char *)rank->reason
+                     : report->drained ? "drained"
+                     : report->spare   ? "spare"
+                                       : "";
     report->state_age_ms = cluster->now - rank->state_since;
     report->memory_used = rank->memory_used;
     report->memory_allocated = rank->memory_allocated;
@@ -110,10 +116,11 @@ static void report_catalog(struct cluster *cluster, Wire__Status *status)
             shape_volume(&value->layout.shape) * dtype_size(value->layout.dtype);
         const char *reason;
         const char *state = resident_state(cluster, value, &reason);
-        if (*reason && troubles[value->lost_on != NULL].count++ == 0) {
-            troubles[value->lost_on != NULL].name = entry->name;
-            troubles[value->lost_on != NULL].state = state;
-            troubles[value->lost_on != NULL].reason = reason;
+        bool lost = strcmp(state, "lost") == 0;
+        if (*reason && troubles[lost].count++ == 0) {
+            troubles[lost].name = entry->name;
+            troubles[lost].state = state;
+            troubles[lost].reason = reason;
         }
     }
     for (size_t i = 0; i < COUNT_OF(troubles); i++) {

@@ -141,9 +141,12 @@ void request_handle(struct cluster *cluster, struct peer *peer, unsigned rights,
         return;
     }
     const struct handler *handler = &handlers[request->body_case];
-    if (!(rights & (handler->is_for_admins ? RIGHT_ADMIN : RIGHT_CLIENT))) {
+    bool is_for_admins =
+        handler->is_for_admins ||
+        (request->body_case == WIRE__REQUEST__BODY_START && job_is_for_admins(request->start));
+    if (!(rights & (is_for_admins ? RIGHT_ADMIN : RIGHT_CLIENT))) {
         error_set(&call.error, ERROR_DENIED, "this needs a key with the role %s",
-                  handler->is_for_admins ? "admin" : "client or admin");
+                  is_for_admins ? "admin" : "client or admin");
         peer_refuse(cluster, peer, id, &call.error);
         return;
     }

@@ -2,8 +2,7 @@
  * settled as each agent registers and says what it holds. */
 #include <string.h>
 
-#include "daemon/cluster/job.h"
-#include "state.pb-c.h"
+#include "daemon/cluster/repair.h"
 
 enum {
     /* Jobs wait this long for the known ranks, which are most likely about to reconnect. */
@@ -21,6 +20,17 @@ struct restoring {
     struct known_value *values;
     struct error *error;
 };
+
+static bool restore_full(struct restoring *restoring, struct group_entry *entry,
+                         const Wire__SavedGroup *saved)
+{
+    struct mesh mesh;
+    const Wire__GroupCreate full = {.n_mesh = saved->n_full_mesh, .mesh = saved->full_mesh};
+    return mesh_read(&full, saved->n_full_ranks, &mesh, restoring->error) &&
+           (group_set_full(restoring->cluster, entry,
+                           (struct rank_list){(int)saved->n_full_ranks, saved->full_ranks}, mesh) ||
+            fail(restoring->error, ERROR_INVALID, "a group has ranks that it should not"));
+}
 
 static bool restore_cluster(struct restoring *restoring, const char *name, const void *message)
 {
@@ -41,7 +51,12 @@ static bool restore_cluster(struct restoring *restoring, const char *name, const
         if (!entry)
             return false;
         entry->automatic = group->automatic;
+        if (group->n_full_ranks > 0 && !restore_full(restoring, entry, group))
+            return false;
     }
+    for (size_t i = 0; i < saved->n_ranks; i++)
+        cluster->ranks[saved->ranks[i]->rank]->role =
+            (struct rank_role){saved->ranks[i]->spare, saved->ranks[i]->drained};
     cluster->awaited_until = saved->n_ranks ? cluster->now + RECONNECT_MS : 0;
     cluster->journal.members = SAVING_NONE;
     return true;
@@ -103,8 +118,13 @@ static bool restore_tensor(struct restoring *restoring, const char *name, const 
     known->resident->id = saved->value;
     HASH_ADD_KEYPTR(hh, restoring->values, &known->resident->id, sizeof saved->value, known);
     name_commit(cluster, name_add(&cluster->stored, name), known->resident);
+    if (*saved->full_placement)
+        known->resident->full_placement =
+            arena_string(&known->resident->arena, saved->full_placement);
+    bool sound = !saved->origin || origin_set(known->resident, saved->origin);
     resident_release(cluster, known->resident);
-    return true;
+    return sound ||
+           fail(restoring->error, ERROR_INVALID, "what it says of its file is not possible");
 }
 
 static bool restore_record(struct restoring *restoring, const struct record *record)

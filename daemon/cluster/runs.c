@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "daemon/cluster/job.h"
+#include "daemon/cluster/repair.h"
 
 enum {
     /* A rank that saw a peer vanish reports before the daemon misses that peer. */
@@ -84,6 +84,8 @@ void run_start(struct cluster *cluster, struct job *job, struct resident **found
     run->outputs = ARENA_ARRAY(arena, struct resident *, plan->output_count);
     for (size_t i = 0; i < plan->output_count; i++)
         run->outputs[i] = resident_create(cluster, &plan->outputs[i]);
+    if (job->work->adopt)
+        job->work->adopt(cluster, job, run);
     run->written = ARENA_ARRAY(arena, struct name_entry *, plan->write_count);
     for (size_t i = 0; i < plan->write_count; i++) {
         const struct plan_write *write = &plan->writes[i];
@@ -209,7 +211,9 @@ static const char *tensors_affected(struct cluster *cluster, const struct run *r
         if (run->found[i] && plan->lookups[i].scope != SCOPE_JOB &&
             resident_is_on(run->found[i], rank))
             return arena_format(cluster->arena, "; \"%s\" is %s", plan->lookups[i].name,
-                                run->found[i]->lost_on ? "lost" : "unavailable until it returns");
+                                resident_remedy(cluster, run->found[i]) == REMEDY_NONE
+                                    ? "lost"
+                                    : "unavailable until it returns");
     return "";
 }
 

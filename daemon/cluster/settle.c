@@ -90,7 +90,9 @@ void runs_written(struct cluster *cluster, const struct error *error)
 {
     for (struct run *run = cluster->runs, *next; run; run = next) {
         next = run->next;
-        if (!error && run->saving == SAVING_NOW) {
+        /* A checkpoint that has been published stays so, whatever the daemon's own disk does. */
+        if (error ? run->saving != SAVING_NONE && run->job->work->commits_by_itself
+                  : run->saving == SAVING_NOW) {
             commit(cluster, run, NULL);
         } else if (error && run->saving != SAVING_NONE) {
             run->saving = SAVING_NONE;
@@ -185,7 +187,8 @@ void runs_settle(struct cluster *cluster)
             continue;
         bool fails = !run->job || (run->failure && cluster->now >= run->settle_after);
         bool succeeds = !fails && !run->failure && run->reports_missing == 0;
-        bool stores = succeeds && changes_catalog(run);
+        bool stores = succeeds && (changes_catalog(run) ||
+                                   (run->job->is_last_stage && run->job->work->is_journaled));
         if ((!fails && !succeeds) || rank_sets_meet(&run->footprint, &blocked) ||
             (succeeds && !stores && waits_for_disk(cluster, run))) {
             rank_set_join(&blocked, &run->footprint);

@@ -25,6 +25,8 @@ struct journal {
     bool urgent; /* someone waits for the next write */
     int64_t next_lazy;
     enum saving members, history; /* the ranks and groups; the jobs */
+    /* Counts the changes to stored values: all, those in the write under way, and those saved. */
+    uint64_t edits, edits_in_write, edits_saved;
     struct group_change *changes;
     struct forgotten_job *forgotten;
 };
@@ -60,8 +62,10 @@ struct cluster {
     struct run *runs;     /* in the order that the ranks run them */
     uint64_t admission_pass;
     int64_t awaited_until; /* after a restart, while known ranks have yet to register; else 0 */
+    int64_t next_rebuild;  /* when to look for values that can be rebuilt */
+    struct job *node_job;  /* the one drain, undrain or removal whose turn it is */
     struct journal journal;
-    bool queue_changed, has_frees;
+    bool queue_changed, has_frees, is_stopping;
 };
 
 /* cluster.c: connections. */
@@ -88,6 +92,10 @@ void peer_release(struct cluster *cluster, struct peer *peer);
 
 /* ranks.c: agents. */
 
+struct rank_role {
+    bool spare, drained, removed;
+};
+
 struct rank {
     uint32_t number;
     struct arena arena;
@@ -95,6 +103,10 @@ struct rank {
     uint64_t incarnation;
     struct peer *peer; /* NULL while it is down */
     const char *reason;
+    bool has_left; /* its connection ended: it did not just fall silent */
+    bool is_empty; /* by its own last word */
+    struct rank_role role;
+    struct rank_role *next_role; /* while that is being written */
     int64_t state_since, last_heard;
     int64_t memory_used;      /* by resident values */
     int64_t memory_allocated; /* by its last heartbeat */
@@ -115,6 +127,7 @@ bool rank_restore(struct cluster *cluster, uint32_t number, const Wire__Register
                   struct error *error);
 /* `reason` completes "rank 3 (gpu07, cuda:3) ...", and must be a constant. */
 void rank_set_down(struct cluster *cluster, struct rank *rank, const char *reason, bool for_good);
+void rank_remove(struct cluster *cluster, struct rank *rank);
 void ranks_check_heartbeats(struct cluster *cluster);
 void ranks_destroy(struct cluster *cluster);
 void agent_send(struct cluster *cluster, struct peer *peer, uint64_t incarnation,
@@ -137,6 +150,10 @@ struct group_entry {
     struct arena arena;
     uint64_t id;
     struct rank_set ranks;
+    /* With the drained ranks that it is doing without. */
+    struct rank_list full;
+    struct mesh full_mesh;
+    struct group_entry *successor; /* while that is being written */
     bool automatic;
     int references, resident_count;
     int job_count; /* of those that have settled on it, which `default` must wait for too */
@@ -149,6 +166,8 @@ struct group_entry *group_entry_of(const struct group *group);
 struct group_entry *group_find(struct cluster *cluster, const char *name, struct error *error);
 struct group_entry *group_create(struct cluster *cluster, const Wire__GroupCreate *request,
                                  struct error *error);
+bool mesh_read(const Wire__GroupCreate *request, size_t count, struct mesh *mesh,
+               struct error *error);
 /* With no name, and one reference. */
 struct group_entry *group_of_ranks(struct cluster *cluster, const uint32_t *ranks, size_t count,
                                    struct error *error);
@@ -162,14 +181,37 @@ void groups_destroy(struct cluster *cluster);
 
 /* catalog.c: values on the agents, and their names. */
 
-/* Immutable. It is freed on the agents when its last reference goes. */
+struct shard_state {
+    bool is_missing;
+    bool is_inherited;      /* it was missing when its rank took another's place */
+    struct resident *stray; /* that has it on the other, as far as is known */
+};
+
+struct rebuild_state {
+    struct job *job;
+    char *trouble;
+    bool is_suspect; /* something in its file has changed, though perhaps not its own part */
+    bool file_has_failed;
+    int failures;
+    int64_t not_before;
+};
+
+/* Its elements never change, though its shards may move (repair.h). It is freed on the agents when
+ * its last reference goes. */
 struct resident {
     struct layout layout; /* first, so that the planner's pointer leads here */
     struct arena arena;
     uint64_t id;
     uint64_t fingerprint; /* equal for values that any plan treats alike */
     int references;
-    const struct rank *lost_on;
+    struct shard_state *shards; /* by member */
+    int missing_count;
+    bool is_transient;
+    ProtobufCBinaryData packed_origin;
+    const char *full_placement; /* what it had before a drain made its group smaller */
+    struct rebuild_state rebuild;
+    struct resident *successor; /* while that is being written */
+    uint64_t edit;              /* the journal's count when it last changed */
     struct resident *prev, *next;
 };
 
@@ -188,14 +230,13 @@ struct name_entry {
 struct resident *resident_create(struct cluster *cluster, const struct layout *layout);
 struct resident *resident_hold(struct resident *resident);
 void resident_release(struct cluster *cluster, struct resident *resident);
+uint64_t layout_fingerprint(const struct layout *layout);
+/* Whether it should have a shard there, and whether it has. */
 bool resident_is_on(const struct resident *resident, const struct rank *rank);
+bool resident_is_held_by(const struct resident *value, const struct rank *rank);
 /* The state, and why unless it is "ready". */
-const char *resident_state(struct cluster *cluster, const struct resident *resident,
+const char *resident_state(struct cluster *cluster, const struct resident *value,
                            const char **reason);
-
-/* Fails unless it is ready. */
-bool resident_check(struct cluster *cluster, const struct resident *resident, const char *name,
-                    struct error *error);
 
 struct name_entry *name_find(struct name_entry *table, const char *name);
 struct name_entry *name_add(struct name_entry **table, const char *name);

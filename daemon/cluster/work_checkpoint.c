@@ -1,7 +1,7 @@
 /* load and save. The daemon touches no file: it asks the agents, in stages. */
 #include <string.h>
 
-#include "daemon/cluster/job.h"
+#include "daemon/cluster/repair.h"
 
 static bool check_path(const char *path, struct error *error)
 {
@@ -72,7 +72,7 @@ static bool same_files(const Wire__Manifest *a, const Wire__Manifest *b)
 }
 
 /* When no rank can read it, a fault in the file says more than its absence elsewhere. */
-static bool explain_decline(struct cluster *cluster, const struct run *run, struct error *error)
+bool explain_decline(struct cluster *cluster, const struct run *run, struct error *error)
 {
     const struct plan *plan = run->prepared->plan;
     size_t best = 0;
@@ -113,11 +113,23 @@ static bool find_readers(struct cluster *cluster, struct job *job, const struct 
     return first || explain_decline(cluster, run, error);
 }
 
+static void record_loaded(struct cluster *cluster, const struct loading *loading,
+                          const struct run *run)
+{
+    const struct plan *plan = run->prepared->plan;
+    const struct extents extents = extents_of_run(cluster->arena, run);
+    for (size_t i = 0; i < plan->write_count; i++)
+        origin_record(cluster, run_value(run, plan->writes[i].value), &extents,
+                      loading->manifest->files[plan->places[i].file]->path, &plan->places[i]);
+}
+
 static bool complete_load(struct cluster *cluster, struct job *job, const struct run *run,
                           struct error *error)
 {
-    if (job->is_last_stage)
+    if (job->is_last_stage) {
+        record_loaded(cluster, job->progress, run);
         return record_run(cluster, job, run, error);
+    }
     if (!job->progress)
         return find_readers(cluster, job, run, error);
     const Wire__Manifest *manifest = run->reports[0]->manifest;
@@ -147,6 +159,7 @@ struct save_progress {
     Wire__Staging place; /* the staging, without its files */
     struct rank_list holders;
     bool writers[MAX_RANKS];
+    struct extents written;
 };
 
 static bool check_save(const Wire__Start *request, struct error *error)
@@ -179,8 +192,7 @@ static struct name_entry **select_to_save(struct survey *survey, size_t *count, 
                      "\"%s\" is in group \"%s\" but \"%s\" is in group \"%s\"; say with --group "
                      "whose member 0 has the path",
                      entries[0]->name, first->name, entries[i]->name, group->name);
-        usable =
-            usable && resident_check(survey->cluster, entries[i]->latest, entries[i]->name, error);
+        usable = usable && survey_check(survey, entries[i]->latest, entries[i]->name, error);
     }
     if (usable && (survey->uncommitted || survey->promised))
         usable = fail(error, ERROR_BUSY, "an earlier job is replacing a tensor");
@@ -244,6 +256,22 @@ static bool plan_save_stage(struct survey *survey, struct job *job, bool reuse, 
     return true;
 }
 
+static void record_saved(struct cluster *cluster, const struct job *job)
+{
+    const struct save_progress *saving = job->progress;
+    const struct save_layout *layout = &saving->layout;
+    const Wire__Staging *staging = layout->staging;
+    for (size_t i = 0; i < layout->count; i++) {
+        struct resident *value = name_find(job->values, layout->names[i])->committed;
+        const struct file_place place = {layout->file[i], layout->offset[i], value->layout.dtype};
+        const char *path = staging->one_file ? staging->path
+                                             : arena_format(cluster->arena, "%s/%s", staging->path,
+                                                            staging->files[place.file]->name);
+        origin_record(cluster, value, &saving->written, path, &place);
+        journal_note_value(cluster, value);
+    }
+}
+
 static bool complete_save(struct cluster *cluster, struct job *job, const struct run *run,
                           struct error *error)
 {
@@ -253,13 +281,17 @@ static bool complete_save(struct cluster *cluster, struct job *job, const struct
     for (size_t r = 0; finished == SAVE_PROBE && r < plan->rank_count; r++)
         saving->writers[plan->ranks[r].rank] = !run->reports[r]->declined;
     saving->writers[job->group->group.members.ranks[0]] = true;
+    if (finished == SAVE_WRITE)
+        saving->written = extents_of_run(&job->request_arena, run);
+    if (finished == SAVE_PUBLISH)
+        record_saved(cluster, job);
     return finished != SAVE_WRITE || record_run(cluster, job, run, error);
 }
 
-static void abandon_save(struct cluster *cluster, struct job *job)
+static void end_save(struct cluster *cluster, struct job *job, const struct error *error)
 {
     struct save_progress *saving = job->progress;
-    if (!saving)
+    if (!saving || !error)
         return;
     Wire__ToAgent message = WIRE__TO_AGENT__INIT;
     message.body_case = WIRE__TO_AGENT__BODY_DISCARD;
@@ -268,5 +300,5 @@ static void abandon_save(struct cluster *cluster, struct job *job)
 }
 
 const struct work save_work = {
-    "save",        check_save,   summarize_save,           plan_save_stage,
-    complete_save, abandon_save, .commits_by_itself = true};
+    "save",        check_save, summarize_save,       plan_save_stage,
+    complete_save, end_save,   .is_journaled = true, .commits_by_itself = true};

@@ -325,9 +325,12 @@ static bool build(struct loading *loading, const Wire__Manifest *manifest)
         return false;
     /* A tied weight comes from its twin, and shares that value if they are placed alike. */
     struct tensor *twin = NULL;
+    builder->plan->places = ARENA_ARRAY(&builder->plan->arena, struct file_place, count);
     for (size_t i = 0; i < count && builder_spend(builder, 0); i++) {
         twin = items[i].tensor ? items[i].tensor : twin;
         twin = reshard_now(builder, twin, &items[i].layout);
+        builder->plan->places[i] =
+            (struct file_place){items[i].entry->file, items[i].entry->offset, items[i].file_dtype};
         struct reference old;
         builder_look_up(builder, items[i].name, SCOPE_STORED, &old);
         plan_add_write(builder, items[i].name, SCOPE_STORED, tensor_keep(builder, twin));

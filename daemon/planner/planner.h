@@ -78,6 +78,13 @@ struct plan_write {
     struct reference value; /* none deletes the name */
 };
 
+/* Where a tensor is in a checkpoint. */
+struct file_place {
+    size_t file;
+    int64_t offset;
+    enum dtype dtype;
+};
+
 struct plan_piece {
     struct box box;
     uint32_t rank;
@@ -115,6 +122,7 @@ struct plan {
     struct lookup *lookups; /* their positions are those of Run.reads */
     struct layout *outputs; /* and of Run.writes */
     struct plan_write *writes;
+    struct file_place *places; /* of a load: for each write */
     struct plan_result *results;
     struct rank_list *communicators;
     struct rank_plan *ranks;

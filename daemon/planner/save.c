@@ -10,11 +10,6 @@
 
 #define DEFAULT_FILE_BYTES 5000000000LL
 
-static int64_t entry_bytes(const struct safetensors_entry *entry)
-{
-    return shape_volume(&entry->shape) * dtype_size(entry->dtype);
-}
-
 static Wire__StagedFile *add_file(struct arena *arena, Wire__Staging *staging, const char *name)
 {
     Wire__StagedFile *file = WIRE_NEW(arena, wire__staged_file);
@@ -30,7 +25,7 @@ static void add_index(struct arena *arena, const struct save_layout *layout,
     for (size_t i = 0; i < layout->count; i++) {
         json_object_set_new(map, entries[i].name,
                             json_string(layout->staging->files[layout->file[i]]->name));
-        total += entry_bytes(&entries[i]);
+        total += safetensors_entry_bytes(&entries[i]);
     }
     json_t *index = json_pack("{s:{s:I},s:o}", "metadata", "total_size", total, "weight_map", map);
     Wire__StagedFile *file = add_file(arena, layout->staging, "model.safetensors.index.json");
@@ -48,11 +43,11 @@ static size_t assign_files(struct save_layout *layout, const struct safetensors_
     size_t file = 0;
     int64_t filled = 0;
     for (size_t i = 0; i < layout->count; i++) {
-        if (filled > 0 && filled + entry_bytes(&entries[i]) > limit) {
+        if (filled > 0 && filled + safetensors_entry_bytes(&entries[i]) > limit) {
             file++;
             filled = 0;
         }
-        filled += entry_bytes(&entries[i]);
+        filled += safetensors_entry_bytes(&entries[i]);
         layout->file[i] = file;
     }
     return file + 1;

@@ -100,6 +100,8 @@ struct command agent_command(int rank, const char *device)
     COMMAND_ADD(&command, "--daemon", cluster.endpoint, "--device", device, "--name",
                 TEXT("rank-%d", rank), "--node", TEXT("node-%c", node), "--memory",
                 TEXT("%" PRId64, memory), "--data-dir", data, "--threads", "1");
+    if (rank >= options->agents - options->spares && options->spares > 0)
+        COMMAND_ADD(&command, "--spare");
     return command;
 }
 
@@ -166,7 +168,7 @@ const struct group *cluster_start(struct cluster_options options)
     client = cluster_connect();
 
     struct group *group = ARENA_NEW(&scratch, struct group);
-    *group = (struct group){"default", options.agents};
+    *group = (struct group){"default", options.agents - options.spares};
     for (int rank = 0; rank < options.agents; rank++) {
         agent_start(rank, rank == options.agents - 1 ? options.last_variable : NULL);
         group->ranks[rank] = rank;
@@ -217,6 +219,48 @@ void await_memory_used(int64_t bytes)
     const char *what = TEXT("the ranks to use %" PRId64 " bytes", bytes);
     while (memory_used() != bytes)
         keep_waiting(what);
+}
+
+const char *await_tensor(const char *name, const char *state)
+{
+    for (const char *what = TEXT("%s to be %s", name, state);; keep_waiting(what)) {
+        const tshard_tensor_info *tensor;
+        MUST(tshard_tensor_show(client, name, &tensor));
+        const char *reason = strcmp(tensor->state, state) == 0 ? TEXT("%s", tensor->reason) : NULL;
+        tshard_free(tensor);
+        if (reason)
+            return reason;
+    }
+}
+
+const struct group *await_group(const char *name, const char *ranks)
+{
+    struct group *group = ARENA_NEW(&scratch, struct group);
+    group->name = name;
+    for (const char *what = TEXT("%s to have %s", name, ranks);; keep_waiting(what)) {
+        const tshard_cluster_info *info;
+        MUST(tshard_cluster_show(client, &info));
+        for (size_t i = 0; i < info->group_count; i++)
+            if (strcmp(info->groups[i]->name, name) == 0)
+                for (group->size = 0; group->size < (int)info->groups[i]->rank_count; group->size++)
+                    group->ranks[group->size] = info->groups[i]->ranks[group->size];
+        tshard_free(info);
+        if (strcmp(list_text(group->size, group->ranks), ranks) == 0)
+            return group;
+    }
+}
+
+tshard_rank_info rank_info(int rank)
+{
+    const tshard_cluster_info *info;
+    MUST(tshard_cluster_show(client, &info));
+    size_t i = 0;
+    while (i < info->rank_count && (int)info->ranks[i]->rank != rank)
+        i++;
+    ck_assert_msg(i < info->rank_count, "there is no rank %d", rank);
+    tshard_rank_info found = *info->ranks[i];
+    tshard_free(info);
+    return found;
 }
 
 int agent_wait(int rank)

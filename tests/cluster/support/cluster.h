@@ -20,6 +20,7 @@
 
 struct cluster_options {
     int agents;
+    int spares;        /* how many of them, the last, have --spare */
     int64_t memory;    /* each agent's room for tensors; 256 MiB */
     int communicators; /* how many it gets room for as well; 1 */
     const char *nodes; /* a letter for each rank: "aabb" is node-a and node-b; all on node-a */
@@ -74,6 +75,13 @@ void daemon_start(const char *state);
 void await_rank(int rank, const char *state);
 /* Until the ready ranks use this many bytes in all. */
 void await_memory_used(int64_t bytes);
+
+/* Until the tensor is in this state; gives the reason for it. */
+const char *await_tensor(const char *name, const char *state);
+/* Until the group has these ranks, such as "[0, 3, 2]"; gives it, as flat. */
+const struct group *await_group(const char *name, const char *ranks);
+/* Only its numbers and flags. */
+tshard_rank_info rank_info(int rank);
 
 #define GROUP(name, mesh, ...)                                                                     \
     group_create((struct group){name, COUNT_OF(((int[]){__VA_ARGS__})), {__VA_ARGS__}, mesh})

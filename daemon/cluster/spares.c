@@ -1,0 +1,145 @@
+/* A spare takes a dead rank's place in all of its groups, and starts out with every shard missing.
+ *
+ * The rank that it replaces becomes a spare. Should that return after all, the shards that it still
+ * has are strays, from which whatever is not yet rebuilt is copied. */
+#include "daemon/cluster/repair.h"
+#include "daemon/planner/tensor.h"
+
+enum {
+    /* An agent that is restarted at once keeps its place. */
+    GRACE_MS = 1500
+};
+
+bool rank_is_spare(const struct cluster *cluster, const struct rank *rank)
+{
+    return rank->role.spare && !rank->role.drained && !group_with_rank(cluster, rank);
+}
+
+static int64_t bytes_due(const struct cluster *cluster, const struct rank *rank)
+{
+    int64_t bytes = 0;
+    for (const struct resident *value = cluster->residents; value; value = value->next)
+        if (!value->is_transient && resident_is_on(value, rank))
+            bytes +=
+                layout_shard_bytes(&value->layout, group_member(value->layout.group, rank->number));
+    return bytes;
+}
+
+/* It must hold nothing: a shard that it had as another member would have the id of a new one. */
+struct rank *spare_for(struct cluster *cluster, const struct rank *rank,
+                       const struct rank_set *excluded)
+{
+    for (int number = 0; number < cluster->rank_count; number++) {
+        struct rank *spare = cluster->ranks[number];
+        if (spare && spare->peer && !rank_set_has(excluded, number) &&
+            rank_is_spare(cluster, spare) && rank_is_gpu(spare) == rank_is_gpu(rank) &&
+            spare->memory_used == 0 &&
+            rank_memory_free(cluster, spare, 0) >= bytes_due(cluster, rank))
+            return spare;
+    }
+    return NULL;
+}
+
+int *no_stand_ins(struct cluster *cluster)
+{
+    int *stand_ins = ARENA_ARRAY(cluster->arena, int, cluster->rank_count);
+    for (int number = 0; number < cluster->rank_count; number++)
+        stand_ins[number] = NO_RANK;
+    return stand_ins;
+}
+
+/* `default` lets go of a dead rank by itself while it holds nothing. */
+static bool is_missed(const struct cluster *cluster, const struct rank *rank)
+{
+    for (const struct group_entry *group = cluster->groups; group; group = group->next)
+        if (rank_set_has(&group->ranks, rank->number) &&
+            (!group->automatic || group->resident_count > 0))
+            return true;
+    return false;
+}
+
+static bool holds_an_only_copy(struct cluster *cluster, const struct rank *rank)
+{
+    for (const struct resident *value = cluster->residents; value; value = value->next)
+        if (!value->is_transient && resident_is_held_by(value, rank) &&
+            shards_remedy(value, shards_holders(cluster, value, true)) == REMEDY_NONE &&
+            resident_remedy(cluster, value) != REMEDY_NONE)
+            return true;
+    return false;
+}
+
+/* What their earlier stages learnt or made was of the old ranks. */
+static void fail_jobs_under_way(struct cluster *cluster, const struct group_entry *group,
+                                const struct rank *rank)
+{
+    struct error error;
+    error_set(&error, ERROR_UNAVAILABLE, "%s %s, and a spare has taken its place",
+              rank_label(rank).text, rank->reason);
+    for (struct job *job = cluster->active, *next; job; job = next) {
+        next = job->next;
+        if (job->group == group && job->stage > 0 && !(job->run && job->is_last_stage))
+            job_fail(cluster, job, &error);
+    }
+}
+
+static void replace_in_group(struct cluster *cluster, struct group_entry *old, const int *stand_ins)
+{
+    struct rank_set absent = {0};
+    for (int i = 0; i < old->full.count; i++)
+        if (!rank_set_has(&old->ranks, old->full.ranks[i]))
+            rank_set_add(&absent, old->full.ranks[i]);
+    struct error impossible;
+    struct group_entry *group = group_plan_successor(cluster, old, stand_ins, &absent, &impossible);
+    for (struct resident *value = cluster->residents; value; value = value->next) {
+        if (value->is_transient || value->layout.group != &old->group)
+            continue;
+        struct layout layout = value->layout;
+        layout.group = &group->group;
+        struct resident *transient = resident_create(cluster, &layout);
+        transient_adopt(cluster, transient, value, NULL);
+        transient_exchange(cluster, transient, value);
+        resident_release(cluster, transient);
+    }
+    group_succeed(cluster, old, group);
+    group_release(group);
+}
+
+static void replace(struct cluster *cluster, struct rank *rank, struct rank *spare)
+{
+    log_event(LOG_WARNING, "the spare %s takes the place of %s", rank_label(spare).text,
+              rank_label(rank).text);
+    int *stand_ins = no_stand_ins(cluster);
+    stand_ins[rank->number] = (int)spare->number;
+    for (struct group_entry *group = cluster->groups, *next; group; group = next) {
+        next = group->next;
+        if (!rank_set_has(&group->ranks, rank->number))
+            continue;
+        fail_jobs_under_way(cluster, group, rank);
+        replace_in_group(cluster, group, stand_ins);
+    }
+    rank->role.spare = true;
+    spare->role.spare = false;
+    cluster->journal.urgent = true;
+}
+
+/* After a restart, what an agent holds is judged by the groups on disk. So a spare waits until they
+ * show it in no group, and until it has itself said that it holds nothing. */
+void spares_replace_dead(struct cluster *cluster)
+{
+    if (cluster->awaited_until || cluster->journal.members != SAVING_NONE ||
+        (cluster->node_job && cluster->node_job->run))
+        return;
+    struct rank_set unproven = {0};
+    for (int number = 0; number < cluster->rank_count; number++)
+        if (cluster->ranks[number] && !cluster->ranks[number]->is_empty)
+            rank_set_add(&unproven, number);
+    for (int number = 0; number < cluster->rank_count; number++) {
+        struct rank *rank = cluster->ranks[number];
+        if (!rank || rank->peer || cluster->now - rank->state_since < GRACE_MS ||
+            !is_missed(cluster, rank))
+            continue;
+        struct rank *spare = spare_for(cluster, rank, &unproven);
+        if (spare && (rank->has_left || !holds_an_only_copy(cluster, rank)))
+            replace(cluster, rank, spare);
+    }
+}

@@ -1,0 +1,331 @@
+/* Taking a node out of service, putting it back, and forgetting it.
+ *
+ * Each is one run, which has the groups concerned to itself. It makes the shards that the new
+ * groups lack beside the old ones, and its commit is the write of the new state. So until then
+ * nothing has changed, and the old shards are freed only afterwards.
+ *
+ * A drained rank gives its place to a spare, and is one itself when it is undrained. With no spare
+ * its groups do without it, and grow back when it is undrained. */
+#include <string.h>
+
+#include "daemon/cluster/repair.h"
+
+enum {
+    /* For this much of each period a drain keeps new jobs back, so that the loads, saves and
+     * uploads under way can end. One that does not end must not stop the cluster. */
+    HOLD_MS = 3000,
+    PERIOD_MS = 30000,
+};
+
+struct succession {
+    struct group_entry *old, *new;
+};
+
+struct node_change {
+    struct arena arena;
+    struct rank_set ranks; /* of the node */
+    struct rank_set replaced, recruits;
+    struct succession *groups;
+    size_t group_count;
+    struct transplant *values; /* in the arena of the event that planned them */
+    size_t value_count;
+};
+
+/* The three requests are one union of the same type. */
+static const char *node_of(const struct job *job)
+{
+    return job->request->drain;
+}
+
+static const char *summarize_node(struct arena *arena, const Wire__Start *request)
+{
+    return summary_of(arena, request->drain);
+}
+
+static bool check_node(const Wire__Start *request, struct error *error)
+{
+    return name_check(request->drain, "a node", error) &&
+           ((!*request->group && request->n_ranks == 0) ||
+            fail(error, ERROR_INVALID, "a job on a node takes no group and no ranks"));
+}
+
+struct rank_set node_fence(const struct cluster *cluster)
+{
+    const struct job *job = cluster->node_job;
+    return job && job->run ? job->run->footprint : (struct rank_set){0};
+}
+
+static void forget_change(struct cluster *cluster, struct job *job)
+{
+    struct node_change *change = job->progress;
+    for (size_t i = 0; i < change->group_count; i++) {
+        change->groups[i].old->job_count--;
+        group_release(change->groups[i].old);
+        group_release(change->groups[i].new);
+    }
+    names_clear(cluster, &job->values);
+    arena_free(&change->arena);
+    *change = (struct node_change){0};
+}
+
+/* Finds the node's ranks, once it is this job's turn. */
+static bool begin_change(struct survey *survey, struct job *job, struct error *error)
+{
+    struct cluster *cluster = survey->cluster;
+    job->selects = job->is_last_stage = true;
+    if (cluster->node_job && cluster->node_job != job)
+        return survey_wait(survey, "another change to a node", error);
+    cluster->node_job = job;
+    if (!job->progress)
+        job->progress = ARENA_NEW(&job->request_arena, struct node_change);
+    forget_change(cluster, job);
+    /* A change to a group that cannot be saved is taken back. */
+    if (cluster->journal.changes)
+        return survey_wait(survey, "the daemon's disk", error);
+    struct node_change *change = job->progress;
+    struct suggestion suggestion = {.wanted = node_of(job)};
+    for (int number = 0; number < cluster->rank_count; number++) {
+        const struct rank *rank = cluster->ranks[number];
+        if (rank && strcmp(rank->agent->node, node_of(job)) == 0)
+            rank_set_add(&change->ranks, number);
+        else if (rank)
+            suggestion_offer(&suggestion, rank->agent->node);
+    }
+    survey->footprint = change->ranks;
+    if (rank_sets_meet(&change->ranks, &change->ranks))
+        return true;
+    error_set(error, ERROR_NOT_FOUND, "there is no node \"%s\"", node_of(job));
+    return suggestion_fail(&suggestion, error);
+}
+
+static int *recruit_spares(struct cluster *cluster, struct node_change *change)
+{
+    int *stand_ins = no_stand_ins(cluster);
+    struct rank_set excluded = change->ranks;
+    for (int number = 0; number < cluster->rank_count; number++) {
+        const struct rank *rank = cluster->ranks[number];
+        if (!rank_set_has(&change->ranks, number) || !group_with_rank(cluster, rank))
+            continue;
+        const struct rank *spare = spare_for(cluster, rank, &excluded);
+        if (!spare)
+            continue;
+        stand_ins[number] = (int)spare->number;
+        rank_set_add(&excluded, spare->number);
+        rank_set_add(&change->recruits, spare->number);
+        rank_set_add(&change->replaced, number);
+    }
+    return stand_ins;
+}
+
+static bool plan_groups(struct survey *survey, struct job *job, struct error *error)
+{
+    struct cluster *cluster = survey->cluster;
+    struct node_change *change = job->progress;
+    bool drains = job->work == &drain_work;
+    const int *stand_ins = drains ? recruit_spares(cluster, change) : no_stand_ins(cluster);
+    for (struct group_entry *old = cluster->groups; old; old = old->next) {
+        struct rank_set absent = {0};
+        bool changes = false;
+        for (int i = 0; i < old->full.count; i++) {
+            uint32_t rank = old->full.ranks[i];
+            bool was_absent = !rank_set_has(&old->ranks, rank);
+            bool is_absent = rank_set_has(&change->ranks, rank) ? drains : was_absent;
+            changes |= is_absent != was_absent;
+            if (is_absent)
+                rank_set_add(&absent, rank);
+        }
+        if (!changes)
+            continue;
+        struct group_entry *new = group_plan_successor(cluster, old, stand_ins, &absent, error);
+        if (!new)
+            return false;
+        old->references++;
+        old->job_count++;
+        *ARENA_APPEND(&change->arena, change->groups, change->group_count) =
+            (struct succession){old, new};
+        rank_set_join(&survey->footprint, &old->ranks);
+        rank_set_join(&survey->footprint, &new->ranks);
+    }
+    return true;
+}
+
+static bool is_changing(const struct node_change *change, const struct group *group)
+{
+    for (size_t i = 0; i < change->group_count; i++)
+        if (&change->groups[i].old->group == group)
+            return true;
+    return false;
+}
+
+static bool is_under_way(const struct node_change *change, const struct job *job)
+{
+    if (job->stage == 0 && job->work != &rebuild_work)
+        return false;
+    bool concerned = job->group && is_changing(change, &job->group->group);
+    for (const struct name_entry *own = job->values; own && !concerned; own = own->hh.next)
+        concerned = is_changing(change, own->committed->layout.group);
+    return concerned;
+}
+
+static bool await_quiet(struct survey *survey, struct job *job, struct error *error)
+{
+    struct cluster *cluster = survey->cluster;
+    for (const struct job *other = cluster->active; other; other = other->next) {
+        if (!is_under_way(job->progress, other))
+            continue;
+        if ((cluster->now - job->submitted) % PERIOD_MS >= HOLD_MS)
+            survey->footprint = (struct rank_set){0};
+        return survey_wait(survey, "the loads, saves and uploads that are under way", error);
+    }
+    return !has_run_within(cluster, &survey->footprint) ||
+           survey_wait(survey, "earlier jobs on its ranks", error);
+}
+
+static bool plan_node_stage(struct survey *survey, struct job *job, bool reuse, struct error *error)
+{
+    (void)reuse;
+    if (!begin_change(survey, job, error) || !plan_groups(survey, job, error) ||
+        !await_quiet(survey, job, error))
+        return false;
+    struct cluster *cluster = survey->cluster;
+    struct node_change *change = job->progress;
+    for (size_t i = 0; i < change->group_count; i++)
+        if (!group_list_moves(cluster, job, change->groups[i].old, change->groups[i].new,
+                              &change->values, &change->value_count, error))
+            return false;
+    struct plan *plan =
+        plan_transplants(&survey->world, change->values, change->value_count, NULL, error);
+    job->prepared = prepared_create(survey, plan);
+    return plan != NULL;
+}
+
+static void adopt_moved(struct cluster *cluster, struct job *job, struct run *run)
+{
+    const struct node_change *change = job->progress;
+    for (size_t i = 0; i < change->value_count; i++)
+        move_adopt(cluster, run->outputs[i], run->found[i], &change->values[i]);
+}
+
+/* The journal writes the successors, and end_node_job() then puts them in place. */
+static bool complete_node_job(struct cluster *cluster, struct job *job, const struct run *run,
+                              struct error *error)
+{
+    struct node_change *change = job->progress;
+    for (size_t i = 0; i < change->group_count; i++)
+        change->groups[i].old->successor = change->groups[i].new;
+    for (size_t i = 0; i < change->value_count; i++) {
+        run->found[i]->successor = resident_hold(run->outputs[i]);
+        journal_note_value(cluster, run->found[i]);
+        record_tensor(job, run->found[i]);
+    }
+    for (int number = 0; number < cluster->rank_count; number++) {
+        bool is_own = rank_set_has(&change->ranks, number);
+        if (!is_own && !rank_set_has(&change->recruits, number))
+            continue;
+        struct rank *rank = cluster->ranks[number];
+        struct rank_role *role = rank->next_role = ARENA_NEW(&change->arena, struct rank_role);
+        role->spare = is_own && (rank->role.spare || rank_set_has(&change->replaced, number));
+        role->removed = job->work == &remove_node_work;
+        role->drained = is_own && (role->removed ? rank->role.drained : job->work == &drain_work);
+    }
+    cluster->journal.members = SAVING_DUE;
+    return record_run(cluster, job, run, error);
+}
+
+static void settle_roles(struct cluster *cluster, bool succeeded)
+{
+    for (int number = 0; number < cluster->rank_count; number++) {
+        struct rank *rank = cluster->ranks[number];
+        if (!rank || !rank->next_role)
+            continue;
+        bool leaves = succeeded && rank_is_leaving(cluster, rank);
+        if (succeeded)
+            rank->role = (struct rank_role){rank->next_role->spare, rank->next_role->drained};
+        rank->next_role = NULL;
+        cluster->journal.members = SAVING_DUE;
+        cluster->default_is_stale = true;
+        if (leaves)
+            rank_remove(cluster, rank);
+    }
+}
+
+static void end_node_job(struct cluster *cluster, struct job *job, const struct error *error)
+{
+    if (cluster->node_job != job)
+        return;
+    struct node_change *change = job->progress;
+    if (!error)
+        moves_keep_results(cluster);
+    for (const struct name_entry *own = job->values; own; own = own->hh.next) {
+        struct resident *value = own->committed;
+        if (value->successor && !error)
+            transient_exchange(cluster, value->successor, value);
+        else if (value->successor)
+            journal_note_value(cluster, value); /* a write that fails may yet have been made */
+        resident_release(cluster, value->successor);
+        value->successor = NULL;
+    }
+    for (size_t i = 0; i < change->group_count; i++) {
+        change->groups[i].old->successor = NULL;
+        if (!error)
+            group_succeed(cluster, change->groups[i].old, change->groups[i].new);
+    }
+    settle_roles(cluster, !error);
+    if (!error)
+        log_event(LOG_INFO, "%s of node %s is done", job->work->name, node_of(job));
+    forget_change(cluster, job);
+    cluster->node_job = NULL;
+}
+
+static bool check_removable(const struct cluster *cluster, const struct rank *rank,
+                            struct error *error)
+{
+    const struct group_entry *group = group_with_rank(cluster, rank);
+    if (rank->peer)
+        return fail(error, ERROR_INVALID, "%s is running; drain the node and stop its agents first",
+                    rank_label(rank).text);
+    if (group)
+        return fail(error, ERROR_INVALID, "%s is a member of group \"%s\"; drain the node first",
+                    rank_label(rank).text, group->group.name);
+    bool is_used = rank->run_count > 0;
+    for (const struct resident *value = cluster->residents; value; value = value->next)
+        is_used |= !value->is_transient &&
+                   rank_set_has(&group_entry_of(value->layout.group)->ranks, rank->number);
+    for (const struct job *job = cluster->active; job; job = job->next)
+        is_used |= job->group && rank_set_has(&job->group->ranks, rank->number);
+    return !is_used || fail(error, ERROR_BUSY,
+                            "a job, or a result that has not been released, still refers to %s",
+                            rank_label(rank).text);
+}
+
+/* Its agent may start again while the removal is being written, and then it stays. */
+bool rank_is_leaving(const struct cluster *cluster, const struct rank *rank)
+{
+    struct error reason;
+    return rank->next_role && rank->next_role->removed && check_removable(cluster, rank, &reason);
+}
+
+static bool plan_removal(struct survey *survey, struct job *job, bool reuse, struct error *error)
+{
+    (void)reuse;
+    if (!begin_change(survey, job, error))
+        return false;
+    const struct cluster *cluster = survey->cluster;
+    const struct node_change *change = job->progress;
+    for (int number = 0; number < cluster->rank_count; number++)
+        if (rank_set_has(&change->ranks, number) &&
+            !check_removable(cluster, cluster->ranks[number], error))
+            return false;
+    job->prepared = prepared_create(survey, plan_of_task(NULL, (struct rank_list){0}));
+    return true;
+}
+
+#define NODE_WORK(name, plan)                                                                      \
+    {                                                                                              \
+        name, check_node, summarize_node, plan, complete_node_job, end_node_job, adopt_moved,      \
+            .is_journaled = true, .is_for_admins = true                                            \
+    }
+
+const struct work drain_work = NODE_WORK("drain", plan_node_stage);
+const struct work undrain_work = NODE_WORK("undrain", plan_node_stage);
+const struct work remove_node_work = NODE_WORK("remove", plan_removal);
