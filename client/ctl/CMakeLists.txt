@@ -6,7 +6,7 @@ target_link_libraries(tshardctl_parts PUBLIC tshard tshard_base PkgConfig::JANSS
 
 add_executable(tshardctl
   bench.c checkpoint.c command.c describe.c dev.c dev_plan.c doctor.c explain.c grid.c group.c
-  janitor.c job.c keygen.c main.c program.c results.c session.c status.c submit.c table.c tensor.c
-  transfer.c values.c workload.c)
+  janitor.c job.c keygen.c main.c node.c program.c results.c session.c status.c submit.c table.c
+  tensor.c transfer.c values.c workload.c)
 target_link_libraries(tshardctl PRIVATE tshardctl_parts tshard_proto)
 set_target_properties(tshardctl PROPERTIES INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")

@@ -126,7 +126,7 @@ static const char *why_lost(struct cluster *cluster, const struct resident *valu
                            rank_label(rank).text);
     if (!value->rebuild.file_has_failed)
         return arena_format(cluster->arena, "%s, and it has no replica and no file", what);
-    return arena_format(cluster->arena, "%s, and its file cannot bring it back (%s)", what,
+    return arena_format(cluster->arena, "%s, and its file cannot bring it back: %s", what,
                         value->rebuild.trouble);
 }
 
@@ -146,7 +146,7 @@ const char *resident_state(struct cluster *cluster, const struct resident *value
         return "ready";
     else if (cluster->now < value->rebuild.not_before)
         *reason =
-            arena_format(cluster->arena, "its rebuild has failed, and will be tried again (%s)",
+            arena_format(cluster->arena, "its rebuild has failed, and will be tried again: %s",
                          value->rebuild.trouble);
     else
         *reason = remedy == REMEDY_FILE ? "it is being rebuilt from its file"

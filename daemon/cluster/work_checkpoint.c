@@ -83,8 +83,10 @@ bool explain_decline(struct cluster *cluster, const struct run *run, struct erro
     }
     wire_read_failure(run->reports[best]->declined, error);
     if (error->code == ERROR_NOT_FOUND || error->code == ERROR_DENIED)
-        error_set(error, error->code, "%s (on node %s; the agents read the files, not the client)",
-                  error->message, cluster->ranks[plan->ranks[best].rank]->agent->node);
+        error_set(error, error->code, "%s (on node %s%s)", error->message,
+                  cluster->ranks[plan->ranks[best].rank]->agent->node,
+                  run->job->work == &load_work ? "; the agents read the files, not the client"
+                                               : "");
     return false;
 }
 

@@ -155,7 +155,7 @@ START_TEST(a_file_that_is_gone_or_short_is_named_and_may_come_back)
         ck_assert_int_eq(unlink(path), 0);
     crash(0);
     ck_assert_ptr_nonnull(strstr(await_tensor("t2", "lost"), path));
-    EXPECT_FAILURE(TRY("return t0"), TSHARD_LOST, path, _i ? "has changed" : "No such file");
+    EXPECT_FAILURE(TRY("return t0"), TSHARD_LOST, path, _i ? "has changed" : "no such file");
     expect_group_works(all);
     safetensors_write(path, model);
     crash(0);
