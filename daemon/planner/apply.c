@@ -81,6 +81,7 @@ bool text_evaluate(struct evaluator *evaluator, struct node *call, const char *t
     const struct node *outer = evaluator->scope;
     evaluator->scope = call;
     bool valid = syntax != NULL;
+    assert(!valid || syntax->count > 0);
     for (size_t s = 0; valid && s < syntax->count; s++) {
         const struct statement *statement = &syntax->statements[s];
         *list = (struct value){.kind = VALUE_LIST};
@@ -156,11 +157,14 @@ static void record_call(struct evaluator *evaluator, struct node *call, struct v
 static bool expand_definition(struct evaluator *evaluator, struct node *call, struct value *results)
 {
     const struct value first = call->arguments[0];
+    /* The call keeps its own arguments, so no f32 copy has to last until the backward pass. */
+    struct node scope = *call;
     for (int p = 0; call->op->widens && p < MAX_PARAMETERS; p++)
-        if (!value_widen(evaluator, &call->arguments[p]))
+        if (!value_widen(evaluator, &scope.arguments[p]))
             return false;
-    if (!text_evaluate(evaluator, call, call->definition, results))
+    if (!text_evaluate(evaluator, &scope, call->definition, results))
         return false;
+    call->locals = scope.locals;
     if (op_has_gradient(call->op))
         record_call(evaluator, call, results);
     if (!call->op->widens || first.kind != VALUE_TENSOR ||

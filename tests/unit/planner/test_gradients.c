@@ -79,6 +79,18 @@ START_TEST(the_gradient_of_a_mean_is_a_view)
 }
 END_TEST
 
+START_TEST(a_bf16_activation_waits_for_the_backward_pass_as_bf16)
+{
+    world_start(1, GIB);
+    run("store x = ones(512, 1024, dtype=bf16)");
+    int64_t peaks[2];
+    for (int i = 0; i < 2; i++)
+        peaks[i] = peak_of(
+            plan_of(repeated("y = x;", "y = gelu(y);", i ? 20 : 10, "store dx = grad(sum(y), x)")));
+    ck_assert_int_le(peaks[1] - peaks[0], 10 * MIB);
+}
+END_TEST
+
 START_TEST(a_gradient_goes_back_to_the_group_of_its_tensor)
 {
     world_start(4, GIB);
@@ -154,6 +166,7 @@ Suite *suite_build(void)
     tcase_add_test(tests, partial_gradients_are_added_before_they_are_reduced);
     tcase_add_loop_test(tests, the_gradient_of_a_split_weight_never_exists_whole, 0, 2);
     tcase_add_test(tests, the_gradient_of_a_mean_is_a_view);
+    tcase_add_test(tests, a_bf16_activation_waits_for_the_backward_pass_as_bf16);
     tcase_add_test(tests, a_gradient_goes_back_to_the_group_of_its_tensor);
     tcase_add_test(tests, a_backward_step_has_the_name_and_line_of_its_op);
     tcase_add_loop_test(tests, a_gradient_that_makes_no_sense_is_refused, 0, COUNT_OF(refusals));
