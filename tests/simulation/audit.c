@@ -10,6 +10,13 @@ const struct resident *audit_find(const struct cluster *cluster, int name)
     return entry ? entry->committed : NULL;
 }
 
+uint64_t audit_job_of(const struct ticket *ticket)
+{
+    const struct job *job;
+    HASH_FIND(by_token, model.cluster->tokens, &ticket->number, sizeof ticket->number, job);
+    return job ? job->id : 0;
+}
+
 const char *audit_state(const struct resident *value)
 {
     struct arena arena = {0};
@@ -96,12 +103,10 @@ void audit_queue(void)
 {
     struct cluster *cluster = model.cluster;
     cluster_tick(cluster, model.now);
-    uint64_t next_id = cluster->next_id;
-    size_t active_count = cluster->active_count;
+    size_t sent = model.sent;
     cluster->queue_changed = true;
     cluster_tick(cluster, model.now);
-    REQUIRE(cluster->next_id == next_id && cluster->active_count == active_count,
-            "a job was waiting for nothing");
+    REQUIRE(model.sent == sent, "a job was waiting for nothing");
 }
 
 void audit_drained(const char *node)
@@ -139,10 +144,10 @@ void audit_losses(void)
         const char *state = value ? audit_state(value) : "ready";
         if (strcmp(state, "ready") == 0)
             continue;
-        const char *file = model.ledger.stored[name]->file;
         REQUIRE(strcmp(state, "lost") == 0, "t%d stays %s", name, state);
         REQUIRE(!has_replicas(value), "t%d is lost, though it has replicas", name);
-        REQUIRE(!file || !files_are_intact(file), "t%d is lost, though its file is whole", name);
+        REQUIRE(!model.ledger.stored[name]->has_file || model.has_damaged_file,
+                "t%d is lost, though its file is whole", name);
     }
 }
 
@@ -155,7 +160,7 @@ void audit_memory(void)
         REQUIRE(agent && agent->welcomed, "rank %d did not return", i);
         REQUIRE(!agent->work && !agent->halted && rank->run_count == 0, "%s is left waiting",
                 agent->name);
-        REQUIRE(rank->memory_used >= agent_memory_used(agent), "%s holds %ld bytes, not %ld",
+        REQUIRE(rank->memory_used == agent_memory_used(agent), "%s holds %ld bytes, not %ld",
                 agent->name, agent_memory_used(agent), rank->memory_used);
         REQUIRE(rank->communicator_count == fabric_seats_of(agent),
                 "%s has %d communicators, not %d", agent->name, fabric_seats_of(agent),

@@ -11,7 +11,6 @@ struct model_file {
     const char *path;
     ProtobufCBinaryData data;
     const Wire__Manifest *manifest; /* of one that is there to be loaded */
-    bool damaged;
     struct model_file *next;
 };
 
@@ -64,14 +63,9 @@ void files_damage(const char *path)
     struct model_file *file = file_find(path);
     if (!file)
         return;
-    file->damaged = true;
+    model.has_damaged_file = true;
     for (size_t i = 0; i < file->data.len; i += random_between(1, TENSOR_BYTES))
         file->data.data[i]++;
-}
-
-bool files_are_intact(const char *path)
-{
-    return !file_find(path)->damaged;
 }
 
 static uint64_t checksum_of(ProtobufCBinaryData data)

@@ -83,7 +83,8 @@ static void apply_program(struct ticket *ticket)
 {
     const struct order *order = &ticket->order;
     struct contents sum = order->has_no_input ? (struct contents){0} : ticket->input;
-    sum.file = ticket->path;
+    /* A file has only the sum of a partial value's terms. */
+    sum.has_file = order->kind == ORDER_LOAD && !strstr(order->placement, "partial");
     sum.unknown = order->text != NULL;
     for (int name = 0; name < NAMES; name++) {
         const struct contents *term = *slot_of(ticket, visible_bit(ticket, name));
@@ -202,7 +203,7 @@ void ledger_check_answer(const struct ticket *ticket, const Wire__Reply *reply)
     }
     REQUIRE(ticket->succeeded, "request %lu had no effect, but its client was told that it is done",
             ticket->number);
-    for (size_t i = 0; !job->results_gone && i < ticket->result_count; i++)
+    for (size_t i = 0; job && !job->results_gone && i < ticket->result_count; i++)
         REQUIRE(i < job->n_results && (ticket->results[i]->unknown ||
                                        has_contents(job->results[i], ticket->results[i])),
                 "request %lu got a wrong result", ticket->number);

@@ -33,8 +33,8 @@ static inline bool one_in(int64_t count)
 
 struct contents {
     uint32_t elements[ELEMENTS];
-    const char *file; /* that it was loaded from, if any */
-    bool unknown;     /* it came from an order's own text */
+    bool has_file; /* that it can be rebuilt from */
+    bool unknown;  /* it came from an order's own text */
 };
 
 /* network.c: connections as ZeroMQ has them. Each way keeps its order and delivers when told to.
@@ -148,7 +148,6 @@ ProtobufCBinaryData execution_bytes(const struct execution *execution, const Wir
 void files_make_checkpoint(const char *path, unsigned names, const struct contents *sums);
 /* In a way that only a checksum shows. */
 void files_damage(const char *path);
-bool files_are_intact(const char *path);
 /* A read or a write. */
 enum error_code files_step(struct agent *agent, const Wire__Step *step);
 /* The agent's run, which has no plan. */
@@ -296,6 +295,8 @@ struct audit {
 };
 
 const struct resident *audit_find(const struct cluster *cluster, int name);
+/* The id of the job that has its token, or 0. */
+uint64_t audit_job_of(const struct ticket *ticket);
 const char *audit_state(const struct resident *value);
 /* After each event. It looks at the contents of those tensors only that have changed. */
 void audit_changes(void);
@@ -326,10 +327,12 @@ struct world_model {
     struct link *links;
     struct session **sessions; /* by peer, less one */
     size_t session_count;
+    size_t sent; /* messages, by the daemon */
     struct disk disk;
     struct agent agents[MOST_AGENTS];
     int agent_count;
     struct model_file *files;
+    bool has_damaged_file;
     struct client *clients[CLIENTS];
     struct channel_model *channels;
     struct ticket **tickets; /* by number, less one */

@@ -212,6 +212,12 @@ static void damage_file(void)
             files_damage(model.tickets[i]->path);
 }
 
+static void drain_or_undrain(void)
+{
+    client_submit(PICK(model.clients), (struct order){one_in(2) ? ORDER_DRAIN : ORDER_UNDRAIN,
+                                                      .node = random_agent()->node});
+}
+
 static struct link *random_link(void)
 {
     return one_in(2) ? random_agent()->link : PICK(model.clients)->link;
@@ -247,8 +253,8 @@ static void crash_daemon(void)
 static const struct move {
     void (*make)(void);
     int weight;
-    const char *fault; /* NULL if it is none */
     unsigned excuses;  /* the codes that jobs may fail with from then on */
+    const char *fault; /* NULL if it is none */
 } moves[] = {
     {work, 2400},
     {receive, 1600},
@@ -265,20 +271,21 @@ static const struct move {
     {audit_catalog, 10},
     {audit_queue, 10},
     {pause_for_a_while, 4},
-    {replace_client, 3, "client deaths"},
-    {fail_run, 8, "failed runs", CODE(SYSTEM)},
-    {fail_open, 3, "failed communicators", CODE(SYSTEM)},
-    {fail_write, 5, "failed writes", CODE(SYSTEM)},
-    {stall_disk, 3, "disk stalls"},
-    {hide_files, 3, "unmounted folders", CODE(SYSTEM)},
-    {damage_file, 3, "damaged files"},
-    {freeze_agent, 3, "agent freezes", OUTAGE},
-    {end_agent, 2, "agent deaths", OUTAGE | CODE(LOST)},
-    {stall_link, 4, "partitions", OUTAGE},
-    {cut_link, 8, "lost connections", OUTAGE},
-    {repeat_message, 30, "repeated messages"},
-    {crash_daemon, 3, "daemon crashes", RESTART},
-    {daemon_stop, 1, "daemon stops", RESTART},
+    {replace_client, 3, 0, "client deaths"},
+    {fail_run, 8, CODE(SYSTEM), "failed runs"},
+    {fail_open, 3, CODE(SYSTEM), "failed communicators"},
+    {fail_write, 5, CODE(SYSTEM), "failed writes"},
+    {stall_disk, 3, 0, "disk stalls"},
+    {hide_files, 3, CODE(SYSTEM), "unmounted folders"},
+    {damage_file, 3, 0, "damaged files"},
+    {freeze_agent, 3, OUTAGE, "agent freezes"},
+    {end_agent, 2, OUTAGE | CODE(LOST), "agent deaths"},
+    {stall_link, 4, OUTAGE, "partitions"},
+    {cut_link, 8, OUTAGE, "lost connections"},
+    {repeat_message, 30, 0, "repeated messages"},
+    {drain_or_undrain, 5, 0, "drains and undrains"},
+    {crash_daemon, 3, RESTART, "daemon crashes"},
+    {daemon_stop, 1, RESTART, "daemon stops"},
 };
 
 _Static_assert(COUNT_OF(moves) <= MOST_KINDS_OF_MOVE, "a tally has a count for each move");
@@ -289,7 +296,8 @@ static void check_excuses(unsigned excuses)
     for (size_t i = 0; i < model.ticket_count; i++) {
         const struct ticket *ticket = model.tickets[i];
         unsigned own = CODE(NONE) | CODE(NOT_FOUND) | (ticket->cancelled ? CODE(CANCELLED) : 0) |
-                       (ticket->order.timeout_ms ? CODE(TIMEOUT) : 0);
+                       (ticket->order.timeout_ms ? CODE(TIMEOUT) : 0) |
+                       (ticket->order.node ? CODE(INVALID) : 0);
         REQUIRE((excuses | own) >> ticket->code & 1, "request %zu failed for no reason: %s", i + 1,
                 ticket->complaint);
     }
@@ -331,7 +339,11 @@ void moves_play(int seed, struct tally *tally)
         moves[kind].make();
     }
     world_heal();
+    /* A rank that a spare has replaced takes its shards along. */
+    if (model.agent_count > AGENTS && excuses & CODE(PEER))
+        excuses |= CODE(LOST);
     check_excuses(excuses);
+    audit_losses();
     tally->requests += model.ticket_count;
     for (size_t i = 0; i < model.ticket_count; i++) {
         tally->done += model.tickets[i]->succeeded;

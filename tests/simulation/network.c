@@ -67,8 +67,9 @@ static void hand_over(struct link *link, const struct parcel *parcel)
         parcel->ticket->questions++;
     uint64_t next_job = cluster_next_job(model.cluster);
     cluster_receive(model.cluster, model.now, session->peer, RIGHTS_ALL, packed->data, packed->len);
-    if (parcel->has_work && cluster_next_job(model.cluster) > next_job)
-        ledger_follow(parcel->ticket, session, next_job);
+    uint64_t job = parcel->has_work ? audit_job_of(parcel->ticket) : 0;
+    if (job >= next_job)
+        ledger_follow(parcel->ticket, session, job);
     audit_changes();
 }
 
@@ -127,6 +128,7 @@ static void count_answer(const Wire__Reply *reply)
 bool network_send(void *context, uint64_t peer, const ProtobufCMessage *message)
 {
     (void)context;
+    model.sent++;
     if (peer == LEDGER_PEER) {
         ledger_hear((const Wire__Reply *)message);
         return true;
