@@ -88,7 +88,7 @@ bool plan_fits(struct cluster *cluster, const struct plan *plan, struct error *e
         if (peak > max64(free, 0) || (free < 0 && opening[rank->number] > 0))
             return fail(error, ERROR_MEMORY,
                         "the job does not fit in memory: it needs %s on %s, which has %s free of "
-                        "%s%s; delete tensors, or spread them over more ranks",
+                        "%s%s",
                         size_text(peak).text, rank_label(rank).text, size_text(max64(free, 0)).text,
                         size_text(rank->agent->memory_limit).text,
                         rank->agent->communicator_bytes ? " (communicators take some)" : "");
@@ -162,6 +162,9 @@ static const char *try_start(struct cluster *cluster, struct job *job, const str
         } else if (reuse) {
             return try_start(cluster, job, held, false);
         } else {
+            const char *advice = job->work->memory_advice;
+            error_set(&error, error.code, "%s; %s", error.message,
+                      advice ? advice : "delete tensors, or spread them over more ranks");
             job_end(cluster, job, &error);
             return NULL;
         }

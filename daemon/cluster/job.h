@@ -248,7 +248,8 @@ struct work {
     void (*end)(struct cluster *cluster, struct job *job, const struct error *error);
     /* For work on values that need not be ready: makes transients of a new run's outputs. */
     void (*adopt)(struct cluster *cluster, struct job *job, struct run *run);
-    bool is_journaled; /* its last stage waits for the disk, though it stores nothing */
+    const char *memory_advice; /* if it does not fit, instead of the usual */
+    bool is_journaled;         /* its last stage waits for the disk, though it stores nothing */
     bool is_for_admins;
     bool commits_by_itself; /* its last stage cannot be undone, so it cannot be cancelled */
     bool unlisted;

@@ -320,10 +320,13 @@ static bool plan_removal(struct survey *survey, struct job *job, bool reuse, str
     return true;
 }
 
+#define MEMORY_ADVICE                                                                              \
+    "old and new shards must fit side by side, so delete tensors, or drain to a spare "            \
+    "(tshard-agent --spare) that is large enough"
 #define NODE_WORK(name, plan)                                                                      \
     {                                                                                              \
         name, check_node, summarize_node, plan, complete_node_job, end_node_job, adopt_moved,      \
-            .is_journaled = true, .is_for_admins = true                                            \
+            .memory_advice = MEMORY_ADVICE, .is_journaled = true, .is_for_admins = true            \
     }
 
 const struct work drain_work = NODE_WORK("drain", plan_node_stage);

@@ -1,5 +1,8 @@
 /* Agents and the daemon are killed and frozen while clients check every answer.
  *
+ * A client has a counter, which a death may lose but never falsify, and a weight that was saved,
+ * which must always come back.
+ *
  * TSHARD_TEST_FAULTS=N asks for N faults. The seed fixes the faults, but not what they interrupt.
  * Each client has a thread, which keeps away from the harness: that is for one thread only. */
 #include <pthread.h>
@@ -10,7 +13,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tests/cluster/support/calls.h"
+#include "tests/cluster/support/checkpoint.h"
 
 enum {
     AGENTS = 4,
@@ -35,6 +38,7 @@ enum tally {
     UNKNOWN,
     UNREAD,
     PUT_AGAIN,
+    REBUILT,
     HANGS, /* from here on, each fails the test */
     WRONG_RESULTS,
     SILENT_LOSSES,
@@ -43,8 +47,9 @@ enum tally {
 };
 
 static const char *const tally_names[TALLIES] = {
-    "results checked",   "jobs failed", "jobs timed out", "outcomes unknown", "results unread",
-    "tensors put again", "hangs",       "wrong results",  "silent losses",    "strange errors"};
+    "results checked", "jobs failed",       "jobs timed out",  "outcomes unknown",
+    "results unread",  "tensors put again", "weights rebuilt", "hangs",
+    "wrong results",   "silent losses",     "strange errors"};
 
 enum task {
     COUNT,
@@ -301,7 +306,9 @@ static bool audit(struct worker *worker, const char *name, enum task reading)
         return false;
     }
     bool lost = strcmp(tensor->state, "lost") == 0;
-    if (lost)
+    if (lost && name == worker->weight)
+        report(worker, SILENT_LOSSES, name, tensor->reason);
+    else if (lost)
         judge_loss(worker, name, tensor->reason);
     tshard_free(tensor);
     if (!lost)
@@ -317,6 +324,7 @@ static bool run_round(struct worker *worker)
     if (!audit(worker, worker->counter, READ_COUNTER) ||
         !audit(worker, worker->weight, READ_WEIGHT))
         return false;
+    tallies[REBUILT] += deaths_before > worker->deaths_when_audited;
     worker->deaths_when_audited = deaths_before;
     struct request requests[PIPELINE];
     for (int i = 0; i < PIPELINE; i++)
@@ -356,6 +364,8 @@ static void worker_start(struct worker *worker, const struct group *group)
     }
     ck_assert_msg(put_anew(worker, worker->counter) && put_anew(worker, worker->weight), "%s",
                   tshard_message());
+    job_succeed(SAVE(test_path(TEXT("data/%s", worker->weight)), .patterns = &worker->weight,
+                     .pattern_count = 1));
     ck_assert_int_eq(pthread_create(&worker->thread, NULL, work, worker), 0);
 }
 
