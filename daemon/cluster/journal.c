@@ -139,7 +139,9 @@ static void add_job(struct batch *batch, struct job *job, bool is_done)
 static void add_history(struct batch *batch)
 {
     struct cluster *cluster = batch->cluster;
-    for (struct job *job = cluster->jobs; job; job = job->hh.next) {
+    /* Each job that a failed write may have saved would have to be deleted again, without bound. */
+    for (struct job *job = cluster->journal.failing ? NULL : cluster->jobs; job;
+         job = job->hh.next) {
         if (job->saving == SAVING_DUE && !job_is_committing(job)) {
             add_job(batch, job, false);
             job->saving = SAVING_NOW;
@@ -301,6 +303,8 @@ void journal_written(struct cluster *cluster, const struct error *error)
     if (error && !journal->failing)
         log_event(LOG_ERR, "%s; nothing can be stored or deleted until that is mended",
                   error->message);
+    if (journal->failing)
+        journal->history = SAVING_DUE;
     journal->failing = error != NULL;
     /* From the end of the write, or a disk that is slow to fail would be written to for ever. */
     if (error)

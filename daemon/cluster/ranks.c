@@ -277,6 +277,7 @@ bool rank_restore(struct cluster *cluster, uint32_t number, const Wire__Register
         return false;
     struct rank *rank = create_rank(cluster, number);
     rank->reason = "was last seen before the daemon started";
+    rank->last_heard = cluster->now;
     note_change(cluster, rank);
     record_agent(cluster, rank, agent);
     return true;

@@ -48,6 +48,15 @@ int *no_stand_ins(struct cluster *cluster)
     return stand_ins;
 }
 
+static bool is_overdue(const struct cluster *cluster, const struct rank *rank)
+{
+    int64_t since =
+        rank->has_left
+            ? rank->state_since
+            : max64(rank->state_since, rank->last_heard + cluster->options.heartbeat_timeout_ms);
+    return !rank->peer && cluster->now - since >= GRACE_MS;
+}
+
 /* `default` lets go of a dead rank by itself while it holds nothing. */
 static bool is_missed(const struct cluster *cluster, const struct rank *rank)
 {
@@ -135,8 +144,7 @@ void spares_replace_dead(struct cluster *cluster)
             rank_set_add(&unproven, number);
     for (int number = 0; number < cluster->rank_count; number++) {
         struct rank *rank = cluster->ranks[number];
-        if (!rank || rank->peer || cluster->now - rank->state_since < GRACE_MS ||
-            !is_missed(cluster, rank))
+        if (!rank || !is_overdue(cluster, rank) || !is_missed(cluster, rank))
             continue;
         struct rank *spare = spare_for(cluster, rank, &unproven);
         if (spare && (rank->has_left || !holds_an_only_copy(cluster, rank)))

@@ -169,11 +169,26 @@ START_TEST(a_full_disk_refuses_changes_until_there_is_room)
 }
 END_TEST
 
+/* Its first job, so that no job id gives the other state away. */
+START_TEST(a_daemon_on_another_folder_does_not_say_that_a_job_never_ran)
+{
+    CLUSTER_START(1);
+    agent_freeze(0);
+    tshard_job *job = SUBMIT("store t = ones([2])");
+    await_job(job, "running");
+    daemon_stop(SIGKILL);
+    daemon_start("other");
+    EXPECT_FAILURE(job_finish(job), TSHARD_UNREACHABLE, "another state folder", "unknown");
+    agent_kill(0);
+}
+END_TEST
+
 Suite *suite_build(void)
 {
     Suite *suite = suite_create("state");
     TCase *tests = cluster_add_case(suite, "state");
     tcase_add_test(tests, agents_outwait_a_daemon_on_an_empty_folder);
+    tcase_add_test(tests, a_daemon_on_another_folder_does_not_say_that_a_job_never_ran);
     tcase_add_test(tests, a_second_daemon_on_the_same_state_is_refused);
     tcase_add_loop_test(tests, a_newer_or_damaged_database_is_refused_and_a_backup_serves, 0,
                         COUNT_OF(harms));

@@ -61,6 +61,8 @@ class Access(KeyedTest):
         self.refused("group", "create", "g", "--size", 1, "--keys", "client", saying="admin")
         self.ctl("group", "create", "g", "--size", 1)
         self.refused("group", "delete", "g", "--keys", "client", saying="admin")
+        for change in "drain", "undrain", "remove":
+            self.refused("node", change, "any", "--keys", "client", saying="admin")
         self.refused("status", "--keys", "agent", saying="key")
         self.start_agent("intruder", access=("--keys", "admin")).says("key")
         self.assertEqual(self.rank_states(), ["ready"] * 2)
