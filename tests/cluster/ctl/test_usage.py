@@ -9,6 +9,7 @@ COMMANDS = {
     "tensor": ["list", "show", "delete"],
     "group": ["create", "list", "show", "delete"],
     "job": ["list", "show", "wait", "cancel"],
+    "node": ["list", "drain", "undrain", "remove"],
     "bench": [],
     "doctor": [],
     "keygen": [],
