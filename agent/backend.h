@@ -26,7 +26,6 @@
 enum {
     BACKEND_ABI = 1,
     MAX_CARD_BYTES = 8192,
-    MAX_MAP_OPERANDS = 2,
 };
 
 struct device;
@@ -70,16 +69,6 @@ struct device_facts {
 enum lane {
     LANE_EXECUTOR,
     LANE_TRANSFER
-};
-
-/* target = function(operands), element by element. Given: one shape and one arithmetic type, a
- * floating one for MAP_DIVIDE; at least one operand is a view; the target may be the very view
- * that an operand is. An operand with no buffer is its scalar, in the type of the computation. */
-struct map {
-    enum map_function function;
-    struct operand target;
-    struct operand operands[MAX_MAP_OPERANDS];
-    struct scalar scalars[MAX_MAP_OPERANDS];
 };
 
 /* Evaluates the instructions at each position of `shape`, and hands some of their values to the
@@ -204,7 +193,6 @@ struct backend {
      * arithmetic, and are converted as agent/element.h says. */
     bool (*copy)(struct device *device, const struct operand *target, const struct operand *source,
                  struct error *error);
-    bool (*map)(struct device *device, const struct map *map, struct error *error);
     /* target[outer, inner] from source[outer, count, inner], both dense and of one arithmetic
      * type, combining in order of `count`. Max and min propagate NaN. A floating average is the
      * sum, in f64, over the count. An integer one truncates the exact sum's quotient. */

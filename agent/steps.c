@@ -17,31 +17,6 @@ static bool step_copy(struct run *run, const Wire__Step *step, struct error *err
            run->agent->backend->copy(run->agent->device, &target, &source, error);
 }
 
-static bool step_map(struct run *run, const Wire__Step *step, struct error *error)
-{
-    const Wire__Map *message = step->map;
-    struct map map = {.function = message->function};
-    if (!require(message->function < MAP_FUNCTION_COUNT && message->n_operands == MAX_MAP_OPERANDS,
-                 "the function is unknown, or lacks operands", error) ||
-        !run_operand(run, message->target, USE_WRITE, &map.target, error))
-        return false;
-    bool has_view = false;
-    for (size_t i = 0; i < message->n_operands; i++) {
-        map.scalars[i] = read_scalar(message->operands[i]->scalar);
-        if (!message->operands[i]->view)
-            continue;
-        has_view = true;
-        if (!run_operand(run, message->operands[i]->view, USE_READ, &map.operands[i], error) ||
-            !share_shape(&map.target.view, &map.operands[i].view, error) ||
-            !share_arithmetic(&map.target.view, &map.operands[i].view, error))
-            return false;
-    }
-    return require(has_view, "no operand is a view", error) &&
-           require(map.function != MAP_DIVIDE || dtype_is_float(map.target.view.dtype),
-                   "only floating types divide", error) &&
-           run->agent->backend->map(run->agent->device, &map, error);
-}
-
 static bool step_reduce(struct run *run, const Wire__Step *step, struct error *error)
 {
     const Wire__Reduce *message = step->reduce;
@@ -260,7 +235,6 @@ static const struct {
     bool (*execute)(struct run *run, const Wire__Step *step, struct error *error);
 } kinds[] = {
     [WIRE__STEP__ACTION_COPY] = {"copy", step_copy},
-    [WIRE__STEP__ACTION_MAP] = {"map", step_map},
     [WIRE__STEP__ACTION_REDUCE] = {"reduce", step_reduce},
     [WIRE__STEP__ACTION_GEMM] = {"gemm", step_gemm},
     [WIRE__STEP__ACTION_FILL] = {"fill", step_fill},

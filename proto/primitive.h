@@ -11,14 +11,6 @@ struct scalar {
     int64_t integer;
 };
 
-enum map_function {
-    MAP_ADD,
-    MAP_SUBTRACT,
-    MAP_MULTIPLY,
-    MAP_DIVIDE,
-    MAP_FUNCTION_COUNT
-};
-
 enum {
     MAX_FORMULA_SOURCES = 12,
     MAX_FORMULA_TARGETS = 4,

@@ -146,7 +146,6 @@ __attribute__((visibility("default"))) const struct backend tshard_backend = {
     .write = device_write,
     .read = device_read,
     .copy = device_copy,
-    .map = device_map,
     .reduce = device_reduce,
     .formula = device_formula,
     .take = device_take,

@@ -30,7 +30,6 @@ bool device_share(const struct device *device, int64_t tasks, int64_t elements, 
 
 bool device_copy(struct device *device, const struct operand *target, const struct operand *source,
                  struct error *error);
-bool device_map(struct device *device, const struct map *map, struct error *error);
 bool device_reduce(struct device *device, enum reduction reduction, const struct operand *target,
                    const struct operand *source, struct error *error);
 bool device_formula(struct device *device, const struct formula *formula, struct error *error);

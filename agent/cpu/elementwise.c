@@ -1,12 +1,5 @@
 #include "agent/cpu/elementwise.h"
 
-static const enum operation map_operations[MAP_FUNCTION_COUNT] = {
-    [MAP_ADD] = OPERATION_ADD,
-    [MAP_SUBTRACT] = OPERATION_SUBTRACT,
-    [MAP_MULTIPLY] = OPERATION_MULTIPLY,
-    [MAP_DIVIDE] = OPERATION_DIVIDE,
-};
-
 static const enum operation reduction_operations[REDUCTION_COUNT] = {
     [REDUCTION_SUM] = OPERATION_ADD,       [REDUCTION_AVG] = OPERATION_ADD,
     [REDUCTION_MAX] = OPERATION_MAXIMUM,   [REDUCTION_MIN] = OPERATION_MINIMUM,
@@ -51,14 +44,13 @@ bool matrix_copy(const struct device *device, struct matrix target, struct matri
     return walk_matrices(&walk, (struct matrix[]){target, source}, error);
 }
 
-static void combine_tile(const struct walk *walk, const struct matrix *tiles)
+static void add_tile(const struct walk *walk, const struct matrix *tiles)
 {
     const struct device *device = walk->device;
-    enum operation operation = *(const enum operation *)walk->context;
     enum dtype dtype = working_type(tiles[0].dtype);
     struct block blocks[MAX_WALKED];
     void *result = tile_place(&tiles[0], dtype, &blocks[0]);
-    device->loops->combine[dtype][operation](
+    device->loops->combine[dtype][OPERATION_ADD](
         result, tile_load(device, &tiles[1], dtype, &blocks[1]),
         tile_load(device, &tiles[2], dtype, &blocks[2]), tile_elements(tiles));
     tile_store(device, &tiles[0], dtype, result);
@@ -67,7 +59,7 @@ static void combine_tile(const struct walk *walk, const struct matrix *tiles)
 bool matrix_add(const struct device *device, struct matrix target, struct matrix addend,
                 struct error *error)
 {
-    struct walk walk = {device, 3, combine_tile, &map_operations[MAP_ADD]};
+    struct walk walk = {device, 3, add_tile};
     return walk_matrices(&walk, (struct matrix[]){target, target, addend}, error);
 }
 
@@ -86,20 +78,6 @@ static struct operand constant_operand(const struct device *device, struct const
     tile_store(device, &element, widest_type(dtype), wide);
     constant->buffer = (struct buffer){constant->element, sizeof constant->element};
     return (struct operand){&constant->buffer, {.dtype = dtype, .shape = *shape}};
-}
-
-bool device_map(struct device *device, const struct map *map, struct error *error)
-{
-    const struct view *view = &map->target.view;
-    struct operand operands[MAX_WALKED] = {map->target};
-    struct constant constants[MAX_MAP_OPERANDS];
-    for (int o = 0; o < MAX_MAP_OPERANDS; o++)
-        operands[1 + o] = map->operands[o].buffer
-                              ? map->operands[o]
-                              : constant_operand(device, &constants[o], &map->scalars[o],
-                                                 working_type(view->dtype), &view->shape);
-    struct walk walk = {device, MAX_WALKED, combine_tile, &map_operations[map->function]};
-    return walk_operands(&walk, operands, error);
 }
 
 /* The second tile's offsets are the positions. */

@@ -126,21 +126,16 @@ static void float_integers(void *target, const void *source, int64_t count)
     }
 
 /* `wrapping` is unsigned for an integer type. */
-#define COMBINE_RING(type, wrapping)                                                               \
+#define COMBINE_TYPE(type, wrapping)                                                               \
     COMBINE(type##_add, wrapping, a + b)                                                           \
-    COMBINE(type##_subtract, wrapping, a - b)                                                      \
     COMBINE(type##_multiply, wrapping, (a) * (b))                                                  \
     COMBINE(type##_max, type, type##_larger(a, b))                                                 \
     COMBINE(type##_min, type, type##_smaller(a, b))
 
-#define COMBINE_FLOAT(type)                                                                        \
-    COMBINE_RING(type, type)                                                                       \
-    COMBINE(type##_divide, type, a / b)
-
-COMBINE_FLOAT(f64)
-COMBINE_FLOAT(f32)
-COMBINE_RING(i64, uint64_t)
-COMBINE_RING(i32, uint32_t)
+COMBINE_TYPE(f64, f64)
+COMBINE_TYPE(f32, f32)
+COMBINE_TYPE(i64, uint64_t)
+COMBINE_TYPE(i32, uint32_t)
 
 static void fill_run(void *target, const struct fill *fill, int64_t position, int64_t stride,
                      int64_t count)
@@ -188,9 +183,8 @@ static void multiply_integers(const struct product *product)
 }
 
 #define COMBINATIONS(type)                                                                         \
-    [OPERATION_ADD] = type##_add, [OPERATION_SUBTRACT] = type##_subtract,                          \
-    [OPERATION_MULTIPLY] = type##_multiply, [OPERATION_MAXIMUM] = type##_max,                      \
-    [OPERATION_MINIMUM] = type##_min
+    [OPERATION_ADD] = type##_add, [OPERATION_MULTIPLY] = type##_multiply,                          \
+    [OPERATION_MAXIMUM] = type##_max, [OPERATION_MINIMUM] = type##_min
 
 const struct loops FOR_THIS_SET(loops) = {
     .move = move,
@@ -205,8 +199,8 @@ const struct loops FOR_THIS_SET(loops) = {
         },
     .combine =
         {
-            [DTYPE_F64] = {COMBINATIONS(f64), [OPERATION_DIVIDE] = f64_divide},
-            [DTYPE_F32] = {COMBINATIONS(f32), [OPERATION_DIVIDE] = f32_divide},
+            [DTYPE_F64] = {COMBINATIONS(f64)},
+            [DTYPE_F32] = {COMBINATIONS(f32)},
             [DTYPE_I64] = {COMBINATIONS(i64)},
             [DTYPE_I32] = {COMBINATIONS(i32)},
         },

@@ -26,7 +26,7 @@ struct loops {
     void (*move)(const struct matrix *target, const struct matrix *source);
     /* [to][from], for different types. */
     convert_loop *convert[ARITHMETIC_TYPES][ARITHMETIC_TYPES];
-    /* For f64, f32, i64 and i32. */
+    /* The operations of reductions, for f64, f32, i64 and i32. */
     combine_loop *combine[ARITHMETIC_TYPES][OPERATION_COUNT];
     const struct operation_loops *operations;
     const struct fold_loops *folds;

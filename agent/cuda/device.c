@@ -139,7 +139,6 @@ __attribute__((visibility("default"))) const struct backend tshard_backend = {
     .write = memory_write,
     .read = memory_read,
     .copy = elementwise_copy,
-    .map = elementwise_map,
     .reduce = elementwise_reduce,
     .formula = formula_run,
     .take = indexing_take,

@@ -47,7 +47,6 @@ bool memory_read(struct device *device, enum lane lane, const struct buffer *buf
 /* elementwise.c */
 bool elementwise_copy(struct device *device, const struct operand *target,
                       const struct operand *source, struct error *error);
-bool elementwise_map(struct device *device, const struct map *map, struct error *error);
 bool elementwise_reduce(struct device *device, enum reduction reduction,
                         const struct operand *target, const struct operand *source,
                         struct error *error);

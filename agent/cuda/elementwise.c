@@ -22,23 +22,6 @@ bool elementwise_copy(struct device *device, const struct operand *target,
     return ok;
 }
 
-bool elementwise_map(struct device *device, const struct map *map, struct error *error)
-{
-    const struct view *target = &map->target.view;
-    struct operand operands[WALK_OPERANDS] = {map->target};
-    struct map_rule rule = {.function = map->function};
-    for (int i = 0; i < MAX_MAP_OPERANDS; i++) {
-        struct operand scalar = {.view = {.dtype = target->dtype, .shape = target->shape}};
-        operands[1 + i] = map->operands[i].buffer ? map->operands[i] : scalar;
-        rule.scalars[i] = map->scalars[i];
-    }
-    struct walks plan = walks_plan(operands, 3, 3);
-    bool ok = device_enter(device, error);
-    for (int i = 0; i < plan.count && ok; i++)
-        ok = kernel_map(device, target->dtype, &plan.walks[i], &rule, error);
-    return ok;
-}
-
 bool elementwise_reduce(struct device *device, enum reduction reduction,
                         const struct operand *target, const struct operand *source,
                         struct error *error)

@@ -38,42 +38,6 @@ template <typename T> __global__ void realign_kernel(const walk walk, int64_t co
     }
 }
 
-template <typename T> __device__ T apply(map_function function, T a, T b)
-{
-    if constexpr (!std::is_integral_v<T>)
-        if (function == MAP_DIVIDE)
-            return a / b;
-    return function == MAP_ADD ? a + b : function == MAP_SUBTRACT ? a - b : a * b;
-}
-
-template <typename T, int WIDTH>
-__device__ pack<computed_t<T>, WIDTH> map_operand(const walk &walk, const place &at, int operand,
-                                                  const scalar &number)
-{
-    using C = computed_t<T>;
-    pack<C, WIDTH> values;
-    if (walk.data[operand]) {
-        auto stored = load<T, WIDTH>(walk, operand, at.offset[operand]);
-        for (int i = 0; i < WIDTH; i++)
-            values.elements[i] = convert<C>(stored.elements[i]);
-    } else {
-        for (C &value : values.elements)
-            value = std::is_integral_v<T> ? (C)number.integer : (C)number.real;
-    }
-    return values;
-}
-
-template <typename T, int WIDTH> __global__ void map_kernel(const walk walk, const map_rule rule)
-{
-    for (int64_t item = first_item(); item < walk.packs; item += grid_size()) {
-        place at = locate(walk, item);
-        auto a = map_operand<T, WIDTH>(walk, at, 1, rule.scalars[0]);
-        auto b = map_operand<T, WIDTH>(walk, at, 2, rule.scalars[1]);
-        store<T, WIDTH>(walk, at,
-                        [&](int i) { return apply(rule.function, a.elements[i], b.elements[i]); });
-    }
-}
-
 template <typename T, typename Total> __device__ Total combine(reduction how, Total total, T next)
 {
     Total value = convert<Total>(next);
@@ -190,15 +154,6 @@ bool kernel_copy(device *device, dtype target, dtype source, const walk *walk, e
         bool long_rows = walk->step[0] == 1 && walk->extent[walk->dims - 1] >= 4 * wide_width<T>;
         return !walk->wide && long_rows ? realign_as<T>(device, *walk, error)
                                         : copy_as<T, T>(device, walk, error);
-    });
-}
-
-bool kernel_map(device *device, dtype dtype, const walk *walk, const map_rule *rule, error *error)
-{
-    return with_type(dtype, [&](auto element) {
-        using T = decltype(element);
-        return launch(device, walk->packs, WALK_OPERANDS, error,
-                      walk->wide ? map_kernel<T, wide_width<T>> : map_kernel<T, 1>, *walk, *rule);
     });
 }
 

@@ -13,11 +13,6 @@ enum {
     PRODUCT_OPERANDS = 4,
 };
 
-struct map_rule {
-    enum map_function function;
-    struct scalar scalars[2];
-};
-
 /* The walk's source is the first of `count` slices that lie `stride` elements apart. */
 struct reduce_rule {
     enum reduction reduction;
@@ -52,8 +47,6 @@ struct product {
 
 bool kernel_copy(struct device *device, enum dtype target, enum dtype source,
                  const struct walk *walk, struct error *error);
-bool kernel_map(struct device *device, enum dtype dtype, const struct walk *walk,
-                const struct map_rule *rule, struct error *error);
 bool kernel_reduce(struct device *device, enum dtype dtype, const struct walk *walk,
                    const struct reduce_rule *rule, struct error *error);
 bool kernel_fill(struct device *device, const struct walk *walk, const struct fill_rule *rule,

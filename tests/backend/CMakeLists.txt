@@ -1,7 +1,7 @@
 # One program holds every back end to agent/backend.h. A new primitive is a file and a row of main.c.
 tshard_test_program(backend
   SOURCES main.c harness.c launch.c number.c product.c ranks.c recipe.c tensor.c
-          test_memory.c test_copy.c test_map.c test_reduce.c test_gemm.c test_fill.c
+          test_memory.c test_copy.c test_reduce.c test_gemm.c test_fill.c
           test_formula.c test_folding.c test_indexing.c test_select.c
           test_transfer.c test_failure.c test_cpu.c
   LIBRARIES tshard_module Threads::Threads)

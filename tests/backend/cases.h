@@ -6,7 +6,6 @@
 
 void memory_tests(TCase *tests);
 void copy_tests(TCase *tests);
-void map_tests(TCase *tests);
 void reduce_tests(TCase *tests);
 void formula_tests(TCase *tests);
 void folding_tests(TCase *tests);

@@ -110,6 +110,12 @@ START_TEST(a_long_reduction_and_a_long_search_are_aborted)
 }
 END_TEST
 
+#ifdef __SANITIZE_THREAD__
+#define THREADS_ARE_SANITIZED true
+#else
+#define THREADS_ARE_SANITIZED false
+#endif
+
 static int64_t resident_bytes(void)
 {
     char line[256] = "";
@@ -345,8 +351,13 @@ void cpu_tests(TCase *tests)
     tcase_add_loop_test(tests, products_of_many_tiles_are_right, 0, 2 * ARITHMETIC_TYPES);
     tcase_add_loop_test(tests, long_arithmetic_is_aborted, 0, ARITHMETIC_TYPES);
     tcase_add_loop_test(tests, a_long_reduction_and_a_long_search_are_aborted, 0, 2);
-    tcase_add_test(tests, the_footprint_follows_the_peak_and_a_trim);
-    tcase_add_test(tests, a_repeated_job_reuses_its_pages);
+    if (THREADS_ARE_SANITIZED) {
+        puts("SKIPPED the footprint and page faults: ThreadSanitizer's shadow memory counts too");
+        fflush(stdout);
+    } else {
+        tcase_add_test(tests, the_footprint_follows_the_peak_and_a_trim);
+        tcase_add_test(tests, a_repeated_job_reuses_its_pages);
+    }
     if (!ranks_allowed(4, "the CPU's transports"))
         return;
     tcase_add_loop_test(tests, groups_work_over_tcp_and_over_mixed_transports, 0, 3);

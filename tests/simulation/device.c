@@ -128,18 +128,6 @@ static void do_fill(struct execution *execution, const Wire__Step *step)
         *integer(execution, step->fill->target, i) = step->fill->first->integer;
 }
 
-static void do_map(struct execution *execution, const Wire__Step *step)
-{
-    const Wire__Map *map = step->map;
-    for (int64_t i = integer_count(execution, map->target); i-- > 0;) {
-        uint32_t sum = 0;
-        for (size_t n = 0; n < map->n_operands; n++)
-            sum += map->operands[n]->view ? *integer(execution, map->operands[n]->view, i)
-                                          : map->operands[n]->scalar->integer;
-        *integer(execution, map->target, i) = sum;
-    }
-}
-
 static void do_reduce(struct execution *execution, const Wire__Step *step)
 {
     const Wire__View *source = step->reduce->source;
@@ -195,9 +183,9 @@ static void do_emit(struct execution *execution, const Wire__Step *step)
 enum error_code execution_step(struct agent *agent, const Wire__Step *step)
 {
     static void (*const actions[])(struct execution *, const Wire__Step *) = {
-        [WIRE__STEP__ACTION_COPY] = do_copy,       [WIRE__STEP__ACTION_FILL] = do_fill,
-        [WIRE__STEP__ACTION_MAP] = do_map,         [WIRE__STEP__ACTION_REDUCE] = do_reduce,
-        [WIRE__STEP__ACTION_FORMULA] = do_formula, [WIRE__STEP__ACTION_EMIT] = do_emit,
+        [WIRE__STEP__ACTION_COPY] = do_copy,     [WIRE__STEP__ACTION_FILL] = do_fill,
+        [WIRE__STEP__ACTION_REDUCE] = do_reduce, [WIRE__STEP__ACTION_FORMULA] = do_formula,
+        [WIRE__STEP__ACTION_EMIT] = do_emit,
     };
     if (step->action_case == WIRE__STEP__ACTION_READ ||
         step->action_case == WIRE__STEP__ACTION_WRITE)

@@ -66,7 +66,20 @@ static bool mock_copy(struct device *device, const struct operand *target,
     return ++rig.computed;
 }
 
-static bool mock_map(struct device *device, const struct map *map, struct error *failure)
+static bool mock_formula(struct device *device, const struct formula *formula,
+                         struct error *failure)
+{
+    return ++rig.computed;
+}
+
+static bool mock_indexing(struct device *device, const struct indexing *indexing,
+                          struct error *failure)
+{
+    return ++rig.computed;
+}
+
+static bool mock_selection(struct device *device, const struct selection *selection,
+                           struct error *failure)
 {
     return ++rig.computed;
 }
@@ -141,8 +154,11 @@ static const struct backend mock = {
     .write = mock_write,
     .read = mock_read,
     .copy = mock_copy,
-    .map = mock_map,
     .reduce = mock_reduce,
+    .formula = mock_formula,
+    .take = mock_indexing,
+    .spread = mock_indexing,
+    .select = mock_selection,
     .gemm = mock_gemm,
     .fill = mock_fill,
     .communicator_open = mock_open,

@@ -37,12 +37,6 @@ static void add_step(Wire__Step__ActionCase action, uint32_t kind, Wire__View *t
     } else if (action == WIRE__STEP__ACTION_FILL) {
         *step->fill = (Wire__Fill){step->fill->base, kind, target, .n_position_stride = 1,
                                    .position_stride = target->stride};
-    } else if (action == WIRE__STEP__ACTION_MAP) {
-        *step->map = (Wire__Map){step->map->base, kind, target};
-        for (int i = 0; i < 2; i++)
-            *ARENA_APPEND(&arena, step->map->operands, step->map->n_operands) =
-                WIRE_NEW(&arena, wire__map_operand);
-        step->map->operands[1]->view = source;
     } else {
         Wire__Transfer *transfer = WIRE_NEW(&arena, wire__transfer);
         *transfer = (Wire__Transfer){transfer->base, kind, 0, 0, REDUCTION_MAX, source, target};
@@ -73,10 +67,6 @@ static const struct {
     {STEP(COPY), 0, FLAT(F32, 2), FLAT(F32, 3), "shapes differ"},
     {STEP(COPY), 0, FLAT(F32, 2), FLAT(U8, 2), "only arithmetic"},
     {STEP(COPY), 0, FLAT(F32, 2), FLAT(COUNT, 2), "unknown type"},
-    {STEP(MAP), MAP_DIVIDE, FLAT(F32, 2), FLAT(F32, 2)},
-    {STEP(MAP), MAP_DIVIDE, FLAT(I32, 2), FLAT(I32, 2), "only floating"},
-    {STEP(MAP), MAP_ADD, FLAT(F32, 2), FLAT(F16, 2), "one arithmetic type"},
-    {STEP(MAP), MAP_FUNCTION_COUNT, FLAT(F32, 2), FLAT(F32, 2), "unknown"},
     {STEP(REDUCE), REDUCTION_SUM, {DTYPE_F32, 2, {1, 2}, {2, 1}}, SQUARE(2)},
     {STEP(REDUCE), REDUCTION_SUM, {DTYPE_F32, 2, {1, 2}, {2, 1}}, SQUARE(3), "not dense"},
     {STEP(REDUCE), REDUCTION_SUM, FLAT(F32, 2), SQUARE(2), "[outer, inner]"},
