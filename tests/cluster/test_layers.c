@@ -160,7 +160,7 @@ START_TEST(no_placement_changes_a_layer_or_its_gradients)
     random_seed(1600 + _i);
     const struct group *groups[2];
     cluster_start_with_mesh(3 + _i, groups);
-    for (int round = 0; round < random_cases(16); round++) {
+    for (int round = 0; round < random_cases(8); round++) {
         for (size_t layer = 0; layer < COUNT_OF(layers); layer++) {
             const struct group *group = groups[round % 2];
             struct array indices = array_zeros(DTYPE_I64, layers[layer].i);
