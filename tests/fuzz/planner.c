@@ -34,6 +34,9 @@ static const char *const seeds[] = {
     "store w = big; return linear(zeros(8, 512, placement=shard(1)), w) * 1e-3",
     "store g = g @ transpose(g, 0, 1) + true; return g",
     "return arange(9223372036854775807 - 4, 9223372036854775807), zeros(4294967296, 0)",
+    "return grad(mean(gelu(linear(x, a), 'tanh') * amax(b, 0)), x, a, b, allow_unused=true)",
+    "y = where(p >= 1, clamp(m, r, 2), logsumexp(t, [0], false)); return grad(y, m, grad_output=b)",
+    "return grad(sum(square(grad(sum(softmax(cat([a, e]), 1) @ b), a))), b), sum(o != q, -1, true)",
 };
 
 static const struct plan *catalog;
