@@ -1,14 +1,13 @@
 add_library(tshard_module STATIC module.c)
 target_link_libraries(tshard_module PUBLIC tshard_base ${CMAKE_DL_LIBS})
 
-pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 
 # All but main(), so that tests can link it.
 file(GLOB agent_sources CONFIGURE_DEPENDS *.c checkpoint/*.c)
 list(FILTER agent_sources EXCLUDE REGEX "/(main|module)\\.c$")
 add_library(tshard_agent STATIC ${agent_sources})
-target_link_libraries(tshard_agent PUBLIC tshard_proto PkgConfig::SYSTEMD PkgConfig::XXHASH)
+target_link_libraries(tshard_agent PUBLIC tshard_proto tshard_service PkgConfig::XXHASH)
 
 add_executable(tshard-agent main.c)
 target_link_libraries(tshard-agent PRIVATE tshard_agent tshard_module)

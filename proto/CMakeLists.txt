@@ -24,3 +24,9 @@ add_library(tshard_proto STATIC ${generated}
 target_include_directories(tshard_proto SYSTEM PUBLIC ${generated_dir})
 target_link_libraries(tshard_proto PUBLIC
   tshard_base PkgConfig::ZMQ PkgConfig::PROTOBUF_C PkgConfig::JANSSON Threads::Threads)
+
+if(NOT TSHARD_CLIENT_ONLY)
+  pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
+  add_library(tshard_service STATIC watchdog.c)
+  target_link_libraries(tshard_service PUBLIC tshard_base PkgConfig::SYSTEMD)
+endif()

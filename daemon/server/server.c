@@ -11,6 +11,7 @@
 #include "daemon/server/connections.h"
 #include "daemon/server/writer.h"
 #include "proto/log.h"
+#include "proto/watchdog.h"
 
 enum {
     IDLE_TICK_MS = 500,
@@ -96,6 +97,7 @@ static void suspect(struct server *server, struct connection *connection)
 
 static void take_message(struct server *server, zmq_msg_t *identity, zmq_msg_t *frame)
 {
+    watchdog_feed();
     struct connection *connection = connection_of(&server->connections, identity);
     if (!connection)
         return;
@@ -173,6 +175,7 @@ static void on_socket(uv_poll_t *poll, int status, int events)
 static void on_tick(uv_timer_t *timer)
 {
     struct server *server = timer->loop->data;
+    watchdog_feed();
     cluster_tick(server->cluster, now_of(server));
     connections_sweep(&server->connections);
     server->ticks_fast = cluster_is_busy(server->cluster);
