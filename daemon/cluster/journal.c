@@ -89,9 +89,10 @@ static void add_tensor(struct batch *batch, const char *name, const struct resid
     }
     struct arena arena = {0};
     Wire__SavedTensor saved = WIRE__SAVED_TENSOR__INIT;
-    saved.origin = (Wire__Origin *)origin_of(&arena, value);
+    const Wire__Origin *origin = origin_of(&arena, value);
     value = value->successor ? value->successor : value;
     const struct layout *layout = &value->layout;
+    saved.origin = layout->placement->partial ? NULL : (Wire__Origin *)origin;
     if (value->full_placement)
         saved.full_placement = (char *)value->full_placement;
     saved.value = value->id;

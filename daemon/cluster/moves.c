@@ -85,7 +85,8 @@ bool group_list_moves(struct cluster *cluster, struct job *job, const struct gro
         struct transplant *move = ARENA_APPEND(cluster->arena, *moves, *count);
         *move = (struct transplant){job_hold_value(cluster, job, value), &new->group};
         possible = describe_move(cluster, value, move, error);
-        for (int member = 0; move->wanted && member < old->group.members.count; member++)
+        for (int member = 0; move->wanted && move->holders && member < old->group.members.count;
+             member++)
             if (move->holders[member] != NO_RANK)
                 rank_set_add(&ranks, move->holders[member]);
     }

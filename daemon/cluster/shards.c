@@ -172,7 +172,8 @@ bool survey_check(struct survey *survey, const struct resident *value, const cha
 void resident_note_trouble(struct resident *value, const char *why)
 {
     free(value->rebuild.trouble);
-    value->rebuild.trouble = why ? strcpy(heap_allocate(strlen(why) + 1, 1), why) : NULL;
+    value->rebuild.trouble =
+        why ? memcpy(heap_allocate(strlen(why) + 1, 1), why, strlen(why) + 1) : NULL;
     if (!why)
         value->rebuild = (struct rebuild_state){.job = value->rebuild.job};
 }
@@ -230,6 +231,11 @@ void transient_exchange(struct cluster *cluster, struct resident *transient, str
         SWAP(value->full_placement, transient->full_placement);
         for (int member = 0; member < value->layout.placement->size; member++)
             value->shards[member].is_inherited = value->shards[member].is_missing;
+    }
+    /* In a group of one it had a single term, so a file could stand in for it. */
+    if (value->layout.placement->partial) {
+        free(value->packed_origin.data);
+        value->packed_origin = (ProtobufCBinaryData){0};
     }
     value->fingerprint = layout_fingerprint(&value->layout);
     resident_note_trouble(value, NULL);
