@@ -17,12 +17,13 @@ endfunction()
 find_program(TSHARD_TEST_PYTHON python3 HINTS /usr/bin)
 set(python_variables PYTHONPATH=${PROJECT_SOURCE_DIR}/client/python OPENBLAS_NUM_THREADS=1
   TSHARD_LIBRARY=${PROJECT_BINARY_DIR}/lib/libtshard.so)
-# The interpreter is not built with ASan, and never frees all. python/support.py takes these two
+# The interpreter has no sanitizer, and never frees all. python/support.py takes these two
 # variables away again, so that the servers keep their leak checks.
-if(TSHARD_SANITIZE MATCHES address)
-  execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libasan.so
-    OUTPUT_VARIABLE asan OUTPUT_STRIP_TRAILING_WHITESPACE)
-  list(APPEND python_variables LD_PRELOAD=${asan} ASAN_OPTIONS=detect_leaks=0)
+if(TSHARD_SANITIZE MATCHES "(a)ddress|(t)hread")
+  execute_process(
+    COMMAND ${CMAKE_C_COMPILER} -print-file-name=lib${CMAKE_MATCH_1}${CMAKE_MATCH_2}san.so
+    OUTPUT_VARIABLE runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
+  list(APPEND python_variables LD_PRELOAD=${runtime} ASAN_OPTIONS=detect_leaks=0)
 endif()
 
 # tshard_python_test(NAME MODULE [VARIABLE=VALUE...]) runs a unittest module that imports tshard.
@@ -30,7 +31,7 @@ function(tshard_python_test name module)
   add_test(NAME ${name} COMMAND ${TSHARD_TEST_PYTHON} -B -m unittest -v ${module}
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests)
   set_tests_properties(${name} PROPERTIES TIMEOUT 900 ENVIRONMENT "${python_variables};${ARGN}"
-    FAIL_REGULAR_EXPRESSION "ERROR: [A-Za-z]+Sanitizer;runtime error: ")
+    FAIL_REGULAR_EXPRESSION "(ERROR|WARNING): [A-Za-z]+Sanitizer;runtime error: ")
 endfunction()
 
 add_subdirectory(unit)

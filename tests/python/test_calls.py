@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import tshard
-from python.support import ClusterTest, start_cluster, wait_until
+from python.support import SANITIZER, ClusterTest, start_cluster, wait_until
 from tshard._connection import CACHED_PROGRAMS
 
 W = np.arange(20, dtype=np.float32).reshape(5, 4)
@@ -121,6 +121,9 @@ class Calls(ClusterTest):
         wait_until(lambda: not any(rank.memory_used for rank in self.client.status().ranks))
 
     def test_a_forked_child_must_connect_again_and_harms_nothing(self):
+        if "libtsan" in SANITIZER.get("LD_PRELOAD", ""):
+            print("\nSKIPPED python.calls fork: ThreadSanitizer allows a forked child no threads")
+            self.skipTest("ThreadSanitizer")
         process = self.start_python("""
 import os, sys, tshard
 with tshard.dev(1, device="cpu") as client:
