@@ -42,6 +42,8 @@ class Laws(harness.OpsTest):
             ("x * detach(x)", [[0, 1], [1, -1]]),
             ("relu(x)", [[0, 1], [1, 0]]),
             ("abs(x)", [[0, 1], [1, -1]]),
+            ("clamp(x, -1, 2)", [[1, 1], [1, 0]]),
+            ("clamp(x, zeros([]))", [[0.5, 1], [1, 0]]),
             ("amax(x)", [[0, 0.5], [0.5, 0]]),
             ("max_pool2d(unsqueeze(x, 0), 2)", [[0, 1], [0, 0]]),
             ("embedding(tensor([0, 1, 0], dtype=i64), x, padding_idx=1)", [[2, 2], [0, 0]]),
