@@ -11,6 +11,7 @@
 #include "proto/guard.h"
 #include "proto/log.h"
 #include "proto/units.h"
+#include "proto/watchdog.h"
 
 enum {
     BEAT_MILLISECONDS = 500,
@@ -225,6 +226,7 @@ static void receive_orders(struct control *control)
 
 static void beat(struct control *control)
 {
+    watchdog_feed();
     control->greeting_due = true;
     control->rejected_beats += control->rejected;
     if (!uplink_tend(&control->uplink))

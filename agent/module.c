@@ -44,9 +44,9 @@ static const struct backend *open_module(const char *name, const char *path, str
 {
     if (access(path, F_OK) != 0) {
         error_set(error, ERROR_NOT_FOUND,
-                  "the %s back end is not installed (there is no %s); build tshard where its "
-                  "libraries are found",
-                  name, path);
+                  "the %s back end is not installed (there is no %s); install the package "
+                  "tshard-agent-%s, or build tshard where its libraries are found",
+                  name, path, name);
         return NULL;
     }
     void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);

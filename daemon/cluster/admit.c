@@ -44,7 +44,10 @@ static bool plan_stage(struct survey *survey, struct job *job, bool reuse, struc
     job_unplan(survey->cluster, job);
     wire__run__init(&job->task);
     job->is_last_stage = job->selects = job->selects_by_glob = false;
-    return job->work->plan(survey, job, reuse, error);
+    bool planned = job->work->plan(survey, job, reuse, error);
+    if (survey->cluster->options.planned)
+        survey->cluster->options.planned();
+    return planned;
 }
 
 static bool check_available(struct survey *survey, const struct plan *plan,

@@ -39,6 +39,8 @@ struct cluster_options {
     /* Starts to apply these in order, all or none, and to sync them; cluster_written() says how it
      * went. They stay valid until then, and no other write starts. Must not call back either. */
     void (*write)(void *context, const struct record *records, size_t count);
+    /* May be NULL. A sign of life after each job is planned, since one event can plan thousands. */
+    void (*planned)(void);
 };
 
 struct cluster *cluster_create(const struct cluster_options *options, int64_t now);

@@ -255,6 +255,7 @@ static bool restore(struct server *server, const struct server_options *given, s
     options.context = server;
     options.send = send_to;
     options.write = write_records;
+    options.planned = watchdog_feed;
     struct records records = {0};
     struct store *store = store_open(given->state_dir, &options, &records, error);
     server->writer = (struct writer){&server->loop, store, on_written};
