@@ -105,7 +105,8 @@ void audit_queue(void)
     cluster_tick(cluster, model.now);
     size_t sent = model.sent;
     cluster->queue_changed = true;
-    cluster_tick(cluster, model.now);
+    /* A malformed message is an event that changes nothing. */
+    cluster_receive(cluster, model.now, LEDGER_PEER, RIGHTS_ALL, "\xff", 1);
     REQUIRE(model.sent == sent, "a job was waiting for nothing");
 }
 
@@ -114,7 +115,7 @@ void audit_drained(const char *node)
     for (int name = 0; name < NAMES; name++) {
         const struct resident *value = audit_find(model.cluster, name);
         for (int i = 0; value && i < model.agent_count; i++)
-            REQUIRE(strcmp(model.agents[i].node, node) != 0 ||
+            REQUIRE(strcmp(model.agents[i].node, node) != 0 || !model.cluster->ranks[i] ||
                         !resident_is_on(value, model.cluster->ranks[i]),
                     "t%d is still on the drained node %s", name, node);
     }

@@ -187,6 +187,7 @@ struct order {
         ORDER_SAVE,
         ORDER_DRAIN,
         ORDER_UNDRAIN,
+        ORDER_REMOVE_NODE,
     } kind;
     const char *group, *placement, *node;
     const char *text; /* instead of the usual program; it must read and write the same */
@@ -245,6 +246,12 @@ bool client_receive(struct client *client);
 /* If its link is cut. */
 void client_redial(struct client *client);
 void client_vanish(struct client *client);
+
+/* workload.c */
+
+/* Stores some tensors, so that the first jobs have something to read. */
+void workload_begin(struct client *client);
+void workload_submit(struct client *client);
 
 /* daemon.c: its starts and ends, and its disk. */
 

@@ -21,63 +21,6 @@ static struct agent *random_agent(void)
     return &model.agents[random_between(0, model.agent_count - 1)];
 }
 
-/* Mostly among `likely`. */
-static unsigned random_names(int64_t least, int64_t most, unsigned likely)
-{
-    unsigned names = 0;
-    for (int64_t count = random_between(least, most); count > 0; count--)
-        names |= 1U << random_between(0, NAMES - 1);
-    return least > 0 || one_in(8) ? names : names & likely;
-}
-
-static unsigned stored_names(void)
-{
-    unsigned names = 0;
-    for (int name = 0; name < NAMES; name++)
-        names |= (model.ledger.stored[name] != NULL) << name;
-    return names;
-}
-
-static void choose_program(struct order *order)
-{
-    order->writes = random_names(0, 3, ~0U);
-    order->uploads = one_in(10);
-    order->has_no_input = order->reads && !order->uploads && one_in(6);
-    if (one_in(5))
-        order->writes <<= NAMES;
-    else if (order->writes && !order->uploads)
-        order->detaches = one_in(8);
-    /* A group that may be missing could refuse the second copy, and then accept the first. */
-    order->is_resent =
-        strcmp(order->group, "default") != 0 && strcmp(order->group, "fickle") != 0 && one_in(5);
-}
-
-static void submit(struct client *client)
-{
-    static const char *const groups[] = {"all",   "left",  "left",    "middle",
-                                         "right", "right", "default", "fickle"};
-    static const char *const placements[] = {"shard(0)",  "shard(1)", "replicate",
-                                             "replicate", "on(0)",    "partial(sum)"};
-    struct order order = {.group = PICK(groups)};
-    order.placement = PICK(placements);
-    order.reads = random_names(0, 2, stored_names());
-    order.timeout_ms = one_in(10) ? random_between(1, 500) : 0;
-    if (one_in(12))
-        order = (struct order){ORDER_DELETE, .reads = one_in(4) ? 0 : random_names(1, 2, 0)};
-    else if (order.reads && one_in(8))
-        order.kind = one_in(2) ? ORDER_GET : ORDER_SAVE;
-    else if (one_in(12))
-        order = (struct order){ORDER_LOAD, order.group, order.placement,
-                               .writes = random_names(1, 3, 0)};
-    else if (one_in(60))
-        order.kind = ORDER_EXPLAIN;
-    else if (one_in(40))
-        order = (struct order){ORDER_BIG_RESULT, order.group};
-    else
-        choose_program(&order);
-    client_submit(client, order);
-}
-
 static void change_group(void)
 {
     uint32_t first = random_between(0, AGENTS - 1);
@@ -92,7 +35,7 @@ static void change_group(void)
 static void submit_several(void)
 {
     for (int64_t count = random_between(1, 4); count > 0; count--)
-        submit(PICK(model.clients));
+        workload_submit(PICK(model.clients));
 }
 
 static void cancel(void)
@@ -218,6 +161,21 @@ static void drain_or_undrain(void)
                                                       .node = random_agent()->node});
 }
 
+static void retire_drained_node(void)
+{
+    const char *node = NULL;
+    for (int i = 0; i < model.agent_count; i++)
+        if (model.cluster->ranks[i] && model.cluster->ranks[i]->role.drained)
+            node = model.agents[i].node;
+    if (!node)
+        return;
+    for (struct agent *agent = model.agents; agent < model.agents + model.agent_count; agent++)
+        if (strcmp(agent->node, node) == 0)
+            agent_kill(agent);
+    notice_cuts();
+    client_submit(PICK(model.clients), (struct order){ORDER_REMOVE_NODE, .node = node});
+}
+
 static struct link *random_link(void)
 {
     return one_in(2) ? random_agent()->link : PICK(model.clients)->link;
@@ -236,7 +194,7 @@ static void cut_link(void)
     for (int tries = 0; tries < 3 && !link->up && !link->down; tries++)
         link = random_link();
     if (link->client && one_in(2))
-        submit(link->client);
+        workload_submit(link->client);
     link_cut(link);
 }
 
@@ -279,11 +237,12 @@ static const struct move {
     {hide_files, 3, CODE(SYSTEM), "unmounted folders"},
     {damage_file, 3, 0, "damaged files"},
     {freeze_agent, 3, OUTAGE, "agent freezes"},
-    {end_agent, 2, OUTAGE | CODE(LOST), "agent deaths"},
+    {end_agent, 4, OUTAGE | CODE(LOST), "agent deaths"},
     {stall_link, 4, OUTAGE, "partitions"},
     {cut_link, 8, OUTAGE, "lost connections"},
     {repeat_message, 30, 0, "repeated messages"},
     {drain_or_undrain, 5, 0, "drains and undrains"},
+    {retire_drained_node, 4, OUTAGE | CODE(LOST), "tries to remove a node"},
     {crash_daemon, 3, RESTART, "daemon crashes"},
     {daemon_stop, 1, RESTART, "daemon stops"},
 };
@@ -297,7 +256,7 @@ static void check_excuses(unsigned excuses)
         const struct ticket *ticket = model.tickets[i];
         unsigned own = CODE(NONE) | CODE(NOT_FOUND) | (ticket->cancelled ? CODE(CANCELLED) : 0) |
                        (ticket->order.timeout_ms ? CODE(TIMEOUT) : 0) |
-                       (ticket->order.node ? CODE(INVALID) : 0);
+                       (ticket->order.node ? CODE(INVALID) | CODE(BUSY) : 0);
         REQUIRE((excuses | own) >> ticket->code & 1, "request %zu failed for no reason: %s", i + 1,
                 ticket->complaint);
     }
@@ -306,9 +265,10 @@ static void check_excuses(unsigned excuses)
 /* The upper ends of the moves' shares. About half of the faults are left out. */
 static int choose_mix(int *ends)
 {
+    static const int rates[] = {0, 0, 0, 0, 1, 1, 1, 4};
     int total = 0;
     for (size_t i = 0; i < COUNT_OF(moves); i++) {
-        int rate = !moves[i].fault ? 1 : one_in(2) ? 0 : one_in(4) ? 3 : 1;
+        int rate = moves[i].fault ? PICK(rates) : 1;
         ends[i] = total += rate * moves[i].weight;
     }
     return total;
@@ -325,9 +285,7 @@ void moves_play(int seed, struct tally *tally)
     unsigned excuses = is_tight ? CODE(MEMORY) : 0;
     int ends[COUNT_OF(moves)];
     int total = choose_mix(ends);
-    client_submit(
-        model.clients[0],
-        (struct order){.group = "all", .placement = "replicate", .writes = random_names(2, 4, 0)});
+    workload_begin(model.clients[0]);
     for (int i = 0; i < MOVES; i++) {
         size_t kind = 0;
         for (int64_t choice = random_between(0, total - 1); choice >= ends[kind];)

@@ -93,6 +93,10 @@ static Wire__Load *load_of(const struct ticket *ticket)
 
 void order_describe(const struct ticket *ticket, Wire__Start *start)
 {
+    static const Wire__Start__WorkCase node_works[] = {[ORDER_DRAIN] = WIRE__START__WORK_DRAIN,
+                                                       [ORDER_UNDRAIN] = WIRE__START__WORK_UNDRAIN,
+                                                       [ORDER_REMOVE_NODE] =
+                                                           WIRE__START__WORK_REMOVE_NODE};
     const struct order *order = &ticket->order;
     start->timeout_ms = order->timeout_ms;
     start->detach = order->detaches;
@@ -121,9 +125,9 @@ void order_describe(const struct ticket *ticket, Wire__Start *start)
         break;
     case ORDER_DRAIN:
     case ORDER_UNDRAIN:
-        start->work_case =
-            order->kind == ORDER_DRAIN ? WIRE__START__WORK_DRAIN : WIRE__START__WORK_UNDRAIN;
-        /* The two are one union of the same string. */
+    case ORDER_REMOVE_NODE:
+        start->work_case = node_works[order->kind];
+        /* The three are one union of the same string. */
         start->drain = (char *)order->node;
         break;
     default:

@@ -118,6 +118,25 @@ START_TEST(unfetched_results_do_not_crowd_out_the_history)
 }
 END_TEST
 
+/* It was not partial while its group had one member, so its file could stand in for it. */
+START_TEST(a_tensor_that_an_undrain_makes_partial_is_restored)
+{
+    const struct order orders[] = {
+        {ORDER_DRAIN, .node = "one"},
+        {ORDER_LOAD, "left", "partial(sum)", .writes = T0},
+        {ORDER_UNDRAIN, .node = "one"},
+    };
+    for (size_t i = 0; i < COUNT_OF(orders); i++)
+        ck_assert(run(orders[i])->succeeded);
+    ck_assert(audit_find(model.cluster, 0)->layout.placement->partial);
+    if (_i)
+        daemon_crash(true);
+    agent_kill(&model.agents[0]);
+    world_heal();
+    ck_assert_str_eq(audit_state(audit_find(model.cluster, 0)), "lost");
+}
+END_TEST
+
 static const char *const odd_values[] = {
     "ones([])",
     "ones([0, 3])",
@@ -158,5 +177,6 @@ void restart_cases_add(Suite *suite)
     tcase_add_test(cases, a_failed_write_leaves_no_forgotten_job_on_the_disk);
     tcase_add_test(cases, a_disk_that_is_slow_to_fail_does_not_hold_up_a_stop);
     tcase_add_test(cases, unfetched_results_do_not_crowd_out_the_history);
+    tcase_add_loop_test(cases, a_tensor_that_an_undrain_makes_partial_is_restored, 0, 2);
     tcase_add_loop_test(cases, a_tensor_with_empty_shards_is_restored, 0, COUNT_OF(odd_values));
 }

@@ -128,7 +128,7 @@ static void end_faults(void)
 static bool is_quiet(void)
 {
     for (int i = 0; i < model.agent_count; i++)
-        if (!model.cluster->ranks[i]->peer || !model.agents[i].welcomed)
+        if (!model.cluster->ranks[i] || !model.cluster->ranks[i]->peer || !model.agents[i].welcomed)
             return false;
     return !cluster_is_busy(model.cluster);
 }

@@ -1,0 +1,69 @@
+/* Random orders. */
+#include <string.h>
+
+#include "tests/simulation/model.h"
+
+/* Mostly among `likely`. */
+static unsigned random_names(int64_t least, int64_t most, unsigned likely)
+{
+    unsigned names = 0;
+    for (int64_t count = random_between(least, most); count > 0; count--)
+        names |= 1U << random_between(0, NAMES - 1);
+    return least > 0 || one_in(8) ? names : names & likely;
+}
+
+static unsigned stored_names(void)
+{
+    unsigned names = 0;
+    for (int name = 0; name < NAMES; name++)
+        names |= (model.ledger.stored[name] != NULL) << name;
+    return names;
+}
+
+static void choose_program(struct order *order)
+{
+    order->writes = random_names(0, 3, ~0U);
+    order->uploads = one_in(10);
+    order->has_no_input = order->reads && !order->uploads && one_in(6);
+    if (one_in(5))
+        order->writes <<= NAMES;
+    else if (order->writes && !order->uploads)
+        order->detaches = one_in(8);
+    /* A group that may be missing could refuse the second copy, and then accept the first. */
+    order->is_resent =
+        strcmp(order->group, "default") != 0 && strcmp(order->group, "fickle") != 0 && one_in(5);
+}
+
+void workload_submit(struct client *client)
+{
+    static const char *const groups[] = {"all",   "left",  "left",    "middle",
+                                         "right", "right", "default", "fickle"};
+    static const char *const placements[] = {"shard(0)",  "shard(1)", "replicate",
+                                             "replicate", "on(0)",    "partial(sum)"};
+    struct order order = {.group = PICK(groups)};
+    order.placement = PICK(placements);
+    order.reads = random_names(0, 2, stored_names());
+    order.timeout_ms = one_in(10) ? random_between(1, 500) : 0;
+    if (one_in(12))
+        order = (struct order){ORDER_DELETE, .reads = one_in(4) ? 0 : random_names(1, 2, 0)};
+    else if (order.reads && one_in(8))
+        order.kind = one_in(2) ? ORDER_GET : ORDER_SAVE;
+    else if (one_in(8))
+        order = (struct order){ORDER_LOAD, order.group, order.placement,
+                               .writes = random_names(1, 3, 0)};
+    else if (one_in(60))
+        order.kind = ORDER_EXPLAIN;
+    else if (one_in(40))
+        order = (struct order){ORDER_BIG_RESULT, order.group};
+    else
+        choose_program(&order);
+    client_submit(client, order);
+}
+
+void workload_begin(struct client *client)
+{
+    struct order order = {one_in(2) ? ORDER_PROGRAM : ORDER_LOAD, "all"};
+    order.placement = one_in(2) ? "replicate" : "shard(0)";
+    order.writes = random_names(2, 4, 0);
+    client_submit(client, order);
+}
