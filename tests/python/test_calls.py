@@ -24,6 +24,7 @@ def is_running(pid):
 class Calls(ClusterTest):
     def test_the_examples_of_the_manual_run(self):
         manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
+        manual = manual.partition("## PyTorch modules")[0]  # tests/peers runs the rest
         script = "\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL))
         script = script.replace("agents=4", 'agents=4, device="cpu"')
         shown = re.findall(r"print\(.*\) +# (.*)", script)
