@@ -72,7 +72,7 @@ class Classifier:
     def resume(self, path: Path) -> None:
         place = {f"digits.{name}": weight for name, (weight, _) in PLACEMENTS.items()}
         place |= {f"digits.{name}.*": state for name, (_, state) in PLACEMENTS.items()}
-        self.client.load(path, place=place, group="digits")
+        self.client.load(path, only="digits.*", place=place, group="digits")
 
     def train(self, x: Any, y: Any, steps: int, lr: float) -> list[float]:
         updates = "".join(UPDATE.format(p=f"digits.{name}", name=name) for name in PLACEMENTS)
@@ -96,8 +96,10 @@ def batch_rows(step: int, rows: int) -> Any:
 def read_data(path: Path | None = None) -> tuple[Any, Any, Any, Any]:
     """Features and labels to train on, then the fifth that is held out."""
     if path:
-        with np.load(path) as file:
-            x, y = file["x"], file["y"]
+        file = np.load(path)
+        if not {"x", "y"} <= set(getattr(file, "files", ())):
+            raise ValueError(f"{path} is not an .npz file with the arrays x and y")
+        x, y = file["x"], file["y"]
     else:
         from sklearn.datasets import load_digits
 

@@ -17,6 +17,14 @@ from numpy.typing import NDArray
 
 Tokens = NDArray[np.int64]  # [batch, length]
 
+# What the program below takes for granted. A config.json may leave these out.
+CONFIG = {
+    "model_type": "gpt2",
+    "activation_function": "gelu_new",
+    "scale_attn_weights": True,
+    "scale_attn_by_inverse_layer_idx": False,
+    "tie_word_embeddings": True,
+}
 # The checkpoint's matrices are [in, out]. A product split by its outputs feeds one split by its
 # inputs, so attention and the MLP cost one all-reduce each.
 BLOCK = """
@@ -47,8 +55,9 @@ class Gpt2:
 
     def __init__(self, client: tshard.Client, folder: Path, dtype: str = "f32") -> None:
         config = json.loads((folder / "config.json").read_bytes())
-        if config.get("model_type") != "gpt2":
-            raise ValueError(f"{folder} holds no GPT-2 model")
+        for key, value in CONFIG.items():
+            if config.get(key, value) != value:
+                raise ValueError(f"{folder} has the {key} {config[key]}, and GPT-2 has {value}")
         common.require_unused(client, "gpt2.*")
         self.client = client
         self.layers, self.heads, self.width = config["n_layer"], config["n_head"], config["n_embd"]

@@ -14,7 +14,7 @@ import numpy as np
 import tshard
 
 # A block's first convolution is split by output channel and its second by input channel, so the
-# pair costs one all-reduce. Each batch norm's statistics lie with its channels.
+# pair exchanges one sum. Each batch norm's statistics lie with its channels.
 PLACE = {
     "*": "replicate",
     "*conv1.weight": "shard(0)",

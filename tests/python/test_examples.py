@@ -9,7 +9,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from python.examples import arcface, digits, gpt2, launches, resnet
+from python.examples import FOLDER, arcface, digits, gpt2, launches, resnet
 from python.support import ClusterTest
 
 WIDTH, HEADS, LAYERS, VOCABULARY = 8, 2, 2, 11  # on 3 agents, one of which gets no head
@@ -85,9 +85,9 @@ class Examples(ClusterTest):
         self.delete_tensors()
         return weights
 
-    def write_gpt2(self, prefix=""):
+    def write_gpt2(self, prefix="", **changes):
         config = {"n_layer": LAYERS, "n_head": HEADS, "n_embd": WIDTH, "layer_norm_epsilon": 1e-5}
-        (self.folder / "config.json").write_text(json.dumps(config | {"model_type": "gpt2"}))
+        (self.folder / "config.json").write_text(json.dumps(config | changes))
         return self.write_model(gpt2_shapes(), prefix)
 
     def output_of(self, example, *arguments):
@@ -116,6 +116,11 @@ class Examples(ClusterTest):
         first, second, third = losses_in(output)
         self.assertTrue(first > second > third, output)
         self.assertRegex(output, r"\[3, 1, 4, \d+, \d+\]")
+
+    def test_gpt2_refuses_a_variant_that_it_would_get_wrong(self):
+        self.write_gpt2(activation_function="relu")
+        with self.assertRaisesRegex(SystemExit, "error: .*activation_function relu"):
+            self.output_of(gpt2, "--model", self.folder, "--ids", 1)
 
     def test_resnet_is_the_same_split_as_whole(self):
         self.write_model(resnet_shapes())
@@ -149,3 +154,10 @@ class Examples(ClusterTest):
         with self.assertRaisesRegex(SystemExit, r"error: .*digits\.\* already"):
             self.output_of(digits)
         self.assert_same(self.client.get("digits.w1"), np.ones(2))
+
+    def test_the_training_manuals_example_learns(self):
+        manual, names = (FOLDER.parents[1] / "docs/training.md").read_text(), {}
+        with mock.patch("tshard.dev", lambda agents: contextlib.nullcontext(self.client)):
+            exec("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), names)
+        self.assertAlmostEqual(names["losses"][0], np.log(1000), delta=1e-3)
+        self.assertLess(names["losses"][-1], 0.1)
