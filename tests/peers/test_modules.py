@@ -268,6 +268,8 @@ class Modules(ClusterTest):
             model.table(torch.tensor([99]))
         with self.assertRaisesRegex(tshard.InvalidError, "shard"):
             ParallelLinear(self.client, 2, 2, placement="rows")
+        with self.assertRaisesRegex(tshard.InvalidError, "use backward"):
+            torch.autograd.grad(model(batch(1)), model.head.weight)
         with self.assertRaisesRegex(tshard.InvalidError, "tshard.torch.SGD"):
             train(model, torch.optim.Adam(model.parameters()), range(2))
         model.load_state_dict(Model().state_dict())

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from tshard._errors import InvalidError
 from tshard.torch._weights import gradient_factor, setting, show_gradient, weight_of
 
 
@@ -24,7 +25,12 @@ class Call:
 
 def _is_wanted(node: Any) -> bool:
     """needs_input_grad is also true in an autograd.grad() that must leave `.grad` alone."""
-    return node is not None and torch._C._will_engine_execute_node(node)
+    try:
+        return node is not None and torch._C._will_engine_execute_node(node)
+    except RuntimeError as error:
+        raise InvalidError(
+            "autograd.grad() cannot give the gradient of a weight in the cluster; use backward()"
+        ) from error
 
 
 class InCluster(torch.autograd.Function):
