@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/planner/optimize.h"
 #include "proto/units.h"
 
 enum {
@@ -175,57 +176,17 @@ struct part part_dense(struct builder *builder, const struct part *part, enum dt
     return copy;
 }
 
-static bool outlives_run(const Wire__Buffer *buffer)
-{
-    return buffer->kind == WIRE__BUFFER__KIND__OUTPUT || buffer->kind == WIRE__BUFFER__KIND__UPLOAD;
-}
-
-/* Releases each buffer after its last use, and gives the most memory held at once. */
-static int64_t schedule_releases(struct arena *arena, struct rank_builder *rank)
-{
-    int64_t *change = ARENA_ARRAY(arena, int64_t, rank->step_count + 1);
-    for (size_t i = 0; i < rank->buffer_count; i++) {
-        const struct buffer_record *record = &rank->buffers[i];
-        const Wire__Buffer *buffer = record->message;
-        if (outlives_run(buffer)) {
-            change[record->used ? record->first_step : rank->step_count] += buffer->bytes;
-        } else if (record->used && buffer->kind != WIRE__BUFFER__KIND__VALUE) {
-            change[record->first_step] += buffer->bytes;
-            change[record->last_step + 1] -= buffer->bytes;
-            Wire__Step *step = rank->steps[record->last_step];
-            *ARENA_APPEND(arena, step->releases, step->n_releases) = i;
-        }
-    }
-    int64_t held = 0;
-    int64_t peak = 0;
-    for (size_t step = 0; step <= rank->step_count; step++) {
-        held += change[step];
-        peak = max64(peak, held);
-    }
-    return peak;
-}
-
 static struct rank_plan pack_rank(struct builder *builder, uint32_t number)
 {
+    struct arena scratch = {0};
     struct rank_builder *rank = builder->ranks[number];
-    struct arena *kept = &builder->plan->arena;
-    int64_t peak = schedule_releases(builder->arena, rank);
-    Wire__Plan message = WIRE__PLAN__INIT;
-    message.buffers = ARENA_ARRAY(builder->arena, Wire__Buffer *, rank->buffer_count);
-    for (; message.n_buffers < rank->buffer_count; message.n_buffers++)
-        message.buffers[message.n_buffers] = rank->buffers[message.n_buffers].message;
-    message.steps = rank->steps;
-    message.n_steps = rank->step_count;
-    message.files = builder->files;
-    message.n_files = builder->file_count;
-    return (struct rank_plan){
-        .rank = number,
-        .packed = wire_pack(kept, &message.base),
-        .peak = peak,
-        .step_count = rank->step_count,
-        .emit_count = rank->emit_count,
-        .stage_of = arena_copy(kept, rank->stage_of, rank->step_count * sizeof(size_t)),
-    };
+    if (!builder->is_unfused)
+        steps_optimize(&scratch, rank, &builder->world->ranks[number]);
+    struct rank_plan packed =
+        steps_pack(&scratch, &builder->plan->arena, rank, builder->files, builder->file_count);
+    packed.rank = number;
+    arena_free(&scratch);
+    return packed;
 }
 
 struct plan *builder_finish(struct builder *builder, bool succeeded)

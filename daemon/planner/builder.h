@@ -6,20 +6,11 @@
 #ifndef DAEMON_PLANNER_BUILDER_H
 #define DAEMON_PLANNER_BUILDER_H
 
-#include "daemon/planner/planner.h"
-#include "proto/primitive.h"
-#include "proto/view.h"
+#include "daemon/planner/steps.h"
 
 enum {
     REMEMBERED_PLACEMENTS = 61,
     VISIT_EFFORT = 16 /* for builder_spend(): of looking at one cell, member or move */
-};
-
-/* Some elements on one rank. */
-struct part {
-    uint32_t rank;
-    uint32_t buffer;
-    struct view view;
 };
 
 /* The same value in other placements, which forms.c has fetched, and at which node. */
@@ -40,28 +31,11 @@ struct tensor {
     const struct layout *replaces; /* the first tensor that the program replaces with that input */
     bool placed;                   /* the program chose its placement */
     bool is_read;                  /* by a node that is needed */
+    bool is_wanted;                /* a statement computes it, and does nothing else */
     size_t birth;                  /* the number of the node that makes it */
     const struct tensor *model;    /* the tensor whose gradient it is, if any */
     struct adjoint *adjoint;       /* gradient.c's */
     struct forms *forms;           /* shared by all tensors with these parts */
-};
-
-struct buffer_record {
-    Wire__Buffer *message;
-    size_t first_step, last_step;
-    bool used;
-};
-
-struct rank_builder {
-    struct buffer_record *buffers;
-    Wire__Step **steps;
-    size_t *stage_of;
-    size_t buffer_count, step_count, stage_count, emit_count;
-    int64_t promised; /* to tensors placed so far */
-    /* The launch that exchange.c is putting together. */
-    Wire__Transfer **transfers;
-    size_t transfer_count;
-    int64_t scratch, demand;
 };
 
 /* A checkpoint has many tensors and few shapes, so they share their placements. */
@@ -86,7 +60,8 @@ struct builder {
     size_t node_number;    /* of the node that is being lowered */
     int64_t scratch_bytes; /* the most that a launch may use on a rank */
     struct remembered_placement placements[REMEMBERED_PLACEMENTS];
-    size_t effort; /* see builder_spend() */
+    size_t effort;   /* see builder_spend() */
+    bool is_unfused; /* steps are to run as they are emitted */
     bool failed;
     struct error *error;
 };

@@ -1,59 +1,40 @@
-/* The primitives, as the messages that agents run. */
+/* The primitives, as steps. */
 #include <assert.h>
+#include <stdlib.h>
 
-#include "daemon/planner/builder.h"
+#include "daemon/planner/graph.h"
+
+enum {
+    STEP_EFFORT = 200 /* of fusing and packing it */
+};
 
 static bool is_dropped(const struct builder *builder, const struct part *part)
 {
     return builder->failed || view_bytes(&part->view) == 0;
 }
 
-static Wire__Step *add_step(struct builder *builder, uint32_t number, const char *primitive,
-                            Wire__Step__ActionCase action)
+static struct step *add_step(struct builder *builder, const char *primitive,
+                             Wire__Step__ActionCase action, const struct part *parts,
+                             int source_count, int target_count)
 {
-    struct rank_builder *rank = builder->ranks[number];
-    Wire__Step *step = WIRE_NEW(builder->arena, wire__step);
-    step->action_case = action;
+    struct rank_builder *rank = builder->ranks[parts->rank];
+    struct step *step = ARENA_NEW(builder->arena, struct step);
     const struct stage *stage = builder_stage(builder, primitive);
-    *ARENA_APPEND(builder->arena, rank->stage_of, rank->stage_count) =
-        stage - builder->plan->stages;
+    step->action = action;
+    step->stage = stage - builder->plan->stages;
+    step->source_count = source_count;
+    step->target_count = target_count;
+    step->parts = arena_copy(builder->arena, parts, step_part_count(step) * sizeof *parts);
     *ARENA_APPEND(builder->arena, rank->steps, rank->step_count) = step;
-    builder_spend(builder, 0);
+    builder_spend(builder, STEP_EFFORT);
     return step;
 }
 
-/* Notes that the rank's newest step uses a buffer. */
-static void touch(struct builder *builder, uint32_t number, const Wire__View *view)
+static void set_instructions(struct builder *builder, struct step *step,
+                             const struct instruction *instructions, int count)
 {
-    struct rank_builder *rank = builder->ranks[number];
-    struct buffer_record *record = &rank->buffers[view->buffer];
-    record->last_step = rank->step_count - 1;
-    if (!record->used)
-        record->first_step = record->last_step;
-    record->used = true;
-}
-
-static Wire__View *view_message(struct builder *builder, const struct part *part)
-{
-    if (!part)
-        return NULL;
-    const struct view *view = &part->view;
-    Wire__View *message = WIRE_NEW(builder->arena, wire__view);
-    message->buffer = part->buffer;
-    message->dtype = view->dtype;
-    message->offset = view->offset;
-    message->n_shape = message->n_stride = view->shape.dims;
-    message->shape = arena_copy(builder->arena, view->shape.extent, message->n_shape * 8);
-    message->stride = arena_copy(builder->arena, view->stride, message->n_stride * 8);
-    return message;
-}
-
-static Wire__View *use(struct builder *builder, const struct part *part)
-{
-    Wire__View *message = view_message(builder, part);
-    if (message)
-        touch(builder, part->rank, message);
-    return message;
+    step->instructions = arena_copy(builder->arena, instructions, count * sizeof *instructions);
+    step->instruction_count = count;
 }
 
 static Wire__Scalar *scalar_message(struct builder *builder, struct scalar scalar)
@@ -69,68 +50,44 @@ void emit_copy(struct builder *builder, const struct part *target, const struct 
     if (is_dropped(builder, target))
         return;
     assert(target->rank == source->rank && shape_equal(&target->view.shape, &source->view.shape));
-    const char *primitive = target->view.dtype == source->view.dtype ? "copy" : "cast";
-    Wire__Step *step = add_step(builder, target->rank, primitive, WIRE__STEP__ACTION_COPY);
-    step->copy = WIRE_NEW(builder->arena, wire__copy);
-    step->copy->target = use(builder, target);
-    step->copy->source = use(builder, source);
-}
-
-static Wire__Instruction *instruction_message(struct builder *builder,
-                                              const struct instruction *instruction)
-{
-    enum operation operation = instruction->operation;
-    Wire__Instruction *message = WIRE_NEW(builder->arena, wire__instruction);
-    message->operation = operation;
-    message->dtype = instruction->dtype;
-    message->n_arguments = operation_arguments(operation);
-    message->arguments =
-        arena_copy(builder->arena, instruction->arguments, sizeof instruction->arguments);
-    message->index = instruction->index;
-    if (operation == OPERATION_CONSTANT || operation == OPERATION_POSITION)
-        message->constant = scalar_message(builder, instruction->constant);
-    return message;
+    enum dtype dtype = source->view.dtype;
+    struct step *step = add_step(builder, target->view.dtype == dtype ? "copy" : "cast",
+                                 WIRE__STEP__ACTION_COPY, (struct part[]){*source, *target}, 1, 1);
+    if (dtype_is_arithmetic(dtype) || dtype == DTYPE_BOOL)
+        set_instructions(builder, step,
+                         &(struct instruction){OPERATION_LOAD, computing_type(dtype)}, 1);
 }
 
 void emit_formula(struct builder *builder, const struct formula_source *source)
 {
-    const struct part *first = &source->targets[0].part;
-    if (is_dropped(builder, first))
+    if (is_dropped(builder, &source->targets[0].part))
         return;
-    struct arena *arena = builder->arena;
-    Wire__Formula *formula = WIRE_NEW(arena, wire__formula);
-    add_step(builder, first->rank, "formula", WIRE__STEP__ACTION_FORMULA)->formula = formula;
-    formula->reduced = source->reduced;
+    struct part parts[MAX_FORMULA_SOURCES + MAX_FORMULA_TARGETS];
     for (int i = 0; i < source->source_count; i++)
-        *ARENA_APPEND(arena, formula->sources, formula->n_sources) =
-            use(builder, &source->sources[i]);
-    for (int i = 0; i < source->instruction_count; i++)
-        *ARENA_APPEND(arena, formula->instructions, formula->n_instructions) =
-            instruction_message(builder, &source->instructions[i]);
-    for (int i = 0; i < source->target_count; i++) {
-        Wire__FormulaTarget *target = WIRE_NEW(arena, wire__formula_target);
-        target->view = use(builder, &source->targets[i].part);
-        target->instruction = source->targets[i].instruction;
-        target->reduction = source->targets[i].reduction;
-        *ARENA_APPEND(arena, formula->targets, formula->n_targets) = target;
-    }
+        parts[i] = source->sources[i];
+    for (int i = 0; i < source->target_count; i++)
+        parts[source->source_count + i] = source->targets[i].part;
+    struct step *step = add_step(builder, "formula", WIRE__STEP__ACTION_FORMULA, parts,
+                                 source->source_count, source->target_count);
+    set_instructions(builder, step, source->instructions, source->instruction_count);
+    step->reduced = source->reduced;
+    for (int i = 0; i < source->target_count; i++)
+        step->outlets[i] =
+            (struct outlet){source->targets[i].instruction, source->targets[i].reduction};
 }
 
 static void emit_indexing(struct builder *builder, const struct indexing_source *source, bool takes)
 {
     if (is_dropped(builder, &source->table) || is_dropped(builder, &source->picked))
         return;
-    Wire__Indexing *indexing = WIRE_NEW(builder->arena, wire__indexing);
-    if (takes)
-        add_step(builder, source->table.rank, "take", WIRE__STEP__ACTION_TAKE)->take = indexing;
-    else
-        add_step(builder, source->table.rank, "spread", WIRE__STEP__ACTION_SPREAD)->spread =
-            indexing;
-    indexing->table = use(builder, &source->table);
-    indexing->picked = use(builder, &source->picked);
-    indexing->index = use(builder, &source->index);
-    indexing->dim = source->dim;
-    indexing->first = source->first;
+    const struct part parts[] = {source->index, takes ? source->table : source->picked,
+                                 takes ? source->picked : source->table};
+    struct step *step =
+        add_step(builder, takes ? "take" : "spread",
+                 takes ? WIRE__STEP__ACTION_TAKE : WIRE__STEP__ACTION_SPREAD, parts, 2, 1);
+    step->indexing = WIRE_NEW(builder->arena, wire__indexing);
+    step->indexing->dim = source->dim;
+    step->indexing->first = source->first;
 }
 
 void emit_take(struct builder *builder, const struct indexing_source *source)
@@ -148,12 +105,10 @@ void emit_select(struct builder *builder, enum preference preference, const stru
 {
     if (is_dropped(builder, values))
         return;
-    Wire__Selection *selection = WIRE_NEW(builder->arena, wire__selection);
-    add_step(builder, values->rank, "select", WIRE__STEP__ACTION_SELECT)->select = selection;
-    selection->source = use(builder, source);
-    selection->values = use(builder, values);
-    selection->indices = use(builder, indices);
-    selection->preference = preference;
+    struct step *step = add_step(builder, "select", WIRE__STEP__ACTION_SELECT,
+                                 (struct part[]){*source, *values, *indices}, 1, 2);
+    step->selection = WIRE_NEW(builder->arena, wire__selection);
+    step->selection->preference = preference;
 }
 
 void emit_bounds(struct builder *builder, const struct part *indices, int64_t least, int64_t most,
@@ -162,8 +117,7 @@ void emit_bounds(struct builder *builder, const struct part *indices, int64_t le
     if (is_dropped(builder, indices))
         return;
     Wire__Bounds *bounds = WIRE_NEW(builder->arena, wire__bounds);
-    add_step(builder, indices->rank, "check", WIRE__STEP__ACTION_BOUNDS)->bounds = bounds;
-    bounds->indices = use(builder, indices);
+    add_step(builder, "check", WIRE__STEP__ACTION_BOUNDS, indices, 1, 0)->bounds = bounds;
     bounds->least = least;
     bounds->most = most;
     bounds->what = arena_string(builder->arena, what);
@@ -174,24 +128,42 @@ void emit_reduce(struct builder *builder, enum reduction reduction, const struct
 {
     if (is_dropped(builder, target))
         return;
-    Wire__Reduce *reduce = WIRE_NEW(builder->arena, wire__reduce);
-    add_step(builder, target->rank, "combine", WIRE__STEP__ACTION_REDUCE)->reduce = reduce;
-    reduce->reduction = reduction;
-    reduce->target = use(builder, target);
-    reduce->source = use(builder, source);
+    struct step *step = add_step(builder, "combine", WIRE__STEP__ACTION_REDUCE,
+                                 (struct part[]){*source, *target}, 1, 1);
+    step->reduce = WIRE_NEW(builder->arena, wire__reduce);
+    step->reduce->reduction = reduction;
 }
 
 void emit_gemm(struct builder *builder, const struct part *target, const struct part *left,
                const struct part *right, const struct part *bias)
 {
-    if (is_dropped(builder, target))
+    if (!is_dropped(builder, target))
+        add_step(builder, "gemm", WIRE__STEP__ACTION_GEMM,
+                 (struct part[]){*left, *right, bias ? *bias : *target, *target}, bias ? 3 : 2, 1);
+}
+
+/* A constant is a formula too, and so is counting along one dim. */
+static void express_fill(struct builder *builder, struct step *step,
+                         const struct fill_source *source)
+{
+    const struct view *view = &step->parts->view;
+    struct instruction instruction = {OPERATION_CONSTANT, computing_type(view->dtype),
+                                      .constant = source->first};
+    if (source->kind == FILL_RANGE && view->dtype == DTYPE_I64 && source->step.integer == 1) {
+        instruction.constant.integer =
+            (int64_t)((uint64_t)source->first.integer + (uint64_t)step->fill->position);
+        for (int d = 0; d < view->shape.dims; d++) {
+            if (view->shape.extent[d] == 1)
+                continue;
+            if (instruction.operation == OPERATION_POSITION || step->fill->position_stride[d] != 1)
+                return;
+            instruction.operation = OPERATION_POSITION;
+            instruction.index = d;
+        }
+    } else if (source->kind != FILL_CONSTANT) {
         return;
-    Wire__Gemm *gemm = WIRE_NEW(builder->arena, wire__gemm);
-    add_step(builder, target->rank, "gemm", WIRE__STEP__ACTION_GEMM)->gemm = gemm;
-    gemm->target = use(builder, target);
-    gemm->left = use(builder, left);
-    gemm->right = use(builder, right);
-    gemm->bias = use(builder, bias);
+    }
+    set_instructions(builder, step, &instruction, 1);
 }
 
 void emit_fill(struct builder *builder, const struct fill_source *source, const struct part *target,
@@ -199,10 +171,9 @@ void emit_fill(struct builder *builder, const struct fill_source *source, const 
 {
     if (is_dropped(builder, target))
         return;
-    Wire__Fill *fill = WIRE_NEW(builder->arena, wire__fill);
-    add_step(builder, target->rank, "fill", WIRE__STEP__ACTION_FILL)->fill = fill;
+    struct step *step = add_step(builder, "fill", WIRE__STEP__ACTION_FILL, target, 0, 1);
+    Wire__Fill *fill = step->fill = WIRE_NEW(builder->arena, wire__fill);
     fill->kind = source->kind;
-    fill->target = use(builder, target);
     fill->first = scalar_message(builder, source->first);
     fill->step = scalar_message(builder, source->step);
     fill->seed = source->seed;
@@ -210,6 +181,7 @@ void emit_fill(struct builder *builder, const struct fill_source *source, const 
     const struct view whole = view_dense(target->view.dtype, shape);
     fill->n_position_stride = shape->dims;
     fill->position_stride = arena_copy(builder->arena, whole.stride, sizeof whole.stride);
+    express_fill(builder, step, source);
 }
 
 void emit_constant(struct builder *builder, const struct part *target, struct scalar value)
@@ -226,12 +198,11 @@ void emit_file_access(struct builder *builder, bool write, size_t file, int64_t 
         return;
     Wire__FileAccess *access = WIRE_NEW(builder->arena, wire__file_access);
     if (write)
-        add_step(builder, part->rank, "write", WIRE__STEP__ACTION_WRITE)->write = access;
+        add_step(builder, "write", WIRE__STEP__ACTION_WRITE, part, 1, 0)->write = access;
     else
-        add_step(builder, part->rank, "read", WIRE__STEP__ACTION_READ)->read = access;
+        add_step(builder, "read", WIRE__STEP__ACTION_READ, part, 0, 1)->read = access;
     access->file = file;
     access->offset = offset;
-    access->view = use(builder, part);
 }
 
 size_t emit_result(struct builder *builder, const struct part *part)
@@ -239,8 +210,7 @@ size_t emit_result(struct builder *builder, const struct part *part)
     struct part dense = part_dense(builder, part, part->view.dtype);
     if (is_dropped(builder, &dense))
         return 0;
-    Wire__Step *step = add_step(builder, part->rank, "emit", WIRE__STEP__ACTION_EMIT);
-    step->emit = use(builder, &dense);
+    add_step(builder, "emit", WIRE__STEP__ACTION_EMIT, &dense, 1, 0);
     return builder->ranks[part->rank]->emit_count++;
 }
 
@@ -250,15 +220,16 @@ void queue_transfer(struct builder *builder, enum transfer_kind kind, uint32_t c
 {
     const struct part *either = source ? source : target;
     assert(either);
+    struct arena *arena = builder->arena;
     struct rank_builder *rank = builder->ranks[either->rank];
-    Wire__Transfer *transfer = WIRE_NEW(builder->arena, wire__transfer);
+    Wire__Transfer *transfer = WIRE_NEW(arena, wire__transfer);
     transfer->kind = kind;
     transfer->communicator = communicator;
     transfer->peer = peer;
     transfer->reduction = reduction;
-    transfer->source = view_message(builder, source);
-    transfer->target = view_message(builder, target);
-    *ARENA_APPEND(builder->arena, rank->transfers, rank->transfer_count) = transfer;
+    *ARENA_APPEND(arena, rank->transfers, rank->transfer_count) = (struct queued_transfer){
+        transfer, source ? arena_copy(arena, source, sizeof *source) : NULL,
+        target ? arena_copy(arena, target, sizeof *target) : NULL};
 }
 
 void emit_launch(struct builder *builder, uint32_t number, const char *primitive)
@@ -266,16 +237,20 @@ void emit_launch(struct builder *builder, uint32_t number, const char *primitive
     struct rank_builder *rank = builder->ranks[number];
     if (rank->transfer_count == 0)
         return;
-    Wire__Communicate *launch = WIRE_NEW(builder->arena, wire__communicate);
-    add_step(builder, number, primitive, WIRE__STEP__ACTION_COMMUNICATE)->communicate = launch;
-    launch->transfers = rank->transfers;
-    launch->n_transfers = rank->transfer_count;
-    for (size_t i = 0; i < launch->n_transfers; i++) {
-        if (launch->transfers[i]->source)
-            touch(builder, number, launch->transfers[i]->source);
-        if (launch->transfers[i]->target)
-            touch(builder, number, launch->transfers[i]->target);
-    }
+    struct part *parts = heap_allocate(2 * rank->transfer_count, sizeof *parts);
+    int count = 0;
+    for (size_t i = 0; i < rank->transfer_count; i++)
+        if (rank->transfers[i].source)
+            parts[count++] = *rank->transfers[i].source;
+    int source_count = count;
+    for (size_t i = 0; i < rank->transfer_count; i++)
+        if (rank->transfers[i].target)
+            parts[count++] = *rank->transfers[i].target;
+    struct step *step = add_step(builder, primitive, WIRE__STEP__ACTION_COMMUNICATE, parts,
+                                 source_count, count - source_count);
+    free(parts);
+    step->transfers = rank->transfers;
+    step->transfer_count = rank->transfer_count;
     rank->transfers = NULL;
     rank->transfer_count = 0;
 }

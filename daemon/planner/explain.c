@@ -175,8 +175,13 @@ static Wire__Explanation *describe(struct arena *arena, const struct world *worl
         explanation->fits &= memory->peak <= memory->free;
         *ARENA_APPEND(arena, explanation->memory, explanation->n_memory) = memory;
     }
-    for (size_t i = 0; i < explanation->n_steps; i++)
+    /* A stage has no step left if all were fused into later ones. */
+    explanation->n_steps = 0;
+    for (size_t i = 0; i < plan->stage_count; i++) {
         explanation->seconds += explanation->steps[i]->seconds;
+        if (explanation->steps[i]->n_ranks > 0)
+            explanation->steps[explanation->n_steps++] = explanation->steps[i];
+    }
     explanation->group = arena_string(arena, plan->group->name);
     explanation->collectives = plan->launches;
     explanation->bytes_moved = plan->bytes_moved;

@@ -181,6 +181,19 @@ static void mark_reads(struct node *node)
     }
 }
 
+static void mark_wanted(struct builder *builder, const struct node *node)
+{
+    for (size_t i = 0; i < node->result_count; i++) {
+        const struct tensor *result = node->results[i];
+        int members = result->is_wanted && result->parts ? result->layout.placement->size : 0;
+        for (int member = 0; member < members; member++) {
+            const struct part *part = &result->parts[member];
+            if (layout_shard_bytes(&result->layout, member) > 0)
+                builder->ranks[part->rank]->buffers[part->buffer].is_wanted = true;
+        }
+    }
+}
+
 bool lower_nodes(struct builder *builder, struct node *first, struct node *last)
 {
     builder_use_group(builder, builder->plan->group);
@@ -196,8 +209,10 @@ bool lower_nodes(struct builder *builder, struct node *first, struct node *last)
             builder_begin(builder, name, node->position.line);
         call = node->call;
         builder->node_number++;
-        if (lower_node(builder, node))
+        if (lower_node(builder, node)) {
+            mark_wanted(builder, node);
             continue;
+        }
         if (node->op == &input_op)
             return fail_within(builder->error, "input %s", node->access.name);
         if (node->op == &stored_op)

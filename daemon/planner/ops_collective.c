@@ -1,4 +1,5 @@
-/* reshard, the collectives that are reshards by their usual names, as_partial and barrier. */
+/* reshard, the collectives that are reshards by their usual names, as_partial, and the ops
+ * that are about the whole job. */
 #include <inttypes.h>
 
 #include "daemon/planner/graph.h"
@@ -201,10 +202,17 @@ static bool lower_as_partial(struct builder *builder, struct node *node)
     return true;
 }
 
-static bool infer_barrier(struct builder *builder, struct node *node)
+static bool infer_nothing(struct builder *builder, struct node *node)
 {
     (void)builder;
     (void)node;
+    return true;
+}
+
+static bool lower_unfused(struct builder *builder, struct node *node)
+{
+    (void)node;
+    builder->is_unfused = true;
     return true;
 }
 
@@ -258,6 +266,7 @@ const struct op collective_ops[] = {
     {"reduce_scatter", {INPUTS, DIM, AXIS}, infer_collective, lower_collective, TO_ROWS},
     {"scatter", {INPUTS, DIM, AXIS}, infer_collective, lower_collective, TO_ROWS},
     {"all_to_all", {INPUTS, DIM, AXIS}, infer_collective, lower_collective, TO_COLUMNS},
-    {"barrier", {{NULL}}, infer_barrier, lower_barrier, .has_effect = true, .has_no_result = true},
+    {"barrier", {{NULL}}, infer_nothing, lower_barrier, .has_effect = true, .has_no_result = true},
+    {"unfused", {{NULL}}, infer_nothing, lower_unfused, .has_effect = true, .has_no_result = true},
     {NULL},
 };

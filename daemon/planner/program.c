@@ -154,7 +154,7 @@ static bool add_statement(struct program *program, const struct statement *state
     /* What is called as a statement is there to be run, as in a benchmark. */
     for (size_t i = 0; statement->kind == STATEMENT_EVALUATE && i < values.count; i++)
         if (values.items[i].kind == VALUE_TENSOR)
-            values.items[i].tensor->is_read = true;
+            values.items[i].tensor->is_read = values.items[i].tensor->is_wanted = true;
     if (statement->kind != STATEMENT_EVALUATE && statement->target_count != values.count) {
         error_set(program->builder->error, ERROR_INVALID,
                   "the numbers of names (%zu) and of values (%zu) differ", statement->target_count,

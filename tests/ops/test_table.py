@@ -21,4 +21,5 @@ class Coverage(unittest.TestCase):
         self.assertLess({"relu", "conv2d", "adamw", "reshard"}, listed)
         # Every trial may use the first two; test_laws.py has the rest.
         elsewhere = {"grad", "boxes", "rand", "randn", "rand_like", "randn_like", "barrier"}
+        elsewhere.add("unfused")  # test_fusion.py
         self.assertEqual(listed - elsewhere - {op for case in CASES for op in case.ops}, set())

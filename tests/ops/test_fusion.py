@@ -1,0 +1,82 @@
+"""Fusion changes no bit: each job here also runs with unfused(), and must give the same bytes."""
+
+import random
+
+import numpy as np
+from ops.cases import CASES
+from ops.harness import SEEDS, Answer, OpsTest
+from ops.operands import FLOATS
+from ops.reference import NumpyOracle
+from ops.trials import GROUPS, Trial
+
+TYPES = [*FLOATS, "f32", "i32", "i64"]
+PROGRAMS = 120
+# Of tensors a, b and c, which are all [6, 6].
+FORMS = [
+    *("{a} + {b}", "{a} - {b}", "{a} * {b}", "{a} * 0.3 + 1", "{a} * 3", "{a} / 7", "abs({a})"),
+    *("tanh({a})", "gelu({a} * 1.0)", "maximum({a}, {b})", "where({a} < {b}, {c}, -0.0)"),
+    *("cast({a}, {type})", "cast({a} > {b}, {type})", "transpose({a})", "{a} + transpose({a})"),
+    *("{a} - amax({b}, 1, true)", "{a} * sum({b}, 0)", "{a} + sum({b}) / 9", "{a} + arange(6)"),
+    "{a} + reshape(arange(36), 6, 6) * full([6, 1], 0.1, dtype=bf16)",
+    "reshape(permute(reshape({a}, 2, 3, 6), 1, 2, 0), 6, 6)",
+    "reshape(reshape({a}, 4, 9) * 2 + arange(9), 6, 6)",
+    "cat([narrow({a}, 1, 2, 4), narrow({a} + 1, 1, 0, 2)], 1)",
+    "cast({a}, f32) @ cast({b}, f32) / 8",
+    "softmax(cast({a}, f32), 1)",
+    "reshard({a}, shard(1))",
+    "all_gather({a})",
+]
+
+
+def canonical_bytes(array):
+    """Which NaN an operation gives is up to the processor."""
+    if array.dtype.kind == "f":
+        array = np.where(np.isnan(array), array.dtype.type("nan"), array)
+    return array.tobytes()
+
+
+def write_random_program(trial):
+    lot, names = trial.lot, ["x", "y", "z"]
+    generator = np.random.default_rng(lot.getrandbits(32))
+    for name in names:
+        trial.add_operand(name, generator.normal(0, 3, (6, 6)), lot.choice(TYPES))
+    for number in range(lot.choice([5, 15, 60])):
+        near = names[-lot.choice([2, 4, 20]) :]
+        a, b, c = names[-1] if lot.random() < 0.5 else lot.choice(near), *lot.choices(near, k=2)
+        form = lot.choice(FORMS).format(a=a, b=b, c=c, type=lot.choice(TYPES))
+        trial.lines.append(f"t{number} = {form}")
+        names.append(f"t{number}")
+    trial.lines.append(f"return {', '.join([names[-1], *lot.sample(names, 3)])}")
+
+
+class FusionTest(OpsTest):
+    def compare(self, trials):
+        started = []
+        for trial in trials:
+            fused = trial.submit(self.client)
+            trial.lines.insert(0, "unfused()")
+            started.append((trial, fused, trial.submit(self.client)))
+        for trial, *both in started:
+            fused, unfused = ([job.wait() for job in jobs][-1] for jobs in both)
+            if not isinstance(fused, tuple):
+                fused, unfused = (fused,), (unfused,)
+            for number, (one, other) in enumerate(zip(fused, unfused, strict=True)):
+                if canonical_bytes(one) != canonical_bytes(other):
+                    self.fail(f"returned value {number} is\n{one}\nand not\n{other}\n{trial}")
+
+    def test_every_op_and_its_gradients(self):
+        for seed in SEEDS:
+            lot = random.Random(seed)
+            for case in (case for case in CASES if not case.refused):
+                trial = Trial(lot, lot.choice(GROUPS), lot.choice(FLOATS))
+                Answer(NumpyOracle(), case, seed, len(trial.group.ranks)).write(trial)
+                self.compare([trial])
+
+    def test_random_programs(self):
+        for seed in SEEDS:
+            lot = random.Random(seed)
+            for _ in range(PROGRAMS // 10):
+                trials = [Trial(lot, lot.choice(GROUPS), "f32") for _ in range(10)]
+                for trial in trials:
+                    write_random_program(trial)
+                self.compare(trials)
