@@ -83,7 +83,8 @@ enum lane {
  *
  * Each instruction is rounded by itself, and a value that is not reduced depends only on the loaded
  * elements, so fusing changes no bit of it. The order of a reduction depends on shape and strides
- * only, not on threads or addresses, so replicas stay alike. */
+ * only, not on threads or addresses, so replicas stay alike. If every view, and every position, is
+ * ordered once they are coalesced, it depends only on their shape and on which dims are reduced. */
 struct formula {
     struct shape shape;
     unsigned reduced;

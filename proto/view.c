@@ -37,6 +37,17 @@ bool view_is_dense(const struct view *view)
     return true;
 }
 
+bool view_is_ordered(const struct view *view)
+{
+    int64_t outer = INT64_MAX;
+    for (int d = 0; d < view->shape.dims; d++) {
+        if (view->stride[d] > outer)
+            return false;
+        outer = view->stride[d] ? view->stride[d] : outer;
+    }
+    return true;
+}
+
 int64_t view_bytes(const struct view *view)
 {
     return shape_volume(&view->shape) * dtype_size(view->dtype);

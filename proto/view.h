@@ -18,6 +18,8 @@ struct view view_flat(enum dtype dtype, int64_t offset, int64_t count);
 /* `box` is in the view's own coordinates. */
 struct view view_slice(const struct view *view, const struct box *box);
 bool view_is_dense(const struct view *view);
+/* Whether its strides, but for those that are 0, never grow from one dim to the next. */
+bool view_is_ordered(const struct view *view);
 int64_t view_bytes(const struct view *view);
 
 /* Rewrites views of one shape with as few dims as visit the same elements in the same order.

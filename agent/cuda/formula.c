@@ -51,9 +51,13 @@ static void gather_views(struct views *views, struct layout *layout, const struc
 }
 
 /* The one that fills most lanes, counting those twice that lie side by side in a view. */
-static int choose_lane_dim(const struct views *views)
+static int choose_lane_dim(const struct views *views, bool reduces)
 {
     const struct shape *shape = &views->views[0].shape;
+    /* The order of such a reduction may not depend on how many views there are. */
+    bool is_fixed = reduces;
+    for (int i = 0; i < views->count; i++)
+        is_fixed &= view_is_ordered(&views->views[i]);
     int best = 0;
     int64_t best_score = 0;
     for (int d = 0; d < shape->dims; d++) {
@@ -65,6 +69,8 @@ static int choose_lane_dim(const struct views *views)
                 repeats = repeats || views->views[i].stride[other] == 0;
             weight += views->views[i].stride[d] != 1 ? 0 : repeats ? 1 : 2;
         }
+        if (is_fixed)
+            weight = d == shape->dims - 1 ? 3 : 1;
         int64_t score = weight * min64(shape->extent[d], LANES);
         if (score >= best_score) {
             best = d;
@@ -103,7 +109,7 @@ static void lay_out(struct layout *layout, const struct formula *formula,
     struct views views;
     gather_views(&views, layout, formula);
     const struct shape *shape = &views.views[0].shape;
-    int lane_dim = choose_lane_dim(&views);
+    int lane_dim = choose_lane_dim(&views, program->total_count > 0);
     layout->columns = shape->extent[lane_dim];
     add_dim(layout, &views, lane_dim, program);
     for (int d = shape->dims - 1; d >= 0; d--)

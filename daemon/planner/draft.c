@@ -240,14 +240,9 @@ static int walked_dims(const struct part *sources, int source_count, const struc
         if (counted >> d & 1)
             views[view_count++] = view_of_position(&targets->view.shape, d);
     view_coalesce(views, view_count);
-    for (int v = 0; v < view_count; v++) {
-        int64_t outer = INT64_MAX;
-        for (int d = 0; d < views->shape.dims; d++) {
-            if (views[v].stride[d] > outer)
-                return 0;
-            outer = views[v].stride[d] ? views[v].stride[d] : outer;
-        }
-    }
+    for (int v = 0; v < view_count; v++)
+        if (!view_is_ordered(&views[v]))
+            return 0;
     return views->shape.dims;
 }
 

@@ -1,6 +1,7 @@
 """Fusion changes no bit: each job here also runs with unfused(), and must give the same bytes."""
 
 import random
+import warnings
 
 import numpy as np
 from ops.cases import CASES
@@ -65,6 +66,7 @@ class FusionTest(OpsTest):
                     self.fail(f"returned value {number} is\n{one}\nand not\n{other}\n{trial}")
 
     def test_every_op_and_its_gradients(self):
+        self.enterContext(warnings.catch_warnings(action="ignore", category=RuntimeWarning))
         for seed in SEEDS:
             lot = random.Random(seed)
             for case in (case for case in CASES if not case.refused):
