@@ -4,7 +4,8 @@
 
 #include "tests/simulation/model.h"
 
-static void print_line(const char *prefix, const char *format, va_list arguments)
+__attribute__((format(printf, 2, 0))) static void print_line(const char *prefix, const char *format,
+                                                             va_list arguments)
 {
     if (!model.traces)
         return;
