@@ -151,6 +151,14 @@ static bool write_record(sqlite3_stmt *put, sqlite3_stmt *remove, const struct r
     return sqlite3_step(statement) == SQLITE_DONE && sqlite3_reset(statement) == SQLITE_OK;
 }
 
+/* A commit whose sync failed is whole in the log, and recovery after a crash would take it. So the
+ * log is emptied, or else the commit's first page is written over, though neither may sync. */
+static void erase_failed_commit(sqlite3 *database)
+{
+    if (sqlite3_exec(database, "PRAGMA wal_checkpoint(TRUNCATE)", NULL, NULL, NULL) != SQLITE_OK)
+        sqlite3_exec(database, "UPDATE counters SET next_job = next_job + 1", NULL, NULL, NULL);
+}
+
 bool store_write(struct store *store, const struct record *records, size_t count,
                  struct error *error)
 {
@@ -166,10 +174,13 @@ bool store_write(struct store *store, const struct record *records, size_t count
         written = write_record(put, remove, &records[i]);
     written = (written && sqlite3_exec(database, "COMMIT", NULL, NULL, NULL) == SQLITE_OK) ||
               fail_with_sqlite(store, error);
+    bool may_be_logged = !written && sqlite3_errcode(database) == SQLITE_IOERR;
     sqlite3_finalize(put);
     sqlite3_finalize(remove);
     if (!sqlite3_get_autocommit(database))
         sqlite3_exec(database, "ROLLBACK", NULL, NULL, NULL);
+    if (may_be_logged)
+        erase_failed_commit(database);
     return written;
 }
 

@@ -8,3 +8,4 @@ endforeach()
 
 add_subdirectory(agent)
 add_subdirectory(planner)
+add_subdirectory(server)
