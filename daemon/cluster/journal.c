@@ -2,7 +2,10 @@
  *
  * One write is under way at a time, and the next takes all that has gathered meanwhile. A run that
  * changes the catalog, and a change to a group, are written at once and answered afterwards. Ranks
- * and the job history wait for such a write, or for a second to pass. */
+ * and the job history wait for such a write, or for a second to pass.
+ *
+ * Each job that a failed write may have saved has to be deleted again some day. So after a failure
+ * the writes only delete, until one succeeds; the changes that wait fail with them, or follow. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -140,7 +143,6 @@ static void add_job(struct batch *batch, struct job *job, bool is_done)
 static void add_history(struct batch *batch)
 {
     struct cluster *cluster = batch->cluster;
-    /* Each job that a failed write may have saved would have to be deleted again, without bound. */
     for (struct job *job = cluster->journal.failing ? NULL : cluster->jobs; job;
          job = job->hh.next) {
         if (job->saving == SAVING_DUE && !job_is_committing(job)) {
@@ -171,6 +173,19 @@ static void add_runs(struct batch *batch)
     }
 }
 
+static void add_changes(struct batch *batch)
+{
+    struct journal *journal = &batch->cluster->journal;
+    if (journal->members == SAVING_DUE) {
+        add_cluster(batch);
+        journal->members = SAVING_NOW;
+    }
+    for (struct group_change *change = journal->changes; change; change = change->next)
+        change->in_write = true;
+    add_edited_tensors(batch);
+    add_runs(batch);
+}
+
 void journal_flush(struct cluster *cluster)
 {
     struct journal *journal = &cluster->journal;
@@ -179,14 +194,9 @@ void journal_flush(struct cluster *cluster)
     if (journal->writing || (!journal->urgent && !lazy))
         return;
     struct batch batch = {cluster, &journal->arena};
-    if (journal->members == SAVING_DUE) {
-        add_cluster(&batch);
-        journal->members = SAVING_NOW;
-    }
-    for (struct group_change *change = journal->changes; change; change = change->next)
-        change->in_write = true;
-    add_edited_tensors(&batch);
-    add_runs(&batch);
+    if (!journal->failing)
+        add_changes(&batch);
+    lazy |= journal->failing;
     if (lazy) {
         add_history(&batch);
         journal->history = SAVING_NOW;
@@ -304,14 +314,16 @@ void journal_written(struct cluster *cluster, const struct error *error)
     if (error && !journal->failing)
         log_event(LOG_ERR, "%s; nothing can be stored or deleted until that is mended",
                   error->message);
-    if (journal->failing)
+    if (journal->failing) {
         journal->history = SAVING_DUE;
+        journal->urgent |= !error;
+    } else if (!error) {
+        journal->edits_saved = journal->edits_in_write;
+    }
     journal->failing = error != NULL;
     /* From the end of the write, or a disk that is slow to fail would be written to for ever. */
     if (error)
         journal->next_lazy = cluster->now + LAZY_MS;
-    else
-        journal->edits_saved = journal->edits_in_write;
     if (journal->has_history)
         conclude_history(cluster, error);
     conclude(&journal->members, error);
