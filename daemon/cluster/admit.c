@@ -1,5 +1,8 @@
 /* Which waiting jobs start. A job that must wait holds back the later jobs of its client, those
- * that share a rank with it, and those that name what it will write. Any other may overtake it. */
+ * that share a rank with it, and those that name what it will write. Any other may overtake it.
+ *
+ * A change to a node waits for the jobs that are past their first stage, so those pass it, and the
+ * new jobs that have queued behind it. */
 #include "daemon/cluster/repair.h"
 
 enum {
@@ -186,17 +189,23 @@ void queue_admit(struct cluster *cluster)
     if (cluster->awaited_until)
         return;
     struct rank_set held = node_fence(cluster);
+    struct rank_set held_from_new = held;
+    bool follows_node_job = false;
     uint64_t pass = ++cluster->admission_pass;
     for (struct job *job = cluster->active, *next; job; job = next) {
         next = job->next;
         if (job->state == JOB_WAITING) {
+            const struct rank_set *barred = job->stage == 0 ? &held_from_new : &held;
             job->waits_for = job->peer->held_pass == pass ? "an earlier job of its client"
-                             : rank_sets_meet(&job->footprint, &held)
+                             : rank_sets_meet(&job->footprint, barred)
                                  ? "earlier jobs on its ranks"
-                                 : try_start(cluster, job, &held, true);
+                                 : try_start(cluster, job, barred, true);
         }
-        if (job == cluster->node_job && job->run)
+        follows_node_job |= job == cluster->node_job;
+        if (job == cluster->node_job && job->run) {
             rank_set_join(&held, &job->run->footprint);
+            rank_set_join(&held_from_new, &job->run->footprint);
+        }
         /* Were it planned again, a glob would match what its client's later jobs had stored. */
         if (job_has_ended(job) ||
             (job->state == JOB_RUNNING && job->is_last_stage && !job->selects_by_glob))
@@ -204,7 +213,9 @@ void queue_admit(struct cluster *cluster)
         job->peer->held_pass = pass;
         if (job->state != JOB_WAITING)
             continue;
-        rank_set_join(&held, &job->footprint);
+        rank_set_join(&held_from_new, &job->footprint);
+        if (!follows_node_job || job->stage > 0)
+            rank_set_join(&held, &job->footprint);
         if (job->prepared && job->promises != PROMISED_ALL)
             set_promises(cluster, job, true);
     }

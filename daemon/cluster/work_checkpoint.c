@@ -159,7 +159,6 @@ enum {
 struct save_progress {
     struct save_layout layout;
     Wire__Staging place; /* the staging, without its files */
-    struct rank_list holders;
     bool writers[MAX_RANKS];
     struct extents written;
 };
@@ -212,19 +211,12 @@ static bool begin_save(struct survey *survey, struct job *job, struct error *err
         return false;
     struct save_progress *saving = ARENA_NEW(arena, struct save_progress);
     const char **names = ARENA_ARRAY(arena, const char *, count);
-    struct rank_set holders = job->group->ranks;
     for (size_t i = 0; i < count; i++) {
         struct name_entry *own = name_add(&job->values, entries[i]->name);
         name_commit(cluster, own, entries[i]->latest);
         names[i] = own->name;
-        rank_set_join(&holders, &group_entry_of(own->latest->layout.group)->ranks);
         record_tensor(job, own->latest);
     }
-    uint32_t *ranks = ARENA_ARRAY(arena, uint32_t, cluster->rank_count);
-    for (int rank = 0; rank < cluster->rank_count; rank++)
-        if (rank_set_has(&holders, rank))
-            ranks[saving->holders.count++] = rank;
-    saving->holders.ranks = ranks;
     saving->layout = (struct save_layout){.names = names, .count = count};
     if (!save_layout_make(arena, &survey->world, job->request->save,
                           cluster->options.seed + job->id, &saving->layout, error))
@@ -233,6 +225,15 @@ static bool begin_save(struct survey *survey, struct job *job, struct error *err
     saving->place.n_files = 0;
     job->progress = saving;
     return true;
+}
+
+/* As they are now: a drain may have moved the values while the save waited for its turn. */
+static struct rank_list holders_of(struct cluster *cluster, const struct job *job)
+{
+    struct rank_set holders = job->group->ranks;
+    for (const struct name_entry *own = job->values; own; own = own->hh.next)
+        rank_set_join(&holders, &group_entry_of(own->committed->layout.group)->ranks);
+    return rank_list_of(cluster, &holders, job->group);
 }
 
 static bool plan_save_stage(struct survey *survey, struct job *job, bool reuse, struct error *error)
@@ -253,7 +254,7 @@ static bool plan_save_stage(struct survey *survey, struct job *job, bool reuse, 
     /* The three tasks are one union of the same message. */
     job->task.stage = job->stage == SAVE_STAGE ? saving->layout.staging : &saving->place;
     job->prepared = task_on(survey, job->stage == SAVE_PROBE
-                                        ? saving->holders
+                                        ? holders_of(survey->cluster, job)
                                         : (struct rank_list){1, job->group->group.members.ranks});
     return true;
 }
