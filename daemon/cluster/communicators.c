@@ -116,6 +116,20 @@ bool communicators_open(struct cluster *cluster, const struct plan *plan)
     return ready;
 }
 
+const struct rank *communicators_laggard(struct cluster *cluster, const struct plan *plan)
+{
+    for (size_t i = 0; i < plan->communicator_count; i++) {
+        const struct communicator *communicator =
+            communicator_find(cluster, &plan->communicators[i]);
+        for (int member = 0; communicator && member < communicator->members.count; member++) {
+            const struct rank *rank = cluster->ranks[communicator->members.ranks[member]];
+            if (!communicator->cards[member].data && rank->run_count == 0)
+                return rank;
+        }
+    }
+    return NULL;
+}
+
 struct communicator *communicator_use(struct cluster *cluster, const struct rank_list *members)
 {
     struct communicator *communicator = communicator_find(cluster, members);

@@ -215,8 +215,8 @@ void run_take_report(struct cluster *cluster, struct rank *rank, Wire__Done *don
 /* Of a rank among the plan's; -1 if it takes no part. */
 ptrdiff_t plan_position(const struct plan *plan, uint32_t rank);
 struct resident *run_value(const struct run *run, struct reference reference);
-/* Where the rank that is furthest behind is: " in step 5 (all_reduce)", with that rank. */
-const struct rank *run_laggard(struct cluster *cluster, const struct run *run, const char **where);
+/* "rank 3 (gpu07, cuda:3) was furthest behind in step 5 (all_reduce)"; empty if all have ended. */
+const char *run_laggards(struct cluster *cluster, const struct run *run);
 /* Has later jobs planned as if the run had succeeded. */
 void run_foresee_writes(struct run *run);
 void runs_lose_rank(struct cluster *cluster, const struct rank *rank);

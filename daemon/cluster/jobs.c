@@ -401,13 +401,9 @@ void jobs_lose_uploads(struct cluster *cluster, const struct rank *rank)
 
 static void time_out(struct cluster *cluster, struct job *job)
 {
-    const char *where = "";
     const char *cause = report_job(cluster, job)->reason;
-    const struct rank *laggard =
-        job->run && !*cause ? run_laggard(cluster, job->run, &where) : NULL;
-    if (laggard)
-        cause = arena_format(cluster->arena, "%s was furthest behind%s", rank_label(laggard).text,
-                             where);
+    if (job->run && !*cause)
+        cause = run_laggards(cluster, job->run);
     struct error error;
     error_set(&error, ERROR_TIMEOUT, "job %" PRIu64 " timed out after %s and %s: %s", job->id,
               duration_text((double)(job->deadline - job->submitted) / 1e3).text,

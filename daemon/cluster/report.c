@@ -13,6 +13,11 @@ static const char *job_reason(struct cluster *cluster, const struct job *job)
         return "waiting for the daemon's disk";
     if (blocker && blocker->job)
         return arena_format(cluster->arena, "waiting for job %" PRIu64, blocker->job->id);
+    const struct rank *late =
+        job->prepared ? communicators_laggard(cluster, job->prepared->plan) : NULL;
+    if (late)
+        return arena_format(cluster->arena, "waiting for %s to join a communicator",
+                            rank_label(late).text);
     if (blocker || job->state == JOB_WAITING)
         return arena_format(cluster->arena, "waiting for %s",
                             job->waits_for && !blocker ? job->waits_for

@@ -6,7 +6,9 @@
 
 enum {
     /* A rank that saw a peer vanish reports before the daemon misses that peer. */
-    BLAME_GRACE_MS = 1500
+    BLAME_GRACE_MS = 1500,
+    SILENT_MS = 1000, /* two heartbeats */
+    MAX_NAMED_LAGGARDS = 4,
 };
 
 struct resident *run_value(const struct run *run, struct reference reference)
@@ -149,24 +151,41 @@ static const char *whereabouts(struct cluster *cluster, const struct run *run, s
                                         : "";
 }
 
-const struct rank *run_laggard(struct cluster *cluster, const struct run *run, const char **where)
+/* Lower is further behind. Within a stage, a rank whose heartbeats have stopped is the last. */
+static int64_t progress_of(const struct cluster *cluster, const struct run *run, size_t position)
+{
+    const struct rank_plan *planned = &run->prepared->plan->ranks[position];
+    const struct rank *rank = cluster->ranks[planned->rank];
+    if (run->reports[position])
+        return INT64_MAX;
+    bool placed = rank->current_run == run->id && rank->current_step < planned->step_count;
+    int64_t stage = placed ? (int64_t)planned->stage_of[rank->current_step] : -1;
+    return 2 * stage + (cluster->now - rank->last_heard < SILENT_MS);
+}
+
+/* A rank that is stuck in a collective looks like those that wait for it there. */
+const char *run_laggards(struct cluster *cluster, const struct run *run)
 {
     const struct plan *plan = run->prepared->plan;
-    const struct rank *laggard = NULL;
-    int64_t least = 0;
+    int64_t least = INT64_MAX;
+    for (size_t r = 0; r < plan->rank_count; r++)
+        least = min64(least, progress_of(cluster, run, r));
+    if (least == INT64_MAX)
+        return "";
+    const char *names = "";
+    const char *where = "";
+    size_t count = 0;
     for (size_t r = 0; r < plan->rank_count; r++) {
-        const struct rank *rank = cluster->ranks[plan->ranks[r].rank];
-        bool placed =
-            rank->current_run == run->id && rank->current_step < plan->ranks[r].step_count;
-        int64_t stage = placed ? (int64_t)plan->ranks[r].stage_of[rank->current_step] : -1;
-        if (!run->reports[r] && (!laggard || stage < least ||
-                                 (stage == least && rank->last_heard < laggard->last_heard))) {
-            laggard = rank;
-            least = stage;
-            *where = whereabouts(cluster, run, r);
-        }
+        if (progress_of(cluster, run, r) != least || ++count > MAX_NAMED_LAGGARDS)
+            continue;
+        names = arena_format(cluster->arena, "%s%s%s", names, count > 1 ? ", " : "",
+                             rank_label(cluster->ranks[plan->ranks[r].rank]).text);
+        where = count == 1 ? whereabouts(cluster, run, r) : where;
     }
-    return laggard;
+    if (count > MAX_NAMED_LAGGARDS)
+        names = arena_format(cluster->arena, "%s and %zu more", names, count - MAX_NAMED_LAGGARDS);
+    return arena_format(cluster->arena, "%s %s behind%s", names,
+                        count == 1 ? "was furthest" : "were equally far", where);
 }
 
 static void note_failure(struct cluster *cluster, struct run *run, const struct rank *rank,

@@ -280,6 +280,8 @@ struct communicator {
 struct communicator *communicator_find(struct cluster *cluster, const struct rank_list *members);
 /* Opens those of the plan's that are missing. True if all of them have their cards. */
 bool communicators_open(struct cluster *cluster, const struct plan *plan);
+/* A rank that owes one of them its card, and has no run to excuse that; NULL if none. */
+const struct rank *communicators_laggard(struct cluster *cluster, const struct plan *plan);
 /* For a run that is about to be sent, which connects it if it is new. */
 struct communicator *communicator_use(struct cluster *cluster, const struct rank_list *members);
 void communicator_take_card(struct cluster *cluster, struct rank *rank, const Wire__Card *card);
