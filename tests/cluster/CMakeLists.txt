@@ -1,8 +1,8 @@
 # Suites that start real daemons and agents. support/cluster.h lists the variables that steer them.
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 add_library(tshard_cluster_support STATIC support/array.c support/calls.c support/checkpoint.c
-  support/cluster.c support/fixture.c support/layout.c support/raw.c support/reference.c
-  support/usage.c)
+  support/cluster.c support/faults.c support/fixture.c support/layout.c support/raw.c
+  support/reference.c support/upgrader.c support/usage.c)
 target_link_libraries(tshard_cluster_support PUBLIC
   tshard tshard_proto tshard_suite PkgConfig::JANSSON)
 

@@ -1,12 +1,11 @@
 /* Agents and the daemon are killed and frozen while clients check every answer.
  *
  * A client has a counter, which a death may lose but never falsify, and a weight that was saved,
- * which must always come back.
+ * which must always come back. The second run has a spare, and drains nodes all the while.
  *
  * TSHARD_TEST_FAULTS=N asks for N faults. The seed fixes the faults, but not what they interrupt.
  * Each client has a thread, which keeps away from the harness: that is for one thread only. */
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,10 +13,11 @@
 #include <unistd.h>
 
 #include "tests/cluster/support/checkpoint.h"
+#include "tests/cluster/support/faults.h"
+#include "tests/cluster/support/upgrader.h"
 
 enum {
-    AGENTS = 4,
-    DAEMON = AGENTS, /* as a victim */
+    AGENTS = 4, /* besides the spare */
     WORKERS = 3,
     PIPELINE = 8,
     DEADLINE_MS = 20000,
@@ -61,10 +61,9 @@ enum task {
     TASKS
 };
 
-static const char *const task_texts[TASKS] = {
-    "store n = n + 1", "m = n + 1; store n = m; return m",
-    "return x @ w",    "return all_reduce(as_partial(x, sum))",
-    "return n",        "return w"};
+static const char *const task_texts[TASKS] = {"store n = n + 1", "m = n + 1; store n = m; return m",
+                                              "return x @ w",    "return sum(x, 0)",
+                                              "return n",        "return w"};
 
 struct request {
     enum task task;
@@ -89,8 +88,7 @@ struct worker {
 
 static struct worker workers[WORKERS];
 static atomic_long tallies[TALLIES];
-/* A kill is counted before the signal, and a death once the process is gone. */
-static atomic_int kills[AGENTS], deaths[AGENTS];
+static int spares;
 static atomic_bool stopping;
 
 static void report(const struct worker *worker, enum tally tally, const char *what, const char *why)
@@ -107,11 +105,12 @@ static long violations(void)
     return count;
 }
 
+/* With a spare, any rank may come to be a member. */
 static int sum_over_group(const struct worker *worker, const atomic_int *counts)
 {
     int sum = 0;
-    for (int member = 0; member < worker->group->size; member++)
-        sum += counts[worker->group->ranks[member]];
+    for (int member = 0; member < (spares ? AGENTS + spares : worker->group->size); member++)
+        sum += counts[spares ? member : worker->group->ranks[member]];
     return sum;
 }
 
@@ -375,7 +374,7 @@ static void await_recovery(void)
     int goals[WORKERS];
     for (int i = 0; i < WORKERS; i++)
         goals[i] = workers[i].clean_rounds + 2;
-    for (int rank = 0; rank < AGENTS; rank++)
+    for (int rank = 0; rank < AGENTS + spares; rank++)
         await_rank(rank, "ready");
     for (int i = 0; i < WORKERS; i++)
         for (int ms = 0; workers[i].clean_rounds < goals[i] && !violations(); ms += PAUSE_MS) {
@@ -385,107 +384,59 @@ static void await_recovery(void)
         }
 }
 
-struct fault {
-    int victim;
-    int signal;
-    int least_ms; /* before it is mended */
-};
-
-/* Dealt in a shuffled order, so that even a short run has them all. The long freezes outlast the
- * heartbeat time-out. A victim of 0 stands for any agent. */
-static const struct fault deck[] = {{0, SIGKILL},           {0, SIGKILL},       {0, SIGKILL},
-                                    {0, SIGSTOP},           {0, SIGSTOP, 1300}, {DAEMON, SIGKILL},
-                                    {DAEMON, SIGKILL},      {DAEMON, SIGKILL},  {DAEMON, SIGSTOP},
-                                    {DAEMON, SIGSTOP, 1300}};
-
-static struct fault deal(int number)
-{
-    static int64_t order[COUNT_OF(deck)];
-    if (number % COUNT_OF(deck) == 0)
-        random_permutation(COUNT_OF(deck), order);
-    struct fault fault = deck[order[number % COUNT_OF(deck)]];
-    if (fault.victim != DAEMON)
-        fault.victim = (int)random_between(0, AGENTS - 1);
-    return fault;
-}
-
-static void inflict(struct fault fault)
-{
-    usleep(random_between(0, 30000));
-    if (fault.victim == DAEMON && fault.signal == SIGKILL) {
-        daemon_stop(SIGKILL);
-    } else if (fault.victim == DAEMON) {
-        daemon_freeze();
-    } else if (fault.signal == SIGKILL) {
-        kills[fault.victim]++;
-        agent_kill(fault.victim);
-        deaths[fault.victim]++;
-    } else {
-        agent_freeze(fault.victim);
-    }
-}
-
-static void mend(struct fault fault)
-{
-    usleep(fault.least_ms * 1000 + random_between(0, 50000));
-    if (fault.victim == DAEMON && fault.signal == SIGKILL)
-        daemon_start("state");
-    else if (fault.victim == DAEMON)
-        daemon_thaw();
-    else if (fault.signal == SIGKILL)
-        agent_launch(fault.victim);
-    else
-        agent_thaw(fault.victim);
-}
-
 /* A fault may come during the one before it, during the recovery from that, or amid healthy work.
  * Gives how many there were. */
 static int run_faults(int wanted)
 {
-    struct fault open = deal(0);
-    inflict(open);
+    struct fault open = fault_deal(0, AGENTS + spares);
+    fault_inflict(open);
     int count = 1;
     for (; count < wanted && !violations(); count++) {
-        struct fault next = deal(count);
+        struct fault next = fault_deal(count, AGENTS + spares);
         int64_t timing = random_between(0, 4);
         if (timing == 0 && next.victim != open.victim) {
-            inflict(next);
-            mend(open);
+            fault_inflict(next);
+            fault_mend(open);
         } else {
-            mend(open);
+            fault_mend(open);
             if (timing > 1)
                 await_recovery();
-            inflict(next);
+            fault_inflict(next);
         }
         open = next;
     }
-    mend(open);
+    fault_mend(open);
     return count;
 }
 
 static int faults_wanted(void)
 {
     const char *text = getenv("TSHARD_TEST_FAULTS");
-    return text ? (int)strtol(text, NULL, 10) : (int)COUNT_OF(deck);
+    return text ? (int)strtol(text, NULL, 10) : FAULT_DECK;
 }
 
 START_TEST(no_fault_causes_a_hang_a_wrong_result_or_a_silent_loss)
 {
     ck_assert_msg(faults_wanted() > 0, "TSHARD_TEST_FAULTS must be a positive number");
     random_seed(1000);
-    CLUSTER_START(AGENTS, .communicators = WORKERS, .heartbeat_timeout = "1s");
+    spares = _i;
+    CLUSTER_START(AGENTS + spares, spares, .nodes = spares ? "abcde" : NULL,
+                  .communicators = WORKERS, .heartbeat_timeout = "1s");
     const struct group *groups[WORKERS] = {GROUP("low", FLAT, 0, 1, 2),
                                            GROUP("high", FLAT, 3, 2, 1), GROUP("ends", FLAT, 0, 3)};
     for (int i = 0; i < WORKERS; i++)
         worker_start(&workers[i], groups[i]);
     await_recovery();
+    if (spares)
+        upgrader_start(AGENTS + spares, HANG_MS);
     int faults = run_faults(faults_wanted());
+    int drains = spares ? upgrader_stop() : 0;
     await_recovery();
     stopping = true;
     for (int i = 0; i < WORKERS; i++)
         pthread_join(workers[i].thread, NULL);
 
-    printf("chaos: %d faults", faults);
+    printf("chaos: %d faults, %d drains", faults, drains);
     for (int tally = 0; tally < TALLIES; tally++)
         printf(", %ld %s", (long)tallies[tally], tally_names[tally]);
     printf("\n");
@@ -503,6 +454,6 @@ Suite *suite_build(void)
     Suite *suite = suite_create("chaos");
     TCase *tests = cluster_add_case(suite, "chaos");
     tcase_set_timeout(tests, 300 + 10.0 * faults_wanted());
-    tcase_add_test(tests, no_fault_causes_a_hang_a_wrong_result_or_a_silent_loss);
+    tcase_add_loop_test(tests, no_fault_causes_a_hang_a_wrong_result_or_a_silent_loss, 0, 2);
     return suite;
 }
