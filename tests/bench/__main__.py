@@ -18,14 +18,19 @@ def parse_options():
     names = [name for rows in TABLES.values() for name in rows]
     parser = argparse.ArgumentParser("tests/bench/run", None, __doc__, f"Rows: {' '.join(names)}")
     parser.add_argument("rows", nargs="*", metavar="ROW", help="a name or a glob; default: all")
-    parser.add_argument("--quick", action="store_true", help="two rounds, and smaller checkpoints")
-    parser.add_argument("--update-doc", action="store_true", help="rewrite docs/performance.md")
+    parser.add_argument("--quick", action="store_true", help="two rounds, and smaller data")
+    parser.add_argument(
+        "--rounds", type=int, choices=range(1, 1000), metavar="N", help="for each row"
+    )
+    parser.add_argument(
+        "--update-doc", action="store_true", help="rewrite docs/performance.md and its chart"
+    )
     formats = parser.add_mutually_exclusive_group()
     formats.add_argument("--json", action="store_true", help="print JSON, with every sample")
     formats.add_argument("--markdown", action="store_true", help="print the document's tables")
     options = parser.parse_args()
-    if options.update_doc and (options.rows or options.quick):
-        parser.error("--update-doc needs a full run: no ROW and no --quick")
+    if options.update_doc and (options.rows or options.quick or options.rounds):
+        parser.error("--update-doc needs a full run: no ROW, --quick or --rounds")
     for pattern in options.rows:
         if not fnmatch.filter(names, pattern):
             parser.error(f"no row matches {pattern!r}; the rows are {', '.join(names)}")
@@ -40,6 +45,7 @@ def run_rows(bench, chosen):
                 start = time.perf_counter()
                 for comparison in function(bench, *arguments):
                     yield {"table": table, "row": name} | comparison.summary()
+                bench.clear()
                 print(f"{name}: {time.perf_counter() - start:.0f} s", file=sys.stderr)
 
 
@@ -47,9 +53,10 @@ def main():
     options = parse_options()
     # Not under /tmp, which may be memory and make every save look fast.
     with tempfile.TemporaryDirectory(prefix="bench-", dir=BUILD) as folder:
-        bench = Bench(Path(folder), options.quick)
+        bench = Bench(Path(folder), options.quick, options.rounds or (2 if options.quick else None))
         report = {"machine": describe_machine(folder), "quick": options.quick}
         report["lines"] = list(run_rows(bench, options.rows))
+        report["skipped"] = bench.skipped
         bench.close()
     print(json.dumps(report) if options.json else report_text(report, not options.markdown))
     if options.update_doc:

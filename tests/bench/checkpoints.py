@@ -1,21 +1,31 @@
-"""Loads and saves: how they scale with bytes and with tensors, beside the safetensors package."""
+"""Loads and saves: how they scale with bytes and with tensors, beside packages and bare reads."""
 
 import functools
-import mmap
 import os
 import statistics
 from pathlib import Path
 from typing import NamedTuple
 
-from bench.client import fresh_client
-from bench.measure import RANKS, Comparison, check_equal, memory_comparison, random_array
+from bench.cluster import agent_pids, fresh_client
+from bench.measure import (
+    LINEAR_TARGET,
+    RANKS,
+    Comparison,
+    check_equal,
+    memory_comparison,
+    random_tensor,
+    seconds_of,
+    touch_free_memory,
+)
+from bench.processes import peak_bytes
+from bench.programs import Program
 from bench.torch_ranks import Workload
+from fastsafetensors import SafeTensorsFileLoader
 from safetensors import safe_open
-from safetensors.numpy import save_file
+from safetensors.torch import save_file
 
 SPLIT_DIMS = {"shard(0)": 0, "shard(1)": 1, "replicate": None}
-# Ten times the bytes may take fifteen times as long, and many tensors twice as long as few.
-LINEAR_TARGET = 1 / 1.5
+# Many tensors may take twice as long as few.
 MANY_TENSORS_TARGET = 1 / 2
 
 
@@ -34,7 +44,7 @@ class Trip(NamedTuple):
 def make_checkpoint(folder, count, shape):
     """It is synced, so that no row competes with its write-back, and stays in the page cache."""
     path = folder / f"{count}x{shape[0]}x{shape[1]}.safetensors"
-    values = random_array(count, count, *shape)
+    values = random_tensor(count, "f32", count, *shape)
     save_file({f"layers.{i}.weight": value for i, value in enumerate(values)}, path)
     with path.open("rb") as file:
         os.fsync(file.fileno())
@@ -42,7 +52,7 @@ def make_checkpoint(folder, count, shape):
 
 
 def check_copy(copy, original):
-    with safe_open(copy, "np") as actual, safe_open(original, "np") as expected:
+    with safe_open(copy, "pt") as actual, safe_open(original, "pt") as expected:
         names = expected.keys()
         if actual.keys() != names:
             raise RuntimeError(f"tshard saved other tensors than those of {original.name}")
@@ -50,22 +60,24 @@ def check_copy(copy, original):
             check_equal("tshard", actual.get_tensor(name), expected.get_tensor(name))
 
 
-def touch_free_memory(checkpoint):
-    """A virtual machine may hand idle pages back to its host, and then pay ten times as much for
-    their first use. A small trip would live on pages that were just freed, and a large one not."""
-    with mmap.mmap(-1, RANKS * checkpoint.bytes, mmap.MAP_PRIVATE) as pages:
-        pages.madvise(mmap.MADV_HUGEPAGE)
-        pages[:: mmap.PAGESIZE] = bytes(len(range(0, len(pages), mmap.PAGESIZE)))
+def check_loaded(client, checkpoint):
+    with safe_open(checkpoint.path, "pt") as file:
+        for name in file.offset_keys():
+            check_equal("tshard", client.get(name), file.get_tensor(name))
+
+
+def time_load(client, checkpoint, placement):
+    touch_free_memory(RANKS * checkpoint.bytes)
+    return seconds_of(lambda: client.load(checkpoint.path, place={"*": placement}))
 
 
 def make_trip(checkpoint, placement, saves=True):
     """On a new cluster, since an agent that has held the tensors before has its pages ready."""
     copy = checkpoint.path.with_name("copy.safetensors")
-    with fresh_client(RANKS) as client:
-        touch_free_memory(checkpoint)
-        load_seconds = client.load(checkpoint.path, placement).seconds
-        save_seconds = client.save(copy).seconds if saves else None
-        peak = client.cluster.peak_memory()
+    with fresh_client() as client:
+        load_seconds = time_load(client, checkpoint, placement)
+        save_seconds = seconds_of(lambda: client.save(copy)) if saves else None
+        peak = peak_bytes(agent_pids(client))
     if saves:
         check_copy(copy, checkpoint.path)
         copy.unlink()
@@ -78,20 +90,45 @@ class PackageLoad(Workload):
     def __init__(self, rank, path, placement):
         self.rank, self.path, self.dim = rank, path, SPLIT_DIMS[placement]
 
+    def own_part(self, whole):
+        return whole if self.dim is None else whole.chunk(RANKS, self.dim)[self.rank]
+
     def step(self):
-        self.shards = {}
         with safe_open(self.path, "pt") as file:
-            for name in file.offset_keys():
-                whole = file.get_tensor(name)
-                part = whole if self.dim is None else whole.chunk(RANKS, self.dim)[self.rank]
-                self.shards[name] = part.clone()
+            return {n: self.own_part(file.get_tensor(n)).clone() for n in file.offset_keys()}
+
+    def check(self):
+        with safe_open(self.path, "pt") as file:
+            for name, part in self.last.items():
+                check_equal(type(self).__name__, part, self.own_part(file.get_tensor(name)))
 
 
-def time_package_load(bench, checkpoint, placement):
-    bench.torch.start(PackageLoad, checkpoint.path, placement)
-    touch_free_memory(checkpoint)
-    seconds = bench.torch.time()
-    bench.torch.start(PackageLoad, checkpoint.path, placement)  # frees the shards
+class FastLoad(PackageLoad):
+    """fastsafetensors gives each file to one rank. Here that rank reads with a thread for each
+    rank and keeps everything, which spares the package its scatter over gloo."""
+
+    def own_part(self, whole):
+        return whole
+
+    def step(self):
+        if self.rank > 0:
+            return {}
+        loader = SafeTensorsFileLoader(None, "cpu", max_threads=RANKS, nogds=True)
+        loader.add_filenames({0: [str(self.path)]})
+        self.buffers = loader.copy_files_to_device(max_copy_block_size=64 << 20)
+        return {name: self.buffers.get_tensor(name) for name in loader.get_keys()}
+
+    def __del__(self):
+        if self.rank == 0:
+            self.buffers.close()
+
+
+def time_package_load(bench, checkpoint, placement, workload=PackageLoad):
+    peer = bench.torch.start(workload, checkpoint.path, placement)
+    touch_free_memory(RANKS * checkpoint.bytes)
+    seconds = peer.time()
+    peer.ask("check")
+    bench.clear()
     return seconds
 
 
@@ -104,9 +141,45 @@ def size_text(checkpoint):
     return f"{size / 1e9:.0f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
 
 
+def make_weights(bench, count):
+    return make_checkpoint(bench.folder, count, (1220 if bench.quick else 12208, 1024))
+
+
+def load(bench, package_target, pread_target):
+    checkpoint, placement = make_weights(bench, 40), "shard(0)"
+
+    def time_pread():
+        touch_free_memory(RANKS * checkpoint.bytes)
+        return pread.time()
+
+    with fresh_client() as client:
+        time_load(client, checkpoint, placement)
+        check_loaded(client, checkpoint)
+    with Program("pread", checkpoint.path) as pread:
+        ours, plain, fast, bare = bench.interleave(
+            lambda: make_trip(checkpoint, placement, saves=False).load_seconds,
+            lambda: time_package_load(bench, checkpoint, placement),
+            lambda: time_package_load(bench, checkpoint, placement, FastLoad),
+            time_pread,
+            rounds=5,
+            warm_up=False,
+        )
+    work = f"Load {size_text(checkpoint)}"
+    faster, slower = sorted(
+        [
+            Comparison(work, ours, "safetensors", plain),
+            Comparison(work, ours, "fastsafetensors", fast),
+        ],
+        key=lambda line: statistics.median(line.theirs),
+    )
+    faster.target = package_target
+    floor = Comparison(work, ours, "parallel pread", bare, pread_target)
+    faster.is_excused = floor.is_excused = any(c.verdict.startswith("met") for c in (faster, floor))
+    yield from (faster, slower, floor)
+
+
 def scaling(bench, placement):
-    shape = (1220 if bench.quick else 12208, 1024)
-    large, small = (make_checkpoint(bench.folder, count, shape) for count in (40, 4))
+    large, small = make_weights(bench, 40), make_weights(bench, 4)
     larges, smalls, package = bench.interleave(
         lambda: make_trip(large, placement),
         lambda: make_trip(small, placement),
@@ -118,7 +191,7 @@ def scaling(bench, placement):
     for verb, field in ("Load", "load_seconds"), ("Save", "save_seconds"):
         ours = [getattr(trip, field) for trip in larges]
         scaled = [10 * getattr(trip, field) for trip in smalls]
-        yield Comparison(f"{verb} {work}", ours, tenfold, scaled, LINEAR_TARGET)
+        yield Comparison(f"{verb} {work}", ours, tenfold, scaled, LINEAR_TARGET, is_rival=False)
     yield Comparison(f"Load {work}", [t.load_seconds for t in larges], "safetensors", package)
     for checkpoint, trips in (large, larges), (small, smalls):
         yield memory_comparison(
@@ -130,9 +203,9 @@ def scaling(bench, placement):
 
 def time_round_trips(count, timed=200):
     """Scaled up from a few jobs that do next to nothing."""
-    with fresh_client(RANKS) as client:
+    with fresh_client() as client:
         job = client.prepare("barrier()")
-        return count * statistics.median(job().seconds for _ in range(timed))
+        return count * statistics.median(seconds_of(job) for _ in range(timed))
 
 
 def many_tensors(bench, placement):
@@ -149,8 +222,15 @@ def many_tensors(bench, placement):
         warm_up=False,
     )
     what = f"20,000 tensors ({size_text(many)}) as {placement}"
-    yield Comparison(f"Load {what}", ours, "20 tensors, same bytes", with_few, MANY_TENSORS_TARGET)
-    yield Comparison(f"Load {what}", ours, "a round trip for each", round_trips)
+    yield Comparison(
+        f"Load {what}",
+        ours,
+        "20 tensors, same bytes",
+        with_few,
+        MANY_TENSORS_TARGET,
+        is_rival=False,
+    )
+    yield Comparison(f"Load {what}", ours, "a round trip for each", round_trips, is_rival=False)
     yield Comparison(f"Load {what}", ours, "safetensors", package)
     yield memory_comparison(
         f"Load and save {what}", checked.peak_memory, shard_bytes(many, placement)

@@ -1,13 +1,16 @@
 """A private local cluster of CPU agents, and tshardctl aimed at it."""
 
+import contextlib
 import json
 import os
-import re
 import subprocess
 from pathlib import Path
 
+import tshard
+
 BUILD = Path(os.environ["TSHARD_BUILD_DIR"])
 TSHARDCTL = BUILD / "bin/tshardctl"
+RANKS = 2
 
 
 class Cluster:
@@ -41,7 +44,14 @@ class Cluster:
     def ctl(self, *arguments):
         return json.loads(self.run(TSHARDCTL, "--json", *arguments))
 
-    def peak_memory(self):
-        """The most bytes that any agent has had resident, libraries and shared memory included."""
-        statuses = (Path(f"/proc/{rank['pid']}/status") for rank in self.ctl("status")["ranks"])
-        return max(int(re.search(r"VmHWM:\s*(\d+)", s.read_text())[1]) for s in statuses) * 1024
+
+@contextlib.contextmanager
+def fresh_client(framework="torch"):
+    """A client of a new cluster, whose communicator has been formed."""
+    with Cluster(RANKS) as cluster, tshard.connect(cluster.endpoint, framework=framework) as client:
+        client.run("barrier()")
+        yield client
+
+
+def agent_pids(client):
+    return [rank.pid for rank in client.status().ranks]

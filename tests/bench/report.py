@@ -9,9 +9,11 @@ from importlib.metadata import version
 from pathlib import Path
 
 import torch
-from bench.client import library
+from bench.chart import chart_text
+from bench.cluster import TSHARDCTL
 
 DOCUMENT = Path(__file__).parents[2] / "docs/performance.md"
+CHART = DOCUMENT.with_suffix(".svg")
 BEGIN, END = "<!-- results: begin -->\n", "<!-- results: end -->\n"
 HEADINGS = (
     "Row",
@@ -24,7 +26,8 @@ HEADINGS = (
     "Target",
     "Verdict",
 )
-PACKAGES = ("libdnnl-dev", "libopenblas-dev", "libucx-dev", "libzmq3-dev")
+TIME_UNITS = ((1, "s"), (1e3, "ms"), (1e6, "us"))
+PACKAGES = ("libdnnl-dev", "libopenblas-dev", "libopenmpi-dev", "libucx-dev", "libzmq3-dev")
 
 
 def output_of(*command):
@@ -42,16 +45,19 @@ def describe_machine(folder):
         "System": f"{platform.freedesktop_os_release()['PRETTY_NAME']}, checkpoints on "
         + output_of("findmnt", "--noheadings", "--first-only", "-o", "FSTYPE", "--target", folder),
         "Load average before the run": f"{os.getloadavg()[0]:.1f}",
-        "tshard": f"{library.tshard_version().decode()}, with "
+        "tshard": f"{output_of(TSHARDCTL, '--version').split()[-1]}, with "
         + ", ".join(f"{n} {v}" for n, v in re.findall(r"lib(\w+)-dev\S*\s([\d.]+)", libraries)),
-        "Peers": f"torch {torch.__version__} (BLAS: {blas}), safetensors {version('safetensors')}",
+        "Peers": f"torch {torch.__version__} (BLAS: {blas}), "
+        + ", ".join(f"{name} {version(name)}" for name in ("safetensors", "fastsafetensors")),
     }
 
 
 def figure_text(value, unit):
     if unit == "bytes":
         return f"{value / 2**20:.0f} MiB"
-    scale, name = (1, "s") if value >= 0.9995 else (1e3, "ms")
+    if unit == "cores":
+        return f"{100 * value:.2g}% of a core"
+    scale, name = next((s for s in TIME_UNITS if value * s[0] >= 0.9995), TIME_UNITS[-1])
     return f"{value * scale:.3g} {name}"
 
 
@@ -65,7 +71,7 @@ def cells_of(line):
         figure_text(line["other"], line["unit"]),
         f"{line['ratio']:.2f}",
         "{:.2f}-{:.2f}".format(*line["spread"]) if repeated else "",
-        f"{line['target']:.2g}" if line["target"] else "",
+        f"{line['target']:.3g}" if line["target"] else "",
         line["verdict"] or "",
     )
 
@@ -79,6 +85,24 @@ def table_text(lines, aligned):
     return "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in rows)
 
 
+def shortfalls_text(report):
+    """Names every line where tshard loses to another program or misses its target."""
+    lines = report["lines"]
+    lists = {
+        "Loses": [line for line in lines if line["rival"] and line["ratio"] < 1],
+        "Misses its target": [
+            line for line in lines if (line["verdict"] or "").startswith(("missed", "wrong"))
+        ],
+    }
+    text = ""
+    for title, found in lists.items():
+        rivals = collections.defaultdict(list)
+        for line in found:
+            rivals[line["against"]].append(line["work"])
+        text += "".join(f"- **{title}** against {r}: {'; '.join(w)}\n" for r, w in rivals.items())
+    return text + "".join(f"- **Skipped**: {reason}\n" for reason in report["skipped"])
+
+
 def report_text(report, aligned):
     text = "".join(f"- {name}: {value}\n" for name, value in report["machine"].items())
     if report["quick"]:
@@ -88,9 +112,19 @@ def report_text(report, aligned):
         verdicts = collections.Counter(line["verdict"] for line in lines if line["verdict"])
         tally = "; ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
         text += f"\n### {title}\n\n{table_text(lines, aligned)}\nVerdicts: {tally}.\n"
-    return text
+    return f"{text}\n### Where tshard falls short\n\n{shortfalls_text(report) or 'Nowhere.'}"
 
 
 def update_document(report):
+    CHART.write_text(
+        chart_text([line for line in report["lines"] if line["rival"] and line["target"]])
+    )
     before, rest = DOCUMENT.read_text().split(BEGIN)
-    DOCUMENT.write_text(before + BEGIN + report_text(report, False) + END + rest.split(END)[1])
+    DOCUMENT.write_text(
+        before
+        + BEGIN
+        + f"![Each ratio beside its target]({CHART.name})\n\n"
+        + report_text(report, False)
+        + END
+        + rest.split(END)[1]
+    )

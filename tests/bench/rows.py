@@ -2,17 +2,49 @@
 
 The function measures, raises if a result is wrong, and yields a Comparison for each line."""
 
-from bench.checkpoints import many_tensors, scaling
-from bench.compute import all_reduce, gathered_linear
+from bench.checkpoints import load, many_tensors, scaling
+from bench.collectives import COLLECTIVES, collective
+from bench.control import heartbeats, planning
 from bench.explain import choice
+from bench.layers import classifier, gathered_linear, mlp
+from bench.runtime import empty_job, start_up, transfers
+from bench.training import training
+from bench.transformer import forward
 
 TABLES = {
-    "Products and collectives": {
-        # batch, depth, width, target
-        "linear": (gathered_linear, 64, 512, 85742, 2),
-        # MiB, repeats in a sample, target
-        "all-reduce-1": (all_reduce, 1, 50, 3),
-        "all-reduce-64": (all_reduce, 64, 5, 3),
+    "Layers and models": {
+        # type, then the targets against DTensor, hand-tuned PyTorch and bare oneDNN
+        "classifier-f32": (classifier, "f32", 3, 1, 0.85),
+        "classifier-bf16": (classifier, "bf16", 1.3, 1, 0.85),
+        "mlp-f32": (mlp, "f32", 4, 1, None),
+        "mlp-bf16": (mlp, "bf16", 4, 1, None),
+        "gpt2-f32": (forward, "f32", 2),
+        "gpt2-bf16": (forward, "bf16", 2),
+        # type, targets for speed and for memory
+        "training-f32": (training, "f32", 2.5, 1 / 0.7),
+        "training-bf16": (training, "bf16", 2.5, 1 / 0.7),
+        "linear": (gathered_linear, 2),
+    },
+    "Collectives": {
+        # MiB, repeats in a sample, target against gloo
+        f"{name.replace('_', '-')}-{size}": (
+            collective,
+            name,
+            size,
+            repeats,
+            5 if name == "all_reduce" else 2,
+        )
+        for name in COLLECTIVES
+        for size, repeats in ((1, 50), (8, 10), (64, 3))
+    },
+    "Jobs, transfers and the control plane": {
+        "empty-job": (empty_job, 1 / 1.3, 5),
+        "load": (load, 1.5, 0.85),
+        "put-get": (transfers, 0.8),
+        # targets for speed and for memory, and the part of a core that an idle agent may use
+        "start": (start_up, 15, 6, 0.005),
+        "heartbeats": (heartbeats, 1024, 0.2),
+        "planning": (planning,),
     },
     "Checkpoints": {
         "checkpoint-rows": (scaling, "shard(0)"),

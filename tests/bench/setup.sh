@@ -4,6 +4,8 @@
 # shellcheck source=deploy/setup.sh
 source deploy/setup.sh
 
+targets=(tshardd tshard-agent tshard_cpu tshardctl tshard tshard-example-linear)
+
 # run_module MODULE 'PACKAGE...' [ARGUMENT...] builds the programs and runs a module of tests/. Its
 # interpreter is TSHARD_PYTHON, or else a virtual environment that is given the packages.
 run_module() {
@@ -13,8 +15,7 @@ run_module() {
     {
         install_packages "${build_packages[@]}"
         CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja} cmake -S . -B "$build_dir" --log-level=WARNING
-        cmake --build "$build_dir" --parallel "$(nproc)" \
-            --target tshardd tshard-agent tshard_cpu tshardctl tshard tshard-example-linear
+        cmake --build "$build_dir" --parallel "$(nproc)" --target "${targets[@]}"
         if [[ -z ${TSHARD_PYTHON:-} ]]; then
             install_packages python3-venv
             [[ -x $build_dir/venv/bin/pip ]] || python3 -m venv "$build_dir/venv"
@@ -23,5 +24,5 @@ run_module() {
     } >&2
     TSHARD_BUILD_DIR=$(realpath "$build_dir") \
         TSHARD_LIBRARY=$(realpath "$build_dir/lib/libtshard.so") \
-        PYTHONPATH=$PWD/tests:$PWD/client/python exec "$python" -m "$module" "$@"
+        PYTHONPATH=$PWD/tests:$PWD/client/python:$PWD/client/examples exec "$python" -m "$module" "$@"
 }

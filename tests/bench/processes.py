@@ -1,0 +1,36 @@
+"""What /proc says of a process."""
+
+import re
+import time
+from pathlib import Path
+
+
+def status_bytes(pid, field):
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+
+
+def resident_bytes(pids):
+    """Of the largest, libraries and shared memory included."""
+    return max(status_bytes(pid, "VmRSS") for pid in pids)
+
+
+def peak_bytes(pids):
+    """The most that any has had resident, since it started or since reset_peaks()."""
+    return max(status_bytes(pid, "VmHWM") for pid in pids)
+
+
+def reset_peaks(pids):
+    for pid in pids:
+        Path(f"/proc/{pid}/clear_refs").write_text("5")
+
+
+def cpu_seconds(pid):
+    """Of all its threads. The number is the one that clock_getcpuclockid() gives."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
+def cpu_shares(pids, seconds):
+    """The part of one core that each uses in the coming seconds."""
+    before = [cpu_seconds(pid) for pid in pids]
+    time.sleep(seconds)
+    return [(cpu_seconds(pid) - used) / seconds for pid, used in zip(pids, before, strict=True)]
