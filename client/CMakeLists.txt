@@ -1,11 +1,10 @@
-add_library(tshard_objects OBJECT
-  call.c channel.c client.c describe.c element.c job.c link.c program.c query.c recovery.c
-  result.c sink.c source.c start.c strided.c transfer.c)
+file(GLOB client_sources CONFIGURE_DEPENDS *.c)
+add_library(tshard_objects OBJECT ${client_sources})
 target_include_directories(tshard_objects PUBLIC include)
 target_link_libraries(tshard_objects PUBLIC tshard_proto)
 
 add_library(tshard SHARED $<TARGET_OBJECTS:tshard_objects>)
-target_include_directories(tshard PUBLIC include)
+target_include_directories(tshard PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(tshard PRIVATE tshard_proto)
 target_link_options(tshard PRIVATE -Wl,--no-undefined -Wl,--exclude-libs,ALL)
 set_target_properties(tshard PROPERTIES
@@ -19,10 +18,14 @@ add_custom_command(OUTPUT ${merged} COMMAND_EXPAND_LISTS
           $<TARGET_FILE:tshard_proto> $<TARGET_FILE:tshard_base>
   COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${merged})
 add_library(tshard_static STATIC ${merged})
-target_include_directories(tshard_static PUBLIC include)
+target_include_directories(tshard_static PUBLIC
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+# Once installed, by name: the paths of the host that built it may not be those of its user.
 target_link_libraries(tshard_static INTERFACE
-  ${ZMQ_LINK_LIBRARIES} ${PROTOBUF_C_LINK_LIBRARIES} ${JANSSON_LINK_LIBRARIES} Threads::Threads m)
-set_target_properties(tshard_static PROPERTIES OUTPUT_NAME tshard LINKER_LANGUAGE C)
+  "$<BUILD_INTERFACE:${ZMQ_LINK_LIBRARIES};${PROTOBUF_C_LINK_LIBRARIES};${JANSSON_LINK_LIBRARIES}>"
+  "$<INSTALL_INTERFACE:-lzmq;-lprotobuf-c;-ljansson>" -pthread m)
+set_target_properties(tshard_static PROPERTIES
+  OUTPUT_NAME tshard EXPORT_NAME static LINKER_LANGUAGE C)
 
 add_executable(tshard-example-linear examples/linear.c)
 target_link_libraries(tshard-example-linear PRIVATE tshard)

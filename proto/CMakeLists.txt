@@ -2,6 +2,7 @@ pkg_check_modules(ZMQ REQUIRED IMPORTED_TARGET libzmq)
 pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 find_program(PROTOC protoc REQUIRED)
+find_path(UTHASH_INCLUDE_DIR uthash.h REQUIRED)
 
 set(schemas common.proto plan.proto control.proto client.proto data.proto envelope.proto
   state.proto)
@@ -21,7 +22,7 @@ target_link_libraries(tshard_base PUBLIC m)
 
 add_library(tshard_proto STATIC ${generated}
   dial.c flags.c guard.c keys.c npy.c safetensors.c wire.c)
-target_include_directories(tshard_proto SYSTEM PUBLIC ${generated_dir})
+target_include_directories(tshard_proto SYSTEM PUBLIC ${generated_dir} ${UTHASH_INCLUDE_DIR})
 target_link_libraries(tshard_proto PUBLIC
   tshard_base PkgConfig::ZMQ PkgConfig::PROTOBUF_C PkgConfig::JANSSON Threads::Threads)
 

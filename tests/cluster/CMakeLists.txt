@@ -47,12 +47,6 @@ if(NOT TARGET tshard_cuda_standin)
   set_tests_properties(cluster.standin PROPERTIES SKIP_REGULAR_EXPRESSION SKIPPED)
 endif()
 
-foreach(check units works)
-  add_test(NAME install.${check}
-    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_install ${check} ${PROJECT_BINARY_DIR})
-  set_tests_properties(install.${check} PROPERTIES SKIP_RETURN_CODE 77 RESOURCE_LOCK install
-    ENVIRONMENT "CC=${CMAKE_C_COMPILER};SANITIZE=${TSHARD_SANITIZE}")
-endforeach()
-
 add_subdirectory(ctl)
 add_subdirectory(access)
+add_subdirectory(install)
