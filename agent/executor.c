@@ -39,7 +39,8 @@ static void report(struct executor *executor, const struct order *order, Wire__T
     message->version = WIRE_VERSION;
     message->epoch = order->message->epoch;
     message->incarnation = order->message->incarnation;
-    mailbox_report(executor->mailbox, message, executor->spoiled);
+    mailbox_report(executor->mailbox, message,
+                   executor->spoiled || message->body_case == WIRE__TO_DAEMON__BODY_CENSUS);
 }
 
 static void note_failure(struct executor *executor, const char *work, uint64_t id,
@@ -196,11 +197,39 @@ static void recover(struct executor *executor)
     executor->connect_failure.code = ERROR_NONE;
 }
 
+static void count_values(struct executor *executor, struct order *order, Wire__Census *census,
+                         const uint64_t *ids, size_t count, bool are_doubted)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct value *value = value_acquire(executor->agent->memory, ids[i]);
+        if (!value)
+            *ARENA_APPEND(&order->arena, census->missing, census->n_missing) = ids[i];
+        else if (are_doubted)
+            *ARENA_APPEND(&order->arena, census->held, census->n_held) = ids[i];
+        if (value)
+            value_release(value);
+    }
+}
+
+/* For an Abort or a Welcome. */
 static void on_abort(struct executor *executor, struct order *order)
 {
-    (void)order;
+    const Wire__ToAgent *asked = order->message;
     recover(executor);
     mailbox_finish_abort(executor->mailbox);
+    Wire__Census census = WIRE__CENSUS__INIT;
+    if (asked->body_case == WIRE__TO_AGENT__BODY_WELCOME) {
+        const Wire__Welcome *welcome = asked->welcome;
+        count_values(executor, order, &census, welcome->values, welcome->n_values, false);
+        count_values(executor, order, &census, welcome->doubted, welcome->n_doubted, true);
+    } else {
+        count_values(executor, order, &census, asked->abort->ids, asked->abort->n_ids, true);
+    }
+    Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
+    message.body_case = WIRE__TO_DAEMON__BODY_CENSUS;
+    message.census = &census;
+    if (census.n_held + census.n_missing > 0)
+        report(executor, order, &message);
 }
 
 static void on_welcome(struct executor *executor, struct order *order)

@@ -139,6 +139,16 @@ void value_release(struct value *value)
     free(value);
 }
 
+struct buffer *value_surrender(struct value *value)
+{
+    memory_free(value->memory, value->id);
+    if (value->references > 1)
+        return NULL;
+    struct buffer *buffer = value->buffer;
+    free(value);
+    return buffer;
+}
+
 struct buffer *value_buffer(const struct value *value)
 {
     return value->buffer;

@@ -29,6 +29,9 @@ struct value *value_acquire(struct memory *memory, uint64_t id);
 /* One more, for whoever has one. */
 void value_retain(struct value *value);
 void value_release(struct value *value);
+/* Takes it out of the table. If the caller's was the last reference, that ends too, and the caller
+ * gets the buffer; else NULL. For the executor. */
+struct buffer *value_surrender(struct value *value);
 struct buffer *value_buffer(const struct value *value);
 /* Waits for an upload that is under way, and refuses all later ones. */
 void value_seal(struct value *value);

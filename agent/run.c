@@ -9,7 +9,7 @@
 
 struct slot {
     struct buffer *buffer;
-    struct value *value; /* the buffer's owner, if that is not the run */
+    struct value *value; /* that it borrowed; the buffer is the run's own unless it is this one's */
     bool released;
 };
 
@@ -22,12 +22,17 @@ struct run *run_create(struct agent *agent, const struct communicators *communic
     return run;
 }
 
+static bool is_borrowed(const struct slot *slot)
+{
+    return slot->value && slot->buffer == value_buffer(slot->value);
+}
+
 static void release_slot(struct run *run, struct slot *slot)
 {
+    if (slot->buffer && !is_borrowed(slot))
+        memory_release(run->agent->memory, slot->buffer);
     if (slot->value)
         value_release(slot->value);
-    else if (slot->buffer)
-        memory_release(run->agent->memory, slot->buffer);
     *slot = (struct slot){.released = true};
 }
 
@@ -45,7 +50,8 @@ void run_abandon(struct run *run)
 
 static bool is_output(const Wire__Buffer *buffer)
 {
-    return buffer->kind == WIRE__BUFFER__KIND__OUTPUT || buffer->kind == WIRE__BUFFER__KIND__UPLOAD;
+    return buffer->kind == WIRE__BUFFER__KIND__DONATED ||
+           buffer->kind == WIRE__BUFFER__KIND__OUTPUT || buffer->kind == WIRE__BUFFER__KIND__UPLOAD;
 }
 
 static bool is_sound(const Wire__Buffer *buffer, const Wire__Run *request)
@@ -57,6 +63,8 @@ static bool is_sound(const Wire__Buffer *buffer, const Wire__Run *request)
         return true;
     case WIRE__BUFFER__KIND__VALUE:
         return buffer->index < request->n_reads;
+    case WIRE__BUFFER__KIND__DONATED:
+        return buffer->donor < request->n_reads && buffer->index < request->n_writes;
     case WIRE__BUFFER__KIND__INPUT:
         return buffer->index < request->n_inputs &&
                request->inputs[buffer->index].len == (size_t)buffer->bytes;
@@ -102,6 +110,8 @@ static bool bring_into_being(struct run *run, size_t index, struct error *error)
         return fail(error, ERROR_PROTOCOL, "buffer %zu is used after its release", index);
     if (buffer->kind == WIRE__BUFFER__KIND__VALUE)
         return borrow_value(run, run->request->reads[buffer->index], slot, error);
+    if (buffer->kind == WIRE__BUFFER__KIND__DONATED)
+        return borrow_value(run, run->request->reads[buffer->donor], slot, error);
     slot->buffer = memory_allocate(agent->memory, buffer->bytes, error);
     if (!slot->buffer)
         return false;
@@ -112,6 +122,25 @@ static bool bring_into_being(struct run *run, size_t index, struct error *error)
         data = buffer->data.data;
     return !data || agent->backend->write(agent->device, LANE_EXECUTOR, slot->buffer, 0, data,
                                           buffer->bytes, error);
+}
+
+/* The transfer thread may still be sending a donated value, and then the run writes to a copy. */
+static bool make_own(struct run *run, struct slot *slot, struct error *error)
+{
+    const struct agent *agent = run->agent;
+    if (!is_borrowed(slot))
+        return true;
+    if (value_surrender(slot->value)) {
+        slot->value = NULL;
+        return true;
+    }
+    const struct operand source = {slot->buffer, view_flat(DTYPE_U8, 0, slot->buffer->bytes)};
+    const struct operand copy = {memory_allocate(agent->memory, slot->buffer->bytes, error),
+                                 source.view};
+    if (!copy.buffer)
+        return false;
+    slot->buffer = copy.buffer;
+    return agent->backend->copy(agent->device, &copy, &source, error);
 }
 
 /* Gives the size of the smallest buffer that holds the view. */
@@ -149,7 +178,8 @@ bool run_operand(struct run *run, const Wire__View *view, enum use use, struct o
     if (use == USE_WRITE && run->plan->buffers[view->buffer]->kind == WIRE__BUFFER__KIND__VALUE)
         return fail(error, ERROR_PROTOCOL, "a resident value cannot be written");
     if (!read_view(view, use, &operand->view, &reach, error) ||
-        !bring_into_being(run, view->buffer, error))
+        !bring_into_being(run, view->buffer, error) ||
+        (use == USE_WRITE && !make_own(run, &run->slots[view->buffer], error)))
         return false;
     operand->buffer = run->slots[view->buffer].buffer;
     return reach <= operand->buffer->bytes ||
@@ -197,7 +227,8 @@ static bool store_outputs(struct run *run, struct error *error)
 {
     const struct agent *agent = run->agent;
     for (size_t i = 0; i < run->slot_count; i++)
-        if (is_output(run->plan->buffers[i]) && !bring_into_being(run, i, error))
+        if (is_output(run->plan->buffers[i]) &&
+            !(bring_into_being(run, i, error) && make_own(run, &run->slots[i], error)))
             return false;
     if (!agent->backend->finish(agent->device, error))
         return false;

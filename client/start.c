@@ -26,6 +26,10 @@ static bool apply_options(Wire__Start *start, const tshard_job_options *given, s
     start->n_ranks = options.rank_count;
     start->timeout_ms = options.timeout_ms;
     start->detach = options.detach;
+    if (start->work_case == WIRE__START__WORK_PROGRAM)
+        start->program->donate = options.donate;
+    if (start->work_case == WIRE__START__WORK_EXPLAIN)
+        start->explain->donate = options.donate;
     return true;
 }
 

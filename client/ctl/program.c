@@ -19,6 +19,8 @@ const struct argp_option program_options[] = {
     {"out", 'o', "FILE...", 0,
      "One .npy file for each returned value, or one .safetensors file for all"},
     {"detach", LONG_OPTION, NULL, 0, "Print the job's id, and do not wait"},
+    {"donate", LONG_OPTION, NULL, 0,
+     "Let the job overwrite the tensors that it replaces; if it fails, they may be lost"},
     TIMEOUT_OPTION,
     {0}};
 

@@ -108,7 +108,8 @@ tshard_job_options session_job_options(const struct context *context)
     return (tshard_job_options){.size = sizeof(tshard_job_options),
                                 .group = option_text(context, "group"),
                                 .timeout_ms = option_milliseconds(context, "timeout", 0),
-                                .detach = option_text(context, "detach") != NULL};
+                                .detach = option_text(context, "detach") != NULL,
+                                .donate = option_text(context, "donate") != NULL};
 }
 
 static void show_steps(const struct context *context, tshard_job *job)

@@ -145,6 +145,8 @@ typedef struct tshard_job_options {
     size_t rank_count;
     int64_t timeout_ms; /* the deadline, past which it is cancelled and stores nothing; 10 min */
     bool detach;        /* it outlives the client; the call waits until it has an id */
+    /* A program may overwrite the tensors that it replaces. If it then fails, they may be lost. */
+    bool donate;
 } tshard_job_options;
 
 /* Checks the text with the daemon. A program outlives a lost connection. */

@@ -158,10 +158,10 @@ static const char *try_start(struct cluster *cluster, struct job *job, const str
         job_end(cluster, job, valid ? NULL : &error);
         return NULL;
     }
-    const char *obstacle = NULL;
-    if (rank_sets_meet(&job->footprint, held) ||
+    const char *obstacle = donation_obstacle(cluster, plan, found, &job->footprint);
+    if (obstacle || rank_sets_meet(&job->footprint, held) ||
         runs_on_ranks(cluster, plan) >= MAX_RUNS_PER_RANK) {
-        obstacle = "earlier jobs on its ranks";
+        obstacle = obstacle ? obstacle : "earlier jobs on its ranks";
     } else if (!plan_fits(cluster, plan, &error)) {
         if (has_run_within(cluster, &job->footprint)) {
             obstacle = "memory that earlier jobs may free";

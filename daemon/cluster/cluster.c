@@ -157,6 +157,8 @@ static void handle_agent(struct cluster *cluster, struct peer *peer, const Wire_
         run_take_report(cluster, rank, message->done);
     } else if (message->body_case == WIRE__TO_DAEMON__BODY_CARD) {
         communicator_take_card(cluster, rank, message->card);
+    } else if (message->body_case == WIRE__TO_DAEMON__BODY_CENSUS) {
+        donations_take_census(cluster, rank, message->census);
     }
 }
 

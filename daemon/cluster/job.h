@@ -152,7 +152,8 @@ void jobs_trim_history(struct cluster *cluster);
 void jobs_destroy(struct cluster *cluster);
 
 #define JOB_UNDONE                                                                                 \
-    "the job changed no tensor (a save has left either the old checkpoint or the new, whole)"
+    "the job changed no tensor (a save has left either the old checkpoint or the new, whole; "     \
+    "donated tensors may be lost)"
 
 /* tokens.c */
 
@@ -231,6 +232,22 @@ void runs_written(struct cluster *cluster, const struct error *error);
 /* Undoes every run that is connected to these ranks or to `cause`, which may be NULL, and aborts
  * them and the ranks of those runs. */
 void runs_undo(struct cluster *cluster, struct rank_set aborted, const struct run *cause);
+
+/* donations.c */
+
+#define DOUBT_OBSTACLE "ranks to say whether a donated tensor is whole"
+
+bool survey_is_unshared(struct survey *survey, const char *name, enum scope scope);
+/* What a plan must wait for because it or a run donates; NULL if nothing. */
+const char *donation_obstacle(const struct cluster *cluster, const struct plan *plan,
+                              struct resident *const *found, const struct rank_set *footprint);
+/* The run is being undone. */
+void donations_doubt(struct cluster *cluster, const struct run *run);
+/* The values that the rank is to be asked about, in the event's arena. */
+uint64_t *donations_doubted(struct cluster *cluster, const struct rank *rank, size_t *count);
+/* Whether a rank that is up has yet to answer. */
+bool resident_is_doubted(const struct cluster *cluster, const struct resident *value);
+void donations_take_census(struct cluster *cluster, const struct rank *rank, Wire__Census *census);
 
 /* work*.c: what each kind of job does in its stages. */
 

@@ -53,6 +53,11 @@ static void suggest_tensor(void *context, struct suggestion *suggestion)
     names_suggest(survey->cluster->stored, suggestion);
 }
 
+static bool is_unshared(void *context, const char *name, enum scope scope)
+{
+    return survey_is_unshared(context, name, scope);
+}
+
 static const struct group *find_group(void *context, const char *name, struct error *error)
 {
     return (const struct group *)group_find(((struct survey *)context)->cluster, name, error);
@@ -67,7 +72,7 @@ void survey_start(struct survey *survey, struct cluster *cluster, struct job *jo
                 rank_memory_free(cluster, cluster->ranks[number], 0);
     *survey = (struct survey){
         .world = {survey, find_tensor, suggest_tensor, find_group, (const struct group *)job->group,
-                  cluster->facts, cluster->rank_count},
+                  cluster->facts, cluster->rank_count, is_unshared},
         .cluster = cluster,
         .job = job,
     };
@@ -96,8 +101,13 @@ struct prepared *prepared_create(struct survey *survey, struct plan *plan)
 bool prepared_holds(struct survey *survey, const struct prepared *prepared)
 {
     bool holds = prepared->generation == survey->cluster->generation;
-    for (size_t i = 0; holds && i < prepared->plan->lookup_count; i++)
-        holds = prepared->fingerprints[i] == fingerprint_found(survey, &prepared->plan->lookups[i]);
+    for (size_t i = 0; holds && i < prepared->plan->lookup_count; i++) {
+        const struct lookup *lookup = &prepared->plan->lookups[i];
+        holds = prepared->fingerprints[i] == fingerprint_found(survey, lookup);
+        if (holds && lookup->donation != DONATION_NONE)
+            holds = survey_is_unshared(survey, lookup->name, lookup->scope) ==
+                    (lookup->donation != DONATION_REFUSED);
+    }
     return holds;
 }
 

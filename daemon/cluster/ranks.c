@@ -190,6 +190,7 @@ static void welcome(struct cluster *cluster, struct rank *rank)
     for (const struct resident *value = cluster->residents; value; value = value->next)
         if (resident_is_held_by(value, rank))
             *ARENA_APPEND(cluster->arena, body->values, body->n_values) = value->id;
+    body->doubted = donations_doubted(cluster, rank, &body->n_doubted);
     Wire__ToAgent message = WIRE__TO_AGENT__INIT;
     message.body_case = WIRE__TO_AGENT__BODY_WELCOME;
     message.welcome = body;

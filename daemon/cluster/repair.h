@@ -37,6 +37,8 @@ enum remedy {
     REMEDY_NONE,
 };
 
+void ids_sort(uint64_t *ids, size_t count);
+bool ids_have(const uint64_t *sorted, size_t count, uint64_t id);
 /* An empty shard is never missing. */
 void shard_set_missing(struct cluster *cluster, struct resident *value, int member, bool missing);
 /* Of every value but those that are `held`. */

@@ -123,6 +123,7 @@ void runs_undo(struct cluster *cluster, struct rank_set aborted, const struct ru
             continue;
         for (size_t r = 0; r < run->prepared->plan->rank_count; r++)
             rank_set_add(&aborted, run->prepared->plan->ranks[r].rank);
+        donations_doubt(cluster, run);
         if (run->job) {
             run->job->run = NULL;
             run->job->state = JOB_WAITING;
@@ -139,10 +140,14 @@ void runs_undo(struct cluster *cluster, struct rank_set aborted, const struct ru
     }
     Wire__ToAgent message = WIRE__TO_AGENT__INIT;
     message.body_case = WIRE__TO_AGENT__BODY_ABORT;
-    message.abort = WIRE_NEW(cluster->arena, wire__empty);
-    for (int number = 0; number < cluster->rank_count; number++)
-        if (rank_set_has(&aborted, number))
-            rank_send(cluster, cluster->ranks[number], &message);
+    message.abort = WIRE_NEW(cluster->arena, wire__ids);
+    for (int number = 0; number < cluster->rank_count; number++) {
+        struct rank *rank = cluster->ranks[number];
+        if (!rank_set_has(&aborted, number))
+            continue;
+        message.abort->ids = donations_doubted(cluster, rank, &message.abort->n_ids);
+        rank_send(cluster, rank, &message);
+    }
     communicators_drop(cluster, &aborted);
     cluster->queue_changed = true;
 }

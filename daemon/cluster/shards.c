@@ -16,6 +16,7 @@ void shard_set_missing(struct cluster *cluster, struct resident *value, int memb
     if (bytes == 0 || value->shards[member].is_missing == missing)
         return;
     value->shards[member].is_missing = missing;
+    value->shards[member].was_overwritten = false;
     value->missing_count += missing ? 1 : -1;
     rank_of(cluster, value, member)->memory_used += missing ? -bytes : bytes;
 }
@@ -33,15 +34,25 @@ static int compare_ids(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
+void ids_sort(uint64_t *ids, size_t count)
+{
+    if (count > 0)
+        qsort(ids, count, sizeof *ids, compare_ids);
+}
+
+bool ids_have(const uint64_t *sorted, size_t count, uint64_t id)
+{
+    return count > 0 && bsearch(&id, sorted, count, sizeof id, compare_ids);
+}
+
 void shards_lose(struct cluster *cluster, const struct rank *rank, const uint64_t *held,
                  size_t held_count)
 {
     uint64_t *ids = arena_copy(cluster->arena, held, held_count * sizeof *held);
-    qsort(ids, held_count, sizeof *ids, compare_ids);
+    ids_sort(ids, held_count);
     size_t count = 0;
     for (struct resident *value = cluster->residents; value; value = value->next) {
-        if (resident_is_held_by(value, rank) &&
-            !bsearch(&value->id, ids, held_count, sizeof *ids, compare_ids)) {
+        if (resident_is_held_by(value, rank) && !ids_have(ids, held_count, value->id)) {
             shard_set_missing(cluster, value, group_member(value->layout.group, rank->number),
                               true);
             count += !value->is_transient;
@@ -110,7 +121,7 @@ bool resident_can_rebuild(struct cluster *cluster, const struct resident *value)
 {
     return value->missing_count > 0 && !value->is_transient &&
            cluster->now >= value->rebuild.not_before && !first_down(cluster, value) &&
-           resident_remedy(cluster, value) != REMEDY_NONE;
+           !resident_is_doubted(cluster, value) && resident_remedy(cluster, value) != REMEDY_NONE;
 }
 
 static const char *why_lost(struct cluster *cluster, const struct resident *value)
@@ -118,12 +129,18 @@ static const char *why_lost(struct cluster *cluster, const struct resident *valu
     int member = first_without_replica(value, shards_holders(cluster, value, false));
     const struct shard_state *shard = &value->shards[member];
     const struct rank *rank = rank_of(cluster, value, member);
-    const char *what =
-        shard->is_inherited
-            ? arena_format(cluster->arena, "its shard went with the rank that %s took over from",
-                           rank_label(rank).text)
-            : arena_format(cluster->arena, "its shard on %s went when that agent exited",
-                           rank_label(rank).text);
+    const struct rank_label label = rank_label(rank);
+    const char *what;
+    if (shard->was_overwritten)
+        what = arena_format(
+            cluster->arena,
+            "it was donated to a job that overwrote its shard on %s and then failed", label.text);
+    else if (shard->is_inherited)
+        what = arena_format(cluster->arena, "its shard went with the rank that %s took over from",
+                            label.text);
+    else
+        what =
+            arena_format(cluster->arena, "its shard on %s went when that agent exited", label.text);
     if (!value->rebuild.file_has_failed)
         return arena_format(cluster->arena, "%s, and it has no replica and no file", what);
     return arena_format(cluster->arena, "%s, and its file cannot bring it back: %s", what,
@@ -142,6 +159,9 @@ const char *resident_state(struct cluster *cluster, const struct resident *value
     }
     if (down)
         *reason = arena_format(cluster->arena, "%s %s", rank_label(down).text, down->reason);
+    else if (resident_is_doubted(cluster, value))
+        *reason =
+            "it was donated to a job that failed, and its ranks are being asked if it is whole";
     else if (remedy == REMEDY_NOT_NEEDED)
         return "ready";
     else if (cluster->now < value->rebuild.not_before)
@@ -165,6 +185,8 @@ bool survey_check(struct survey *survey, const struct resident *value, const cha
     if (resident_can_rebuild(cluster, value))
         survey->obstacle = "a tensor to be rebuilt";
     bool lost = resident_remedy(cluster, value) == REMEDY_NONE;
+    if (!lost && resident_is_doubted(cluster, value))
+        survey->obstacle = DOUBT_OBSTACLE;
     return fail(error, lost ? ERROR_LOST : ERROR_UNAVAILABLE, "\"%s\" is %s: %s%s", name, state,
                 reason, lost ? "; load or put it again" : "");
 }

@@ -184,6 +184,7 @@ void groups_destroy(struct cluster *cluster);
 struct shard_state {
     bool is_missing;
     bool is_inherited;      /* it was missing when its rank took another's place */
+    bool was_overwritten;   /* by a job that it was donated to, and that failed */
     struct resident *stray; /* that has it on the other, as far as is known */
 };
 
@@ -206,6 +207,7 @@ struct resident {
     int references;
     struct shard_state *shards; /* by member */
     int missing_count;
+    struct rank_set doubters; /* yet to say whether a job has overwritten their shards */
     bool is_transient;
     ProtobufCBinaryData packed_origin;
     const char *full_placement; /* what it had before a drain made its group smaller */

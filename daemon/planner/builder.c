@@ -181,7 +181,7 @@ static struct rank_plan pack_rank(struct builder *builder, uint32_t number)
     struct arena scratch = {0};
     struct rank_builder *rank = builder->ranks[number];
     if (!builder->is_unfused)
-        steps_optimize(&scratch, rank, &builder->world->ranks[number]);
+        steps_optimize(&scratch, builder, number);
     struct rank_plan packed =
         steps_pack(&scratch, &builder->plan->arena, rank, builder->files, builder->file_count);
     packed.rank = number;

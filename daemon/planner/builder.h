@@ -60,8 +60,9 @@ struct builder {
     size_t node_number;    /* of the node that is being lowered */
     int64_t scratch_bytes; /* the most that a launch may use on a rank */
     struct remembered_placement placements[REMEMBERED_PLACEMENTS];
-    size_t effort;   /* see builder_spend() */
-    bool is_unfused; /* steps are to run as they are emitted */
+    size_t effort;           /* see builder_spend() */
+    struct reference *heirs; /* by lookup: the output that may overwrite it; NULL if none may */
+    bool is_unfused;         /* steps are to run as they are emitted */
     bool failed;
     struct error *error;
 };

@@ -209,6 +209,12 @@ static const struct group *find_real_group(void *context, const char *name, stru
     return real->find_group(real->context, name, error);
 }
 
+static bool is_really_unshared(void *context, const char *name, enum scope scope)
+{
+    const struct world *real = ((const struct supposition *)context)->real;
+    return real->is_unshared(real->context, name, scope);
+}
+
 static void suggest_nothing(void *context, struct suggestion *suggestion)
 {
     (void)context;
@@ -224,6 +230,7 @@ static Wire__Alternative *suppose(struct arena *arena, struct supposition *suppo
     world.context = supposition;
     world.find_tensor = find_supposed;
     world.find_group = find_real_group;
+    world.is_unshared = is_really_unshared;
     world.suggest_tensor = suggest_nothing;
     struct error error;
     struct plan *plan = plan_program_whole(&world, program, &error);

@@ -96,6 +96,7 @@ struct access {
     enum scope scope;
     const struct layout *found; /* what the name means until then; may be NULL */
     struct reference lookup;
+    struct reference replaced;    /* the lookup by which the program has read `found`, if any */
     const struct layout *awaited; /* where a large input is yet to be uploaded */
 };
 

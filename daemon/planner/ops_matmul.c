@@ -196,6 +196,9 @@ static void emit_member(const struct split *split, const struct product *product
     bool biased = fetched[2] && work->start == 0;
     struct part bias = biased ? part_dense(builder, &fetched[2]->parts[member], target.view.dtype)
                               : (struct part){0};
+    const struct placement *placement = result->layout.placement;
+    builder->ranks[target.rank]->buffers[target.buffer].is_sole_product =
+        placement->cells[placement->shards[member].cell].count == 1;
     emit_product(split, product, fetched, member, biased ? &bias : NULL, target);
     if (!fills_shard) {
         const struct part place = part_slice(shard, tensor_box(result, member), &work->box);

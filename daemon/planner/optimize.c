@@ -82,12 +82,12 @@ static void survey(struct optimizer *optimizer)
     rank->step_count = count;
 }
 
-void steps_optimize(struct arena *scratch, struct rank_builder *rank,
-                    const struct rank_facts *facts)
+void steps_optimize(struct arena *scratch, struct builder *builder, uint32_t number)
 {
-    static void (*const passes[])(struct optimizer *) = {steps_inline, steps_merge,
-                                                         steps_reuse_buffers};
-    struct optimizer optimizer = {scratch, rank, facts,
+    static void (*const passes[])(struct optimizer *) = {
+        steps_inline, steps_merge, steps_pair_products, steps_reuse_buffers, steps_tile_products};
+    struct rank_builder *rank = builder->ranks[number];
+    struct optimizer optimizer = {scratch, builder, rank, builder->world->ranks[number].is_gpu,
                                   ARENA_ARRAY(scratch, struct usage, rank->buffer_count)};
     for (size_t i = 0; i < COUNT_OF(passes); i++) {
         survey(&optimizer);

@@ -2,15 +2,15 @@
  * collectives, checks and file accesses stay as they are and in their order.
  *
  * Ranks are rewritten each by itself, and replicas of a value may be fused in different ways. They
- * stay alike only because no rewrite changes a bit of what is computed. */
+ * stay alike only because no rewrite changes a bit of what is computed, but for the tiling of
+ * products, which leaves those with replicas alone. */
 #ifndef DAEMON_PLANNER_OPTIMIZE_H
 #define DAEMON_PLANNER_OPTIMIZE_H
 
-#include "daemon/planner/steps.h"
+#include "daemon/planner/builder.h"
 
 /* The new steps live in `scratch`. */
-void steps_optimize(struct arena *scratch, struct rank_builder *rank,
-                    const struct rank_facts *facts);
+void steps_optimize(struct arena *scratch, struct builder *builder, uint32_t number);
 
 /* The rest is for the passes. */
 
@@ -22,8 +22,9 @@ struct usage {
 
 struct optimizer {
     struct arena *arena;
+    struct builder *builder;
     struct rank_builder *rank;
-    const struct rank_facts *facts;
+    bool is_gpu;
     struct usage *usages;
 };
 
@@ -31,6 +32,13 @@ static inline const Wire__Buffer *buffer_of(const struct optimizer *optimizer,
                                             const struct part *part)
 {
     return optimizer->rank->buffers[part->buffer].message;
+}
+
+/* The buffer whose memory the part will have. */
+static inline uint32_t final_buffer(const struct optimizer *optimizer, const struct part *part)
+{
+    uint32_t successor = optimizer->rank->buffers[part->buffer].successor;
+    return successor ? successor - 1 : part->buffer;
 }
 
 /* Nothing but the steps that read it needs it to exist. */
@@ -46,7 +54,11 @@ int64_t step_prolonged_bytes(const struct optimizer *optimizer, const struct ste
 void steps_inline(struct optimizer *optimizer);
 /* merge.c: joins neighbouring formulas over the same elements into one with several targets. */
 void steps_merge(struct optimizer *optimizer);
+/* tiles.c: moves a large product next to the one formula that reads it. */
+void steps_pair_products(struct optimizer *optimizer);
 /* reuse.c: has results overwrite what is no longer needed. */
 void steps_reuse_buffers(struct optimizer *optimizer);
+/* tiles.c: has each such pair take turns on a few rows at a time. */
+void steps_tile_products(struct optimizer *optimizer);
 
 #endif

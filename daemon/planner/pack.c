@@ -169,7 +169,8 @@ static int64_t schedule_releases(struct packer *packer)
     for (size_t i = 0; i < plan->n_buffers; i++) {
         const Wire__Buffer *buffer = plan->buffers[i];
         const struct lifetime *lifetime = &packer->lifetimes[i];
-        if (buffer->kind == WIRE__BUFFER__KIND__VALUE)
+        if (buffer->kind == WIRE__BUFFER__KIND__VALUE ||
+            buffer->kind == WIRE__BUFFER__KIND__DONATED)
             continue;
         change[lifetime->first] += buffer->bytes;
         if (buffer_outlives_run(buffer))

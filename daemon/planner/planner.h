@@ -52,6 +52,8 @@ struct world {
     const struct group *group; /* the one that the request names, if any */
     const struct rank_facts *ranks;
     int rank_count;
+    /* Whether nothing but that name holds the tensor. Asked only for programs that donate. */
+    bool (*is_unshared)(void *context, const char *name, enum scope scope);
 };
 
 /* A question that the planner asked. The plan holds for as long as the answers stay alike. */
@@ -60,6 +62,12 @@ struct lookup {
     enum scope scope;
     bool read;      /* the plan uses the value, not only its layout */
     bool is_weight; /* and multiplies by it */
+    enum {
+        DONATION_NONE,
+        DONATION_REFUSED, /* the program would give it up, but something else holds it */
+        DONATION_OFFERED,
+        DONATION_TAKEN, /* some rank overwrites its shard */
+    } donation;
 };
 
 /* A value that a run leaves in place: one that was looked up, or one of the plan's outputs. */
@@ -134,6 +142,7 @@ struct plan {
     /* It only makes room for the program's large inputs, as writes to SCOPE_JOB. Plan again once
      * they are uploaded. */
     bool is_upload;
+    bool overwrites;        /* it takes a donation */
     bool depends_on_memory; /* an `auto` placement had to work around a full rank */
 };
 

@@ -12,6 +12,7 @@ struct symbol {
     struct node *unused_input;
     const char *bound_to;
     struct tensor *tensor;                   /* of the catalog, under this very name */
+    const struct node *reading;              /* the node that gave that, until it is replaced */
     const struct layout *current[SCOPE_JOB]; /* what this program last stored or kept under it */
     UT_hash_handle hh;
 };
@@ -56,7 +57,8 @@ static bool read_stored(struct program *program, struct symbol *symbol)
     program->group_from = symbol->name;
     struct node node = {.op = &stored_op, .access = {.found = layout, .lookup = lookup}};
     node_add_result(builder, &node, layout->dtype, &layout->shape);
-    symbol->tensor = node_append(&program->evaluator, &node)->results[0];
+    symbol->reading = node_append(&program->evaluator, &node);
+    symbol->tensor = symbol->reading->results[0];
     symbol->tensor->name = symbol->name;
     return true;
 }
@@ -116,6 +118,9 @@ static bool add_store(struct program *program, const struct statement *statement
                         .access = {stored->name, scope, stored->current[scope]}};
     if (!node.access.found)
         node.access.found = builder_look_up(builder, stored->name, scope, &node.access.lookup);
+    if (stored->reading && stored->reading->access.found == node.access.found)
+        node.access.replaced = stored->reading->access.lookup;
+    stored->reading = NULL;
     if (node.access.found && !program->replaced)
         program->replaced = node.access.found->group;
     if (tensor->input && !tensor->replaces)
@@ -244,6 +249,35 @@ static const struct group *job_group(const struct program *program)
     return world->find_group(world->context, "default", program->builder->error);
 }
 
+static void note_lasting(bool *lasts, struct reference value)
+{
+    if (value.kind == REFERENCE_LOOKUP)
+        lasts[value.index] = true;
+}
+
+/* Each replaced tensor goes to what replaces it, unless it lives on as a result or another name. */
+static void offer_donations(struct builder *builder, const struct node *first)
+{
+    struct plan *plan = builder->plan;
+    const struct world *world = builder->world;
+    bool *lasts = ARENA_ARRAY(builder->arena, bool, plan->lookup_count);
+    for (size_t i = 0; i < plan->write_count; i++)
+        note_lasting(lasts, plan->writes[i].value);
+    for (size_t i = 0; i < plan->result_count; i++)
+        note_lasting(lasts, plan->results[i].value);
+    builder->heirs = ARENA_ARRAY(builder->arena, struct reference, plan->lookup_count);
+    for (const struct node *node = first; node; node = node->next) {
+        size_t index = node->access.replaced.index;
+        if (node->access.replaced.kind != REFERENCE_LOOKUP || lasts[index])
+            continue;
+        struct lookup *lookup = &plan->lookups[index];
+        bool is_unshared = world->is_unshared(world->context, lookup->name, lookup->scope);
+        lookup->donation = is_unshared ? DONATION_OFFERED : DONATION_REFUSED;
+        if (is_unshared)
+            builder->heirs[index] = node->results[0]->value;
+    }
+}
+
 static bool build(struct program *program, const Wire__Program *request)
 {
     struct builder *builder = program->builder;
@@ -263,7 +297,11 @@ static bool build(struct program *program, const Wire__Program *request)
                     "the program has %zu ops; on %d members the limit is %zu, so split it into "
                     "several jobs",
                     program->evaluator.op_count, group->members.count, most);
-    return lower_nodes(builder, program->evaluator.first, program->evaluator.last);
+    if (!lower_nodes(builder, program->evaluator.first, program->evaluator.last))
+        return false;
+    if (request->donate)
+        offer_donations(builder, program->evaluator.first);
+    return true;
 }
 
 /* A plan that only makes room for the inputs that the program awaits. NULL if there are none: the

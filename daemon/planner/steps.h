@@ -54,8 +54,9 @@ struct step {
 
 struct buffer_record {
     Wire__Buffer *message;
-    bool is_wanted;     /* the program asks for it to be computed, though nothing may read it */
-    uint32_t successor; /* 1 + the buffer that stands for it in the packed plan, or 0 */
+    bool is_wanted;       /* the program asks for it to be computed, though nothing may read it */
+    bool is_sole_product; /* a product's result, which no other rank computes too */
+    uint32_t successor;   /* 1 + the buffer that stands for it in the packed plan, or 0 */
 };
 
 struct rank_builder {
@@ -81,7 +82,8 @@ static inline int step_part_count(const struct step *step)
 
 static inline bool buffer_outlives_run(const Wire__Buffer *buffer)
 {
-    return buffer->kind == WIRE__BUFFER__KIND__OUTPUT || buffer->kind == WIRE__BUFFER__KIND__UPLOAD;
+    return buffer->kind == WIRE__BUFFER__KIND__DONATED ||
+           buffer->kind == WIRE__BUFFER__KIND__OUTPUT || buffer->kind == WIRE__BUFFER__KIND__UPLOAD;
 }
 
 /* Releases each buffer after its last use, and finds the most memory held at once. The result is in

@@ -27,8 +27,11 @@ Path = str | os.PathLike[str]
 class Program:
     """What Client.prepare() gives. A call has the keywords of Client.run()."""
 
-    def __init__(self, connection: Connection, text: str, framework: Framework) -> None:
+    def __init__(
+        self, connection: Connection, text: str, framework: Framework, donate: bool = False
+    ) -> None:
         self.text = text
+        self.donate = donate
         self._connection = connection
         self._allocate = allocator(framework)
 
@@ -91,7 +94,7 @@ class Program:
             if twice := inputs.keys() & named.keys():
                 raise InvalidError(f"{min(twice)} is bound twice")
             named = {**inputs, **named}
-        options = library.job_options(group, timeout)
+        options = library.job_options(group, timeout, self.donate)
         connection = self._connection
         borrowed: list[object] = []
         with connection.turn():
@@ -124,12 +127,18 @@ class Client:
         """Cancels its jobs in flight, and frees its kept tensors."""
         self._connection.close()
 
-    def prepare(self, text: str, *, framework: Framework | None = None) -> Program:
-        """Has the daemon check the text."""
+    def prepare(
+        self, text: str, *, framework: Framework | None = None, donate: bool = False
+    ) -> Program:
+        """Has the daemon check the text.
+
+        With `donate` its jobs may overwrite the tensors that they replace, which saves that much
+        memory. If one fails after it has begun to, those tensors may be lost.
+        """
         with self._connection.turn():
             self._connection.require_open()
             self._connection.program(text)
-        return Program(self._connection, text, framework or self._framework)
+        return Program(self._connection, text, framework or self._framework, donate)
 
     def run(
         self,

@@ -119,6 +119,8 @@ class JobOptions(Options):
         ("ranks", POINTER(c_uint32)),
         ("rank_count", c_size_t),
         ("timeout_ms", c_int64),
+        ("detach", c_bool),
+        ("donate", c_bool),
     ]
 
 
@@ -197,7 +199,7 @@ def milliseconds(seconds: float | None) -> int:
     return math.ceil(min(seconds * 1000, LONGEST_MS))
 
 
-def job_options(group: str | None, timeout: float | None) -> Any:
-    if group is None and timeout is None:
+def job_options(group: str | None, timeout: float | None, donate: bool = False) -> Any:
+    if group is None and timeout is None and not donate:
         return None
-    return JobOptions.pointer(optional_text(group), timeout_ms=milliseconds(timeout))
+    return JobOptions.pointer(optional_text(group), timeout_ms=milliseconds(timeout), donate=donate)

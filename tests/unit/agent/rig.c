@@ -255,7 +255,8 @@ void rig_welcome(uint64_t kept)
 {
     rig.incarnation = rig_expect(WIRE__TO_DAEMON__BODY_REGISTRATION)->incarnation;
     Wire__Welcome *welcome = WIRE_NEW(&arena, wire__welcome);
-    *ARENA_APPEND(&arena, welcome->values, welcome->n_values) = kept;
+    if (kept)
+        *ARENA_APPEND(&arena, welcome->values, welcome->n_values) = kept;
     ORDER(WELCOME, welcome, welcome);
 }
 

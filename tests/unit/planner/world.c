@@ -43,6 +43,15 @@ static const struct group *find_group(void *context, const char *name, struct er
     return NULL;
 }
 
+static bool is_unshared(void *context, const char *name, enum scope scope)
+{
+    const struct layout *layout = find_tensor(context, name, scope);
+    for (size_t i = 0; i < state.entry_count; i++)
+        if (state.entries[i].layout == layout && strcmp(state.entries[i].name, name) != 0)
+            return false;
+    return true;
+}
+
 void world_start(int ranks, int64_t memory)
 {
     for (size_t i = 0; i < state.plan_count; i++)
@@ -53,7 +62,8 @@ void world_start(int ranks, int64_t memory)
     struct rank_facts *facts = ARENA_ARRAY(&scratch, struct rank_facts, ranks);
     for (int rank = 0; rank < ranks; rank++)
         facts[rank] = (struct rank_facts){.memory_limit = memory, .memory_free = memory};
-    world = (struct world){NULL, find_tensor, suggest_tensor, find_group, NULL, facts, ranks};
+    world = (struct world){NULL, find_tensor, suggest_tensor, find_group,
+                           NULL, facts,       ranks,          is_unshared};
     add_group("default", 0, 1, ranks);
 }
 
