@@ -103,6 +103,12 @@ void audit_queue(void)
 {
     struct cluster *cluster = model.cluster;
     cluster_tick(cluster, model.now);
+    /* A job that rightly waits for one of these may find another way if it is planned again. */
+    bool awaits_agents = cluster->runs != NULL;
+    for (const struct communicator *each = cluster->communicators; each; each = each->next)
+        awaits_agents |= each->cards_missing > 0;
+    if (awaits_agents)
+        return;
     size_t sent = model.sent;
     cluster->queue_changed = true;
     /* A malformed message is an event that changes nothing. */

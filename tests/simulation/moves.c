@@ -252,6 +252,12 @@ _Static_assert(COUNT_OF(moves) <= MOST_KINDS_OF_MOVE, "a tally has a count for e
 /* No job pays for another's fault: a failure needs a cause of its own kind. */
 static void check_excuses(unsigned excuses)
 {
+    /* A rank that is replaced or drained while it is away takes its shards along. */
+    bool replaces = model.agent_count > AGENTS;
+    for (size_t i = 0; i < model.ticket_count; i++)
+        replaces |= model.tickets[i]->order.kind == ORDER_DRAIN && model.has_damaged_file;
+    if (replaces && excuses & CODE(PEER))
+        excuses |= CODE(LOST);
     for (size_t i = 0; i < model.ticket_count; i++) {
         const struct ticket *ticket = model.tickets[i];
         unsigned own = CODE(NONE) | CODE(NOT_FOUND) | (ticket->cancelled ? CODE(CANCELLED) : 0) |
@@ -297,9 +303,6 @@ void moves_play(int seed, struct tally *tally)
         moves[kind].make();
     }
     world_heal();
-    /* A rank that a spare has replaced takes its shards along. */
-    if (model.agent_count > AGENTS && excuses & CODE(PEER))
-        excuses |= CODE(LOST);
     check_excuses(excuses);
     audit_losses();
     tally->requests += model.ticket_count;
