@@ -1,8 +1,10 @@
 #include "agent/control.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
+#include <string.h>
+#include <sys/epoll.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -23,12 +25,22 @@ enum {
     MAX_ORDERS_AT_ONCE = 256,
 };
 
+enum source {
+    SOURCE_SOCKET,
+    SOURCE_MONITOR,
+    SOURCE_BELL,
+    SOURCE_SIGNALS,
+    SOURCE_COUNT
+};
+
 struct control {
     struct agent *agent;
     struct mailbox *mailbox;
     const char *data_endpoint;
+    int sources; /* an epoll set */
+    /* For all below. The control thread gives it up only to sleep. */
+    pthread_mutex_t lock;
     struct uplink uplink;
-    int signals;
     uint64_t incarnation, epoch, cluster;
     bool welcomed;
     bool greeting_due; /* a Register or a Heartbeat; never more than one waits */
@@ -40,25 +52,6 @@ struct control {
     bool ended;
     enum control_end end;
 };
-
-struct control *control_create(struct agent *agent, struct mailbox *mailbox,
-                               const char *data_endpoint, int signals, struct error *error)
-{
-    struct control *control = heap_allocate(1, sizeof *control);
-    *control = (struct control){agent, mailbox, data_endpoint, .signals = signals};
-    if (uplink_open(&control->uplink, &agent->options, error) &&
-        (getrandom(&control->incarnation, sizeof control->incarnation, 0) > 0 ||
-         fail(error, ERROR_SYSTEM, "the system gives no random numbers")))
-        return control;
-    control_destroy(control);
-    return NULL;
-}
-
-void control_destroy(struct control *control)
-{
-    uplink_close(&control->uplink);
-    free(control);
-}
 
 static void end_with(struct control *control, enum control_end end)
 {
@@ -208,20 +201,38 @@ static bool dispatch(struct control *control, struct order *order)
     return true;
 }
 
-static void receive_orders(struct control *control)
+static bool receive_order(struct control *control)
 {
     zmq_msg_t frame;
     zmq_msg_init(&frame);
-    for (int i = 0; i < MAX_ORDERS_AT_ONCE && !control->ended; i++) {
-        if (zmq_msg_recv(&frame, control->uplink.socket, ZMQ_DONTWAIT) < 0)
-            break;
-        struct order *order = order_unpack(zmq_msg_data(&frame), zmq_msg_size(&frame));
-        if (!order)
-            log_event(LOG_WARNING, "ignoring a malformed message from the daemon");
-        else if (!dispatch(control, order))
-            order_destroy(order);
-    }
+    bool received = zmq_msg_recv(&frame, control->uplink.socket, ZMQ_DONTWAIT) >= 0;
+    struct order *order =
+        received ? order_unpack(zmq_msg_data(&frame), zmq_msg_size(&frame)) : NULL;
+    if (received && !order)
+        log_event(LOG_WARNING, "ignoring a malformed message from the daemon");
+    if (order && !dispatch(control, order))
+        order_destroy(order);
     zmq_msg_close(&frame);
+    return received;
+}
+
+/* Leaves the socket's descriptor armed, or else rings for the control thread to go on. */
+static void exchange(struct control *control)
+{
+    for (int i = 0; i < MAX_ORDERS_AT_ONCE && !control->ended; i++) {
+        bool sent = send_what_waits(control);
+        if (!receive_order(control) && (sent || !wire_events(control->uplink.socket)))
+            return;
+    }
+    mailbox_ring(control->mailbox);
+}
+
+static void exchange_for_executor(void *context)
+{
+    struct control *control = context;
+    pthread_mutex_lock(&control->lock);
+    exchange(control);
+    pthread_mutex_unlock(&control->lock);
 }
 
 static void beat(struct control *control)
@@ -244,39 +255,33 @@ static void beat(struct control *control)
     }
 }
 
-static void wait_and_receive(struct control *control, bool for_room, int64_t milliseconds)
+static void sleep_on_sources(struct control *control, int64_t milliseconds)
 {
-    zmq_pollitem_t items[] = {
-        {.socket = control->uplink.socket,
-         .events = for_room ? ZMQ_POLLIN | ZMQ_POLLOUT : ZMQ_POLLIN},
-        {.fd = mailbox_bell(control->mailbox), .events = ZMQ_POLLIN},
-        {.fd = control->signals, .events = ZMQ_POLLIN},
-        {.socket = control->uplink.monitor, .events = ZMQ_POLLIN},
-    };
-    if (zmq_poll(items, COUNT_OF(items), max64(milliseconds, 0)) <= 0)
-        return;
-    if (items[0].revents & ZMQ_POLLIN)
-        receive_orders(control);
-    if (items[1].revents)
-        eventfd_read(items[1].fd, &(eventfd_t){0});
-    if (items[3].revents && uplink_notice(&control->uplink))
-        control->greeting_due = true;
-    if (items[2].revents) {
-        log_event(LOG_INFO, "stopping");
-        end_with(control, CONTROL_SIGNALLED);
+    struct epoll_event events[SOURCE_COUNT];
+    pthread_mutex_unlock(&control->lock);
+    int count = epoll_wait(control->sources, events, SOURCE_COUNT, (int)milliseconds);
+    pthread_mutex_lock(&control->lock);
+    for (int i = 0; i < count; i++) {
+        if (events[i].data.u32 == SOURCE_MONITOR && uplink_notice(&control->uplink))
+            control->greeting_due = true;
+        if (events[i].data.u32 == SOURCE_SIGNALS) {
+            log_event(LOG_INFO, "stopping");
+            end_with(control, CONTROL_SIGNALLED);
+        }
     }
 }
 
 enum control_end control_serve(struct control *control)
 {
-    int64_t next_beat = 0;
-    while (!control->ended) {
+    pthread_mutex_lock(&control->lock);
+    for (int64_t next_beat = 0; !control->ended;) {
         int64_t now = clock_milliseconds();
         if (now >= next_beat) {
             next_beat = now + BEAT_MILLISECONDS;
             beat(control);
         }
-        wait_and_receive(control, !send_what_waits(control), next_beat - now);
+        exchange(control);
+        sleep_on_sources(control, next_beat - now);
         if (control->agent->spoiled) {
             log_event(LOG_ERR, "%s is unusable; exiting", control->agent->options.device);
             end_with(control, CONTROL_BROKEN);
@@ -287,5 +292,51 @@ enum control_end control_serve(struct control *control)
     /* Even with no Welcome yet, since one may be on its way. */
     if (control->end != CONTROL_REJECTED)
         send_goodbye(control);
+    uplink_close(&control->uplink);
+    pthread_mutex_unlock(&control->lock);
     return control->end;
+}
+
+static bool watch_sources(struct control *control, int signals, struct error *error)
+{
+    const struct {
+        int descriptor;
+        uint32_t events;
+    } sources[SOURCE_COUNT] = {
+        [SOURCE_SOCKET] = {wire_descriptor(control->uplink.socket), EPOLLIN | EPOLLEXCLUSIVE},
+        [SOURCE_MONITOR] = {wire_descriptor(control->uplink.monitor), EPOLLIN},
+        [SOURCE_BELL] = {mailbox_bell(control->mailbox), EPOLLIN | EPOLLET},
+        [SOURCE_SIGNALS] = {signals, EPOLLIN},
+    };
+    struct courier courier = {sources[SOURCE_SOCKET].descriptor, exchange_for_executor, control};
+    if (!mailbox_hire(control->mailbox, courier, error))
+        return false;
+    for (uint32_t i = 0; i < SOURCE_COUNT; i++) {
+        struct epoll_event event = {sources[i].events, {.u32 = i}};
+        if (epoll_ctl(control->sources, EPOLL_CTL_ADD, sources[i].descriptor, &event) != 0)
+            return fail(error, ERROR_SYSTEM, "cannot watch a socket: %s", strerror(errno));
+    }
+    return true;
+}
+
+struct control *control_create(struct agent *agent, struct mailbox *mailbox,
+                               const char *data_endpoint, int signals, struct error *error)
+{
+    struct control *control = heap_allocate(1, sizeof *control);
+    *control = (struct control){agent, mailbox, data_endpoint, epoll_create1(EPOLL_CLOEXEC),
+                                PTHREAD_MUTEX_INITIALIZER};
+    if (uplink_open(&control->uplink, &agent->options, error) &&
+        watch_sources(control, signals, error) &&
+        (getrandom(&control->incarnation, sizeof control->incarnation, 0) > 0 ||
+         fail(error, ERROR_SYSTEM, "the system gives no random numbers")))
+        return control;
+    control_destroy(control);
+    return NULL;
+}
+
+void control_destroy(struct control *control)
+{
+    uplink_close(&control->uplink);
+    close(control->sources);
+    free(control);
 }

@@ -1,5 +1,6 @@
 /* The control thread: registers with the daemon, sends heartbeats, and passes orders and reports
- * through the mailbox. It never touches the device, so it answers whatever the executor does. */
+ * through the mailbox. It never touches the device, so it answers whatever the executor does.
+ * It is also the mailbox's courier, on the executor's thread, so it must outlive the executor. */
 #ifndef AGENT_CONTROL_H
 #define AGENT_CONTROL_H
 
@@ -21,9 +22,9 @@ enum control_end {
  * the arguments, which must outlive the result. */
 struct control *control_create(struct agent *agent, struct mailbox *mailbox,
                                const char *data_endpoint, int signals, struct error *error);
-/* Serves until the agent must exit, logs why, and says goodbye. */
+/* Serves until the agent must exit, logs why, says goodbye, and waits briefly for the last
+ * messages to leave. */
 enum control_end control_serve(struct control *control);
-/* Waits briefly for the last messages to leave. */
 void control_destroy(struct control *control);
 
 #endif

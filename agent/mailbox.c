@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 #include <utlist.h>
@@ -18,13 +19,16 @@ struct report {
 
 struct mailbox {
     pthread_mutex_t lock;
-    pthread_cond_t posted;
     struct order *orders;
     struct report *reports;
     struct abort_signal *abort;
     uint64_t aborts_begun, aborts_finished;
     bool closed;
     int bell;
+    struct courier courier;
+    /* The executor sleeps on an epoll set of the courier's descriptor and its own alarm. */
+    int bed, alarm;
+    atomic_bool asleep;
 };
 
 struct order *order_unpack(const void *data, size_t size)
@@ -48,13 +52,17 @@ struct mailbox *mailbox_create(struct abort_signal *abort, struct error *error)
 {
     struct mailbox *mailbox = heap_allocate(1, sizeof *mailbox);
     pthread_mutex_init(&mailbox->lock, NULL);
-    pthread_cond_init(&mailbox->posted, NULL);
     mailbox->abort = abort;
     mailbox->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     abort->descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (mailbox->bell >= 0 && abort->descriptor >= 0)
+    mailbox->alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    mailbox->bed = epoll_create1(EPOLL_CLOEXEC);
+    /* By its edges, so that it need never be read. */
+    struct epoll_event event = {EPOLLIN | EPOLLET};
+    if (mailbox->bell >= 0 && abort->descriptor >= 0 &&
+        epoll_ctl(mailbox->bed, EPOLL_CTL_ADD, mailbox->alarm, &event) == 0)
         return mailbox;
-    error_set(error, ERROR_SYSTEM, "cannot make an eventfd: %s", strerror(errno));
+    error_set(error, ERROR_SYSTEM, "cannot make the mailbox's descriptors: %s", strerror(errno));
     mailbox_destroy(mailbox);
     return NULL;
 }
@@ -66,14 +74,27 @@ void mailbox_destroy(struct mailbox *mailbox)
         order_destroy(order);
     mailbox_drop_reports(mailbox);
     close(mailbox->bell);
+    close(mailbox->bed);
+    close(mailbox->alarm);
     close(mailbox->abort->descriptor);
     free(mailbox);
 }
 
+bool mailbox_hire(struct mailbox *mailbox, struct courier courier, struct error *error)
+{
+    mailbox->courier = courier;
+    struct epoll_event event = {EPOLLIN | EPOLLEXCLUSIVE};
+    return epoll_ctl(mailbox->bed, EPOLL_CTL_ADD, courier.descriptor, &event) == 0 ||
+           fail(error, ERROR_SYSTEM, "cannot watch a socket: %s", strerror(errno));
+}
+
 static void unlock_and_wake(struct mailbox *mailbox)
 {
+    bool asleep = mailbox->asleep;
+    mailbox->asleep = false;
     pthread_mutex_unlock(&mailbox->lock);
-    pthread_cond_signal(&mailbox->posted);
+    if (asleep)
+        eventfd_write(mailbox->alarm, 1);
 }
 
 void mailbox_post(struct mailbox *mailbox, struct order *order)
@@ -158,16 +179,26 @@ void mailbox_drop_reports(struct mailbox *mailbox)
     pthread_mutex_unlock(&mailbox->lock);
 }
 
+/* With the lock held before and after. The news that ends the sleep may have woken no other thread,
+ * so it is taken in before any work begins: it could be an Abort. */
+static void sleep_and_exchange(struct mailbox *mailbox, int milliseconds)
+{
+    mailbox->asleep = true;
+    pthread_mutex_unlock(&mailbox->lock);
+    epoll_wait(mailbox->bed, (struct epoll_event[2]){0}, 2, milliseconds);
+    mailbox->asleep = false;
+    mailbox->courier.exchange(mailbox->courier.context);
+    pthread_mutex_lock(&mailbox->lock);
+}
+
 bool mailbox_take(struct mailbox *mailbox, int milliseconds, struct order **order)
 {
     int64_t end = clock_milliseconds() + milliseconds;
-    struct timespec deadline = {end / 1000, end % 1000 * 1000000};
-    int status = 0;
     pthread_mutex_lock(&mailbox->lock);
-    while (!mailbox->orders && !mailbox->closed && status == 0)
-        status = milliseconds < 0 ? pthread_cond_wait(&mailbox->posted, &mailbox->lock)
-                                  : pthread_cond_clockwait(&mailbox->posted, &mailbox->lock,
-                                                           CLOCK_MONOTONIC, &deadline);
+    for (int left = milliseconds; !mailbox->orders && !mailbox->closed && left != 0;) {
+        sleep_and_exchange(mailbox, left);
+        left = left < 0 ? left : (int)max64(end - clock_milliseconds(), 0);
+    }
     bool open = !mailbox->closed;
     struct order *first = open ? mailbox->orders : NULL;
     if (first)
@@ -194,14 +225,12 @@ void mailbox_report(struct mailbox *mailbox, const Wire__ToDaemon *message, bool
         heap_allocate(1, sizeof *report + wire__to_daemon__get_packed_size(message));
     report->size = wire__to_daemon__pack(message, report->data);
     pthread_mutex_lock(&mailbox->lock);
-    bool first = !mailbox->reports;
     if (last || !mailbox->abort->raised)
         DL_APPEND(mailbox->reports, report);
     else
         free(report);
     pthread_mutex_unlock(&mailbox->lock);
-    if (first)
-        mailbox_ring(mailbox);
+    mailbox->courier.exchange(mailbox->courier.context);
 }
 
 void mailbox_ring(struct mailbox *mailbox)

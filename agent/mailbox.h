@@ -1,4 +1,8 @@
-/* Between the control thread and the executor: orders one way, and reports the other. */
+/* Between the control thread and the executor: orders one way, and reports the other.
+ *
+ * Waking a thread costs more than a small job does. So an executor with nothing to do waits on the
+ * daemon's socket itself, and it sends its own reports, both by calling the courier. The control
+ * thread is woken only for what arrives while the executor works. */
 #ifndef AGENT_MAILBOX_H
 #define AGENT_MAILBOX_H
 
@@ -20,7 +24,18 @@ void order_destroy(struct order *order);
 struct mailbox *mailbox_create(struct abort_signal *abort, struct error *error);
 void mailbox_destroy(struct mailbox *mailbox);
 
-/* For the control thread. */
+/* Moves all that can be moved between the mailbox and the daemon, without blocking. */
+struct courier {
+    int descriptor; /* readable when there may be something to move */
+    void (*exchange)(void *context);
+    void *context;
+};
+
+/* Before the executor starts. Another thread that waits for the descriptor must ask for it later,
+ * with EPOLLEXCLUSIVE, to be second in line. */
+bool mailbox_hire(struct mailbox *mailbox, struct courier courier, struct error *error);
+
+/* For the courier and the control thread. */
 
 void mailbox_post(struct mailbox *mailbox, struct order *order);
 /* Posts an Abort or a Welcome, after dropping the orders that it overtakes. The signal stays raised
@@ -30,7 +45,7 @@ void mailbox_abort(struct mailbox *mailbox, struct order *order);
 void mailbox_close(struct mailbox *mailbox);
 /* The number, from 1, of the oldest abort that is not finished; else 0. */
 uint64_t mailbox_open_abort(struct mailbox *mailbox);
-/* An eventfd that is written when reports start to wait, and by mailbox_ring(). */
+/* An eventfd for the control thread, which mailbox_ring() writes. */
 int mailbox_bell(const struct mailbox *mailbox);
 /* Sends reports in order, without blocking. False if some are left for when the socket has room. */
 bool mailbox_send_reports(struct mailbox *mailbox, void *socket);

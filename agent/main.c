@@ -79,7 +79,6 @@ static int serve(struct agent *agent, struct control *control, struct executor *
     sd_notify(0, "READY=1");
     enum control_end end = control_serve(control);
     sd_notify(0, "STOPPING=1");
-    control_destroy(control);
     /* At once, so that a successor can start. */
     data_server_unbind(server);
     if (!executor_stop(executor, end == CONTROL_BROKEN ? 1 : MAX_ABORT_SECONDS)) {
@@ -111,9 +110,9 @@ static int start_and_serve(struct agent *agent, struct mailbox *mailbox, struct 
     if (executor) {
         error->code = ERROR_NONE;
         status = serve(agent, control, executor, server);
-    } else if (control) {
-        control_destroy(control);
     }
+    if (control)
+        control_destroy(control);
     if (server)
         data_server_stop(server);
     memory_destroy(agent->memory);

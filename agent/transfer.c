@@ -122,7 +122,7 @@ static bool begin_reply(void *socket, zmq_msg_t *client)
     if (zmq_msg_send(client, socket, ZMQ_SNDMORE | ZMQ_DONTWAIT) >= 0)
         return true;
     /* Asking makes the socket catch up on what has left its queues. */
-    wire_is_readable(socket);
+    wire_events(socket);
     return zmq_msg_send(client, socket, ZMQ_SNDMORE | ZMQ_DONTWAIT) >= 0;
 }
 

@@ -33,7 +33,9 @@ bool uplink_open(struct uplink *uplink, const struct options *options, struct er
 void uplink_close(struct uplink *uplink)
 {
     wire_close(uplink->socket, uplink->monitor);
-    zmq_ctx_term(uplink->context);
+    if (uplink->context)
+        zmq_ctx_term(uplink->context);
+    *uplink = (struct uplink){0};
 }
 
 static void complain(struct uplink *uplink, const struct error *error)

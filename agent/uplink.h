@@ -1,5 +1,5 @@
 /* The agent's socket to the daemon, which keeps connecting whatever went wrong: an agent that is
- * refused or cut off still has its shards. It is the control thread's alone. */
+ * refused or cut off still has its shards. It is used under the control's lock. */
 #ifndef AGENT_UPLINK_H
 #define AGENT_UPLINK_H
 
@@ -16,7 +16,7 @@ struct uplink {
 
 /* Close it even if this fails. */
 bool uplink_open(struct uplink *uplink, const struct options *options, struct error *error);
-/* Waits briefly for the last messages to leave. */
+/* Waits briefly for the last messages to leave. Closing it again does nothing. */
 void uplink_close(struct uplink *uplink);
 /* When the monitor is readable. True if a connection has just come up. */
 bool uplink_notice(struct uplink *uplink);

@@ -1,7 +1,6 @@
 #include "client/client.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -10,6 +9,7 @@
 
 #include "client/channel.h"
 #include "client/job.h"
+#include "client/settings.h"
 #include "proto/units.h"
 
 enum {
@@ -18,6 +18,14 @@ enum {
     LONGEST_POLL_MS = 60 * 1000,
     GOODBYE_MS = 250,       /* spent only if the daemon is not reading */
     SOCKETS_FOR_A_PEER = 6, /* two links, each a socket and the two ends of its monitor */
+};
+
+enum source {
+    SOURCE_SOCKET,
+    SOURCE_MONITOR,
+    SOURCE_PULSE,
+    SOURCE_TIMER,
+    SOURCE_COUNT
 };
 
 struct question {
@@ -38,16 +46,23 @@ void client_poll_items(const tshard_client *client, zmq_pollitem_t items[CLIENT_
     items[LINK_POLL_ITEMS] = (zmq_pollitem_t){client->pulse.monitor, .events = ZMQ_POLLIN};
 }
 
+/* Plain descriptors, since asking ZeroMQ about a socket costs two system calls even when it has no
+ * news. poll() passes over those of a closed link, which are -1. */
+static void list_sources(const tshard_client *client, zmq_pollitem_t items[SOURCE_COUNT])
+{
+    void *sockets[] = {client->daemon.socket, client->daemon.monitor, client->pulse.monitor};
+    for (int i = 0; i < SOURCE_TIMER; i++)
+        items[i] = (zmq_pollitem_t){.fd = wire_descriptor(sockets[i]), .events = ZMQ_POLLIN};
+    items[SOURCE_TIMER] = (zmq_pollitem_t){.fd = client->recovery.timer, .events = ZMQ_POLLIN};
+}
+
 static bool watch_links(tshard_client *client, int operation)
 {
-    zmq_pollitem_t items[CLIENT_POLL_ITEMS];
-    client_poll_items(client, items);
-    for (size_t i = 0; i < COUNT_OF(items); i++) {
-        int descriptor;
-        if (zmq_getsockopt(items[i].socket, ZMQ_FD, &descriptor, &(size_t){sizeof(int)}) != 0 ||
-            !watch(client, operation, descriptor))
+    zmq_pollitem_t items[SOURCE_COUNT];
+    list_sources(client, items);
+    for (int i = 0; i < SOURCE_TIMER; i++)
+        if (!watch(client, operation, items[i].fd))
             return false;
-    }
     return true;
 }
 
@@ -59,6 +74,7 @@ static bool is_broken(tshard_client *client)
 static bool open_links(tshard_client *client, struct error *error)
 {
     client->refusal = REFUSAL_NONE;
+    client->unarmed = UNARMED_ALL;
     return link_open(&client->daemon, client->zmq, client->endpoint, &client->access, NULL,
                      error) &&
            link_open(&client->pulse, client->zmq, client->endpoint, &client->access, NULL, error) &&
@@ -171,7 +187,8 @@ static void explain_break(tshard_client *client)
 
 static void receive_replies(tshard_client *client)
 {
-    bool broken = is_broken(client);
+    bool broken = client->unarmed == UNARMED_ALL && is_broken(client);
+    client->unarmed = UNARMED_NONE;
     bool understood = true;
     zmq_msg_t frame;
     zmq_msg_init(&frame);
@@ -189,17 +206,46 @@ static void receive_replies(tshard_client *client)
         on_loss(client);
 }
 
-void client_drain(tshard_client *client)
+static void rearm(tshard_client *client)
 {
     /* Never a loss and a new link in one call, or a question would wait on the wrong link. */
     bool recovering = client->recovery.active;
-    if (client->daemon.socket)
+    if (client->daemon.socket && client->unarmed)
         receive_replies(client);
     if (recovering)
         recover(client);
-    /* So that the descriptor is armed for a new link. */
-    if (recovering && client->daemon.socket)
+    if (recovering && client->daemon.socket && client->unarmed)
         receive_replies(client);
+}
+
+void client_drain(tshard_client *client)
+{
+    client->unarmed = UNARMED_ALL;
+    rearm(client);
+}
+
+static void note_use(tshard_client *client)
+{
+    if (client->unarmed == UNARMED_NONE)
+        client->unarmed = UNARMED_SOCKET;
+}
+
+static void take_news(tshard_client *client, const zmq_pollitem_t items[SOURCE_COUNT])
+{
+    if (items[SOURCE_SOCKET].revents)
+        note_use(client);
+    if (items[SOURCE_MONITOR].revents || items[SOURCE_PULSE].revents)
+        client->unarmed = UNARMED_ALL;
+    rearm(client);
+}
+
+void client_catch_up(tshard_client *client)
+{
+    zmq_pollitem_t items[SOURCE_COUNT];
+    list_sources(client, items);
+    if (zmq_poll(items, SOURCE_COUNT, 0) < 0)
+        client->unarmed = UNARMED_ALL;
+    take_news(client, items);
 }
 
 bool client_report_progress(tshard_client *client, struct error *error)
@@ -230,14 +276,12 @@ bool client_poll(tshard_client *client, zmq_pollitem_t *items, size_t count, int
 
 bool client_await(tshard_client *client, int64_t deadline, struct error *error)
 {
-    zmq_pollitem_t items[CLIENT_POLL_ITEMS + 1] = {
-        [CLIENT_POLL_ITEMS] = {.fd = client->recovery.timer, .events = ZMQ_POLLIN}};
-    size_t first = client->daemon.socket ? 0 : CLIENT_POLL_ITEMS;
-    size_t end = CLIENT_POLL_ITEMS + client->recovery.active;
-    client_poll_items(client, items);
-    if (!client_poll(client, items + first, end - first, deadline, error))
+    zmq_pollitem_t items[SOURCE_COUNT];
+    list_sources(client, items);
+    bool may_sleep = !client->daemon.socket || !client->unarmed;
+    if (may_sleep && !client_poll(client, items, SOURCE_COUNT, deadline, error))
         return false;
-    client_drain(client);
+    take_news(client, items);
     return true;
 }
 
@@ -261,6 +305,7 @@ bool client_send(tshard_client *client, Wire__Request *request, struct error *er
     if (size > MAX_MESSAGE_BYTES)
         return fail(error, ERROR_INVALID, "the request is %s; the limit is %s",
                     size_text(size).text, size_text(MAX_MESSAGE_BYTES).text);
+    note_use(client);
     return link_send(&client->daemon, &envelope.base, 0, error);
 }
 
@@ -322,8 +367,7 @@ static bool connect_once(tshard_client *client, struct error *error)
 
 bool client_connect(tshard_client *client, struct error *error)
 {
-    if (client->daemon.socket && is_broken(client))
-        client_drain(client);
+    client_catch_up(client);
     if (client->recovery.active) {
         while (client->recovery.active)
             if (!client_await(client, NO_DEADLINE, error))
@@ -351,9 +395,7 @@ bool client_ask(tshard_client *client, Wire__Request *request, Wire__Reply__Body
 
 tshard_status client_leave(tshard_client *client, bool succeeded, const struct error *error)
 {
-    /* ZeroMQ's descriptor signals an arrival only if the socket was last seen empty, and any use
-     * of the socket may swallow the signal. So empty it, and ring for what is left to report. */
-    client_drain(client);
+    rearm(client);
     bool due = client->unreported != NULL;
     eventfd_t count;
     if (due && !client->ringing)
@@ -364,44 +406,12 @@ tshard_status client_leave(tshard_client *client, bool succeeded, const struct e
     return call_end(succeeded, error);
 }
 
-static bool is_switched_on(const char *variable)
-{
-    const char *value = getenv(variable);
-    return value &&
-           (!strcmp(value, "1") || !strcasecmp(value, "true") || !strcasecmp(value, "yes"));
-}
-
-static const char *choose_endpoint(const char *given)
-{
-    const char *endpoint = given && *given ? given : getenv("TSHARD_DAEMON");
-    return endpoint && *endpoint ? endpoint : WIRE_SYSTEM_ENDPOINT;
-}
-
-/* The variables count only if the options say nothing. The folder's path is made absolute, because
- * it is read at each connection, and the caller may change directory meanwhile. */
-static struct wire_access choose_access(const tshard_connect_options *options)
-{
-    bool given = (options->keys && *options->keys) || options->insecure;
-    const char *keys = given ? options->keys : getenv("TSHARD_KEYS");
-    struct wire_access access = {.insecure =
-                                     given ? options->insecure : is_switched_on("TSHARD_INSECURE")};
-    if (keys && *keys) {
-        char *here = *keys == '/' ? NULL : getcwd(NULL, 0);
-        size_t size = (here ? strlen(here) + 1 : 0) + strlen(keys) + 1;
-        char *path = heap_allocate(1, size);
-        snprintf(path, size, "%s%s%s", here ? here : "", here ? "/" : "", keys);
-        free(here);
-        access.keys = path;
-    }
-    return access;
-}
-
 static bool set_up(tshard_client *client, const tshard_connect_options *options,
                    struct error *error)
 {
     *client = (tshard_client){
-        .endpoint = strdup(choose_endpoint(options->endpoint)),
-        .access = choose_access(options),
+        .endpoint = strdup(settings_endpoint(options->endpoint)),
+        .access = settings_access(options),
         .timeout_ms = options->timeout_ms ? options->timeout_ms : DEFAULT_TIMEOUT_MS,
         .zmq = zmq_ctx_new(),
         .recovery = recovery_create(options->reconnect_ms),

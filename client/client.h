@@ -22,6 +22,13 @@ struct tshard_client {
     /* Open when `daemon` is, and carries only heartbeats. ZeroMQ starts to time a heartbeat when
      * it is written, so a link that a frozen daemon has let fill up would never break. */
     struct link pulse;
+    /* Which of their descriptors may not tell of news (see wire_descriptor()) until they are read.
+     */
+    enum {
+        UNARMED_NONE,
+        UNARMED_SOCKET,
+        UNARMED_ALL
+    } unarmed;
     struct error loss;    /* why `daemon` was last closed */
     enum refusal refusal; /* if that was its handshake */
     /* Active from a loss until the daemon has answered again, or the client has given up. */
@@ -57,6 +64,8 @@ bool client_ask(tshard_client *client, Wire__Request *request, Wire__Reply__Body
 /* Handles all that has arrived from the daemon. A broken link begins a recovery, and later calls
  * carry that on. Jobs are running only while there is a link or a recovery. */
 void client_drain(tshard_client *client);
+/* The same but cheaper, unless the caller has itself polled the link. */
+void client_catch_up(tshard_client *client);
 /* What to poll before client_drain(). The link must be up. */
 void client_poll_items(const tshard_client *client, zmq_pollitem_t items[CLIENT_POLL_ITEMS]);
 
@@ -66,7 +75,7 @@ bool client_report_progress(tshard_client *client, struct error *error);
  * with ERROR_PENDING if the deadline has passed. */
 bool client_poll(tshard_client *client, zmq_pollitem_t *items, size_t count, int64_t deadline,
                  struct error *error);
-/* client_poll() on the daemon's link or the recovery, then client_drain(). */
+/* client_poll() on the daemon's link or the recovery, then client_catch_up(). */
 bool client_await(tshard_client *client, int64_t deadline, struct error *error);
 
 /* call_end() for every call that may have used the link. It keeps the descriptor truthful. */

@@ -269,7 +269,7 @@ bool job_failure(const tshard_job *job, struct error *error)
 bool job_wait(tshard_job *job, int64_t deadline, struct error *error)
 {
     if (!job->outcome)
-        client_drain(job->client);
+        client_catch_up(job->client);
     while (!job->outcome) {
         if (client_await(job->client, deadline, error))
             continue;
@@ -320,7 +320,8 @@ static bool has_running_job(const tshard_client *client)
 static bool wait_any(tshard_client *client, int64_t deadline, tshard_job **job, struct error *error)
 {
     *job = NULL;
-    client_drain(client);
+    if (!client->unreported)
+        client_catch_up(client);
     while (!client->unreported) {
         if (!has_running_job(client))
             return fail(error, ERROR_PENDING, "no job is in flight");

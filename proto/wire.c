@@ -51,11 +51,18 @@ void wire_set_option(void *socket, int option, int value)
     zmq_setsockopt(socket, option, &value, sizeof value);
 }
 
-bool wire_is_readable(void *socket)
+int wire_descriptor(void *socket)
+{
+    int descriptor = -1;
+    zmq_getsockopt(socket, ZMQ_FD, &descriptor, &(size_t){sizeof descriptor});
+    return descriptor;
+}
+
+int wire_events(void *socket)
 {
     int events = 0;
-    size_t size = sizeof events;
-    return zmq_getsockopt(socket, ZMQ_EVENTS, &events, &size) == 0 && (events & ZMQ_POLLIN);
+    zmq_getsockopt(socket, ZMQ_EVENTS, &events, &(size_t){sizeof events});
+    return events;
 }
 
 void *wire_socket(void *context, int type, struct error *error)

@@ -40,8 +40,12 @@ const char *wire_ipc_path(const char *endpoint);
 void *wire_socket(void *context, int type, struct error *error);
 
 void wire_set_option(void *socket, int option, int value);
-/* Asking also rearms the socket's descriptor, so ask after every send and receive. */
-bool wire_is_readable(void *socket);
+/* The descriptor becomes readable on news only if the socket was last seen empty, by a receive that
+ * failed or by wire_events(), and any other use of the socket may swallow that signal.
+ * It is -1 for NULL. */
+int wire_descriptor(void *socket);
+/* ZMQ_POLLIN and ZMQ_POLLOUT. Asking costs system calls, as a receive that fails does. */
+int wire_events(void *socket);
 
 /* A socket on which the given events of another arrive. Its owner must keep reading it. */
 void *wire_monitor(void *context, void *socket, int events, struct error *error);

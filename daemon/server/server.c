@@ -146,7 +146,7 @@ static void on_more(uv_idle_t *idle);
 static void drain(struct server *server)
 {
     int count = 0;
-    while (count < BURST_MESSAGES && wire_is_readable(server->socket) && receive_one(server))
+    while (count < BURST_MESSAGES && receive_one(server))
         count++;
     if (count == BURST_MESSAGES) {
         uv_idle_start(&server->more, on_more);
@@ -274,10 +274,7 @@ static void on_signal(uv_signal_t *handle, int number)
 
 static void watch(struct server *server, uv_poll_t *poll, void *socket, uv_poll_cb callback)
 {
-    int descriptor;
-    size_t size = sizeof descriptor;
-    zmq_getsockopt(socket, ZMQ_FD, &descriptor, &size);
-    uv_poll_init(&server->loop, poll, descriptor);
+    uv_poll_init(&server->loop, poll, wire_descriptor(socket));
     uv_poll_start(poll, UV_READABLE, callback);
 }
 

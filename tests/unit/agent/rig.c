@@ -210,8 +210,8 @@ void rig_teardown(void)
 {
     eventfd_write(parts.stop, 1);
     rig_await_end();
-    control_destroy(parts.control);
     ck_assert(executor_stop(parts.executor, MAX_ABORT_SECONDS));
+    control_destroy(parts.control);
     data_server_stop(parts.server);
     memory_free_all_but(rig.agent.memory, NULL, 0);
     ck_assert_int_eq(memory_used(rig.agent.memory), 0);
