@@ -22,13 +22,14 @@ enum {
     RETRY_BEATS = 10000 / BEAT_MILLISECONDS,
     SILENT_BEATS = 3000 / BEAT_MILLISECONDS,
     /* So that a flood of orders cannot hold up a heartbeat. */
-    MAX_ORDERS_AT_ONCE = 256,
+    MAX_FRAMES_AT_ONCE = 64,
 };
 
 enum source {
     SOURCE_SOCKET,
     SOURCE_MONITOR,
     SOURCE_BELL,
+    SOURCE_TIMER,
     SOURCE_SIGNALS,
     SOURCE_COUNT
 };
@@ -201,17 +202,21 @@ static bool dispatch(struct control *control, struct order *order)
     return true;
 }
 
-static bool receive_order(struct control *control)
+static bool receive_orders(struct control *control)
 {
     zmq_msg_t frame;
     zmq_msg_init(&frame);
     bool received = zmq_msg_recv(&frame, control->uplink.socket, ZMQ_DONTWAIT) >= 0;
-    struct order *order =
-        received ? order_unpack(zmq_msg_data(&frame), zmq_msg_size(&frame)) : NULL;
-    if (received && !order)
-        log_event(LOG_WARNING, "ignoring a malformed message from the daemon");
-    if (order && !dispatch(control, order))
-        order_destroy(order);
+    ProtobufCBinaryData message;
+    for (size_t position = 0;
+         received && !control->ended &&
+         parcel_next(zmq_msg_data(&frame), zmq_msg_size(&frame), &position, &message);) {
+        struct order *order = order_unpack(message.data, message.len);
+        if (!order)
+            log_event(LOG_WARNING, "ignoring a malformed message from the daemon");
+        else if (!dispatch(control, order))
+            order_destroy(order);
+    }
     zmq_msg_close(&frame);
     return received;
 }
@@ -219,9 +224,9 @@ static bool receive_order(struct control *control)
 /* Leaves the socket's descriptor armed, or else rings for the control thread to go on. */
 static void exchange(struct control *control)
 {
-    for (int i = 0; i < MAX_ORDERS_AT_ONCE && !control->ended; i++) {
+    for (int i = 0; i < MAX_FRAMES_AT_ONCE && !control->ended; i++) {
         bool sent = send_what_waits(control);
-        if (!receive_order(control) && (sent || !wire_events(control->uplink.socket)))
+        if (!receive_orders(control) && (sent || !wire_events(control->uplink.socket)))
             return;
     }
     mailbox_ring(control->mailbox);
@@ -306,6 +311,7 @@ static bool watch_sources(struct control *control, int signals, struct error *er
         [SOURCE_SOCKET] = {wire_descriptor(control->uplink.socket), EPOLLIN | EPOLLEXCLUSIVE},
         [SOURCE_MONITOR] = {wire_descriptor(control->uplink.monitor), EPOLLIN},
         [SOURCE_BELL] = {mailbox_bell(control->mailbox), EPOLLIN | EPOLLET},
+        [SOURCE_TIMER] = {mailbox_timer(control->mailbox), EPOLLIN | EPOLLET},
         [SOURCE_SIGNALS] = {signals, EPOLLIN},
     };
     struct courier courier = {sources[SOURCE_SOCKET].descriptor, exchange_for_executor, control};

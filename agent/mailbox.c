@@ -6,25 +6,25 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 #include <utlist.h>
 
 #include "proto/units.h"
 
-struct report {
-    struct report *prev, *next;
-    size_t size;
-    uint8_t data[];
+enum {
+    HOLD_NANOSECONDS = 500 * 1000
 };
 
 struct mailbox {
     pthread_mutex_t lock;
     struct order *orders;
-    struct report *reports;
+    struct parcel *reports;
+    size_t order_count, report_count;
     struct abort_signal *abort;
     uint64_t aborts_begun, aborts_finished;
     bool closed;
-    int bell;
+    int bell, timer;
     struct courier courier;
     /* The executor sleeps on an epoll set of the courier's descriptor and its own alarm. */
     int bed, alarm;
@@ -55,11 +55,12 @@ struct mailbox *mailbox_create(struct abort_signal *abort, struct error *error)
     mailbox->abort = abort;
     mailbox->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     abort->descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    mailbox->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
     mailbox->alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     mailbox->bed = epoll_create1(EPOLL_CLOEXEC);
     /* By its edges, so that it need never be read. */
     struct epoll_event event = {EPOLLIN | EPOLLET};
-    if (mailbox->bell >= 0 && abort->descriptor >= 0 &&
+    if (mailbox->bell >= 0 && mailbox->timer >= 0 && abort->descriptor >= 0 &&
         epoll_ctl(mailbox->bed, EPOLL_CTL_ADD, mailbox->alarm, &event) == 0)
         return mailbox;
     error_set(error, ERROR_SYSTEM, "cannot make the mailbox's descriptors: %s", strerror(errno));
@@ -74,6 +75,7 @@ void mailbox_destroy(struct mailbox *mailbox)
         order_destroy(order);
     mailbox_drop_reports(mailbox);
     close(mailbox->bell);
+    close(mailbox->timer);
     close(mailbox->bed);
     close(mailbox->alarm);
     close(mailbox->abort->descriptor);
@@ -101,6 +103,7 @@ void mailbox_post(struct mailbox *mailbox, struct order *order)
 {
     pthread_mutex_lock(&mailbox->lock);
     DL_APPEND(mailbox->orders, order);
+    mailbox->order_count++;
     unlock_and_wake(mailbox);
 }
 
@@ -130,6 +133,7 @@ void mailbox_abort(struct mailbox *mailbox, struct order *order)
     }
     DL_APPEND(kept, order);
     mailbox->orders = kept;
+    DL_COUNT(kept, waiting, mailbox->order_count);
     begin_abort(mailbox);
     unlock_and_wake(mailbox);
 }
@@ -155,27 +159,38 @@ int mailbox_bell(const struct mailbox *mailbox)
     return mailbox->bell;
 }
 
+int mailbox_timer(const struct mailbox *mailbox)
+{
+    return mailbox->timer;
+}
+
+static void drop_first_parcel(struct mailbox *mailbox)
+{
+    struct parcel *parcel = mailbox->reports;
+    DL_DELETE(mailbox->reports, parcel);
+    mailbox->report_count -= parcel->count;
+    parcel_destroy(parcel);
+}
+
 bool mailbox_send_reports(struct mailbox *mailbox, void *socket)
 {
-    struct report *report, *next;
     pthread_mutex_lock(&mailbox->lock);
-    DL_FOREACH_SAFE (mailbox->reports, report, next) {
-        if (zmq_send(socket, report->data, report->size, ZMQ_DONTWAIT) < 0)
+    while (mailbox->reports) {
+        ProtobufCBinaryData frame = parcel_frame(mailbox->reports);
+        if (zmq_send(socket, frame.data, frame.len, ZMQ_DONTWAIT) < 0)
             break;
-        DL_DELETE(mailbox->reports, report);
-        free(report);
+        drop_first_parcel(mailbox);
     }
+    bool sent = !mailbox->reports;
     pthread_mutex_unlock(&mailbox->lock);
-    return !report;
+    return sent;
 }
 
 void mailbox_drop_reports(struct mailbox *mailbox)
 {
-    struct report *report, *next;
     pthread_mutex_lock(&mailbox->lock);
-    DL_FOREACH_SAFE (mailbox->reports, report, next)
-        free(report);
-    mailbox->reports = NULL;
+    while (mailbox->reports)
+        drop_first_parcel(mailbox);
     pthread_mutex_unlock(&mailbox->lock);
 }
 
@@ -201,8 +216,10 @@ bool mailbox_take(struct mailbox *mailbox, int milliseconds, struct order **orde
     }
     bool open = !mailbox->closed;
     struct order *first = open ? mailbox->orders : NULL;
-    if (first)
+    if (first) {
         DL_DELETE(mailbox->orders, first);
+        mailbox->order_count--;
+    }
     pthread_mutex_unlock(&mailbox->lock);
     *order = first;
     return open;
@@ -221,16 +238,19 @@ void mailbox_finish_abort(struct mailbox *mailbox)
 
 void mailbox_report(struct mailbox *mailbox, const Wire__ToDaemon *message, bool last)
 {
-    struct report *report =
-        heap_allocate(1, sizeof *report + wire__to_daemon__get_packed_size(message));
-    report->size = wire__to_daemon__pack(message, report->data);
     pthread_mutex_lock(&mailbox->lock);
-    if (last || !mailbox->abort->raised)
-        DL_APPEND(mailbox->reports, report);
-    else
-        free(report);
+    if (last || !mailbox->abort->raised) {
+        parcels_add(&mailbox->reports, &message->base);
+        mailbox->report_count++;
+    }
+    bool held = !last && mailbox->order_count > mailbox->report_count;
+    bool first = mailbox->report_count == 1;
     pthread_mutex_unlock(&mailbox->lock);
-    mailbox->courier.exchange(mailbox->courier.context);
+    if (!held)
+        mailbox->courier.exchange(mailbox->courier.context);
+    else if (first)
+        timerfd_settime(mailbox->timer, 0,
+                        &(struct itimerspec){.it_value.tv_nsec = HOLD_NANOSECONDS}, NULL);
 }
 
 void mailbox_ring(struct mailbox *mailbox)

@@ -47,6 +47,8 @@ void mailbox_close(struct mailbox *mailbox);
 uint64_t mailbox_open_abort(struct mailbox *mailbox);
 /* An eventfd for the control thread, which mailbox_ring() writes. */
 int mailbox_bell(const struct mailbox *mailbox);
+/* A timerfd that expires when reports have been held back for long enough. */
+int mailbox_timer(const struct mailbox *mailbox);
 /* Sends reports in order, without blocking. False if some are left for when the socket has room. */
 bool mailbox_send_reports(struct mailbox *mailbox, void *socket);
 void mailbox_drop_reports(struct mailbox *mailbox);
@@ -57,7 +59,8 @@ void mailbox_drop_reports(struct mailbox *mailbox);
  * false once the mailbox is closed. */
 bool mailbox_take(struct mailbox *mailbox, int milliseconds, struct order **order);
 void mailbox_finish_abort(struct mailbox *mailbox);
-/* A report on aborted work is dropped, unless it is the agent's `last`. */
+/* A report on aborted work is dropped, unless it is the agent's `last`. While the executor has more
+ * orders waiting than reports, they are held back briefly, so that several travel together. */
 void mailbox_report(struct mailbox *mailbox, const Wire__ToDaemon *message, bool last);
 void mailbox_ring(struct mailbox *mailbox);
 

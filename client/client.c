@@ -193,11 +193,16 @@ static void receive_replies(tshard_client *client)
     zmq_msg_t frame;
     zmq_msg_init(&frame);
     while (understood && link_receive(&client->daemon, &frame)) {
-        struct arena arena = {0};
-        Wire__Reply *reply = wire_unpack(&arena, &wire__reply__descriptor, zmq_msg_data(&frame),
-                                         zmq_msg_size(&frame));
-        understood = deliver(client, &arena, reply, &client->loss);
-        arena_free(&arena);
+        ProtobufCBinaryData packed;
+        for (size_t position = 0;
+             understood &&
+             parcel_next(zmq_msg_data(&frame), zmq_msg_size(&frame), &position, &packed);) {
+            struct arena arena = {0};
+            Wire__Reply *reply =
+                wire_unpack(&arena, &wire__reply__descriptor, packed.data, packed.len);
+            understood = deliver(client, &arena, reply, &client->loss);
+            arena_free(&arena);
+        }
     }
     zmq_msg_close(&frame);
     if (understood && broken)

@@ -21,7 +21,7 @@ target_include_directories(tshard_base PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(tshard_base PUBLIC m)
 
 add_library(tshard_proto STATIC ${generated}
-  dial.c flags.c guard.c keys.c npy.c safetensors.c wire.c)
+  dial.c flags.c guard.c keys.c npy.c parcel.c safetensors.c wire.c)
 target_include_directories(tshard_proto SYSTEM PUBLIC ${generated_dir} ${UTHASH_INCLUDE_DIR})
 target_link_libraries(tshard_proto PUBLIC
   tshard_base PkgConfig::ZMQ PkgConfig::PROTOBUF_C PkgConfig::JANSSON Threads::Threads)

@@ -9,6 +9,7 @@
 #include "proto/arena.h"
 #include "proto/box.h"
 #include "proto/keys.h"
+#include "proto/parcel.h"
 
 enum {
     WIRE_VERSION = 1

@@ -25,11 +25,11 @@ uint64_t access_welcomed(const ProtobufCMessage *message)
     return welcomes ? order->incarnation : 0;
 }
 
-uint64_t access_incarnation(zmq_msg_t *frame)
+uint64_t access_incarnation(ProtobufCBinaryData packed)
 {
     struct arena arena = {0};
     const Wire__ToDaemon *message =
-        wire_unpack(&arena, &wire__to_daemon__descriptor, zmq_msg_data(frame), zmq_msg_size(frame));
+        wire_unpack(&arena, &wire__to_daemon__descriptor, packed.data, packed.len);
     uint64_t incarnation = message ? message->incarnation : 0;
     arena_free(&arena);
     return incarnation;

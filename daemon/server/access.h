@@ -12,8 +12,8 @@ bool access_survives(enum role before, enum role after);
 
 /* The incarnation of the agent that a message welcomes, else 0. */
 uint64_t access_welcomed(const ProtobufCMessage *message);
-/* The incarnation of the agent that sent a frame, else 0. */
-uint64_t access_incarnation(zmq_msg_t *frame);
+/* The incarnation of the agent that sent a message, else 0. */
+uint64_t access_incarnation(ProtobufCBinaryData packed);
 /* Tells an agent whom its data socket allows. */
 const ProtobufCMessage *access_clients(struct arena *arena, struct guard *guard,
                                        uint64_t incarnation);

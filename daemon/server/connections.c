@@ -4,20 +4,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <utlist.h>
 
 #include "proto/log.h"
 #include "proto/units.h"
 
 enum {
     MESSAGE_OVERHEAD_BYTES = 160 /* what ZeroMQ and malloc() add to each */
-};
-
-/* A packed message, which ZeroMQ holds until it has been written to the peer or the peer is gone.
- */
-struct parcel {
-    struct connection *connection;
-    size_t cost;
-    uint8_t data[];
 };
 
 struct connection *connection_find(struct connections *table, uint64_t id)
@@ -59,35 +52,67 @@ void connection_end(struct connections *table, struct connection *connection)
     connection->probe_at = 0;
 }
 
+static size_t parcel_cost(const struct parcel *parcel)
+{
+    return parcel->size + MESSAGE_OVERHEAD_BYTES;
+}
+
+/* ZeroMQ holds a parcel until it has been written to the peer or the peer is gone. */
 static void release_parcel(void *data, void *hint)
 {
     (void)data;
     struct parcel *parcel = hint;
-    parcel->connection->unread_bytes -= parcel->cost;
-    free(parcel);
+    ((struct connection *)parcel->owner)->unread_bytes -= parcel_cost(parcel);
+    parcel_destroy(parcel);
 }
 
-static bool transmit(void *socket, struct connection *connection, const ProtobufCMessage *message)
+static void enqueue(struct connections *table, struct connection *connection,
+                    const ProtobufCMessage *message)
 {
-    size_t size = protobuf_c_message_get_packed_size(message);
-    struct parcel *parcel = heap_allocate(1, sizeof *parcel + size);
-    *parcel = (struct parcel){connection, size + MESSAGE_OVERHEAD_BYTES};
-    protobuf_c_message_pack(message, parcel->data);
-    zmq_msg_t frame;
-    if (zmq_msg_init_data(&frame, parcel->data, size, release_parcel, parcel) != 0) {
-        free(parcel);
-        return false;
+    const struct parcel *last = connection->parcels ? connection->parcels->prev : NULL;
+    size_t counted = last ? parcel_cost(last) : 0;
+    if (!last)
+        DL_APPEND(table->unflushed, connection);
+    parcels_add(&connection->parcels, message);
+    struct parcel *parcel = connection->parcels->prev;
+    parcel->owner = connection;
+    connection->unread_bytes += parcel_cost(parcel) - (parcel == last ? counted : 0);
+}
+
+static bool transmit(void *socket, struct connection *connection)
+{
+    bool sent = true;
+    for (struct parcel *parcel = connection->parcels, *next; parcel; parcel = next) {
+        next = parcel->next;
+        ProtobufCBinaryData bytes = parcel_frame(parcel);
+        zmq_msg_t frame;
+        if (zmq_msg_init_data(&frame, bytes.data, bytes.len, release_parcel, parcel) != 0) {
+            release_parcel(NULL, parcel);
+            sent = false;
+            continue;
+        }
+        sent = sent &&
+               zmq_send(socket, connection->identity, connection->identity_size,
+                        ZMQ_SNDMORE | ZMQ_DONTWAIT) >= 0 &&
+               zmq_msg_send(&frame, socket, ZMQ_DONTWAIT) >= 0;
+        zmq_msg_close(&frame);
     }
-    connection->unread_bytes += parcel->cost;
-    bool sent = zmq_send(socket, connection->identity, connection->identity_size,
-                         ZMQ_SNDMORE | ZMQ_DONTWAIT) >= 0 &&
-                zmq_msg_send(&frame, socket, ZMQ_DONTWAIT) >= 0;
-    zmq_msg_close(&frame);
+    connection->parcels = NULL;
     return sent;
 }
 
+struct connection *connections_flush(struct connections *table)
+{
+    for (struct connection *connection; (connection = table->unflushed);) {
+        DL_DELETE(table->unflushed, connection);
+        if (!transmit(table->socket, connection) && connection->id)
+            return connection;
+    }
+    return NULL;
+}
+
 /* Without this last word, a client that reads again would wait for replies that were never sent. */
-static void tell_cut_off(void *socket, struct connection *connection)
+static void tell_cut_off(struct connections *table, struct connection *connection)
 {
     struct arena arena = {0};
     struct error error;
@@ -98,20 +123,22 @@ static void tell_cut_off(void *socket, struct connection *connection)
     reply.version = WIRE_VERSION;
     reply.body_case = WIRE__REPLY__BODY_FAILURE;
     reply.failure = wire_failure(&arena, &error);
-    transmit(socket, connection, &reply.base);
+    enqueue(table, connection, &reply.base);
     arena_free(&arena);
 }
 
 bool connection_send(struct connections *table, struct connection *connection,
                      const ProtobufCMessage *message)
 {
-    if (connection->unread_bytes <= MAX_UNREAD_BYTES)
-        return transmit(table->socket, connection, message);
+    if (connection->unread_bytes <= MAX_UNREAD_BYTES) {
+        enqueue(table, connection, message);
+        return true;
+    }
     log_event(LOG_WARNING, "cutting off a peer that has left over %s unread",
               size_text(MAX_UNREAD_BYTES).text);
     connection->fell_behind = true;
     if (message->descriptor == &wire__reply__descriptor)
-        tell_cut_off(table->socket, connection);
+        tell_cut_off(table, connection);
     return false;
 }
 

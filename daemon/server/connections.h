@@ -23,6 +23,8 @@ struct connection {
     int64_t probe_at, probe_interval; /* 0 unless it may be gone */
     _Atomic size_t unread_bytes;      /* ZeroMQ's thread lowers it */
     bool fell_behind;
+    struct parcel *parcels;         /* until the next flush */
+    struct connection *prev, *next; /* among those that have some */
     size_t identity_size;
     char identity[MAX_IDENTITY_BYTES];
     UT_hash_handle by_id, by_identity;
@@ -32,6 +34,7 @@ struct connections {
     void *socket;
     struct connection *by_id;
     struct connection *by_identity; /* with those that have ended */
+    struct connection *unflushed;
     uint64_t last_id;
 };
 
@@ -43,9 +46,14 @@ struct connection *connection_of(struct connections *table, zmq_msg_t *identity)
 void connection_begin(struct connections *table, struct connection *connection, const char *sender,
                       enum role role);
 void connection_end(struct connections *table, struct connection *connection);
-/* False if the peer is gone, or has left over MAX_UNREAD_BYTES unread. A client is told of that. */
+/* Keeps the message for connections_flush(). False if the peer has left over MAX_UNREAD_BYTES
+ * unread. A client is told of that. */
 bool connection_send(struct connections *table, struct connection *connection,
                      const ProtobufCMessage *message);
+
+/* Sends what each peer has waiting, in as few frames as may be. It stops at a peer that is gone
+ * though its connection has not ended, and gives that; NULL once all is sent. */
+struct connection *connections_flush(struct connections *table);
 
 /* Frees those that have ended and have nothing left to read. */
 void connections_sweep(struct connections *table);

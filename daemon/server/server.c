@@ -11,6 +11,7 @@
 #include "daemon/server/connections.h"
 #include "daemon/server/writer.h"
 #include "proto/log.h"
+#include "proto/units.h"
 #include "proto/watchdog.h"
 
 enum {
@@ -18,6 +19,8 @@ enum {
     FIRST_PROBE_MS = 1,
     LAST_PROBE_MS = 4096,
     BURST_MESSAGES = 256, /* read before timers get their turn */
+    /* What a burst makes the daemon send is held back, for no longer than this and one event. */
+    HOLD_NANOSECONDS = 200 * 1000,
 };
 
 struct server {
@@ -95,7 +98,8 @@ static void suspect(struct server *server, struct connection *connection)
     uv_timer_start(&server->probe, on_probe, FIRST_PROBE_MS, 0);
 }
 
-static void take_message(struct server *server, zmq_msg_t *identity, zmq_msg_t *frame)
+static void take_message(struct server *server, zmq_msg_t *identity, zmq_msg_t *frame,
+                         ProtobufCBinaryData message)
 {
     watchdog_feed();
     struct connection *connection = connection_of(&server->connections, identity);
@@ -114,9 +118,9 @@ static void take_message(struct server *server, zmq_msg_t *identity, zmq_msg_t *
     if (access_survives(connection->role, role)) {
         connection->descriptor = zmq_msg_get(frame, ZMQ_SRCFD);
         cluster_receive(server->cluster, now_of(server), connection->id, access_rights(role),
-                        zmq_msg_data(frame), zmq_msg_size(frame));
+                        message.data, message.len);
     } else {
-        connection->incarnation = access_incarnation(frame);
+        connection->incarnation = access_incarnation(message);
         revoke_connection(server, connection);
     }
 }
@@ -131,11 +135,23 @@ static bool receive_one(struct server *server)
     int frames = 0;
     for (bool more = received && zmq_msg_more(&identity); more; frames++)
         more = zmq_msg_recv(&frame, server->socket, ZMQ_DONTWAIT) >= 0 && zmq_msg_more(&frame);
-    if (frames == 1 && !server->stopping)
-        take_message(server, &identity, &frame);
+    ProtobufCBinaryData message;
+    for (size_t position = 0;
+         frames == 1 && !server->stopping &&
+         parcel_next(zmq_msg_data(&frame), zmq_msg_size(&frame), &position, &message);)
+        take_message(server, &identity, &frame, message);
     zmq_msg_close(&identity);
     zmq_msg_close(&frame);
     return received;
+}
+
+/* False if there was nothing to send. */
+static bool flush(struct server *server)
+{
+    bool any = server->connections.unflushed;
+    for (struct connection *gone; (gone = connections_flush(&server->connections));)
+        cut(server, gone);
+    return any;
 }
 
 static void on_tick(uv_timer_t *timer);
@@ -146,9 +162,16 @@ static void on_more(uv_idle_t *idle);
 static void drain(struct server *server)
 {
     int count = 0;
-    while (count < BURST_MESSAGES && receive_one(server))
-        count++;
+    for (int64_t due = clock_nanoseconds() + HOLD_NANOSECONDS; count < BURST_MESSAGES; count++) {
+        bool received = receive_one(server);
+        if (received && clock_nanoseconds() < due)
+            continue;
+        if (!flush(server) && !received)
+            break;
+        due = clock_nanoseconds() + HOLD_NANOSECONDS;
+    }
     if (count == BURST_MESSAGES) {
+        flush(server);
         uv_idle_start(&server->more, on_more);
     } else {
         uv_idle_stop(&server->more);
@@ -345,6 +368,7 @@ void server_run(struct server *server)
     /* Twice, because a write may have been under way the first time. */
     for (int round = 0; round < 2; round++) {
         cluster_stop(server->cluster, now_of(server));
+        flush(server);
         while (server->writer.busy)
             uv_run(&server->loop, UV_RUN_ONCE);
     }

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/wire.h"
 #include "tests/cluster/support/calls.h"
+#include "tests/cluster/support/raw.h"
 
 static const int stop_signals[] = {SIGTERM, SIGKILL};
 
@@ -307,19 +307,10 @@ static uint64_t start_raw(const char *token, const char *text, bool again)
     message->request->body_case = WIRE__REQUEST__BODY_START;
     message->request->start = start;
 
-    void *context = zmq_ctx_new(), *socket = zmq_socket(context, ZMQ_DEALER);
-    ck_assert_int_eq(zmq_connect(socket, cluster_endpoint()), 0);
-    ck_assert_int_gt(wire_send(socket, &message->base, 0), 0);
-    const Wire__Reply *reply;
-    do {
-        char frame[4096];
-        int size = zmq_recv(socket, frame, sizeof frame, 0);
-        ck_assert(size >= 0 && size <= (int)sizeof frame);
-        reply = wire_unpack(&scratch, &wire__reply__descriptor, frame, size);
-        ck_assert_ptr_nonnull(reply);
-    } while (reply->id == 0);
-    zmq_close(socket);
-    zmq_ctx_term(context);
+    struct raw raw = raw_connect(cluster_endpoint());
+    raw_send(raw, message);
+    const Wire__Reply *reply = raw_reply(raw);
+    raw_close(raw);
     bool done = reply->body_case == WIRE__REPLY__BODY_JOB && !strcmp(reply->job->state, "done");
     return done ? reply->job->id : 0;
 }

@@ -1,9 +1,19 @@
 #include "tests/cluster/support/raw.h"
 
+#include <stdlib.h>
+
+/* The latest frame, and how much of it has been given out. */
+struct inbox {
+    zmq_msg_t frame;
+    size_t position;
+};
+
 struct raw raw_connect(const char *endpoint)
 {
     struct error error;
-    struct raw raw = {zmq_ctx_new()};
+    struct raw raw = {zmq_ctx_new(), .inbox = heap_allocate(1, sizeof *raw.inbox)};
+    zmq_msg_init(&raw.inbox->frame);
+    raw.inbox->position = 1;
     raw.socket = wire_socket(raw.context, ZMQ_DEALER, &error);
     ck_assert_msg(raw.socket, "%s", error.message);
     wire_set_option(raw.socket, ZMQ_RCVHWM, 1);
@@ -14,6 +24,8 @@ struct raw raw_connect(const char *endpoint)
 
 void raw_close(struct raw raw)
 {
+    zmq_msg_close(&raw.inbox->frame);
+    free(raw.inbox);
     zmq_close(raw.socket);
     zmq_ctx_term(raw.context);
 }
@@ -47,21 +59,23 @@ void raw_send(struct raw raw, const Wire__ToDaemon *message)
         ck_abort_msg("a request could not be sent");
 }
 
-/* Of the next message's first frame. */
+/* The bytes that follow an agent's reply are dropped. */
 static void *receive(struct raw raw, const ProtobufCMessageDescriptor *descriptor)
 {
     static struct arena arena;
     arena_free(&arena);
-    zmq_msg_t frame;
-    zmq_msg_init(&frame);
-    void *message = NULL;
-    if (zmq_msg_recv(&frame, raw.socket, 0) >= 0)
-        message = wire_unpack(&arena, descriptor, zmq_msg_data(&frame), zmq_msg_size(&frame));
+    zmq_msg_t *frame = &raw.inbox->frame;
+    ProtobufCBinaryData packed;
+    while (!parcel_next(zmq_msg_data(frame), zmq_msg_size(frame), &raw.inbox->position, &packed)) {
+        raw.inbox->position = 0;
+        if (zmq_msg_recv(frame, raw.socket, 0) < 0)
+            ck_abort_msg("no %s came", descriptor->name);
+        if (zmq_msg_more(frame))
+            ck_assert_int_ge(zmq_recv(raw.socket, &(char){0}, 1, 0), 0);
+    }
+    void *message = wire_unpack(&arena, descriptor, packed.data, packed.len);
     if (!message)
-        ck_abort_msg("no %s came", descriptor->name);
-    while (zmq_msg_more(&frame))
-        ck_assert_int_ge(zmq_msg_recv(&frame, raw.socket, 0), 0);
-    zmq_msg_close(&frame);
+        ck_abort_msg("a malformed %s came", descriptor->name);
     return message;
 }
 

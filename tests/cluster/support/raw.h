@@ -8,6 +8,7 @@
 
 struct raw {
     void *context, *socket;
+    struct inbox *inbox;
 };
 
 /* It takes almost nothing off the connection until it is asked to. */

@@ -17,6 +17,9 @@ static struct {
     void *socket;
     char identity[32];
     int identity_size, stop;
+    /* Those of the frames that were read, and how many of them have been given out. */
+    const Wire__ToDaemon **messages;
+    size_t message_count, given;
     struct mailbox *mailbox;
     struct data_server *server;
     struct control *control;
@@ -184,6 +187,7 @@ void rig_setup(void)
     agent->backend = &rig.backend;
     agent->memory = memory_create(agent->backend, NULL);
     parts.ended = false;
+    parts.message_count = parts.given = 0;
     parts.stop = eventfd(0, 0);
     parts.mailbox = mailbox_create(&agent->abort, &error);
     parts.server = data_server_start(agent, &error);
@@ -233,16 +237,26 @@ void rig_send(Wire__ToAgent message)
               wire_send(parts.socket, &message.base, 0) > 0);
 }
 
+static void receive_frame(void)
+{
+    zmq_msg_t frame;
+    zmq_msg_init(&frame);
+    parts.identity_size = zmq_recv(parts.socket, parts.identity, sizeof parts.identity, 0);
+    zmq_msg_recv(&frame, parts.socket, 0);
+    ProtobufCBinaryData packed;
+    for (size_t position = 0;
+         parcel_next(zmq_msg_data(&frame), zmq_msg_size(&frame), &position, &packed);)
+        *ARENA_APPEND(&arena, parts.messages, parts.message_count) =
+            wire_unpack(&arena, &wire__to_daemon__descriptor, packed.data, packed.len);
+    zmq_msg_close(&frame);
+}
+
 const Wire__ToDaemon *rig_expect(Wire__ToDaemon__BodyCase kind)
 {
     for (;;) {
-        zmq_msg_t frame;
-        zmq_msg_init(&frame);
-        parts.identity_size = zmq_recv(parts.socket, parts.identity, sizeof parts.identity, 0);
-        zmq_msg_recv(&frame, parts.socket, 0);
-        const Wire__ToDaemon *message = wire_unpack(&arena, &wire__to_daemon__descriptor,
-                                                    zmq_msg_data(&frame), zmq_msg_size(&frame));
-        zmq_msg_close(&frame);
+        while (parts.given == parts.message_count)
+            receive_frame();
+        const Wire__ToDaemon *message = parts.messages[parts.given++];
         if (message->body_case == kind)
             return message;
         ck_assert_msg(message->body_case == WIRE__TO_DAEMON__BODY_HEARTBEAT ||
