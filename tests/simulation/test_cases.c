@@ -239,6 +239,74 @@ START_TEST(a_store_that_waits_for_the_disk_outlasts_a_failure_on_its_ranks)
 }
 END_TEST
 
+static const char *why_gather_times_out(void)
+{
+    const struct ticket *ticket = submit(0, (struct order){.group = "left",
+                                                           .text = "store t1 = all_gather(t0)",
+                                                           .reads = T0,
+                                                           .writes = T1,
+                                                           .timeout_ms = 2000});
+    world_wait(3000);
+    return ticket->code == ERROR_TIMEOUT ? ticket->outcome->failure->message : "";
+}
+
+/* A halted agent beats, but does no work. */
+START_TEST(a_time_out_names_the_stuck_rank_or_all_that_may_be_it)
+{
+    submit(0, (struct order){.group = "left",
+                             .text = "store t0 = ones([4, 4], placement=shard(0))",
+                             .writes = T0});
+    model.agents[1].halted = true;
+    ck_assert(strstr(why_gather_times_out(), "waiting for rank 1 (two, cpu) to join"));
+    agent_kill(&model.agents[1]);
+    world_heal();
+    submit(0, (struct order){.group = "left",
+                             .text = "store t0 = ones([4, 4], placement=shard(0))",
+                             .writes = T0});
+    ck_assert_str_eq(why_gather_times_out(), "");
+    model.agents[1].halted = true;
+    model.agents[0].halted = _i;
+    ck_assert(strstr(why_gather_times_out(),
+                     _i ? ": rank 0 (one, cpu), rank 1 (two, cpu) were equally far behind"
+                        : ": rank 1 (two, cpu) was furthest behind"));
+}
+END_TEST
+
+/* The second upload begins while the drain lets jobs by, and goes on once it holds them again. */
+START_TEST(a_drain_does_not_hold_back_the_upload_that_it_waits_for)
+{
+    const struct order upload = {.group = "left", .uploads = true};
+    model.clients[0]->withholds_uploads = true;
+    struct ticket *first = submit(0, upload);
+    const struct ticket *drain = submit(1, (struct order){ORDER_DRAIN, .node = "two"});
+    world_wait(29000);
+    model.agents[0].frozen = model.agents[1].frozen = true;
+    const struct ticket *second = submit(2, upload);
+    world_wait(1500);
+    cancel(first);
+    ck_assert(!drain->ended && !second->ended);
+    thaw(0);
+    thaw(1);
+    assert_ended(second, ERROR_NONE);
+    assert_ended(drain, ERROR_NONE);
+}
+END_TEST
+
+START_TEST(a_save_that_waited_for_a_drain_does_without_the_drained_node)
+{
+    program(0, "left", 0, T0);
+    model.disk.stalled = true;
+    const struct ticket *drain = submit(0, (struct order){ORDER_DRAIN, .node = "two"});
+    const struct ticket *save = submit(1, (struct order){ORDER_SAVE, .reads = T0});
+    agent_stop(&model.agents[1]);
+    world_settle();
+    model.disk.stalled = false;
+    world_settle();
+    assert_ended(drain, ERROR_NONE);
+    assert_ended(save, ERROR_NONE);
+}
+END_TEST
+
 void cases_add(Suite *suite)
 {
     TCase *cases = suite_add_case(suite, "cases");
@@ -247,6 +315,9 @@ void cases_add(Suite *suite)
     tcase_add_test(cases, only_what_depends_on_a_store_waits_for_the_disk);
     tcase_add_test(cases, a_store_that_waits_for_the_disk_outlasts_a_failure_on_its_ranks);
     tcase_add_test(cases, an_upload_fails_when_its_rank_goes_down);
+    tcase_add_loop_test(cases, a_time_out_names_the_stuck_rank_or_all_that_may_be_it, 0, 2);
+    tcase_add_test(cases, a_drain_does_not_hold_back_the_upload_that_it_waits_for);
+    tcase_add_test(cases, a_save_that_waited_for_a_drain_does_without_the_drained_node);
     tcase_add_test(cases, a_delete_counts_its_bytes);
     tcase_add_test(cases, one_client_cannot_fill_the_queue);
     tcase_add_test(cases, a_long_node_name_is_cut_between_characters);

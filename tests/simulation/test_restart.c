@@ -96,6 +96,22 @@ START_TEST(a_failed_write_leaves_no_forgotten_job_on_the_disk)
 }
 END_TEST
 
+START_TEST(stores_that_the_disk_fails_leave_nothing_to_pile_up)
+{
+    const struct order store = {.group = "left", .writes = T0};
+    for (int i = 0; i < HISTORY_JOBS + 100; i++) {
+        model.disk.fails_next_write = true;
+        ck_assert(!run(store)->succeeded);
+    }
+    model.disk.stalled = true;
+    world_wait(LAZY_WRITE_MS);
+    ck_assert(model.disk.busy);
+    ck_assert_uint_lt(model.disk.pending_count, 10);
+    model.disk.stalled = false;
+    ck_assert(run(store)->succeeded);
+}
+END_TEST
+
 START_TEST(a_disk_that_is_slow_to_fail_does_not_hold_up_a_stop)
 {
     model.disk.stalled = true;
@@ -175,6 +191,7 @@ void restart_cases_add(Suite *suite)
     tcase_add_test(cases, the_maker_of_an_unsaved_group_hears_if_it_stays);
     tcase_add_test(cases, the_default_group_waits_for_its_ranks_after_a_restart);
     tcase_add_test(cases, a_failed_write_leaves_no_forgotten_job_on_the_disk);
+    tcase_add_test(cases, stores_that_the_disk_fails_leave_nothing_to_pile_up);
     tcase_add_test(cases, a_disk_that_is_slow_to_fail_does_not_hold_up_a_stop);
     tcase_add_test(cases, unfetched_results_do_not_crowd_out_the_history);
     tcase_add_loop_test(cases, a_tensor_that_an_undrain_makes_partial_is_restored, 0, 2);
