@@ -108,6 +108,13 @@ struct shard_copy *agent_value(const struct agent *agent, uint64_t id)
     return value;
 }
 
+bool agent_has_spent(const struct agent *agent, uint64_t id)
+{
+    const struct shard_copy *value;
+    LL_SEARCH_SCALAR(agent->spent, value, id, id);
+    return value != NULL;
+}
+
 int64_t agent_memory_used(const struct agent *agent)
 {
     int64_t used = 0;
@@ -144,13 +151,34 @@ static void abort_work(struct agent *agent)
     fabric_leave(agent, 0);
 }
 
+/* Of the `listed` values, only those that are missing are mentioned. */
+static void send_census(const struct agent *agent, const uint64_t *doubted, size_t doubted_count,
+                        const uint64_t *listed, size_t listed_count)
+{
+    Wire__Census census = WIRE__CENSUS__INIT;
+    for (size_t i = 0; i < doubted_count + listed_count; i++) {
+        uint64_t id = i < doubted_count ? doubted[i] : listed[i - doubted_count];
+        if (!agent_value(agent, id))
+            *ARENA_APPEND(&model.arena, census.missing, census.n_missing) = id;
+        else if (i < doubted_count)
+            *ARENA_APPEND(&model.arena, census.held, census.n_held) = id;
+    }
+    Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
+    message.body_case = WIRE__TO_DAEMON__BODY_CENSUS;
+    message.census = &census;
+    if (census.n_held + census.n_missing > 0)
+        report(agent, &message);
+}
+
 static void take_welcome(struct agent *agent, const Wire__ToAgent *message)
 {
+    const Wire__Welcome *welcome = message->welcome;
     abort_work(agent);
-    free_values(agent, message->welcome->values, message->welcome->n_values, false);
     agent->epoch = message->epoch;
     agent->cluster = message->welcome->cluster;
     agent->welcomed = true;
+    send_census(agent, welcome->doubted, welcome->n_doubted, welcome->values, welcome->n_values);
+    free_values(agent, welcome->values, welcome->n_values, false);
 }
 
 bool agent_receive(struct agent *agent)
@@ -172,6 +200,7 @@ bool agent_receive(struct agent *agent)
         trace("%s ignores a stale message", agent->name);
     } else if (kind == WIRE__TO_AGENT__BODY_ABORT) {
         abort_work(agent);
+        send_census(agent, message->abort->ids, message->abort->n_ids, NULL, 0);
     } else {
         letter_put(&agent->work, message);
     }
@@ -234,12 +263,15 @@ static bool advance_run(struct agent *agent, const Wire__Run *run)
     }
     if (agent->connect_failed || agent->fails_next_run)
         return end_run(agent, agent->connect_failed ? ERROR_PEER : ERROR_SYSTEM);
+    if (execution->lacks_value)
+        return end_run(agent, ERROR_LOST);
     if (run->task_case != WIRE__RUN__TASK_PLAN)
         return end_run(agent, files_task(agent));
     const Wire__Plan *plan = execution->plan;
     for (; execution->step < plan->n_steps &&
            plan->steps[execution->step]->action_case != WIRE__STEP__ACTION_COMMUNICATE;
          execution->step++) {
+        execution_spend(agent, plan->steps[execution->step]);
         enum error_code code = execution_step(agent, plan->steps[execution->step]);
         if (code)
             return end_run(agent, code);
@@ -248,6 +280,7 @@ static bool advance_run(struct agent *agent, const Wire__Run *run)
         return end_run(agent, ERROR_NONE);
     const Wire__Communicate *step = plan->steps[execution->step]->communicate;
     if (!agent->arrived) {
+        execution_spend(agent, plan->steps[execution->step]);
         fabric_post(agent, step);
         return agent->arrived = true;
     }

@@ -48,6 +48,9 @@ static bool cell_is_right(const struct resident *value, const struct cell *cell,
         if (!agent)
             continue;
         const struct shard_copy *copy = agent_value(agent, value->id);
+        /* The daemon is yet to hear of it, and audit_memory() sees that it does. */
+        if (!copy && agent_has_spent(agent, value->id))
+            continue;
         REQUIRE(copy, "t%d is said to be ready, but %s lacks its shard", name, agent->name);
         const uint32_t **term = &terms[layout->placement->shards[member].term];
         if (*term && memcmp(*term, copy->data, copy->bytes) != 0)

@@ -11,7 +11,8 @@ enum {
 
 static bool is_output(const Wire__Buffer *buffer)
 {
-    return buffer->kind == WIRE__BUFFER__KIND__OUTPUT || buffer->kind == WIRE__BUFFER__KIND__UPLOAD;
+    return buffer->kind == WIRE__BUFFER__KIND__DONATED ||
+           buffer->kind == WIRE__BUFFER__KIND__OUTPUT || buffer->kind == WIRE__BUFFER__KIND__UPLOAD;
 }
 
 static uint8_t *bring_into_being(struct agent *agent, const Wire__Buffer *buffer)
@@ -21,8 +22,15 @@ static uint8_t *bring_into_being(struct agent *agent, const Wire__Buffer *buffer
         return execution->run->inputs[buffer->index].data;
     if (buffer->kind == WIRE__BUFFER__KIND__CONSTANT)
         return buffer->data.data;
-    if (buffer->kind == WIRE__BUFFER__KIND__VALUE) {
-        const struct shard_copy *value = agent_value(agent, execution->run->reads[buffer->index]);
+    bool is_donated = buffer->kind == WIRE__BUFFER__KIND__DONATED;
+    if (buffer->kind == WIRE__BUFFER__KIND__VALUE || is_donated) {
+        uint64_t id = execution->run->reads[is_donated ? buffer->donor : buffer->index];
+        const struct shard_copy *value = agent_value(agent, id);
+        /* A run can overwrite one while its agent registers with a new daemon. */
+        if (!value && agent_has_spent(agent, id)) {
+            execution->lacks_value = true;
+            return NULL;
+        }
         REQUIRE(value && value->bytes == buffer->bytes, "%s is to read a value that it lacks",
                 agent->name);
         return value->data;
@@ -48,6 +56,33 @@ void execution_begin(struct agent *agent, const Wire__Run *run)
     Wire__Done *done = &execution->done;
     for (size_t i = 0; run->profile && i < plan->n_steps; i++)
         *ARENA_APPEND(arena, done->step_nanoseconds, done->n_step_nanoseconds) = 1000;
+}
+
+static void spend(struct agent *agent, const Wire__View *target)
+{
+    const struct execution *execution = &agent->execution;
+    const Wire__Buffer *buffer = target ? execution->plan->buffers[target->buffer] : NULL;
+    if (!buffer || buffer->kind != WIRE__BUFFER__KIND__DONATED)
+        return;
+    struct shard_copy *value = agent_value(agent, execution->run->reads[buffer->donor]);
+    if (!value)
+        return;
+    DL_DELETE(agent->values, value);
+    LL_PREPEND(agent->spent, value);
+}
+
+void execution_spend(struct agent *agent, const Wire__Step *step)
+{
+    Wire__Step__ActionCase action = step->action_case;
+    spend(agent, action == WIRE__STEP__ACTION_COPY     ? step->copy->target
+                 : action == WIRE__STEP__ACTION_FILL   ? step->fill->target
+                 : action == WIRE__STEP__ACTION_REDUCE ? step->reduce->target
+                                                       : NULL);
+    for (size_t i = 0; action == WIRE__STEP__ACTION_FORMULA && i < step->formula->n_targets; i++)
+        spend(agent, step->formula->targets[i]->view);
+    for (size_t i = 0;
+         action == WIRE__STEP__ACTION_COMMUNICATE && i < step->communicate->n_transfers; i++)
+        spend(agent, step->communicate->transfers[i]->target);
 }
 
 void execution_keep_outputs(struct agent *agent)

@@ -104,6 +104,7 @@ struct execution {
     uint8_t **buffers; /* NULL for those too large to be worth computing */
     Wire__Done done;
     size_t step;
+    bool lacks_value;
 };
 
 struct agent {
@@ -113,6 +114,7 @@ struct agent {
     bool dead, frozen, welcomed, halted, connect_failed;
     bool fails_next_run, fails_next_open, sees_no_files;
     struct shard_copy *values;
+    struct shard_copy *spent; /* donated to runs that have overwritten them */
     struct letter *work;
     struct execution execution;
     bool arrived; /* at the collective or the Connect at hand */
@@ -130,11 +132,14 @@ bool agent_receive(struct agent *agent);
 bool agent_work(struct agent *agent);
 struct agent *agent_named(const char *name);
 struct shard_copy *agent_value(const struct agent *agent, uint64_t id);
+bool agent_has_spent(const struct agent *agent, uint64_t id);
 int64_t agent_memory_used(const struct agent *agent);
 Wire__Failure *agent_failure(enum error_code code);
 
 /* device.c: the steps that need no peer. */
 
+/* Before a step that may write there. */
+void execution_spend(struct agent *agent, const Wire__Step *step);
 void execution_begin(struct agent *agent, const Wire__Run *run);
 enum error_code execution_step(struct agent *agent, const Wire__Step *step);
 void execution_keep_outputs(struct agent *agent);
@@ -192,7 +197,7 @@ struct order {
     const char *group, *placement, *node;
     const char *text; /* instead of the usual program; it must read and write the same */
     unsigned reads, writes;
-    bool uploads, detaches;
+    bool uploads, detaches, donates;
     bool has_no_input; /* so that it may store the very value that it reads */
     bool is_resent;    /* after a lost connection, where libtshard would only ask what came of it */
     int64_t timeout_ms;
@@ -339,7 +344,7 @@ struct world_model {
     struct agent agents[MOST_AGENTS];
     int agent_count;
     struct model_file *files;
-    bool has_damaged_file;
+    bool has_damaged_file, allows_donations;
     struct client *clients[CLIENTS];
     struct channel_model *channels;
     struct ticket **tickets; /* by number, less one */

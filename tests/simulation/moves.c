@@ -289,6 +289,8 @@ void moves_play(int seed, struct tally *tally)
                                 "TSHARD_SIMULATION_TRACE=1 build/tests/bin/test_simulation",
                                 seed, seed, seed);
     unsigned excuses = is_tight ? CODE(MEMORY) : 0;
+    model.allows_donations = seed % 5 < 2;
+    excuses |= model.allows_donations ? CODE(LOST) : 0;
     int ends[COUNT_OF(moves)];
     int total = choose_mix(ends);
     workload_begin(model.clients[0]);

@@ -58,6 +58,7 @@ static Wire__Program *program_of(const struct ticket *ticket)
 {
     Wire__Program *program = WIRE_NEW(&model.arena, wire__program);
     program->text = program_text(&ticket->order);
+    program->donate = ticket->order.donates;
     Wire__Input *input = WIRE_NEW(&model.arena, wire__input);
     input->name = "x";
     input->type = wire_type(&model.arena, DTYPE_I32, &tensor_shape);

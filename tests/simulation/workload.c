@@ -23,6 +23,8 @@ static unsigned stored_names(void)
 static void choose_program(struct order *order)
 {
     order->writes = random_names(0, 3, ~0U);
+    order->donates = model.allows_donations && one_in(2);
+    order->writes |= order->donates ? order->reads : 0;
     order->uploads = one_in(10);
     order->has_no_input = order->reads && !order->uploads && one_in(6);
     if (one_in(5))
