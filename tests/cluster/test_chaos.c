@@ -421,14 +421,17 @@ START_TEST(no_fault_causes_a_hang_a_wrong_result_or_a_silent_loss)
     random_seed(1000);
     spares = _i;
     CLUSTER_START(AGENTS + spares, spares, .nodes = spares ? "abcde" : NULL,
-                  .communicators = WORKERS, .heartbeat_timeout = "1s");
+                  .communicators = 2 * WORKERS, .heartbeat_timeout = "1s");
     const struct group *groups[WORKERS] = {GROUP("low", FLAT, 0, 1, 2),
                                            GROUP("high", FLAT, 3, 2, 1), GROUP("ends", FLAT, 0, 3)};
     for (int i = 0; i < WORKERS; i++)
         worker_start(&workers[i], groups[i]);
     await_recovery();
-    if (spares)
+    if (spares) {
+        /* The automatic one could shrink to a single rank, which cannot be drained. */
+        GROUP("default", FLAT, 0, 1, 2, 3);
         upgrader_start(AGENTS + spares, HANG_MS);
+    }
     int faults = run_faults(faults_wanted());
     int drains = spares ? upgrader_stop() : 0;
     await_recovery();
