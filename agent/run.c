@@ -1,6 +1,7 @@
 #include "agent/run.h"
 
 #include <inttypes.h>
+#include <time.h>
 
 #include "agent/checkpoint/files.h"
 #include "agent/memory.h"
@@ -200,25 +201,31 @@ static bool release_after(struct run *run, const Wire__Step *step, struct error 
     return true;
 }
 
+/* The time since the last call. */
+static int64_t take_lap(struct run *run)
+{
+    int64_t start = run->lap_start;
+    run->lap_start = clock_nanoseconds();
+    return run->lap_start - start;
+}
+
 static bool execute_steps(struct run *run, struct error *error)
 {
     struct agent *agent = run->agent;
     Wire__Done *done = run->done;
-    if (run->request->profile)
-        done->step_nanoseconds = ARENA_ARRAY(run->answer, int64_t, run->plan->n_steps);
+    done->step_nanoseconds = ARENA_ARRAY(run->answer, int64_t, run->plan->n_steps);
+    struct timespec date;
+    clock_gettime(CLOCK_REALTIME, &date);
+    done->started = date.tv_sec * 1000000000LL + date.tv_nsec;
+    take_lap(run);
     for (size_t i = 0; i < run->plan->n_steps; i++) {
         const Wire__Step *step = run->plan->steps[i];
-        int64_t start = run->request->profile ? clock_nanoseconds() : 0;
         atomic_store_explicit(&agent->step, (uint32_t)i, memory_order_relaxed);
-        if (!abort_check(&agent->abort, error) || !step_execute(run, step, error))
+        if (!abort_check(&agent->abort, error) || !step_execute(run, step, error) ||
+            (run->request->profile && !agent->backend->finish(agent->device, error)) ||
+            !release_after(run, step, error))
             return false;
-        if (run->request->profile) {
-            if (!agent->backend->finish(agent->device, error))
-                return false;
-            done->step_nanoseconds[done->n_step_nanoseconds++] = clock_nanoseconds() - start;
-        }
-        if (!release_after(run, step, error))
-            return false;
+        done->step_nanoseconds[done->n_step_nanoseconds++] = take_lap(run);
     }
     return true;
 }
@@ -250,5 +257,7 @@ bool run_execute(struct run *run, struct error *error)
     run->files = files_create(&run->arena, run->agent, run->plan, run->answer, run->done);
     bool ok = execute_steps(run, error) && files_sync(run->files, error);
     files_close(run->files);
-    return ok && store_outputs(run, error);
+    ok = ok && store_outputs(run, error);
+    run->done->finish_nanoseconds = take_lap(run);
+    return ok;
 }

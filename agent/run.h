@@ -17,6 +17,7 @@ struct run {
     struct slot *slots; /* one for each of the plan's buffers */
     size_t slot_count;
     struct files *files;
+    int64_t lap_start;
     /* Reused from step to step. */
     struct transfer *transfers;
     size_t transfer_room;

@@ -98,7 +98,8 @@ const tshard_job_info *describe_job(struct arena *arena, const Wire__Job *job, s
         .rank_nanoseconds = job->rank_nanoseconds, .steps_done = job->steps_done,
         .steps = job->steps, .collectives = job->collectives, .bytes_moved = job->bytes_moved,
         .peak_bytes = job->peak_bytes, .tensor_count = job->tensor_count,
-        .tensor_bytes = job->tensor_bytes, .results_gone = job->results_gone);
+        .tensor_bytes = job->tensor_bytes, .delay_nanoseconds = job->delay_nanoseconds,
+        .slowest_rank = job->slowest_rank, .results_gone = job->results_gone);
     if (job->failure) {
         struct error failure;
         wire_read_failure(job->failure, &failure);
@@ -175,7 +176,8 @@ const tshard_group_info *describe_group(struct arena *arena, const Wire__Group *
                        .rank_count = group->n_ranks, .mesh = group->mesh,
                        .mesh_axes = group->n_mesh, .state = group->state, .reason = group->reason,
                        .tensor_count = group->tensor_count, .left_out = group->left_out,
-                       .left_out_count = group->n_left_out);
+                       .left_out_count = group->n_left_out,
+                       .unavailable_ms = group->unavailable_ms);
 }
 
 static const tshard_rank_info *describe_rank(struct arena *arena, const Wire__Rank *rank)

@@ -3,6 +3,7 @@
 
 #include "client/describe.h"
 #include "client/job.h"
+#include "client/trace.h"
 
 /* Gives the description that a reply holds, or NULL. */
 typedef const void *reply_reader(struct arena *arena, const Wire__Reply *reply,
@@ -49,6 +50,11 @@ static const void *read_job(struct arena *arena, const Wire__Reply *reply, struc
     return describe_job(arena, reply->job, error);
 }
 
+static const void *read_trace(struct arena *arena, const Wire__Reply *reply, struct error *error)
+{
+    return describe_trace(arena, reply->trace, error);
+}
+
 #define QUERY(request, reply, read, type)                                                          \
     {                                                                                              \
         WIRE__REQUEST__BODY_##request, WIRE__REPLY__BODY_##reply, read, sizeof(type)               \
@@ -61,6 +67,7 @@ static const struct query group_create = QUERY(GROUP_CREATE, GROUP, read_group, 
 static const struct query group_delete = {WIRE__REQUEST__BODY_GROUP_DELETE, WIRE__REPLY__BODY_OK};
 static const struct query job_list = QUERY(JOB_LIST, JOBS, read_jobs, tshard_job_list);
 static const struct query job_show = QUERY(JOB_SHOW, JOB, read_job, tshard_job_info);
+static const struct query job_trace = QUERY(JOB_TRACE, TRACE, read_trace, tshard_trace_info);
 static const struct query job_cancel = QUERY(JOB_CANCEL, JOB, read_job, tshard_job_info);
 
 /* `place` is the caller's pointer to a description of any type, or NULL if none is wanted. */
@@ -172,6 +179,12 @@ tshard_status tshard_job_show(tshard_client *client, uint64_t id, const tshard_j
 {
     Wire__JobReference reference = job_reference(&(tshard_job){.id = id});
     return ask(client, &job_show, &reference, info);
+}
+
+tshard_status tshard_job_trace(tshard_client *client, uint64_t id, const tshard_trace_info **trace)
+{
+    Wire__JobReference reference = job_reference(&(tshard_job){.id = id});
+    return ask(client, &job_trace, &reference, trace);
 }
 
 tshard_status tshard_job_cancel(tshard_client *client, uint64_t id, const tshard_job_info **info)

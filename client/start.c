@@ -30,6 +30,7 @@ static bool apply_options(Wire__Start *start, const tshard_job_options *given, s
         start->program->donate = options.donate;
     if (start->work_case == WIRE__START__WORK_EXPLAIN)
         start->explain->donate = options.donate;
+    start->trace = options.trace;
     return true;
 }
 

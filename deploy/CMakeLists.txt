@@ -67,6 +67,8 @@ install_program(tshardctl 1)
 
 if(NOT TSHARD_CLIENT_ONLY)
   install_service(tshardd tshardd tshardd.env)
+  install(FILES alerts.yml DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/tshardd/examples
+    COMPONENT tshardd)
   install_service(tshard-agent tshard-agent@ agent.env)
   install(FILES systemd/cpu.conf DESTINATION ${unit_dir}/tshard-agent@cpu.service.d
     COMPONENT tshard-agent)

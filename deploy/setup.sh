@@ -7,7 +7,7 @@ build_dir=${TSHARD_BUILD_DIR:-build}
 build_packages=(
     gcc g++ libc6-dev cmake ninja-build pkg-config protobuf-compiler protobuf-c-compiler
     libprotobuf-c-dev libzmq3-dev libuv1-dev libjansson-dev libsqlite3-dev libsystemd-dev
-    uthash-dev libucx-dev libdnnl-dev libopenblas-dev libxxhash-dev check
+    uthash-dev libucx-dev libdnnl-dev libopenblas-dev libxxhash-dev libmicrohttpd-dev check
 )
 
 # install_packages NAME... leaves apt alone if they are all there, so it then needs no rights.

@@ -16,7 +16,7 @@ add_custom_command(OUTPUT ${generated} ${generated_headers} DEPENDS ${schemas}
 
 # The part with no third-party dependency, which is all that the back-end modules need.
 add_library(tshard_base STATIC arena.c box.c dtype.c error.c log.c placement.c
-  placement_text.c units.c view.c)
+  placement_text.c units.c utf8.c view.c)
 target_include_directories(tshard_base PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(tshard_base PUBLIC m)
 

@@ -1,13 +1,19 @@
-/* UTF-8, for code that cuts or counts text. */
+/* UTF-8, for code that cuts, counts or shows text. */
 #ifndef PROTO_UTF8_H
 #define PROTO_UTF8_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 /* Whether a byte is any but the first of its character. */
 static inline bool utf8_is_continuation(unsigned char byte)
 {
     return (byte & 0xc0) == 0x80;
 }
+
+/* The length of the UTF-8 character at `text`, which is not empty; 0 if it is malformed. */
+int utf8_decode(const char *text, uint32_t *code_point);
+/* C0 and C1 controls, and the marks that reorder or break a line. */
+bool utf8_is_control(uint32_t code_point);
 
 #endif

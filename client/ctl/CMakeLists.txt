@@ -5,8 +5,8 @@ add_library(tshardctl_parts STATIC findings.c json.c narrow.c sample.c terminal.
 target_link_libraries(tshardctl_parts PUBLIC tshard tshard_base PkgConfig::JANSSON)
 
 add_executable(tshardctl
-  bench.c checkpoint.c command.c describe.c dev.c dev_plan.c doctor.c explain.c grid.c group.c
-  janitor.c job.c keygen.c main.c node.c program.c results.c session.c status.c submit.c table.c
+  bench.c checkpoint.c command.c describe.c dev.c dev_plan.c doctor.c explain.c folds.c grid.c group.c
+  janitor.c job.c keygen.c main.c node.c overview.c program.c results.c session.c status.c submit.c table.c
   tensor.c transfer.c values.c workload.c)
 target_link_libraries(tshardctl PRIVATE tshardctl_parts tshard_proto)
 set_target_properties(tshardctl PROPERTIES INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")

@@ -1,5 +1,6 @@
 #include "client/ctl/command.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
@@ -58,6 +59,9 @@ static error_t parse_own(int key, char *argument, struct argp_state *state)
             usage_error(context, "--%s is given twice", option->name);
         record(context, option, argument);
     } else if (key == ARGP_KEY_INIT) {
+        /* An option with another's key would silently act as that one. */
+        for (const struct argp_option *each = command->options; each && each->name; each++)
+            assert(option_find(command->options, each->key) == each);
         state->child_inputs[0] = context;
     } else if (key == ARGP_KEY_ARG) {
         words_add(&context->arena, &context->arguments, argument);

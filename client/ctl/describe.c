@@ -3,13 +3,13 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "client/ctl/table.h"
 #include "proto/units.h"
 #include "proto/utf8.h"
 
 enum {
     FIELD_WIDTH = 13,
     SUMMARY_CHARACTERS = 40,
+    BRIEF_SUMMARY_CHARACTERS = 16,
 };
 
 bool rank_is_ready(const tshard_rank_info *rank)
@@ -76,6 +76,7 @@ json_t *json_of_group(const tshard_group_info *group)
     json_set_numbers(object, "mesh", group->mesh, group->mesh_axes);
     json_set_text(object, "state", group->state);
     json_set_text(object, "reason", group->reason);
+    json_set_real(object, "unavailable_seconds", (double)group->unavailable_ms / 1e3);
     json_set_integer(object, "tensor_count", group->tensor_count);
     json_set_numbers(object, "left_out", group->left_out, group->left_out_count);
     return object;
@@ -102,6 +103,9 @@ json_t *json_of_job(const tshard_job_info *job)
     json_set_real(object, "age_seconds", (double)job->age_ms / 1e3);
     json_set_real(object, "seconds", (double)job->duration_ms / 1e3);
     json_set_real(object, "rank_seconds", (double)job->rank_nanoseconds / 1e9);
+    json_object_set_new(object, "slowest_rank",
+                        job->delay_nanoseconds ? json_integer(job->slowest_rank) : json_null());
+    json_set_real(object, "delay_seconds", (double)job->delay_nanoseconds / 1e9);
     json_set_integer(object, "steps_done", job->steps_done);
     json_set_integer(object, "steps", job->steps);
     json_set_integer(object, "collectives", job->collectives);
@@ -120,38 +124,44 @@ json_t *json_of_jobs(const tshard_job_info *const *jobs, size_t count)
     return list;
 }
 
-void print_groups(struct arena *arena, const tshard_group_info *const *groups, size_t count)
+struct table table_of_groups(struct arena *arena, const tshard_group_info *const *groups,
+                             size_t count, bool whole)
 {
-    struct table table = table_create(arena, "GROUP|RANKS|MESH|STATE|>TENSORS|REASON");
+    const char *(*ranges)(struct arena *, const uint32_t *, size_t) =
+        whole ? ranges_text : ranges_brief;
+    struct table table = table_create(arena, "GROUP|RANKS|MESH|STATE|>TENSORS|>FOR|REASON");
     for (size_t i = 0; i < count; i++) {
         const tshard_group_info *group = groups[i];
         const char *mesh = "", *reason = group->reason;
         for (size_t axis = 0; group->mesh_axes > 1 && axis < group->mesh_axes; axis++)
             mesh = arena_format(arena, "%s%s%" PRIu32, mesh, axis ? "x" : "", group->mesh[axis]);
         if (group->left_out_count)
-            reason =
-                arena_format(arena, "%s%sleaves out %s", reason, *reason ? "; " : "",
-                             numbered_text(arena, "rank", group->left_out, group->left_out_count));
+            reason = arena_format(arena, "%s%sleaves out rank%s %s", reason, *reason ? "; " : "",
+                                  group->left_out_count == 1 ? "" : "s",
+                                  ranges(arena, group->left_out, group->left_out_count));
         table_add(&table, group->name);
-        table_add(&table, ranges_text(arena, group->ranks, group->rank_count));
+        table_add(&table, ranges(arena, group->ranks, group->rank_count));
         table_add(&table, mesh);
         table_add_in(&table, state_colour(group->state), group->state);
         table_add_number(&table, group->tensor_count);
+        table_add(&table,
+                  *group->reason ? duration_text((double)group->unavailable_ms / 1e3).text : "");
         table_add(&table, reason);
     }
-    table_print(&table);
+    return table;
 }
 
-static const char *shortened(struct arena *arena, const char *text)
+static const char *shortened(struct arena *arena, const char *text, int characters)
 {
     const char *end = text;
-    for (int i = 0; *end && i < SUMMARY_CHARACTERS; i++)
+    for (int i = 0; *end && i < characters; i++)
         for (end++; utf8_is_continuation(*end); end++)
             ;
     return arena_format(arena, "%.*s%s", (int)(end - text), text, *end ? "..." : "");
 }
 
-void print_jobs(struct arena *arena, const tshard_job_info *const *jobs, size_t count)
+struct table table_of_jobs(struct arena *arena, const tshard_job_info *const *jobs, size_t count,
+                           bool whole)
 {
     struct table table = table_create(arena, ">JOB|KIND|GROUP|STATE|>STEPS|>AGE|SUMMARY|REASON");
     for (size_t i = 0; i < count; i++) {
@@ -164,9 +174,16 @@ void print_jobs(struct arena *arena, const tshard_job_info *const *jobs, size_t 
                                                     job->steps)
                                      : "");
         table_add(&table, duration_text((double)job->age_ms / 1e3).text);
-        table_add(&table, shortened(arena, job->summary));
+        table_add(&table, shortened(arena, job->summary,
+                                    whole ? SUMMARY_CHARACTERS : BRIEF_SUMMARY_CHARACTERS));
         table_add(&table, *job->message ? job->message : job->reason);
     }
+    return table;
+}
+
+void print_groups(struct arena *arena, const tshard_group_info *const *groups, size_t count)
+{
+    const struct table table = table_of_groups(arena, groups, count, true);
     table_print(&table);
 }
 

@@ -5,6 +5,7 @@
 #include <tshard.h>
 
 #include "client/ctl/json.h"
+#include "client/ctl/table.h"
 #include "proto/arena.h"
 #include "proto/error.h"
 
@@ -21,8 +22,12 @@ json_t *json_of_groups(const tshard_cluster_info *cluster);
 json_t *json_of_job(const tshard_job_info *job);
 json_t *json_of_jobs(const tshard_job_info *const *jobs, size_t count);
 
+/* Unless `whole`, long cells are cut for a screen that shows much else. */
+struct table table_of_groups(struct arena *arena, const tshard_group_info *const *groups,
+                             size_t count, bool whole);
+struct table table_of_jobs(struct arena *arena, const tshard_job_info *const *jobs, size_t count,
+                           bool whole);
 void print_groups(struct arena *arena, const tshard_group_info *const *groups, size_t count);
-void print_jobs(struct arena *arena, const tshard_job_info *const *jobs, size_t count);
 /* One line of a "show" command; nothing if the value is empty. */
 void print_field(const char *name, const char *value);
 /* The same for a state, with its reason if there is one. */

@@ -174,7 +174,8 @@ static bool run_explain(struct context *context)
 const struct command explain_command = {
     "explain",
     "Show a program's steps, traffic, memory and time without running it",
-    "It takes the command line of submit, on which --out and --detach do nothing here. For each "
+    "It takes the command line of submit, on which --out, --detach and --trace do nothing here. "
+    "For each "
     "stored weight it compares the other ways to place it.\n\n"
     "Example:\n"
     "  tshardctl explain -e 'return linear(x, w)' --in x=x.npy",

@@ -1,5 +1,7 @@
 /* tshardctl job: any client's jobs, by id. */
+#include <errno.h>
 #include <inttypes.h>
+#include <string.h>
 
 #include "client/ctl/describe.h"
 #include "client/ctl/results.h"
@@ -22,18 +24,34 @@ static bool run_list(struct context *context)
     const tshard_job_list *list;
     if (!session_open(context) || !succeeded(context, tshard_jobs(context->client, &list)))
         return false;
+    const struct table table = table_of_jobs(&context->arena, list->jobs, list->count, true);
     if (context->json)
         json_print(json_pack("{s:o}", "jobs", json_of_jobs(list->jobs, list->count)));
     else if (list->count)
-        print_jobs(&context->arena, list->jobs, list->count);
+        table_print(&table);
     else
         print_note("there is no job");
     tshard_free(list);
     return true;
 }
 
-static void print_job(struct arena *arena, const tshard_job_info *job)
+/* Where it is comes from a second question, which may fail without harm. */
+static void print_slowest(struct context *context, const tshard_job_info *job)
 {
+    const tshard_cluster_info *cluster = session_cluster(context);
+    const tshard_rank_info *rank = cluster ? rank_find(cluster, job->slowest_rank) : NULL;
+    const char *place =
+        rank ? arena_format(&context->arena, " (%s, %s)", rank->node, rank->device) : "";
+    print_field("slowest", arena_format(&context->arena,
+                                        "rank %" PRIu32 "%s, which kept others waiting for %s",
+                                        job->slowest_rank, place,
+                                        duration_text((double)job->delay_nanoseconds / 1e9).text));
+    tshard_free(cluster);
+}
+
+static void print_job(struct context *context, const tshard_job_info *job)
+{
+    struct arena *arena = &context->arena;
     print_field("job", arena_format(arena, "%" PRIu64, job->id));
     print_field(job->kind, job->summary);
     print_field("group", job->group);
@@ -44,6 +62,8 @@ static void print_job(struct arena *arena, const tshard_job_info *job)
         print_field("took", duration_text((double)job->duration_ms / 1e3).text);
     if (job->rank_nanoseconds)
         print_field("on the ranks", duration_text((double)job->rank_nanoseconds / 1e9).text);
+    if (job->delay_nanoseconds)
+        print_slowest(context, job);
     if (job->steps)
         print_field("steps",
                     arena_format(arena, "%" PRIu32 " of %" PRIu32 ", with %s", job->steps_done,
@@ -64,7 +84,7 @@ static bool run_show(struct context *context)
     if (context->json)
         json_print(json_of_job(job));
     else
-        print_job(&context->arena, job);
+        print_job(context, job);
     tshard_free(job);
     return true;
 }
@@ -137,6 +157,37 @@ static bool run_cancel(struct context *context)
     return true;
 }
 
+static bool write_timeline(struct context *context, const char *path, const char *json)
+{
+    FILE *file = fopen(path, "we");
+    bool written = file && fprintf(file, "%s\n", json) >= 0;
+    if ((file && fclose(file) != 0) || !written)
+        return fail(&context->error, ERROR_SYSTEM, "cannot write %s: %s", path, strerror(errno));
+    return true;
+}
+
+static bool run_trace(struct context *context)
+{
+    uint64_t id = id_parse(context);
+    const char *path = option_text(context, "out");
+    const tshard_trace_info *trace;
+    if (!session_open(context) ||
+        !succeeded(context, tshard_job_trace(context->client, id, &trace)))
+        return false;
+    bool to_file = path && strcmp(path, "-") != 0;
+    bool ok = !to_file || write_timeline(context, path, trace->json);
+    if (!to_file)
+        puts(trace->json);
+    else if (ok && context->json)
+        json_print(json_pack("{s:I, s:b, s:o}", "job", (json_int_t)id, "exact", trace->exact,
+                             "file", json_of_text(path)));
+    if (ok && !trace->exact)
+        print_note("these are the times of queueing each step on the GPUs; `submit --trace` times "
+                   "the work itself");
+    tshard_free(trace);
+    return ok;
+}
+
 static const struct command list_command = {
     "list",
     "List the active and the recent jobs",
@@ -146,7 +197,7 @@ static const struct command list_command = {
 
 static const struct command show_command = {
     "show",
-    "Show a job's state, and why it waits or failed",
+    "Show a job's state, why it waits or failed, and its slowest rank",
     "Example:\n  tshardctl job show 41",
     "ID",
     .least_arguments = 1,
@@ -180,10 +231,25 @@ static const struct command cancel_command = {
     .run = run_cancel,
 };
 
+static const struct command trace_command = {
+    "trace",
+    "Write a job's timeline, for Perfetto",
+    "Any recent job that succeeded has one. Each rank has a track for compute and one for "
+    "collectives. On GPUs, only a job of `submit --trace` has the times of the work itself.\n\n"
+    "Example:\n  tshardctl job trace 41 --out trace.json",
+    "ID",
+    .least_arguments = 1,
+    .most_arguments = 1,
+    .options =
+        (const struct argp_option[]){
+            {"out", 'o', "FILE", 0, "Write it there, not to standard output"}, {0}},
+    .run = run_trace,
+};
+
 const struct command job_family = {
     "job",
-    "List, show, wait for and cancel jobs",
+    "List, show, wait for, cancel and trace jobs",
     "Example:\n  tshardctl job wait 41 --out y.npy",
     .members = (const struct command *const[]){&list_command, &show_command, &wait_command,
-                                               &cancel_command, NULL},
+                                               &cancel_command, &trace_command, NULL},
 };

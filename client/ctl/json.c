@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/ctl/terminal.h"
+#include "proto/arena.h"
+#include "proto/utf8.h"
 
 /* ASCII only, so that no control character of Unicode's reaches a terminal. */
 static const size_t dump_flags = JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9);
@@ -16,7 +17,7 @@ json_t *json_of_text(const char *text)
     char *valid = heap_allocate(strlen(text) + 1, strlen(replacement));
     for (char *end = valid; *text;) {
         uint32_t code_point;
-        size_t length = (size_t)character_length(text, &code_point);
+        size_t length = (size_t)utf8_decode(text, &code_point);
         end = length ? mempcpy(end, text, length) : stpcpy(end, replacement);
         text += length ? length : 1;
     }

@@ -109,7 +109,8 @@ tshard_job_options session_job_options(const struct context *context)
                                 .group = option_text(context, "group"),
                                 .timeout_ms = option_milliseconds(context, "timeout", 0),
                                 .detach = option_text(context, "detach") != NULL,
-                                .donate = option_text(context, "donate") != NULL};
+                                .donate = option_text(context, "donate") != NULL,
+                                .trace = option_text(context, "trace") != NULL};
 }
 
 static void show_steps(const struct context *context, tshard_job *job)

@@ -37,6 +37,9 @@ static bool run_submit(struct context *context)
         return false;
     bool ok = options.detach ? report_detached(context, tshard_job_id(job))
                              : session_wait(context, job) && results_deliver(context, job, paths);
+    if (ok && options.trace && !options.detach && !context->json)
+        print_note("for the timeline: tshardctl job trace %" PRIu64 " --out trace.json",
+                   tshard_job_id(job));
     tshard_job_free(job);
     return ok;
 }

@@ -78,14 +78,53 @@ static void print_row(const struct table *table, const struct table_cell *row, c
     putchar('\n');
 }
 
-void table_print(const struct table *table)
+size_t table_row_count(const struct table *table)
 {
     assert(table->column_count && table->cell_count % table->column_count == 0);
-    if (table->cell_count == table->column_count)
-        return;
+    return table->cell_count / table->column_count - 1;
+}
+
+struct table table_head(const struct table *table, size_t rows)
+{
+    struct table head = *table;
+    head.cell_count = (rows + 1) * table->column_count;
+    return head;
+}
+
+static const int *column_widths(const struct table *table)
+{
     int *widths = ARENA_ARRAY(table->arena, int, table->column_count);
     for (size_t column = 0; column < table->column_count; column++)
         widths[column] = column_width(table, column);
+    return widths;
+}
+
+static int row_width(const struct table *table, const struct table_cell *row, const int *widths)
+{
+    int width = 0;
+    int start = 0;
+    for (size_t column = 0; column < table->column_count; column++) {
+        if (widths[column] && *row[column].text)
+            width = start + (table->cells[column].to_right ? widths[column] : row[column].width);
+        start += widths[column] ? widths[column] + COLUMN_GAP : 0;
+    }
+    return width;
+}
+
+int table_height(const struct table *table, int columns)
+{
+    const int *widths = column_widths(table);
+    int height = 0;
+    for (size_t i = 0; i < table->cell_count; i += table->column_count)
+        height += lines_for(row_width(table, &table->cells[i], widths), columns);
+    return height;
+}
+
+void table_print(const struct table *table)
+{
+    if (table_row_count(table) == 0)
+        return;
+    const int *widths = column_widths(table);
     for (size_t i = 0; i < table->cell_count; i += table->column_count)
         print_row(table, &table->cells[i], widths);
 }

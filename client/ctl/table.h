@@ -19,6 +19,11 @@ void table_add(struct table *table, const char *text);
 void table_add_in(struct table *table, enum colour colour, const char *text);
 void table_add_number(struct table *table, int64_t number);
 void table_add_size(struct table *table, int64_t bytes);
+size_t table_row_count(const struct table *table);
+/* Its first rows, as a table of their own. */
+struct table table_head(const struct table *table, size_t rows);
+/* The lines that it takes on a screen of so many columns. */
+int table_height(const struct table *table, int columns);
 /* Prints nothing if there are no rows. */
 void table_print(const struct table *table);
 

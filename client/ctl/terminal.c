@@ -13,6 +13,8 @@
 
 enum {
     DEFAULT_COLUMNS = 100,
+    DEFAULT_ROWS = 24,
+    BRIEF_CHARACTERS = 22,
     PROGRESS_DELAY_MS = 300,
     PROGRESS_INTERVAL_MS = 100,
     PROGRESS_CELLS = 24,
@@ -34,6 +36,18 @@ int terminal_columns(void)
     return size.ws_col ? size.ws_col : DEFAULT_COLUMNS;
 }
 
+int terminal_rows(void)
+{
+    struct winsize size = {0};
+    ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
+    return size.ws_row ? size.ws_row : DEFAULT_ROWS;
+}
+
+int lines_for(int width, int columns)
+{
+    return (width + columns - 1) / columns;
+}
+
 enum colour state_colour(const char *state)
 {
     static const struct {
@@ -49,46 +63,17 @@ enum colour state_colour(const char *state)
     return COLOUR_NONE;
 }
 
-int character_length(const char *text, uint32_t *code_point)
-{
-    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-    const unsigned char *bytes = (const unsigned char *)text;
-    *code_point = bytes[0];
-    if (bytes[0] < 0x80)
-        return 1;
-    if (bytes[0] < 0xc0 || bytes[0] >= 0xf8)
-        return 0;
-    int length = 2 + (bytes[0] >= 0xe0) + (bytes[0] >= 0xf0);
-    uint32_t value = bytes[0] & (0x7fU >> length);
-    for (int i = 1; i < length; i++) {
-        if (!utf8_is_continuation((char)bytes[i]))
-            return 0;
-        value = value << 6 | (bytes[i] & 0x3f);
-    }
-    *code_point = value;
-    bool surrogate = value >= 0xd800 && value < 0xe000;
-    return value < least[length] || value > 0x10ffff || surrogate ? 0 : length;
-}
-
-/* C0 and C1 controls, and the marks that reorder or break a line. */
-static bool is_control(uint32_t code_point)
-{
-    return code_point < 0x20 || (code_point >= 0x7f && code_point < 0xa0) ||
-           (code_point >= 0x2028 && code_point <= 0x202e) ||
-           (code_point >= 0x2066 && code_point <= 0x2069);
-}
-
 const char *text_safe(struct arena *arena, const char *text)
 {
     static const char named[] = "\n\r\t", names[] = "nrt";
     char *safe = arena_allocate(arena, strlen(text) + 1, strlen("\\xff"));
     for (char *end = safe; *text;) {
         uint32_t code_point;
-        int length = character_length(text, &code_point);
+        int length = utf8_decode(text, &code_point);
         const char *name = strchr(named, *text);
         if (name)
             end += sprintf(end, "\\%c", names[name - named]);
-        else if (length > 0 && !is_control(code_point))
+        else if (length > 0 && !utf8_is_control(code_point))
             end = mempcpy(end, text, (size_t)length);
         else if (length > 1)
             end += sprintf(end, "\\u%04" PRIx32, code_point);
@@ -104,7 +89,7 @@ int text_width(const char *text)
     int width = 0;
     while (*text) {
         uint32_t code_point;
-        int length = character_length(text, &code_point);
+        int length = utf8_decode(text, &code_point);
         int columns = wcwidth((wchar_t)code_point);
         width += columns < 0 ? 1 : columns;
         text += length ? length : 1;
@@ -221,6 +206,16 @@ const char *ranges_text(struct arena *arena, const uint32_t *numbers, size_t cou
             end += sprintf(end, "-%" PRIu32, numbers[last]);
     }
     return text;
+}
+
+const char *ranges_brief(struct arena *arena, const uint32_t *numbers, size_t count)
+{
+    const char *text = ranges_text(arena, numbers, count);
+    if (strlen(text) <= BRIEF_CHARACTERS)
+        return text;
+    const char *ending = arena_format(arena, "... (%zu)", count);
+    const char *comma = memrchr(text, ',', BRIEF_CHARACTERS - strlen(ending));
+    return arena_format(arena, "%.*s%s", comma ? (int)(comma - text) + 1 : 0, text, ending);
 }
 
 const char *numbered_text(struct arena *arena, const char *noun, const uint32_t *numbers,

@@ -18,13 +18,14 @@ enum colour {
 
 /* True if the stream is a terminal that takes escape sequences. */
 bool terminal_is_live(FILE *stream);
-/* 100 if stdout is no terminal. */
+/* 100 by 24 if stdout is no terminal. */
 int terminal_columns(void);
+int terminal_rows(void);
+/* The lines that text of this width takes, once it has wrapped. */
+int lines_for(int width, int columns);
 /* The colour of a rank's, group's, tensor's or job's state. */
 enum colour state_colour(const char *state);
 
-/* The length of the UTF-8 character at `text`, which is not empty; 0 if it is malformed. */
-int character_length(const char *text, uint32_t *code_point);
 /* A copy with control characters and malformed bytes written as \n, \x1b and the like. */
 const char *text_safe(struct arena *arena, const char *text);
 /* The columns that safe text takes. */
@@ -49,6 +50,8 @@ const char *count_text(struct arena *arena, int64_t count, const char *noun);
 const char *shape_text(struct arena *arena, const int64_t *shape, size_t count);
 /* "3,2,0-1": the order is kept. */
 const char *ranges_text(struct arena *arena, const uint32_t *numbers, size_t count);
+/* The same if it is short, else "0-6,8-20,... (503)", with the count. */
+const char *ranges_brief(struct arena *arena, const uint32_t *numbers, size_t count);
 /* "rank 3", "ranks 0-2". */
 const char *numbered_text(struct arena *arena, const char *noun, const uint32_t *numbers,
                           size_t count);

@@ -147,6 +147,7 @@ typedef struct tshard_job_options {
     bool detach;        /* it outlives the client; the call waits until it has an id */
     /* A program may overwrite the tensors that it replaces. If it then fails, they may be lost. */
     bool donate;
+    bool trace; /* exact step times on GPUs too, which slows it; its trace is kept longer */
 } tshard_job_options;
 
 /* Checks the text with the daemon. A program outlives a lost connection. */
@@ -322,6 +323,8 @@ typedef struct tshard_job_info {
     int64_t peak_bytes;    /* the plan's peak on the fullest rank */
     uint32_t tensor_count; /* stored, deleted or saved */
     int64_t tensor_bytes;
+    int64_t delay_nanoseconds; /* how long the slowest rank kept others waiting; 0 if unknown */
+    uint32_t slowest_rank;     /* if that is not 0 */
     /* The rest is given only by tshard_job_outcome(). */
     const tshard_result_info *const *results;
     size_t result_count;
@@ -385,6 +388,12 @@ typedef struct tshard_job_list {
     size_t count;
 } tshard_job_list;
 
+typedef struct tshard_trace_info {
+    uint64_t job;
+    bool exact;       /* false: on GPUs without the option `trace`, a step's time is its queueing */
+    const char *json; /* the timeline, in the Trace Event format that Perfetto opens */
+} tshard_trace_info;
+
 typedef struct tshard_shard_info {
     uint32_t rank;
     const int64_t *offset; /* one for each of the tensor's dims */
@@ -439,6 +448,7 @@ typedef struct tshard_group_info {
     uint32_t tensor_count;
     const uint32_t *left_out; /* ready ranks that the automatic "default" group lacks */
     size_t left_out_count;
+    int64_t unavailable_ms; /* for how long it has been so */
 } tshard_group_info;
 
 typedef struct tshard_cluster_info {
@@ -481,6 +491,8 @@ tshard_status tshard_jobs(tshard_client *client, const tshard_job_list **list);
 tshard_status tshard_job_show(tshard_client *client, uint64_t id, const tshard_job_info **info);
 /* The same for a job of your own, which may have no id yet: poll it for `steps_done`. */
 tshard_status tshard_job_progress(tshard_job *job, const tshard_job_info **info);
+/* Of any client's recent job that succeeded. */
+tshard_status tshard_job_trace(tshard_client *client, uint64_t id, const tshard_trace_info **trace);
 /* Cancels any client's job, and fails if that has ended. `info` may be NULL. */
 tshard_status tshard_job_cancel(tshard_client *client, uint64_t id, const tshard_job_info **info);
 

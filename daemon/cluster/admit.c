@@ -46,6 +46,7 @@ static bool plan_stage(struct survey *survey, struct job *job, bool reuse, struc
         return true;
     job_unplan(survey->cluster, job);
     wire__run__init(&job->task);
+    job->task.profile = job->request->trace;
     job->is_last_stage = job->selects = job->selects_by_glob = false;
     bool planned = job->work->plan(survey, job, reuse, error);
     if (survey->cluster->options.planned)

@@ -1,6 +1,7 @@
 /* Connections, and the path of an event: handle it, then let the queue move. */
 #include <stdlib.h>
 
+#include "daemon/cluster/monitor.h"
 #include "daemon/cluster/repair.h"
 
 /* A longer gap between ticks means that the daemon itself was stopped. */
@@ -297,6 +298,7 @@ void cluster_destroy(struct cluster *cluster)
     fail_jobs(cluster);
     runs_settle(cluster);
     jobs_destroy(cluster);
+    traces_destroy(cluster);
     journal_destroy(&cluster->journal);
     struct peer *peer = cluster->peers;
     HASH_CLEAR(hh, cluster->peers);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/cluster/monitor.h"
 #include "daemon/cluster/repair.h"
 
 enum {
@@ -316,6 +317,7 @@ void job_end(struct cluster *cluster, struct job *job, const struct error *error
     job->state = !error ? JOB_DONE : cancelled ? JOB_CANCELLED : JOB_FAILED;
     job->ended = cluster->now;
     job->record.failure = error ? wire_failure(&job->arena, error) : NULL;
+    statistics_count_job(cluster, job);
     leave_stage(cluster, job);
     journal_note_job(cluster, job);
     if (job->work->end)
@@ -366,6 +368,7 @@ bool job_cancel(struct cluster *cluster, struct job *job, const char *why, struc
         return fail(error, ERROR_INVALID, "job %" PRIu64 " is about to end; it is too late",
                     job->id);
     error_set(error, ERROR_CANCELLED, "job %" PRIu64 " was cancelled%s", job->id, why);
+    log_event(LOG_INFO, "%s", error->message);
     job_end(cluster, job, error);
     return true;
 }
@@ -411,6 +414,7 @@ static void time_out(struct cluster *cluster, struct job *job)
                   ? "has left either the old checkpoint or the new, whole"
                   : "stored nothing",
               cause);
+    log_event(LOG_WARNING, "%s", error.message);
     job_end(cluster, job, &error);
 }
 

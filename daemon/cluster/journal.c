@@ -251,6 +251,9 @@ static void answer_change(struct cluster *cluster, const struct group_change *ch
                      "group \"%.200s\" was %s, and as jobs depend on that it stays so, but it is "
                      "not saved yet",
                      change->group->group.name, change->created ? "created" : "deleted");
+    if (!error)
+        log_event(LOG_INFO, "group \"%s\" was %s", change->group->group.name,
+                  change->created ? "created" : "deleted");
     struct peer *peer = waiting_peer(cluster, change->waiter);
     Wire__Reply reply = WIRE__REPLY__INIT;
     reply.body_case = change->created ? WIRE__REPLY__BODY_GROUP : WIRE__REPLY__BODY_OK;
@@ -311,9 +314,14 @@ void journal_written(struct cluster *cluster, const struct error *error)
     struct journal *journal = &cluster->journal;
     journal->writing = false;
     arena_free(&journal->arena);
-    if (error && !journal->failing)
+    if (error && !journal->failing) {
+        journal->failure = *error;
+        journal->failing_since = cluster->now;
         log_event(LOG_ERR, "%s; nothing can be stored or deleted until that is mended",
                   error->message);
+    }
+    if (!error && journal->failing)
+        log_event(LOG_INFO, "the daemon's state can be written again");
     if (journal->failing) {
         journal->history = SAVING_DUE;
         journal->urgent |= !error;

@@ -24,6 +24,10 @@ void agent_reject(struct cluster *cluster, struct peer *peer, uint64_t incarnati
     message.rejected->failure = wire_failure(cluster->arena, error);
     message.rejected->retry = error->code == ERROR_BUSY;
     message.rejected->wait = error->code == ERROR_DENIED;
+    /* It may ask again twice a second. */
+    if (!peer->was_rejected)
+        log_event(LOG_WARNING, "refused an agent: %s", error->message);
+    peer->was_rejected = true;
     agent_send(cluster, peer, incarnation, &message);
 }
 
@@ -95,6 +99,7 @@ void rank_set_down(struct cluster *cluster, struct rank *rank, const char *reaso
     rank->peer->rank = NULL;
     rank->peer = NULL;
     rank->reason = reason;
+    rank->counters.outages++;
     note_change(cluster, rank);
     log_event(for_good ? LOG_INFO : LOG_WARNING, "%s %s", rank_label(rank).text, reason);
     if (for_good)

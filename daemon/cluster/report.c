@@ -4,6 +4,10 @@
 
 #include "daemon/cluster/repair.h"
 
+enum {
+    MAX_TENSOR_TROUBLES = 8
+};
+
 static const char *job_reason(struct cluster *cluster, const struct job *job)
 {
     const struct run *blocker = job->run ? run_blocker(cluster, job->run) : NULL;
@@ -72,8 +76,11 @@ Wire__Group *report_group(struct cluster *cluster, const struct group_entry *ent
     for (int number = 0; number < cluster->rank_count; number++) {
         const struct rank *rank = cluster->ranks[number];
         bool is_member = rank_set_has(&entry->ranks, number);
-        if (is_member && rank && !rank->peer && !*report->reason)
+        if (is_member && rank && !rank->peer &&
+            (!*report->reason || cluster->now - rank->state_since > report->unavailable_ms)) {
             report->reason = arena_format(arena, "%s %s", rank_label(rank).text, rank->reason);
+            report->unavailable_ms = cluster->now - rank->state_since;
+        }
         if (!is_member && entry->automatic && rank && rank->peer && !rank->role.spare &&
             !rank->role.drained)
             *ARENA_APPEND(arena, report->left_out, report->n_left_out) = number;
@@ -106,12 +113,33 @@ static Wire__Rank *report_rank(struct cluster *cluster, const struct rank *rank)
     return report;
 }
 
+/* Tensors with one state and reason, under the name of the one that has had it longest. */
+struct trouble {
+    size_t count;
+    const char *name, *state, *reason;
+    int64_t since;
+};
+
+/* The last takes all the reasons that there is no room for. */
+static void note_trouble(struct trouble *troubles, struct trouble tensor)
+{
+    struct trouble *trouble = troubles;
+    while (trouble < troubles + MAX_TENSOR_TROUBLES - 1 && trouble->count > 0 &&
+           strcmp(trouble->reason, tensor.reason) != 0)
+        trouble++;
+    tensor.count = ++trouble->count;
+    if (tensor.count == 1 || tensor.since < trouble->since)
+        *trouble = tensor;
+}
+
+static struct units_text time_since(const struct cluster *cluster, int64_t since)
+{
+    return duration_text((double)(cluster->now - since) / 1e3);
+}
+
 static void report_catalog(struct cluster *cluster, Wire__Status *status)
 {
-    struct {
-        size_t count;
-        const char *name, *state, *reason;
-    } troubles[2] = {0};
+    struct trouble troubles[2][MAX_TENSOR_TROUBLES] = {0}; /* the lost ones first */
     for (const struct name_entry *entry = cluster->stored; entry; entry = entry->hh.next) {
         const struct resident *value = entry->committed;
         if (!value)
@@ -121,21 +149,23 @@ static void report_catalog(struct cluster *cluster, Wire__Status *status)
             shape_volume(&value->layout.shape) * dtype_size(value->layout.dtype);
         const char *reason;
         const char *state = resident_state(cluster, value, &reason);
-        bool lost = strcmp(state, "lost") == 0;
-        if (*reason && troubles[lost].count++ == 0) {
-            troubles[lost].name = entry->name;
-            troubles[lost].state = state;
-            troubles[lost].reason = reason;
-        }
-    }
-    for (size_t i = 0; i < COUNT_OF(troubles); i++) {
-        if (troubles[i].count == 0)
+        if (!*reason)
             continue;
-        const char *others =
-            arena_format(cluster->arena, " (and so are %zu more)", troubles[i].count - 1);
-        *ARENA_APPEND(cluster->arena, status->troubles, status->n_troubles) =
-            arena_format(cluster->arena, "\"%s\" is %s%s: %s", troubles[i].name, troubles[i].state,
-                         troubles[i].count > 1 ? others : "", troubles[i].reason);
+        bool lost = strcmp(state, "lost") == 0;
+        status->lost_count += lost;
+        status->unavailable_count += !lost;
+        note_trouble(troubles[!lost], (struct trouble){1, entry->name, state, reason,
+                                                       resident_troubled_since(cluster, value)});
+    }
+    for (size_t kind = 0; kind < COUNT_OF(troubles); kind++) {
+        for (size_t i = 0; i < MAX_TENSOR_TROUBLES && troubles[kind][i].count > 0; i++) {
+            const struct trouble *trouble = &troubles[kind][i];
+            const char *others = arena_format(cluster->arena, "and %zu more ", trouble->count - 1);
+            *ARENA_APPEND(cluster->arena, status->troubles, status->n_troubles) =
+                arena_format(cluster->arena, "\"%s\" %s%s for %s: %s", trouble->name,
+                             trouble->count > 1 ? others : "", trouble->state,
+                             time_since(cluster, trouble->since).text, trouble->reason);
+        }
     }
 }
 
@@ -152,6 +182,11 @@ Wire__Status *report_status(struct cluster *cluster)
         *ARENA_APPEND(arena, status->groups, status->n_groups) = report_group(cluster, group);
     for (const struct job *job = cluster->active; job; job = job->next)
         *ARENA_APPEND(arena, status->jobs, status->n_jobs) = report_job(cluster, job);
+    if (cluster->journal.failing)
+        *ARENA_APPEND(arena, status->troubles, status->n_troubles) =
+            arena_format(arena, "the daemon's disk has been failing for %s: %s",
+                         time_since(cluster, cluster->journal.failing_since).text,
+                         cluster->journal.failure.message);
     report_catalog(cluster, status);
     return status;
 }

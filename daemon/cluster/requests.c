@@ -1,6 +1,6 @@
 /* A handler for each request of a client. One that leaves the reply empty answers later, or never.
  */
-#include "daemon/cluster/job.h"
+#include "daemon/cluster/monitor.h"
 
 struct call {
     struct cluster *cluster;
@@ -63,6 +63,13 @@ static bool handle_job_cancel(struct call *call)
     return job_cancel(call->cluster, call->job, "", &call->error) && handle_job_show(call);
 }
 
+static bool handle_job_trace(struct call *call)
+{
+    call->reply.body_case = WIRE__REPLY__BODY_TRACE;
+    return trace_find(call->cluster, call->request->job_trace->job, &call->reply.trace,
+                      &call->error);
+}
+
 static bool handle_job_list(struct call *call)
 {
     call->reply.body_case = WIRE__REPLY__BODY_JOBS;
@@ -123,6 +130,7 @@ static const struct handler {
     [WIRE__REQUEST__BODY_JOB_SHOW] = {handle_job_show, .names_job = true},
     [WIRE__REQUEST__BODY_JOB_CANCEL] = {handle_job_cancel, .names_job = true},
     [WIRE__REQUEST__BODY_JOB_LIST] = {handle_job_list},
+    [WIRE__REQUEST__BODY_JOB_TRACE] = {handle_job_trace},
     [WIRE__REQUEST__BODY_STATUS] = {handle_status},
     [WIRE__REQUEST__BODY_TENSORS] = {handle_tensors},
     [WIRE__REQUEST__BODY_GROUP_CREATE] = {handle_group_create, .is_for_admins = true},

@@ -15,10 +15,13 @@ void shard_set_missing(struct cluster *cluster, struct resident *value, int memb
     int64_t bytes = layout_shard_bytes(&value->layout, member);
     if (bytes == 0 || value->shards[member].is_missing == missing)
         return;
+    struct rank *rank = rank_of(cluster, value, member);
+    if (value->missing_count == 0)
+        value->missing_since = rank->peer ? cluster->now : rank->state_since;
     value->shards[member].is_missing = missing;
     value->shards[member].was_overwritten = false;
     value->missing_count += missing ? 1 : -1;
-    rank_of(cluster, value, member)->memory_used += missing ? -bytes : bytes;
+    rank->memory_used += missing ? -bytes : bytes;
 }
 
 bool resident_is_held_by(const struct resident *value, const struct rank *rank)
@@ -172,6 +175,13 @@ const char *resident_state(struct cluster *cluster, const struct resident *value
         *reason = remedy == REMEDY_FILE ? "it is being rebuilt from its file"
                                         : "it is being rebuilt from a replica";
     return "unavailable";
+}
+
+int64_t resident_troubled_since(const struct cluster *cluster, const struct resident *value)
+{
+    const struct rank *down = first_down(cluster, value);
+    return min64(down ? down->state_since : cluster->now,
+                 value->missing_count > 0 ? value->missing_since : cluster->now);
 }
 
 bool survey_check(struct survey *survey, const struct resident *value, const char *name,

@@ -5,8 +5,8 @@
 #include <uthash.h>
 #include <utlist.h>
 
-#include "daemon/cluster/cluster.h"
 #include "daemon/cluster/rank_set.h"
+#include "daemon/cluster/statistics.h"
 #include "daemon/planner/planner.h"
 #include "proto/log.h"
 #include "proto/units.h"
@@ -22,6 +22,8 @@ struct journal {
     struct arena arena; /* of the write that is under way */
     bool has_history;   /* that write has */
     bool writing, failing;
+    struct error failure; /* the first, while it is failing */
+    int64_t failing_since;
     bool urgent; /* someone waits for the next write */
     int64_t next_lazy;
     enum saving members, history; /* the ranks and groups; the jobs */
@@ -29,6 +31,11 @@ struct journal {
     uint64_t edits, edits_in_write, edits_saved;
     struct group_change *changes;
     struct forgotten_job *forgotten;
+};
+
+struct trace_shelf {
+    struct trace *traces; /* oldest first */
+    size_t count, bytes;
 };
 
 struct cluster {
@@ -65,6 +72,8 @@ struct cluster {
     int64_t next_rebuild;  /* when to look for values that can be rebuilt */
     struct job *node_job;  /* the one drain, undrain or removal whose turn it is */
     struct journal journal;
+    struct trace_shelf shelves[2]; /* by whether the trace was asked for */
+    struct job_counters counters;
     bool queue_changed, has_frees, is_stopping;
 };
 
@@ -76,7 +85,7 @@ struct peer {
     struct name_entry *kept;           /* if it is a client */
     int references;                    /* from its jobs, and one until it is gone */
     size_t active_count, active_bytes; /* its share of the queue */
-    bool gone, is_broken;
+    bool gone, is_broken, was_rejected;
     uint64_t held_pass; /* the admission pass in which one of its jobs had to wait */
     struct peer *next_broken;
     UT_hash_handle hh;
@@ -115,6 +124,7 @@ struct rank {
     uint32_t current_step;
     uint64_t *to_free; /* in the event's arena */
     size_t free_count;
+    struct rank_counters counters;
 };
 
 struct rank_label {
@@ -208,6 +218,7 @@ struct resident {
     struct shard_state *shards; /* by member */
     int missing_count;
     struct rank_set doubters; /* yet to say whether a job has overwritten their shards */
+    int64_t missing_since;
     bool is_transient;
     ProtobufCBinaryData packed_origin;
     const char *full_placement; /* what it had before a drain made its group smaller */
@@ -239,6 +250,8 @@ bool resident_is_held_by(const struct resident *value, const struct rank *rank);
 /* The state, and why unless it is "ready". */
 const char *resident_state(struct cluster *cluster, const struct resident *value,
                            const char **reason);
+/* Since when it has not been ready. */
+int64_t resident_troubled_since(const struct cluster *cluster, const struct resident *value);
 
 struct name_entry *name_find(struct name_entry *table, const char *name);
 struct name_entry *name_add(struct name_entry **table, const char *name);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/cluster/job.h"
+#include "daemon/cluster/monitor.h"
 
 enum {
     SUMMARY_BYTES = 120,
@@ -151,6 +151,12 @@ bool record_run(struct cluster *cluster, struct job *job, const struct run *run,
         record->rank_nanoseconds = max64(record->rank_nanoseconds, run->reports[r]->nanoseconds);
         record->peak_bytes = max64(record->peak_bytes, plan->ranks[r].peak);
         record->steps_done = record->steps += plan->ranks[r].step_count;
+        cluster->ranks[plan->ranks[r].rank]->counters.busy_seconds +=
+            (double)run->reports[r]->nanoseconds / 1e9;
+    }
+    if (run_is_timed(run)) {
+        delays_record(cluster, job, run);
+        trace_record(cluster, job, run);
     }
     for (size_t i = 0; i < plan->result_count; i++)
         record_result(cluster, job, run, &plan->results[i]);

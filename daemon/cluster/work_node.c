@@ -239,6 +239,8 @@ static void settle_roles(struct cluster *cluster, bool succeeded)
         if (!rank || !rank->next_role)
             continue;
         bool leaves = succeeded && rank_is_leaving(cluster, rank);
+        if (succeeded && rank->peer && rank->role.drained != rank->next_role->drained)
+            rank->state_since = cluster->now;
         if (succeeded)
             rank->role = (struct rank_role){rank->next_role->spare, rank->next_role->drained};
         rank->next_role = NULL;

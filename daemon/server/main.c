@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <systemd/sd-daemon.h>
 
+#include "daemon/server/http.h"
 #include "daemon/server/server.h"
 #include "proto/flags.h"
 #include "proto/log.h"
@@ -14,6 +15,7 @@ const char *argp_program_version = "tshardd " TSHARD_VERSION;
 enum {
     FLAG_LISTEN = 256,
     FLAG_STATE_DIR,
+    FLAG_METRICS,
     FLAG_KEYS,
     FLAG_INSECURE,
     FLAG_HEARTBEAT_TIMEOUT,
@@ -25,6 +27,8 @@ static const struct argp_option flags[] = {
      "ipc://PATH or tcp://HOST:PORT, for clients and agents alike (default " WIRE_SYSTEM_ENDPOINT
      ")"},
     {"state-dir", FLAG_STATE_DIR, "DIR", 0, "Where the daemon keeps its state"},
+    {"metrics", FLAG_METRICS, "HOST:PORT", 0,
+     "Serve /metrics, for Prometheus, and /health over HTTP, to anyone who can reach it"},
     {"keys", FLAG_KEYS, "DIR", 0, "The folder that `tshardctl keygen daemon` made, for TCP"},
     {"insecure", FLAG_INSECURE, NULL, 0, "Allow TCP without keys: open to all, and not encrypted"},
     {"heartbeat-timeout", FLAG_HEARTBEAT_TIMEOUT, "TIME", 0,
@@ -37,7 +41,7 @@ struct settings {
     struct arena arena;
     const char **endpoints;
     size_t endpoint_count;
-    const char *state_dir;
+    const char *state_dir, *metrics;
     struct wire_access access;
     struct cluster_options cluster;
 };
@@ -70,6 +74,11 @@ static error_t parse_flag(int key, char *argument, struct argp_state *state)
         return 0;
     case FLAG_STATE_DIR:
         settings->state_dir = argument;
+        return 0;
+    case FLAG_METRICS:
+        if (!http_check_address(argument, &error))
+            argp_error(state, "--metrics: %s", error.message);
+        settings->metrics = argument;
         return 0;
     case FLAG_KEYS:
         settings->access.keys = argument;
@@ -107,13 +116,16 @@ static void raise_descriptor_limit(void)
 
 static bool serve(const struct settings *settings, struct error *error)
 {
-    struct server_options options = {settings->endpoints, settings->endpoint_count,
-                                     settings->access.keys, settings->state_dir, settings->cluster};
+    struct server_options options = {settings->endpoints,   settings->endpoint_count,
+                                     settings->access.keys, settings->state_dir,
+                                     settings->cluster,     settings->metrics};
     if (getrandom(&options.cluster.seed, sizeof options.cluster.seed, 0) < 0)
         return fail(error, ERROR_SYSTEM, "the system gives no random numbers");
     struct server *server = server_create(&options, error);
     if (!server)
         return false;
+    log_event(LOG_INFO, "version " TSHARD_VERSION " is ready, with its state in %s",
+              settings->state_dir);
     sd_notify(0, "READY=1");
     server_run(server);
     sd_notify(0, "STOPPING=1");
@@ -132,6 +144,7 @@ int main(int argc, char **argv)
     log_open("tshardd", "info");
     flags_parse(&argp, argc, argv, &settings);
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     raise_descriptor_limit();
     struct error error;
     bool served = serve(&settings, &error);

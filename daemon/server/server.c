@@ -9,6 +9,7 @@
 
 #include "daemon/server/access.h"
 #include "daemon/server/connections.h"
+#include "daemon/server/http.h"
 #include "daemon/server/writer.h"
 #include "proto/log.h"
 #include "proto/units.h"
@@ -38,6 +39,7 @@ struct server {
     struct connections connections;
     struct cluster *cluster;
     struct writer writer;
+    struct http *http;       /* NULL without --metrics */
     bool may_hold_leftovers; /* a peer has gone since the socket was last empty */
     bool ticks_fast, stopping;
 };
@@ -347,7 +349,9 @@ struct server *server_create(const struct server_options *options, struct error 
         uv_signal_start(&server->signals[i], on_signal, stopping[i]);
     }
     if (!restore(server, options, error) ||
-        !open_sockets(server, options->endpoint_count, options->keys, error)) {
+        !open_sockets(server, options->endpoint_count, options->keys, error) ||
+        (options->metrics &&
+         !(server->http = http_start(&server->loop, options->metrics, server->cluster, error)))) {
         server_destroy(server);
         return NULL;
     }
@@ -390,6 +394,7 @@ void server_destroy(struct server *server)
     uv_walk(&server->loop, close_handle, NULL);
     uv_run(&server->loop, UV_RUN_DEFAULT);
     uv_loop_close(&server->loop);
+    http_destroy(server->http);
     wire_close(server->socket, server->monitor);
     if (server->context)
         zmq_ctx_term(server->context);

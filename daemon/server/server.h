@@ -11,6 +11,7 @@ struct server_options {
     const char *keys; /* may be NULL */
     const char *state_dir;
     struct cluster_options cluster; /* the server sets all but the seed and the time-out */
+    const char *metrics;            /* HOST:PORT, or NULL */
 };
 
 /* Restores the state, and binds every endpoint. */

@@ -1,6 +1,7 @@
 """Each call of a client, its errors, and the cluster of dev()."""
 
 import copy
+import json
 import os
 import re
 import tempfile
@@ -37,6 +38,23 @@ class Calls(ClusterTest):
         self.assert_same(self.client.run("return linear(x, w)", x=W), W @ W.T)
         first, second = self.client.prepare("return w, w + w")()
         self.assert_same(first + second, 3 * W)
+
+    def test_a_trace_that_was_asked_for_outlasts_the_others(self):
+        def run(program):
+            job = program.submit()
+            job.wait()
+            return job.info().id
+
+        ordinary = self.client.prepare("return ones([1])")
+        asked, first = run(self.client.prepare("return ones([1])", trace=True)), run(ordinary)
+        self.assertEqual(self.client.trace(first).job, first)
+        for _ in range(1001):
+            ordinary()
+        with self.assertRaisesRegex(tshard.NotFoundError, "last 1000"):
+            self.client.trace(first)
+        trace = self.client.trace(asked)
+        self.assertTrue(trace.exact)
+        self.assertIn("finish", [event["name"] for event in json.loads(trace.json)["traceEvents"]])
 
     def test_tensors_are_described(self):
         self.client.put("w", W, placement="shard(0)")

@@ -36,6 +36,7 @@ from tshard._info import (
     ShardInfo,
     StepInfo,
     TensorInfo,
+    TraceInfo,
 )
 from tshard._job import Job
 from tshard._library import version
@@ -73,6 +74,7 @@ __all__ = [
     "StepInfo",
     "SystemFailureError",
     "TensorInfo",
+    "TraceInfo",
     "UnavailableError",
     "UnreachableError",
     "connect",

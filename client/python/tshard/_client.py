@@ -16,6 +16,7 @@ from tshard._info import (
     JobList,
     TensorInfo,
     TensorList,
+    TraceInfo,
 )
 from tshard._job import Job
 from tshard._values import Framework, allocator, bind, borrow
@@ -28,10 +29,16 @@ class Program:
     """What Client.prepare() gives. A call has the keywords of Client.run()."""
 
     def __init__(
-        self, connection: Connection, text: str, framework: Framework, donate: bool = False
+        self,
+        connection: Connection,
+        text: str,
+        framework: Framework,
+        donate: bool = False,
+        trace: bool = False,
     ) -> None:
         self.text = text
         self.donate = donate
+        self.trace = trace
         self._connection = connection
         self._allocate = allocator(framework)
 
@@ -94,7 +101,7 @@ class Program:
             if twice := inputs.keys() & named.keys():
                 raise InvalidError(f"{min(twice)} is bound twice")
             named = {**inputs, **named}
-        options = library.job_options(group, timeout, self.donate)
+        options = library.job_options(group, timeout, donate=self.donate, trace=self.trace)
         connection = self._connection
         borrowed: list[object] = []
         with connection.turn():
@@ -128,17 +135,23 @@ class Client:
         self._connection.close()
 
     def prepare(
-        self, text: str, *, framework: Framework | None = None, donate: bool = False
+        self,
+        text: str,
+        *,
+        framework: Framework | None = None,
+        donate: bool = False,
+        trace: bool = False,
     ) -> Program:
         """Has the daemon check the text.
 
         With `donate` its jobs may overwrite the tensors that they replace, which saves that much
         memory. If one fails after it has begun to, those tensors may be lost.
+        With `trace` their steps are timed exactly on GPUs too, and their traces are kept longer.
         """
         with self._connection.turn():
             self._connection.require_open()
             self._connection.program(text)
-        return Program(self._connection, text, framework or self._framework, donate)
+        return Program(self._connection, text, framework or self._framework, donate, trace)
 
     def run(
         self,
@@ -255,6 +268,12 @@ class Client:
     def jobs(self) -> tuple[JobInfo, ...]:
         """Every client's recent jobs, oldest first."""
         return self._ask(JobList, library.jobs).jobs
+
+    def trace(self, job: int) -> TraceInfo:
+        """The timeline of a recent job that succeeded, by its id. Perfetto opens its `json`."""
+        return self._ask(
+            TraceInfo, library.job_trace, library.integer(job, "the job", 1, 2**63 - 1)
+        )
 
     def groups(self) -> tuple[GroupInfo, ...]:
         return self.status().groups

@@ -90,9 +90,18 @@ class JobInfo:
     peak_bytes: int
     tensor_count: U32
     tensor_bytes: int
+    delay_nanoseconds: int
+    slowest_rank: U32
     results: tuple[ResultInfo, ...]
     results_gone: bool
     explanation: ExplanationInfo | None
+
+
+@dataclass(frozen=True)
+class TraceInfo:
+    job: int
+    exact: bool
+    json: str
 
 
 @dataclass(frozen=True)
@@ -140,6 +149,7 @@ class GroupInfo:
     reason: str
     tensor_count: U32
     left_out: tuple[U32, ...]
+    unavailable_ms: int
 
 
 @dataclass(frozen=True)

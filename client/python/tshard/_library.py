@@ -87,6 +87,7 @@ tensor_show = _waiting("tensor_show", _POINTER, c_char_p, _POINTER)
 group_create = _waiting("group_create", _POINTER, c_char_p, _POINTER, _POINTER)
 group_delete = _waiting("group_delete", _POINTER, c_char_p)
 jobs = _waiting("jobs", _POINTER, _POINTER)
+job_trace = _waiting("job_trace", _POINTER, ctypes.c_uint64, _POINTER)
 job_progress = _waiting("job_progress", _POINTER, _POINTER)
 
 # C passes the callback three arguments, which a callee is free to ignore.
@@ -121,6 +122,7 @@ class JobOptions(Options):
         ("timeout_ms", c_int64),
         ("detach", c_bool),
         ("donate", c_bool),
+        ("trace", c_bool),
     ]
 
 
@@ -199,7 +201,7 @@ def milliseconds(seconds: float | None) -> int:
     return math.ceil(min(seconds * 1000, LONGEST_MS))
 
 
-def job_options(group: str | None, timeout: float | None, donate: bool = False) -> Any:
-    if group is None and timeout is None and not donate:
+def job_options(group: str | None, timeout: float | None, **flags: bool) -> Any:
+    if group is None and timeout is None and not any(flags.values()):
         return None
-    return JobOptions.pointer(optional_text(group), timeout_ms=milliseconds(timeout), donate=donate)
+    return JobOptions.pointer(optional_text(group), timeout_ms=milliseconds(timeout), **flags)

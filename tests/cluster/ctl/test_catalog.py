@@ -37,7 +37,7 @@ class Catalog(CommandTest):
 
         os.kill(self.pids[2], signal.SIGKILL)
         wait_until(lambda: self.json("status")["ranks"][2]["state"] == "down")
-        self.assertRegex(self.ctl("status")[0], r"\n0-1,3 .* ready .*\n2 +rank-2 .* down .*ago")
+        self.assertRegex(self.ctl("status")[0], r"(?s)\n0-1,3 .* ready .*\n2 +localhost +cpu +down")
 
     def test_watch_prints_a_document_a_line(self):
         watch = self.start("status", "--watch", "--json")

@@ -8,7 +8,7 @@ COMMANDS = {
     **dict.fromkeys(["dev", "status", "submit", "explain", "put", "get", "load", "save"], []),
     "tensor": ["list", "show", "delete"],
     "group": ["create", "list", "show", "delete"],
-    "job": ["list", "show", "wait", "cancel"],
+    "job": ["list", "show", "wait", "cancel", "trace"],
     "node": ["list", "drain", "undrain", "remove"],
     "bench": [],
     "doctor": [],
