@@ -29,16 +29,12 @@ static struct held_count *count_results(struct cluster *cluster)
 static bool refuse_only_copy(struct cluster *cluster, const struct resident *value,
                              struct error *error)
 {
-    const struct name_entry *entry = cluster->stored;
-    while (entry && entry->committed != value)
-        entry = entry->hh.next;
     const char *reason;
     resident_state(cluster, value, &reason);
     return fail(error, ERROR_UNAVAILABLE,
                 "%s cannot be moved, as it has no replica and no file, and %s; start that agent "
                 "again, or delete the tensor",
-                entry ? arena_format(cluster->arena, "\"%s\"", entry->name) : "a kept tensor",
-                reason);
+                resident_label(cluster, value), reason);
 }
 
 /* What no rank can give is left missing, for a rebuild from the file. */

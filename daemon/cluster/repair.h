@@ -59,6 +59,8 @@ void transient_adopt(struct cluster *cluster, struct resident *transient,
 /* The value gets the transient's group and shards, and gives up those that they replace. */
 void transient_exchange(struct cluster *cluster, struct resident *transient,
                         struct resident *value);
+/* A name that it has, in quotes, for a message. */
+const char *resident_label(struct cluster *cluster, const struct resident *value);
 /* Why it cannot be rebuilt for now, which is copied; NULL forgets any earlier failure. */
 void resident_note_trouble(struct resident *value, const char *why);
 
@@ -97,6 +99,8 @@ struct rank *spare_for(struct cluster *cluster, const struct rank *rank,
                        const struct rank_set *excluded);
 /* For each rank NO_RANK, in the event's arena. */
 int *no_stand_ins(struct cluster *cluster);
+/* Why no spare takes this rank's place, though it is due and one is ready; else NULL. */
+const char *spare_obstacle(struct cluster *cluster, const struct rank *rank);
 void spares_replace_dead(struct cluster *cluster);
 
 /* moves.c */

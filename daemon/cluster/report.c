@@ -169,6 +169,18 @@ static void report_catalog(struct cluster *cluster, Wire__Status *status)
     }
 }
 
+static void report_idle_spares(struct cluster *cluster, Wire__Status *status)
+{
+    for (int number = 0; number < cluster->rank_count; number++) {
+        const struct rank *rank = cluster->ranks[number];
+        const char *obstacle = rank ? spare_obstacle(cluster, rank) : NULL;
+        if (obstacle)
+            *ARENA_APPEND(cluster->arena, status->troubles, status->n_troubles) =
+                arena_format(cluster->arena, "no spare takes the place of %s: %s",
+                             rank_label(rank).text, obstacle);
+    }
+}
+
 Wire__Status *report_status(struct cluster *cluster)
 {
     struct arena *arena = cluster->arena;
@@ -188,6 +200,7 @@ Wire__Status *report_status(struct cluster *cluster)
                          time_since(cluster, cluster->journal.failing_since).text,
                          cluster->journal.failure.message);
     report_catalog(cluster, status);
+    report_idle_spares(cluster, status);
     return status;
 }
 

@@ -201,6 +201,15 @@ bool survey_check(struct survey *survey, const struct resident *value, const cha
                 reason, lost ? "; load or put it again" : "");
 }
 
+const char *resident_label(struct cluster *cluster, const struct resident *value)
+{
+    const struct name_entry *entry = cluster->stored;
+    while (entry && entry->committed != value)
+        entry = entry->hh.next;
+    return entry ? arena_format(cluster->arena, "\"%s\"", entry->name)
+                 : "a kept tensor or a result";
+}
+
 void resident_note_trouble(struct resident *value, const char *why)
 {
     free(value->rebuild.trouble);

@@ -67,14 +67,39 @@ static bool is_missed(const struct cluster *cluster, const struct rank *rank)
     return false;
 }
 
-static bool holds_an_only_copy(struct cluster *cluster, const struct rank *rank)
+/* A value that keeps a silent rank from being replaced; NULL if none. */
+static const struct resident *only_copy_on(struct cluster *cluster, const struct rank *rank)
 {
+    if (rank->has_left)
+        return NULL;
     for (const struct resident *value = cluster->residents; value; value = value->next)
         if (!value->is_transient && resident_is_held_by(value, rank) &&
             shards_remedy(value, shards_holders(cluster, value, true)) == REMEDY_NONE &&
             resident_remedy(cluster, value) != REMEDY_NONE)
-            return true;
-    return false;
+            return value;
+    return NULL;
+}
+
+const char *spare_obstacle(struct cluster *cluster, const struct rank *rank)
+{
+    if (!is_overdue(cluster, rank) || !is_missed(cluster, rank))
+        return NULL;
+    if (spare_for(cluster, rank, &(struct rank_set){0})) {
+        const struct resident *value = only_copy_on(cluster, rank);
+        return value ? arena_format(cluster->arena,
+                                    "it may still have the only copy of %s; start that agent "
+                                    "again, or delete the tensor",
+                                    resident_label(cluster, value))
+                     : NULL;
+    }
+    for (int number = 0; number < cluster->rank_count; number++) {
+        const struct rank *other = cluster->ranks[number];
+        if (other && other->peer && rank_is_spare(cluster, other))
+            return arena_format(cluster->arena,
+                                "none is empty, of its back end, and has room for %s",
+                                size_text(bytes_due(cluster, rank)).text);
+    }
+    return NULL;
 }
 
 /* What their earlier stages learnt or made was of the old ranks. */
@@ -147,7 +172,7 @@ void spares_replace_dead(struct cluster *cluster)
         if (!rank || !is_overdue(cluster, rank) || !is_missed(cluster, rank))
             continue;
         struct rank *spare = spare_for(cluster, rank, &unproven);
-        if (spare && (rank->has_left || !holds_an_only_copy(cluster, rank)))
+        if (spare && !only_copy_on(cluster, rank))
             replace(cluster, rank, spare);
     }
 }

@@ -181,6 +181,21 @@ static bool await_quiet(struct survey *survey, struct job *job, struct error *er
            survey_wait(survey, "earlier jobs on its ranks", error);
 }
 
+static bool check_ranks_up(const struct cluster *cluster, const struct plan *plan,
+                           struct error *error)
+{
+    for (size_t r = 0; r < plan->rank_count; r++) {
+        const struct rank *rank = cluster->ranks[plan->ranks[r].rank];
+        if (!rank->peer)
+            return fail(error, ERROR_UNAVAILABLE,
+                        "moving the shards needs %s, which %s; start its agent again%s",
+                        rank_label(rank).text, rank->reason,
+                        rank->role.drained ? ""
+                                           : ", or a spare (tshard-agent --spare) on any host");
+    }
+    return true;
+}
+
 static bool plan_node_stage(struct survey *survey, struct job *job, bool reuse, struct error *error)
 {
     (void)reuse;
@@ -196,7 +211,7 @@ static bool plan_node_stage(struct survey *survey, struct job *job, bool reuse, 
     struct plan *plan =
         plan_transplants(&survey->world, change->values, change->value_count, NULL, error);
     job->prepared = prepared_create(survey, plan);
-    return plan != NULL;
+    return plan && check_ranks_up(cluster, plan, error);
 }
 
 static void adopt_moved(struct cluster *cluster, struct job *job, struct run *run)

@@ -164,7 +164,9 @@ START_TEST(a_dead_node_is_drained_from_replicas_and_files_and_then_removed)
     EXPECT_FAILURE(change(tshard_node_remove, "node-b"), TSHARD_INVALID, "default", "drain");
     EXPECT_FAILURE(change(tshard_node_drain, "node-b"), TSHARD_UNAVAILABLE, "\"only\"", "rank 1");
     delete_tensors("only");
+    EXPECT_FAILURE(change(tshard_node_drain, "node-c"), TSHARD_UNAVAILABLE, "rank 1", "--spare");
     MUST(tshard_node_drain(client, "node-b", NULL, NULL));
+    EXPECT_FAILURE(change(tshard_node_undrain, "node-b"), TSHARD_UNAVAILABLE, "start its agent");
     MUST(tshard_node_remove(client, "node-b", NULL, NULL));
     daemon_stop(SIGKILL);
     daemon_start("state");

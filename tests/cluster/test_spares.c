@@ -1,5 +1,6 @@
 /* A spare takes a dead rank's place. */
 #include <signal.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "tests/cluster/support/checkpoint.h"
@@ -11,6 +12,17 @@ static const char *load_sharded(const struct group *group, struct array w)
     job_succeed(LOAD(path, group, .place_count = 1, .place_patterns = STRINGS("w"),
                      .placements = STRINGS("shard(0)")));
     return path;
+}
+
+static void await_trouble(const char *words)
+{
+    for (bool found = false; !found; keep_waiting(words)) {
+        const tshard_cluster_info *info;
+        MUST(tshard_cluster_show(client, &info));
+        for (size_t i = 0; i < info->trouble_count; i++)
+            found |= strstr(info->troubles[i], words) != NULL;
+        tshard_free(info);
+    }
 }
 
 START_TEST(a_spare_takes_the_place_and_the_dead_rank_returns_as_a_spare)
@@ -58,6 +70,7 @@ START_TEST(a_silent_rank_is_replaced_once_it_has_no_only_copy_and_still_gives_wh
         keep_waiting("a spare to have had its chance");
     ck_assert_str_eq(describe("only").state, "unavailable");
     ck_assert(rank_info(2).spare);
+    await_trouble("the only copy of \"only\"");
 
     delete_tensors("only");
     all = await_group("default", "[0, 2]");
