@@ -12,6 +12,7 @@
 #include "agent/uplink.h"
 #include "proto/guard.h"
 #include "proto/log.h"
+#include "proto/parcel.h"
 #include "proto/units.h"
 #include "proto/watchdog.h"
 

@@ -10,6 +10,7 @@
 #include <unistd.h>
 #include <utlist.h>
 
+#include "proto/parcel.h"
 #include "proto/units.h"
 
 enum {

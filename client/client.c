@@ -10,6 +10,7 @@
 #include "client/channel.h"
 #include "client/job.h"
 #include "client/settings.h"
+#include "proto/parcel.h"
 #include "proto/units.h"
 
 enum {

@@ -9,7 +9,6 @@
 #include "proto/arena.h"
 #include "proto/box.h"
 #include "proto/keys.h"
-#include "proto/parcel.h"
 
 enum {
     WIRE_VERSION = 1

@@ -7,6 +7,7 @@
 #include <utlist.h>
 
 #include "proto/log.h"
+#include "proto/parcel.h"
 #include "proto/units.h"
 
 enum {

@@ -12,6 +12,7 @@
 #include "daemon/server/http.h"
 #include "daemon/server/writer.h"
 #include "proto/log.h"
+#include "proto/parcel.h"
 #include "proto/units.h"
 #include "proto/watchdog.h"
 

@@ -1,4 +1,5 @@
 /* Messages that share a frame. */
+#include "proto/parcel.h"
 #include "proto/wire.h"
 #include "tests/suite.h"
 

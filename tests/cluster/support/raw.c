@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "proto/parcel.h"
+
 /* The latest frame, and how much of it has been given out. */
 struct inbox {
     zmq_msg_t frame;
