@@ -130,7 +130,8 @@ struct part part_of_buffer(struct builder *builder, uint32_t rank, Wire__Buffer_
     int64_t bytes = view_bytes(&part.view);
     if (bytes == 0)
         return part;
-    Wire__Buffer *message = WIRE_NEW(builder->arena, wire__buffer);
+    Wire__Buffer *message = WIRE_NEW(&owner->arena, wire__buffer);
+    builder->effort += sizeof *message;
     message->kind = kind;
     message->index = index;
     message->bytes = bytes;
@@ -207,6 +208,9 @@ struct plan *builder_finish(struct builder *builder, bool succeeded)
         plan_destroy(plan);
         plan = NULL;
     }
+    for (int rank = 0; rank < builder->world->rank_count; rank++)
+        if (builder->ranks[rank])
+            arena_free(&builder->ranks[rank]->arena);
     struct arena *arena = builder->arena;
     arena_free(arena);
     free(arena);

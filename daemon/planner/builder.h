@@ -10,6 +10,7 @@
 
 enum {
     REMEMBERED_PLACEMENTS = 61,
+    REMEMBERED_SCALARS = 32,
     VISIT_EFFORT = 16 /* for builder_spend(): of looking at one cell, member or move */
 };
 
@@ -47,6 +48,14 @@ struct remembered_placement {
     const struct placement *kept; /* its copy in the plan, if there is one yet */
 };
 
+/* Each update in an optimizer's step works out the same few numbers from `step` and `lr`. */
+struct remembered_scalar {
+    const struct tensor *result;
+    const struct part *sources[3]; /* the parts of each operand that is a tensor */
+    const struct instruction *instructions;
+    int instruction_count;
+};
+
 struct builder {
     struct arena *arena; /* for what the plan does not keep */
     const struct world *world;
@@ -60,6 +69,8 @@ struct builder {
     size_t node_number;    /* of the node that is being lowered */
     int64_t scratch_bytes; /* the most that a launch may use on a rank */
     struct remembered_placement placements[REMEMBERED_PLACEMENTS];
+    struct remembered_scalar scalars[REMEMBERED_SCALARS];
+    size_t scalar_count; /* ever remembered; the oldest make way */
     size_t effort;           /* see builder_spend() */
     struct reference *heirs; /* by lookup: the output that may overwrite it; NULL if none may */
     bool is_unfused;         /* steps are to run as they are emitted */

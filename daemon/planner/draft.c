@@ -49,25 +49,23 @@ static int add_source(struct draft *draft, const struct part *source)
 }
 
 /* Bit for bit, since 0 and -0 are different constants. */
-static bool constants_equal(const struct scalar *a, const struct scalar *b)
+bool instructions_equal(const struct instruction *a, const struct instruction *b)
 {
+    if (a->operation != b->operation || a->index != b->index || a->dtype != b->dtype)
+        return false;
     uint64_t bits[2];
-    memcpy(&bits[0], &a->real, sizeof *bits);
-    memcpy(&bits[1], &b->real, sizeof *bits);
-    return bits[0] == bits[1] && a->integer == b->integer;
+    memcpy(&bits[0], &a->constant.real, sizeof *bits);
+    memcpy(&bits[1], &b->constant.real, sizeof *bits);
+    return bits[0] == bits[1] && a->constant.integer == b->constant.integer &&
+           memcmp(a->arguments, b->arguments, sizeof a->arguments) == 0;
 }
 
 static int add_instruction(struct draft *draft, const struct instruction *new)
 {
     /* An equal one would come after its arguments. */
-    for (int i = new->arguments[0]; i < draft->instruction_count; i++) {
-        const struct instruction *old = &draft->instructions[i];
-        if (old->operation == new->operation && old->index == new->index &&
-            old->dtype ==
-                new->dtype &&memcmp(old->arguments, new->arguments, sizeof old->arguments) == 0 &&
-            constants_equal(&old->constant, &new->constant))
+    for (int i = new->arguments[0]; i < draft->instruction_count; i++)
+        if (instructions_equal(&draft->instructions[i], new))
             return i;
-    }
     if (draft->instruction_count == MAX_INSTRUCTIONS)
         return overflow(draft);
     draft->instructions[draft->instruction_count] = *new;

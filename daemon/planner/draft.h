@@ -19,6 +19,7 @@ struct supply {
     int instructions[MAX_FORMULA_SOURCES];
 };
 
+bool instructions_equal(const struct instruction *a, const struct instruction *b);
 bool views_equal(const struct view *a, const struct view *b);
 bool parts_equal(const struct part *a, const struct part *b);
 

@@ -1,12 +1,57 @@
 #include "daemon/planner/elementwise.h"
 
 #include <math.h>
+#include <string.h>
 
+#include "daemon/planner/draft.h"
 #include "daemon/planner/split.h"
 
 enum {
     MAX_OPERANDS = 3
 };
+
+static bool scalars_match(const struct remembered_scalar *a, const struct remembered_scalar *b)
+{
+    bool match = memcmp(a->sources, b->sources, sizeof a->sources) == 0 &&
+                 a->instruction_count == b->instruction_count;
+    for (int i = 0; match && i < a->instruction_count; i++)
+        match = instructions_equal(&a->instructions[i], &b->instructions[i]);
+    return match;
+}
+
+/* Gives the formula's result for tensors that each member already holds as it needs them. A 0-d
+ * one is computed only once. */
+static const struct tensor *compute(struct builder *builder, const struct layout *layout,
+                                    struct formula_source *formula, const struct tensor **tensors)
+{
+    struct remembered_scalar scalar = {.instructions = formula->instructions,
+                                       .instruction_count = formula->instruction_count};
+    for (int i = 0; i < formula->source_count; i++)
+        scalar.sources[i] = tensors[i]->parts;
+    bool is_scalar = layout->shape.dims == 0;
+    for (int i = 0; is_scalar && i < min64(REMEMBERED_SCALARS, (int64_t)builder->scalar_count); i++) {
+        const struct layout *known = &builder->scalars[i].result->layout;
+        if (scalars_match(&builder->scalars[i], &scalar) && known->dtype == layout->dtype &&
+            known->group == layout->group && known->placement == layout->placement)
+            return builder->scalars[i].result;
+    }
+    struct tensor *result = tensor_allocate(builder, layout);
+    for (int member = 0; member < layout->placement->size; member++) {
+        if (layout_shard_bytes(layout, member) == 0)
+            continue;
+        for (int i = 0; i < formula->source_count; i++)
+            formula->sources[i] = part_broadcast(tensors[i], member, tensor_box(result, member));
+        formula->targets[0].part = result->parts[member];
+        emit_formula(builder, formula);
+    }
+    if (is_scalar) {
+        scalar.result = result;
+        scalar.instructions = arena_copy(builder->arena, scalar.instructions,
+                                         scalar.instruction_count * sizeof *scalar.instructions);
+        builder->scalars[builder->scalar_count++ % REMEMBERED_SCALARS] = scalar;
+    }
+    return result;
+}
 
 const struct tensor *tensor_cast_terms(struct builder *builder, const struct tensor *tensor,
                                        enum dtype dtype)
@@ -18,14 +63,7 @@ const struct tensor *tensor_cast_terms(struct builder *builder, const struct ten
     struct formula_source formula = {
         .source_count = 1, .instruction_count = 1, .target_count = 1, .instructions = &load};
     layout.dtype = dtype;
-    struct tensor *result = tensor_allocate(builder, &layout);
-    for (int member = 0; member < layout.placement->size; member++) {
-        formula.sources[0] = tensor->parts[member];
-        formula.targets[0].part = result->parts[member];
-        if (layout_shard_bytes(&layout, member) > 0)
-            emit_formula(builder, &formula);
-    }
-    return result;
+    return compute(builder, &layout, &formula, &tensor);
 }
 
 const struct tensor *tensor_cast(struct builder *builder, const struct tensor *tensor,
@@ -216,15 +254,5 @@ const struct tensor *lower_elementwise(struct builder *builder, enum operation o
         layout.placement = obvious_placement(&formula, tensors, &layout);
     if (!layout.placement)
         layout.placement = bring_together(builder, &layout, tensors, formula.source_count);
-
-    struct tensor *result = tensor_allocate(builder, &layout);
-    for (int member = 0; member < layout.placement->size; member++) {
-        if (layout_shard_bytes(&layout, member) == 0)
-            continue;
-        for (int i = 0; i < formula.source_count; i++)
-            formula.sources[i] = part_broadcast(tensors[i], member, tensor_box(result, member));
-        formula.targets[0].part = result->parts[member];
-        emit_formula(builder, &formula);
-    }
-    return result;
+    return compute(builder, &layout, &formula, tensors);
 }

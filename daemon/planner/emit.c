@@ -18,22 +18,23 @@ static struct step *add_step(struct builder *builder, const char *primitive,
                              int source_count, int target_count)
 {
     struct rank_builder *rank = builder->ranks[parts->rank];
-    struct step *step = ARENA_NEW(builder->arena, struct step);
+    struct step *step = ARENA_NEW(&rank->arena, struct step);
     const struct stage *stage = builder_stage(builder, primitive);
     step->action = action;
     step->stage = stage - builder->plan->stages;
     step->source_count = source_count;
     step->target_count = target_count;
-    step->parts = arena_copy(builder->arena, parts, step_part_count(step) * sizeof *parts);
+    step->parts = arena_copy(&rank->arena, parts, step_part_count(step) * sizeof *parts);
     *ARENA_APPEND(builder->arena, rank->steps, rank->step_count) = step;
-    builder_spend(builder, STEP_EFFORT);
+    builder_spend(builder, STEP_EFFORT + sizeof *step + step_part_count(step) * sizeof *parts);
     return step;
 }
 
 static void set_instructions(struct builder *builder, struct step *step,
                              const struct instruction *instructions, int count)
 {
-    step->instructions = arena_copy(builder->arena, instructions, count * sizeof *instructions);
+    step->instructions = arena_copy(&builder->ranks[step->parts->rank]->arena, instructions, count * sizeof *instructions);
+    builder_spend(builder, count * sizeof *instructions);
     step->instruction_count = count;
 }
 

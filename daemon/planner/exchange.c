@@ -126,6 +126,21 @@ void exchange_collective(struct exchange *exchange, struct channel *channel,
                            .root = root});
 }
 
+void exchange_relay_to_all(struct exchange *exchange, struct channel *channel, int root,
+                           const struct part **targets)
+{
+    struct builder *builder = exchange->builder;
+    const struct part **sources =
+        ARENA_ARRAY(builder->arena, const struct part *, channel->members.count);
+    sources[root] = targets[root];
+    add_move(builder, &exchange->relays,
+             (struct move){.channel = channel,
+                           .kind = TRANSFER_BROADCAST,
+                           .member_targets = targets,
+                           .member_sources = sources,
+                           .root = root});
+}
+
 /* A complex sum is two real ones. */
 static enum dtype arithmetic_type(const struct part *part)
 {

@@ -36,6 +36,10 @@ void exchange_collective(struct exchange *exchange, struct channel *channel,
                          enum transfer_kind kind, int root, enum reduction reduction,
                          const struct part **targets, const struct part **sources);
 
+/* The same for a broadcast of what other moves deliver to its root, in place. */
+void exchange_relay_to_all(struct exchange *exchange, struct channel *channel, int root,
+                           const struct part **targets);
+
 /* Emits everything, and leaves the exchange empty. */
 void exchange_run(struct exchange *exchange);
 

@@ -7,6 +7,10 @@ enum {
     /* Up to this many bytes on the wire, every replica reduces for itself in one launch. Beyond
      * it each reduces a share, and a second launch passes the shares round. */
     EAGER_REDUCTION_BYTES = 256 << 10,
+    /* If more members than this would each hear from as many, in messages of at most so many bytes,
+     * one of them collects the value and broadcasts it. */
+    MOST_MEMBERS_IN_PAIRS = 16,
+    SHORT_MESSAGE_BYTES = 64 << 10,
 };
 
 struct resharding {
@@ -242,6 +246,35 @@ static void reduce_in_shares(struct resharding *r, const struct cell *cell)
     }
 }
 
+static bool would_chatter(const struct resharding *r, const struct cell *cell, int64_t bytes)
+{
+    const struct placement *from = r->source->layout.placement;
+    if (cell->count <= MOST_MEMBERS_IN_PAIRS || !deserves_communicator(r, cell))
+        return false;
+    int pieces = 0;
+    int messages = 0;
+    for (int c = 0; c < from->cell_count; c++) {
+        const struct box common = box_intersect(from->cells[c].box, cell->box);
+        pieces += box_volume(&common) > 0;
+        messages += box_volume(&common) > 0 ? from->cells[c].terms : 0;
+    }
+    return messages > MOST_MEMBERS_IN_PAIRS && bytes <= (int64_t)pieces * SHORT_MESSAGE_BYTES;
+}
+
+static void collect_and_broadcast(struct resharding *r, const struct cell *cell)
+{
+    struct arena *arena = r->builder->arena;
+    const struct part **targets = ARENA_ARRAY(arena, const struct part *, cell->count);
+    uint32_t *ranks = ARENA_ARRAY(arena, uint32_t, cell->count);
+    for (int i = 0; i < cell->count; i++) {
+        targets[i] = &r->target->parts[cell->members[i]];
+        ranks[i] = targets[i]->rank;
+    }
+    fetch_box(r->exchange, r->channel, r->source, cell->box, ALL_TERMS, targets[0]);
+    exchange_relay_to_all(r->exchange,
+                          channel_of(r->builder, (struct rank_list){cell->count, ranks}), 0, targets);
+}
+
 static void serve_cell(struct resharding *r, const struct cell *cell, bool by_term)
 {
     const struct placement *from = r->source->layout.placement;
@@ -249,6 +282,10 @@ static void serve_cell(struct resharding *r, const struct cell *cell, bool by_te
     for (int i = 0; i < cell->count; i++)
         untouched &= !r->served[cell->members[i]];
     int64_t bytes = box_volume(cell->box) * dtype_size(r->source->layout.dtype);
+    if (!by_term && untouched && would_chatter(r, cell, bytes)) {
+        collect_and_broadcast(r, cell);
+        return;
+    }
     if (from->partial && !by_term && untouched && cell->count > 2 && cell->box->dims > 0 &&
         bytes > EAGER_REDUCTION_BYTES / cell->count / cell->count) {
         reduce_in_shares(r, cell);

@@ -60,6 +60,7 @@ struct buffer_record {
 };
 
 struct rank_builder {
+    struct arena arena; /* so that the passes find one rank's steps side by side */
     struct buffer_record *buffers;
     struct step **steps; /* NULL where one has been dropped */
     size_t buffer_count, step_count, emit_count;
