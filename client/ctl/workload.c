@@ -75,9 +75,10 @@ static bool run_program(struct run *run, const char *text, size_t sample_count,
     return ok;
 }
 
+/* As statements of their own, which run though nothing reads their values. */
 static const char *repeated(struct arena *arena, const char *expression, int64_t times)
 {
-    const char *line = arena_format(arena, "y = %s\n", expression);
+    const char *line = arena_format(arena, "%s\n", expression);
     char *text = arena_allocate(arena, (size_t)times + 1, strlen(line));
     for (char *end = text; times-- > 0;)
         end = stpcpy(end, line);

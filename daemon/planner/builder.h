@@ -70,7 +70,7 @@ struct builder {
     int64_t scratch_bytes; /* the most that a launch may use on a rank */
     struct remembered_placement placements[REMEMBERED_PLACEMENTS];
     struct remembered_scalar scalars[REMEMBERED_SCALARS];
-    size_t scalar_count; /* ever remembered; the oldest make way */
+    size_t scalar_count;     /* ever remembered; the oldest make way */
     size_t effort;           /* see builder_spend() */
     struct reference *heirs; /* by lookup: the output that may overwrite it; NULL if none may */
     bool is_unfused;         /* steps are to run as they are emitted */

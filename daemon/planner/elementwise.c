@@ -29,7 +29,8 @@ static const struct tensor *compute(struct builder *builder, const struct layout
     for (int i = 0; i < formula->source_count; i++)
         scalar.sources[i] = tensors[i]->parts;
     bool is_scalar = layout->shape.dims == 0;
-    for (int i = 0; is_scalar && i < min64(REMEMBERED_SCALARS, (int64_t)builder->scalar_count); i++) {
+    for (int i = 0; is_scalar && i < min64(REMEMBERED_SCALARS, (int64_t)builder->scalar_count);
+         i++) {
         const struct layout *known = &builder->scalars[i].result->layout;
         if (scalars_match(&builder->scalars[i], &scalar) && known->dtype == layout->dtype &&
             known->group == layout->group && known->placement == layout->placement)

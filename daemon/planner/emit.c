@@ -33,7 +33,8 @@ static struct step *add_step(struct builder *builder, const char *primitive,
 static void set_instructions(struct builder *builder, struct step *step,
                              const struct instruction *instructions, int count)
 {
-    step->instructions = arena_copy(&builder->ranks[step->parts->rank]->arena, instructions, count * sizeof *instructions);
+    step->instructions = arena_copy(&builder->ranks[step->parts->rank]->arena, instructions,
+                                    count * sizeof *instructions);
     builder_spend(builder, count * sizeof *instructions);
     step->instruction_count = count;
 }

@@ -54,6 +54,8 @@ int64_t step_prolonged_bytes(const struct optimizer *optimizer, const struct ste
 void steps_inline(struct optimizer *optimizer);
 /* merge.c: joins neighbouring formulas over the same elements into one with several targets. */
 void steps_merge(struct optimizer *optimizer);
+/* place.c: has results made where they would be copied to. */
+void steps_place_results(struct optimizer *optimizer);
 /* tiles.c: moves a large product next to the one formula that reads it. */
 void steps_pair_products(struct optimizer *optimizer);
 /* reuse.c: has results overwrite what is no longer needed. */

@@ -271,8 +271,8 @@ static void collect_and_broadcast(struct resharding *r, const struct cell *cell)
         ranks[i] = targets[i]->rank;
     }
     fetch_box(r->exchange, r->channel, r->source, cell->box, ALL_TERMS, targets[0]);
-    exchange_relay_to_all(r->exchange,
-                          channel_of(r->builder, (struct rank_list){cell->count, ranks}), 0, targets);
+    exchange_relay_to_all(
+        r->exchange, channel_of(r->builder, (struct rank_list){cell->count, ranks}), 0, targets);
 }
 
 static void serve_cell(struct resharding *r, const struct cell *cell, bool by_term)

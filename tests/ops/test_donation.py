@@ -25,7 +25,9 @@ class DonationTest(OpsTest):
     def assert_peak_below(self, limit, program, **inputs):
         # `explain` first measures a GPU's rates, which would take the stand-in minutes.
         if os.environ.get("TSHARD_TEST_BACKEND", "cpu") == "cpu":
-            self.assertLess(max(rank.peak_bytes for rank in program.explain(**inputs).memory), limit)
+            self.assertLess(
+                max(rank.peak_bytes for rank in program.explain(**inputs).memory), limit
+            )
 
     def test_pipelined_updates_and_readers_run_in_order(self):
         update, read = self.donating(UPDATE), self.client.prepare("return w + 0")

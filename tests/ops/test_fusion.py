@@ -24,6 +24,8 @@ FORMS = [
     "cat([narrow({a}, 1, 2, 4), narrow({a} + 1, 1, 0, 2)], 1)",
     "cast({a}, f32) @ cast({b}, f32) / 8",
     "softmax(cast({a}, f32), 1)",
+    "narrow(cat([cast({a}, f32) @ cast({b}, f32), tanh(cast({c}, f32))]), 0, 3, 6)",
+    "reshard({a}, shard(0))",
     "reshard({a}, shard(1))",
     "all_gather({a})",
 ]

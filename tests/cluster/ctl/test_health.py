@@ -32,6 +32,11 @@ class Bench(CommandTest):
                 self.assertAlmostEqual(row["algbw"] * row["time_us"], 12, places=4)
                 self.assertAlmostEqual(row["busbw"] / row["algbw"], factor, places=4)
 
+    def test_the_timed_job_does_every_iteration(self):
+        self.json("bench", "broadcast", "-b", 12000, "-e", 12000, "-n", 7, "-w", 1)
+        moved = [job["bytes_moved"] for job in self.json("job", "list")["jobs"]]
+        self.assertEqual(max(moved), 7 * 2 * 12000)
+
     def test_every_type_and_reduction_is_right(self):
         line = ["bench", "all_reduce", "-b", "4K", "-e", "4K", "-d", "all", "-o", "all", *BRIEFLY]
         rows = self.json(*line)["rows"]

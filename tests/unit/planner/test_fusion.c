@@ -57,6 +57,17 @@ START_TEST(a_statement_that_stands_alone_is_run)
 }
 END_TEST
 
+START_TEST(a_product_goes_straight_into_its_part_of_the_result)
+{
+    run("store a = zeros([5, 512], placement=shard(0))");
+    const struct plan *gathered = plan_of("store b = all_gather(linear(a, x))");
+    ck_assert_uint_eq(gathered->ranks[0].step_count, 2);
+    ck_assert_int_eq(peak_of(gathered), 5LL * 64 * 4);
+    ck_assert_uint_eq(plan_of("store b = cat([linear(x, x), linear(x, x)])")->ranks[0].step_count,
+                      2);
+}
+END_TEST
+
 START_TEST(a_sum_of_products_holds_two_of_them)
 {
     const char *text = repeated("a = linear(x, w)", "; a = a + linear(x, w)", 8, "; keep a = a");
@@ -115,6 +126,7 @@ Suite *suite_build(void)
     tcase_add_loop_test(all, a_chain_is_one_step, 0, COUNT_OF(cases));
     tcase_add_test(all, unfused_runs_each_op_by_itself);
     tcase_add_test(all, a_statement_that_stands_alone_is_run);
+    tcase_add_test(all, a_product_goes_straight_into_its_part_of_the_result);
     tcase_add_test(all, a_sum_of_products_holds_two_of_them);
     tcase_add_test(all, a_donated_update_needs_no_memory);
     tcase_add_test(all, a_donated_training_step_holds_only_the_logits);

@@ -182,6 +182,21 @@ START_TEST(scratch_shrinks_on_ranks_that_are_nearly_full)
 }
 END_TEST
 
+START_TEST(statistics_of_many_members_take_a_few_transfers_each)
+{
+    static const char *const texts[] = {"keep y = all_reduce(amax(x, 1))", "keep y = argmax(x, 1)"};
+    size_t bytes[2] = {0};
+    for (int i = 0; i < 2; i++) {
+        world_start(i ? 1000 : 100, GIB);
+        run("store x = ones([64, 85742], placement=shard(1))");
+        const struct plan *plan = plan_of(texts[_i]);
+        for (size_t r = 0; r < plan->rank_count; r++)
+            bytes[i] += plan->ranks[r].packed.len;
+    }
+    ck_assert_uint_le(bytes[1], 11 * bytes[0]);
+}
+END_TEST
+
 Suite *suite_build(void)
 {
     Suite *suite = suite_create("planner traffic");
@@ -202,5 +217,6 @@ Suite *suite_build(void)
     tcase_add_loop_test(tests, scratch_does_not_grow_with_the_tensor, 0, COUNT_OF(strided));
     tcase_add_test(tests, gpus_exchange_most_of_their_memory_in_bounded_scratch);
     tcase_add_test(tests, scratch_shrinks_on_ranks_that_are_nearly_full);
+    tcase_add_loop_test(tests, statistics_of_many_members_take_a_few_transfers_each, 0, 2);
     return suite;
 }
