@@ -13,6 +13,7 @@
 #include "agent/checkpoint/staging.h"
 #include "agent/checkup.h"
 #include "agent/memory.h"
+#include "agent/plans.h"
 #include "agent/run.h"
 #include "proto/log.h"
 #include "proto/units.h"
@@ -28,6 +29,7 @@ struct executor {
     pthread_t thread;
     struct communicators communicators;
     struct stagings *stagings;
+    struct plans plans;
     struct error connect_failure; /* for the next run */
     bool halted;
     struct run *failed_run;
@@ -55,8 +57,11 @@ static void note_failure(struct executor *executor, const char *work, uint64_t i
 static bool execute_plan(struct executor *executor, const Wire__Run *request, struct arena *arena,
                          Wire__Done *done, struct error *error)
 {
+    const Wire__Plan *plan = plans_get(&executor->plans, request, arena, error);
+    if (!plan)
+        return false;
     struct run *run = run_create(executor->agent, &executor->communicators, request, arena, done);
-    if (!run_execute(run, error)) {
+    if (!run_execute(run, plan, error)) {
         executor->failed_run = run;
         return false;
     }
@@ -216,6 +221,7 @@ static void on_abort(struct executor *executor, struct order *order)
 {
     const Wire__ToAgent *asked = order->message;
     recover(executor);
+    plans_clear(&executor->plans);
     mailbox_finish_abort(executor->mailbox);
     Wire__Census census = WIRE__CENSUS__INIT;
     if (asked->body_case == WIRE__TO_AGENT__BODY_WELCOME) {
@@ -267,6 +273,7 @@ static void *serve(void *argument)
         untrimmed = order && !has_failed(executor);
     }
     stagings_destroy(executor->stagings);
+    plans_clear(&executor->plans);
     if (!executor->spoiled)
         recover(executor);
     if (executor->spoiled) {

@@ -19,7 +19,7 @@ struct run *run_create(struct agent *agent, const struct communicators *communic
 {
     struct arena arena = {0};
     struct run *run = ARENA_NEW(&arena, struct run);
-    *run = (struct run){agent, communicators, request, answer, done, arena};
+    *run = (struct run){agent, communicators, request, answer, done, .arena = arena};
     return run;
 }
 
@@ -76,12 +76,8 @@ static bool is_sound(const Wire__Buffer *buffer, const Wire__Run *request)
     }
 }
 
-static bool read_plan(struct run *run, struct error *error)
+static bool make_slots(struct run *run, struct error *error)
 {
-    const ProtobufCBinaryData *packed = &run->request->plan;
-    run->plan = wire_unpack(&run->arena, &wire__plan__descriptor, packed->data, packed->len);
-    if (!run->plan)
-        return fail(error, ERROR_PROTOCOL, "the plan is malformed");
     for (size_t i = 0; i < run->plan->n_buffers; i++)
         if (!is_sound(run->plan->buffers[i], run->request))
             return fail(error, ERROR_PROTOCOL, "buffer %zu has a wrong kind, index or size", i);
@@ -250,9 +246,10 @@ static bool store_outputs(struct run *run, struct error *error)
     return true;
 }
 
-bool run_execute(struct run *run, struct error *error)
+bool run_execute(struct run *run, const Wire__Plan *plan, struct error *error)
 {
-    if (!read_plan(run, error))
+    run->plan = plan;
+    if (!make_slots(run, error))
         return false;
     run->files = files_create(&run->arena, run->agent, run->plan, run->answer, run->done);
     bool ok = execute_steps(run, error) && files_sync(run->files, error);

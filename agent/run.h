@@ -7,13 +7,13 @@
 struct run {
     struct agent *agent;
     const struct communicators *communicators;
-    /* These three are the caller's, and are not used after run_execute(). */
+    /* These four are the caller's, and are not used after run_execute(). */
     const Wire__Run *request;
     struct arena *answer; /* for what goes into `done` */
     Wire__Done *done;
+    const Wire__Plan *plan;
 
     struct arena arena;
-    const Wire__Plan *plan;
     struct slot *slots; /* one for each of the plan's buffers */
     size_t slot_count;
     struct files *files;
@@ -32,7 +32,7 @@ enum use {
 struct run *run_create(struct agent *agent, const struct communicators *communicators,
                        const Wire__Run *request, struct arena *answer, Wire__Done *done);
 /* Runs the steps, waits for them, and stores the outputs. Keeps agent->step up to date. */
-bool run_execute(struct run *run, struct error *error);
+bool run_execute(struct run *run, const Wire__Plan *plan, struct error *error);
 /* Releases the buffers, so after a failure the device must have recovered. */
 void run_destroy(struct run *run);
 /* Leaves the buffers to a device that will never recover. */

@@ -16,6 +16,9 @@ enum {
      * up to the second figure. Anything else goes straight between client and agents. */
     MAX_INLINE_BYTES = 256 << 10,
     MAX_INLINE_JOB_BYTES = 1 << 20,
+    /* What an agent keeps of the plans that are run more than once, and their size when packed. */
+    MAX_KEPT_PLANS = 128,
+    MAX_KEPT_PLAN_BYTES = 8 << 20,
     /* Of one read or write on an agent's data socket. */
     MAX_CHUNK_BYTES = 4 << 20,
 };

@@ -309,8 +309,9 @@ void cluster_destroy(struct cluster *cluster)
         peer_release(cluster, peer);
         peer = next;
     }
-    struct rank_set all;
-    memset(&all, 0xff, sizeof all);
+    struct rank_set all = {0};
+    for (int number = 0; number < cluster->rank_count; number++)
+        rank_set_add(&all, number);
     communicators_drop(cluster, &all);
     names_clear(cluster, &cluster->stored);
     plans_clear(cluster);

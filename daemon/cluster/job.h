@@ -15,6 +15,7 @@ struct prepared {
     struct plan *plan;
     int references;
     uint64_t generation;
+    uint64_t first_run;     /* which is its name among a rank's kept plans; 0 until then */
     uint64_t *fingerprints; /* of what each lookup found */
     UT_hash_handle hh;
 };

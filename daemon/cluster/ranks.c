@@ -45,11 +45,18 @@ void rank_flush_frees(struct cluster *cluster, struct rank *rank)
         agent_send(cluster, rank->peer, rank->incarnation, &message);
 }
 
+void rank_drop_plans(struct rank *rank)
+{
+    rank->kept_plan_count = rank->kept_plan_bytes = 0;
+}
+
 void rank_send(struct cluster *cluster, struct rank *rank, Wire__ToAgent *message)
 {
     /* Memory counts as free from the moment that the agent is told, so it must hear that first. */
     if (message->body_case != WIRE__TO_AGENT__BODY_ABORT)
         rank_flush_frees(cluster, rank);
+    else
+        rank_drop_plans(rank);
     if (rank->peer)
         agent_send(cluster, rank->peer, rank->incarnation, message);
 }
@@ -199,6 +206,7 @@ static void welcome(struct cluster *cluster, struct rank *rank)
     Wire__ToAgent message = WIRE__TO_AGENT__INIT;
     message.body_case = WIRE__TO_AGENT__BODY_WELCOME;
     message.welcome = body;
+    rank_drop_plans(rank);
     agent_send(cluster, rank->peer, rank->incarnation, &message);
 }
 

@@ -26,6 +26,30 @@ static uint64_t *ids_of(struct arena *arena, struct resident *const *values, siz
     return ids;
 }
 
+/* The agent keeps a plan from its second run on, so that one-off programs crowd out nothing. */
+static void attach_plan(Wire__Run *task, struct rank *rank, uint64_t first_run,
+                        ProtobufCBinaryData packed)
+{
+    task->task_case = WIRE__RUN__TASK_PLAN;
+    task->plan = packed;
+    task->plan_number = 0;
+    if (task->id == first_run || packed.len == 0 || packed.len > MAX_KEPT_PLAN_BYTES)
+        return;
+    for (size_t i = 0; i < rank->kept_plan_count; i++) {
+        if (rank->kept_plans[i] == first_run) {
+            task->plan.len = 0;
+            task->plan_number = i + 1;
+            return;
+        }
+    }
+    if (rank->kept_plan_count == MAX_KEPT_PLANS ||
+        rank->kept_plan_bytes + packed.len > MAX_KEPT_PLAN_BYTES)
+        rank_drop_plans(rank);
+    rank->kept_plans[rank->kept_plan_count++] = first_run;
+    rank->kept_plan_bytes += packed.len;
+    task->plan_number = rank->kept_plan_count;
+}
+
 static void send_run(struct cluster *cluster, const struct run *run, Wire__Run task)
 {
     const struct plan *plan = run->prepared->plan;
@@ -40,10 +64,8 @@ static void send_run(struct cluster *cluster, const struct run *run, Wire__Run t
     message.run = &task;
     for (size_t r = 0; r < plan->rank_count; r++) {
         struct rank *rank = cluster->ranks[plan->ranks[r].rank];
-        if (has_steps) {
-            task.task_case = WIRE__RUN__TASK_PLAN;
-            task.plan = plan->ranks[r].packed;
-        }
+        if (has_steps)
+            attach_plan(&task, rank, run->prepared->first_run, plan->ranks[r].packed);
         for (size_t i = 0; i < task.n_communicators; i++)
             task.communicators[i] = rank_set_has(&run->communicators[i]->ranks, rank->number)
                                         ? run->communicators[i]->id
@@ -77,6 +99,8 @@ void run_start(struct cluster *cluster, struct job *job, struct resident **found
                         .footprint = job->footprint,
                         .reports_missing = plan->rank_count};
     run->prepared->references++;
+    if (!run->prepared->first_run)
+        run->prepared->first_run = run->id;
     run->peer->references++;
     if (run->group)
         run->group->references++;

@@ -122,6 +122,9 @@ struct rank {
     int communicator_count, run_count;
     uint64_t current_run;
     uint32_t current_step;
+    /* What its agent keeps, in the order of Run.plan_number. */
+    uint64_t kept_plans[MAX_KEPT_PLANS];
+    size_t kept_plan_count, kept_plan_bytes;
     uint64_t *to_free; /* in the event's arena */
     size_t free_count;
     struct rank_counters counters;
@@ -146,6 +149,8 @@ void agent_reject(struct cluster *cluster, struct peer *peer, uint64_t incarnati
                   const struct error *error);
 /* Dropped if the rank is down: it is brought up to date when it returns. */
 void rank_send(struct cluster *cluster, struct rank *rank, Wire__ToAgent *message);
+/* When its agent is told to, or to make room. */
+void rank_drop_plans(struct rank *rank);
 void rank_flush_frees(struct cluster *cluster, struct rank *rank);
 /* Were it to open so many more communicators. */
 int64_t rank_memory_free(const struct cluster *cluster, const struct rank *rank, int opening);

@@ -50,6 +50,39 @@ START_TEST(pipelined_jobs_see_each_other_in_order)
 }
 END_TEST
 
+static void expect_sums(int first, int last)
+{
+    tshard_job *jobs[MAX_KEPT_PLANS];
+    for (int i = first; i <= last; i++)
+        jobs[i - first] = SUBMIT(TEXT("return all_gather(log) + %d", i));
+    for (int i = first; i <= last; i++)
+        expect_appended(jobs[i - first], i);
+}
+
+/* A plan is sent, sent to be kept, and from then on named. */
+START_TEST(repeated_programs_outlast_a_full_cache_and_an_abort)
+{
+    start_log(2);
+    for (int round = 0; round < 3; round++)
+        expect_sums(1, MAX_KEPT_PLANS);
+    for (int round = 0; round < 3; round++)
+        expect_sums(MAX_KEPT_PLANS - 2, MAX_KEPT_PLANS + 2);
+    expect_sums(1, 3);
+    expect_sums(4, 6);
+
+    /* The abort drops the run that was to bring rank 1 a plan. */
+    agent_freeze(0);
+    tshard_job *stuck = SUBMIT("return all_gather(log) + 1");
+    tshard_job *behind = SUBMIT("return all_gather(log) + 7");
+    await_job(stuck, "running");
+    MUST(tshard_cancel(stuck));
+    EXPECT_FAILURE(job_finish(stuck), TSHARD_CANCELLED, "cancelled");
+    agent_thaw(0);
+    expect_appended(behind, 7);
+    expect_sums(1, 7);
+}
+END_TEST
+
 START_TEST(stores_appear_together_and_only_when_every_rank_has_succeeded)
 {
     start_log(3);
@@ -242,6 +275,7 @@ Suite *suite_build(void)
     Suite *suite = suite_create("jobs");
     TCase *tests = cluster_add_case(suite, "jobs");
     cluster_add_sized_test(tests, pipelined_jobs_see_each_other_in_order);
+    tcase_add_test(tests, repeated_programs_outlast_a_full_cache_and_an_abort);
     tcase_add_test(tests, stores_appear_together_and_only_when_every_rank_has_succeeded);
     tcase_add_loop_test(tests, a_cancelled_job_drops_out_of_the_order, 0, 3);
     tcase_add_test(tests,

@@ -15,6 +15,7 @@ struct connection {
     bool deaf;
     Wire__ToAgent **work;
     size_t work_count, answered;
+    ProtobufCBinaryData plans[MAX_KEPT_PLANS + 1]; /* by number */
 };
 
 static struct {
@@ -40,6 +41,11 @@ static bool take_message(void *context, uint64_t id, const ProtobufCMessage *mes
         return true;
     }
     Wire__ToAgent *order = copy;
+    Wire__Run *run = order->body_case == WIRE__TO_AGENT__BODY_RUN ? order->run : NULL;
+    if (run && run->plan_number && run->plan.len > 0)
+        peer->plans[run->plan_number] = run->plan;
+    else if (run && run->plan_number)
+        run->plan = peer->plans[run->plan_number];
     if (order->body_case == WIRE__TO_AGENT__BODY_RUN ||
         order->body_case == WIRE__TO_AGENT__BODY_OPEN)
         *ARENA_APPEND(&state.arena, peer->work, peer->work_count) = order;

@@ -147,6 +147,7 @@ static void abort_work(struct agent *agent)
         if (message->body_case == WIRE__TO_AGENT__BODY_FREE)
             free_values(agent, message->free->ids, message->free->n_ids, true);
     execution_end(&agent->execution);
+    agent->plan_count = 0;
     agent->halted = agent->connect_failed = agent->arrived = false;
     fabric_leave(agent, 0);
 }

@@ -40,15 +40,28 @@ static uint8_t *bring_into_being(struct agent *agent, const Wire__Buffer *buffer
     return arena_allocate(is_output(buffer) ? &model.arena : &execution->arena, 1, buffer->bytes);
 }
 
+static const Wire__Plan *plan_of(struct agent *agent, const Wire__Run *run)
+{
+    ProtobufCBinaryData packed = run->plan;
+    size_t number = run->plan_number;
+    REQUIRE(number <= agent->plan_count + (packed.len > 0) && number <= MAX_KEPT_PLANS,
+            "%s is told of a plan that it does not keep", agent->name);
+    if (number && packed.len > 0) {
+        agent->plans[number - 1] = packed;
+        agent->plan_count = number;
+    } else if (number) {
+        packed = agent->plans[number - 1];
+    }
+    return wire_unpack(&agent->execution.arena, &wire__plan__descriptor, packed.data, packed.len);
+}
+
 void execution_begin(struct agent *agent, const Wire__Run *run)
 {
     struct execution *execution = &agent->execution;
     struct arena *arena = &execution->arena;
     *execution = (struct execution){.run = run, .done = WIRE__DONE__INIT};
     const Wire__Plan *plan = execution->plan =
-        run->task_case == WIRE__RUN__TASK_PLAN
-            ? wire_unpack(arena, &wire__plan__descriptor, run->plan.data, run->plan.len)
-            : WIRE_NEW(arena, wire__plan);
+        run->task_case == WIRE__RUN__TASK_PLAN ? plan_of(agent, run) : WIRE_NEW(arena, wire__plan);
     REQUIRE(plan, "a plan is malformed");
     execution->buffers = ARENA_ARRAY(arena, uint8_t *, plan->n_buffers);
     for (size_t i = 0; i < plan->n_buffers; i++)

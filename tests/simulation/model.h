@@ -116,6 +116,8 @@ struct agent {
     struct shard_copy *values;
     struct shard_copy *spent; /* donated to runs that have overwritten them */
     struct letter *work;
+    ProtobufCBinaryData plans[MAX_KEPT_PLANS];
+    size_t plan_count;
     struct execution execution;
     bool arrived; /* at the collective or the Connect at hand */
 };

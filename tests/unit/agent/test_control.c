@@ -35,15 +35,62 @@ START_TEST(orders_for_another_epoch_or_incarnation_are_ignored)
 }
 END_TEST
 
-START_TEST(an_abort_stops_the_run_and_drops_the_rest_but_still_frees)
+static struct draft draft_stuck(uint64_t id)
 {
-    store(1, 100);
-    struct draft stuck = draft_create(2);
-    Wire__View *target = draft_buffer(stuck, WIRE__BUFFER__KIND__OUTPUT, 8, 2);
+    struct draft stuck = draft_create(id);
+    Wire__View *target = draft_buffer(stuck, WIRE__BUFFER__KIND__OUTPUT, 8, id);
     target->dtype = DTYPE_F32;
     target->shape[0] = 2;
     draft_step(stuck, WIRE__STEP__ACTION_FILL)->fill->target = target;
-    draft_send(stuck);
+    return stuck;
+}
+
+START_TEST(reports_do_not_wait_for_a_later_run_that_is_stuck)
+{
+    for (uint64_t id = 1; id <= 300; id++)
+        draft_send(id == 100 ? draft_stuck(id) : draft_create(id));
+    for (uint64_t id = 1; id < 100; id++)
+        ck_assert_uint_eq(rig_expect(WIRE__TO_DAEMON__BODY_DONE)->done->run, id);
+}
+END_TEST
+
+/* Carries a plan that emits so many bytes, or none for 0. Gives what was emitted; 0 on failure. */
+static size_t run_numbered(uint32_t number, int64_t bytes)
+{
+    struct draft draft = draft_create(1);
+    draft.run->plan_number = number;
+    if (bytes)
+        draft_step(draft, WIRE__STEP__ACTION_EMIT)->emit =
+            draft_buffer(draft, WIRE__BUFFER__KIND__TEMPORARY, bytes, 0);
+    const Wire__Done *done = draft_run(draft);
+    return done->failure ? 0 : done->emitted[0].len;
+}
+
+START_TEST(a_kept_plan_lasts_until_it_is_dropped)
+{
+    ck_assert_uint_eq(run_numbered(1, 10), 10);
+    ck_assert_uint_eq(run_numbered(2, 20), 20);
+    ck_assert_uint_eq(run_numbered(0, 30), 30);
+    ck_assert_uint_eq(run_numbered(1, 0), 10);
+    ck_assert_uint_eq(run_numbered(2, 0), 20);
+    if (_i == 0) {
+        ck_assert_uint_eq(run_numbered(1, 40), 40);
+        ck_assert_uint_eq(run_numbered(1, 0), 40);
+    } else if (_i == 1) {
+        ORDER(ABORT, abort, &no_ids);
+    } else {
+        ORDER(REJOIN, rejoin, &empty);
+        rig_welcome(0);
+    }
+    ck_assert_uint_eq(run_numbered(2, 0), 0);
+    expect_error(ERROR_PROTOCOL, "plan 2 is named");
+}
+END_TEST
+
+START_TEST(an_abort_stops_the_run_and_drops_the_rest_but_still_frees)
+{
+    store(1, 100);
+    draft_send(draft_stuck(2));
     draft_send(draft_create(3));
     Wire__Ids *ids = WIRE_NEW(&arena, wire__ids);
     *ARENA_APPEND(&arena, ids->ids, ids->n_ids) = 1;
@@ -186,6 +233,8 @@ Suite *suite_build(void)
     tcase_add_checked_fixture(tests, rig_setup, rig_teardown);
     tcase_add_test(tests, a_burst_of_runs_is_answered_in_order);
     tcase_add_test(tests, orders_for_another_epoch_or_incarnation_are_ignored);
+    tcase_add_test(tests, reports_do_not_wait_for_a_later_run_that_is_stuck);
+    tcase_add_loop_test(tests, a_kept_plan_lasts_until_it_is_dropped, 0, 3);
     tcase_add_test(tests, an_abort_stops_the_run_and_drops_the_rest_but_still_frees);
     tcase_add_test(tests, a_failed_run_keeps_its_communicators_until_the_abort);
     tcase_add_test(tests, a_failed_connect_fails_the_next_run);
