@@ -37,6 +37,8 @@ void donations_doubt(struct cluster *cluster, const struct run *run)
             continue;
         struct resident *value = run->found[i];
         const struct rank_list *members = &value->layout.group->members;
+        if (value->missing_count == 0)
+            value->missing_since = cluster->now;
         for (int member = 0; member < members->count; member++)
             if (resident_is_held_by(value, cluster->ranks[members->ranks[member]]))
                 rank_set_add(&value->doubters, members->ranks[member]);

@@ -180,8 +180,9 @@ const char *resident_state(struct cluster *cluster, const struct resident *value
 int64_t resident_troubled_since(const struct cluster *cluster, const struct resident *value)
 {
     const struct rank *down = first_down(cluster, value);
+    bool is_whole = value->missing_count == 0 && !resident_is_doubted(cluster, value);
     return min64(down ? down->state_since : cluster->now,
-                 value->missing_count > 0 ? value->missing_since : cluster->now);
+                 is_whole ? cluster->now : value->missing_since);
 }
 
 bool survey_check(struct survey *survey, const struct resident *value, const char *name,

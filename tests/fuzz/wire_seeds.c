@@ -116,6 +116,7 @@ static void programs(void)
     run_job(start);
     REQUEST(RESUME, resume, &job);
     REQUEST(JOB_SHOW, job_show, &job);
+    REQUEST(JOB_TRACE, job_trace, &job);
     REQUEST(JOB_WAIT, job_wait, &job);
     happen(EVENT_SETTLE, 0, "");
     REQUEST(RELEASE, release, &job);
