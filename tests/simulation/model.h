@@ -46,7 +46,7 @@ struct letter {
 };
 
 /* A message to the daemon. */
-struct parcel {
+struct packet {
     ProtobufCBinaryData packed;
     struct ticket *ticket; /* if it asks how that ends */
     bool has_work;
@@ -66,7 +66,7 @@ struct link {
     bool stalled, cut;
     bool missed; /* the daemon's socket knows that it is cut */
     struct letter *up, *down;
-    const struct parcel **delivered;
+    const struct packet **delivered;
     size_t delivered_count;
     struct link *prev, *next;
 };

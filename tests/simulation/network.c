@@ -42,15 +42,15 @@ void link_send(struct link *link, Wire__ToDaemon *message, struct ticket *ticket
     if (link->cut)
         return;
     message->version = WIRE_VERSION;
-    struct parcel *parcel = ARENA_NEW(&model.arena, struct parcel);
-    parcel->packed = wire_pack(&model.arena, &message->base);
-    parcel->ticket = ticket;
-    parcel->has_work = ticket && message->request->body_case == WIRE__REQUEST__BODY_START &&
+    struct packet *packet = ARENA_NEW(&model.arena, struct packet);
+    packet->packed = wire_pack(&model.arena, &message->base);
+    packet->ticket = ticket;
+    packet->has_work = ticket && message->request->body_case == WIRE__REQUEST__BODY_START &&
                        message->request->start->work_case != WIRE__START__WORK__NOT_SET;
-    letter_put(&link->up, parcel);
+    letter_put(&link->up, packet);
 }
 
-static void hand_over(struct link *link, const struct parcel *parcel)
+static void hand_over(struct link *link, const struct packet *packet)
 {
     if (!link->session) {
         link->session = ARENA_NEW(&model.arena, struct session);
@@ -58,28 +58,28 @@ static void hand_over(struct link *link, const struct parcel *parcel)
         *link->session = (struct session){model.session_count, link};
     }
     struct session *session = link->session;
-    const ProtobufCBinaryData *packed = &parcel->packed;
+    const ProtobufCBinaryData *packed = &packet->packed;
     if (model.traces)
         trace_message(
             arena_format(&model.arena, "%s (peer %lu)", link->name, session->peer), "daemon",
             wire_unpack(&model.arena, &wire__to_daemon__descriptor, packed->data, packed->len));
-    if (parcel->ticket)
-        parcel->ticket->questions++;
+    if (packet->ticket)
+        packet->ticket->questions++;
     uint64_t next_job = cluster_next_job(model.cluster);
     cluster_receive(model.cluster, model.now, session->peer, RIGHTS_ALL, packed->data, packed->len);
-    uint64_t job = parcel->has_work ? audit_job_of(parcel->ticket) : 0;
+    uint64_t job = packet->has_work ? audit_job_of(packet->ticket) : 0;
     if (job >= next_job)
-        ledger_follow(parcel->ticket, session, job);
+        ledger_follow(packet->ticket, session, job);
     audit_changes();
 }
 
 bool link_deliver(struct link *link)
 {
-    const struct parcel *parcel = link->stalled ? NULL : letter_take(&link->up);
-    if (!parcel)
+    const struct packet *packet = link->stalled ? NULL : letter_take(&link->up);
+    if (!packet)
         return false;
-    *ARENA_APPEND(&model.arena, link->delivered, link->delivered_count) = parcel;
-    hand_over(link, parcel);
+    *ARENA_APPEND(&model.arena, link->delivered, link->delivered_count) = packet;
+    hand_over(link, packet);
     return true;
 }
 
@@ -88,11 +88,11 @@ void link_repeat(struct link *link)
     int64_t count = (int64_t)link->delivered_count;
     if (count == 0 || link->cut)
         return;
-    const struct parcel *parcel =
+    const struct packet *packet =
         link->delivered[one_in(2) ? count - 1 : random_between(0, count - 1)];
     /* A refusal makes no job and takes no token, so that request would be a new attempt. */
-    if (!parcel->has_work || parcel->ticket->job)
-        hand_over(link, parcel);
+    if (!packet->has_work || packet->ticket->job)
+        hand_over(link, packet);
 }
 
 void link_cut(struct link *link)
