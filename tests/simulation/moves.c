@@ -290,7 +290,8 @@ void moves_play(int seed, struct tally *tally)
                                 seed, seed, seed);
     unsigned excuses = is_tight ? CODE(MEMORY) : 0;
     model.allows_donations = seed % 5 < 2;
-    excuses |= model.allows_donations ? CODE(LOST) : 0;
+    /* What a failed job has overwritten is lost, or waits for a rebuild that may fail too. */
+    excuses |= model.allows_donations ? CODE(LOST) | CODE(UNAVAILABLE) : 0;
     int ends[COUNT_OF(moves)];
     int total = choose_mix(ends);
     workload_begin(model.clients[0]);

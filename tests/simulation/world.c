@@ -130,7 +130,8 @@ static bool is_quiet(void)
     for (int i = 0; i < model.agent_count; i++)
         if (!model.cluster->ranks[i] || !model.cluster->ranks[i]->peer || !model.agents[i].welcomed)
             return false;
-    return !cluster_is_busy(model.cluster);
+    /* A rebuild that has failed is tried again after a while. */
+    return !cluster_is_busy(model.cluster) && model.cluster->next_rebuild == INT64_MAX;
 }
 
 void world_heal(void)
