@@ -89,8 +89,7 @@ static Wire__Done *make_report(struct arena *arena, const Wire__Run *run)
     for (size_t i = 0; i < plan->n_steps; i++) {
         if (plan->steps[i]->action_case == WIRE__STEP__ACTION_EMIT)
             *ARENA_APPEND(arena, done->emitted, done->n_emitted) = (ProtobufCBinaryData){0};
-        if (run->profile)
-            *ARENA_APPEND(arena, done->step_nanoseconds, done->n_step_nanoseconds) = 1000;
+        *ARENA_APPEND(arena, done->step_nanoseconds, done->n_step_nanoseconds) = 1000;
     }
     return done;
 }

@@ -67,7 +67,7 @@ void execution_begin(struct agent *agent, const Wire__Run *run)
     for (size_t i = 0; i < plan->n_buffers; i++)
         execution->buffers[i] = bring_into_being(agent, plan->buffers[i]);
     Wire__Done *done = &execution->done;
-    for (size_t i = 0; run->profile && i < plan->n_steps; i++)
+    for (size_t i = 0; i < plan->n_steps; i++)
         *ARENA_APPEND(arena, done->step_nanoseconds, done->n_step_nanoseconds) = 1000;
 }
 
