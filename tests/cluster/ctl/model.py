@@ -14,7 +14,7 @@ DEALER, LINGER, RECEIVE_TIMEOUT = 5, 17, 27
 # Field numbers of proto/envelope.proto, control.proto and plan.proto.
 REGISTER, DONE, CARD, GOODBYE = 5, 7, 8, 9
 WELCOME, RUN, OPEN = 4, 9, 11
-COMMUNICATE = 7
+PLAN_NUMBER, COMMUNICATE = 13, 7
 
 
 def varint(number):
@@ -64,7 +64,7 @@ class Agent:
         for option, value in (LINGER, 0), (RECEIVE_TIMEOUT, PATIENCE * 1000):
             ZMQ.zmq_setsockopt(self.socket, option, ctypes.byref(ctypes.c_int(value)), 4)
         assert ZMQ.zmq_connect(self.socket, endpoint.encode()) == 0
-        self.epoch, self.inbox = 0, self.messages()
+        self.epoch, self.inbox, self.plans = 0, self.messages(), {}
         names = {1: name.encode(), 2: node.encode(), 3: device.encode()}
         self.send(REGISTER, names | {4: 1, 5: memory, 6: b"ipc:///nonexistent"})
         self.receive(WELCOME)
@@ -90,7 +90,9 @@ class Agent:
     def run(self, started=0, compute=1, collective=1):
         """Reports the next run. The times are milliseconds; `compute` is that of the first step."""
         run = self.receive(RUN)
-        steps = [decode(step) for step in decode(run[2][0])[2]]
+        number = sum(run[PLAN_NUMBER])
+        plan = self.plans[number] = b"".join(run[2]) or self.plans[number]
+        steps = [decode(step) for step in decode(plan)[2]]
         times = [collective * 10**6 if step[COMMUNICATE] else 0 for step in steps]
         times[0] += compute * 10**6
         done = encode({1: run[1][0], 5: sum(times), 6: b"".join(map(varint, times))})
