@@ -237,14 +237,14 @@ void mailbox_finish_abort(struct mailbox *mailbox)
     pthread_mutex_unlock(&mailbox->lock);
 }
 
-void mailbox_report(struct mailbox *mailbox, const Wire__ToDaemon *message, bool last)
+void mailbox_report(struct mailbox *mailbox, const Wire__ToDaemon *message, bool vital)
 {
     pthread_mutex_lock(&mailbox->lock);
-    if (last || !mailbox->abort->raised) {
+    if (vital || !mailbox->abort->raised) {
         parcels_add(&mailbox->reports, &message->base);
         mailbox->report_count++;
     }
-    bool held = !last && mailbox->order_count > mailbox->report_count;
+    bool held = !vital && mailbox->order_count > mailbox->report_count;
     bool first = mailbox->report_count == 1;
     pthread_mutex_unlock(&mailbox->lock);
     if (!held)

@@ -59,9 +59,9 @@ void mailbox_drop_reports(struct mailbox *mailbox);
  * false once the mailbox is closed. */
 bool mailbox_take(struct mailbox *mailbox, int milliseconds, struct order **order);
 void mailbox_finish_abort(struct mailbox *mailbox);
-/* A report on aborted work is dropped, unless it is the agent's `last`. While the executor has more
- * orders waiting than reports, they are held back briefly, so that several travel together. */
-void mailbox_report(struct mailbox *mailbox, const Wire__ToDaemon *message, bool last);
+/* A report is dropped while an abort is under way, unless it is `vital`. While the executor has
+ * more orders waiting than reports, they are held back briefly, so that several travel together. */
+void mailbox_report(struct mailbox *mailbox, const Wire__ToDaemon *message, bool vital);
 void mailbox_ring(struct mailbox *mailbox);
 
 #endif

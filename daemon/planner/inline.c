@@ -12,6 +12,8 @@ enum {
     FEW_ELEMENTS = 1 << 15,
     /* A source this much smaller than the result hardly counts as traffic. */
     NEGLIGIBLE_SHARE = 4,
+    /* Keeps the pass linear where a long chain of copies has very many readers. */
+    DRAFTS_FOR_EACH_STEP = 4,
 };
 
 struct reader {
@@ -34,6 +36,7 @@ struct inliner {
     struct optimizer *optimizer;
     struct value_facts *values;
     double *allocated; /* by position: what the earlier steps that cannot be inlined have written */
+    int64_t drafts_left;
     struct draft draft;
 };
 
@@ -206,7 +209,8 @@ static bool try_inline(struct inliner *inliner, int position)
     if (!value->is_inlinable || !is_worth_inlining(inliner, position))
         return false;
     for (const struct reader *reader = value->readers; reader; reader = reader->next)
-        if (!draft_inlined(&inliner->draft, producer, steps[reader->position]))
+        if (inliner->drafts_left-- <= 0 ||
+            !draft_inlined(&inliner->draft, producer, steps[reader->position]))
             return false;
     for (const struct reader *reader = value->readers; reader; reader = reader->next) {
         struct step *step = steps[reader->position];
@@ -226,7 +230,8 @@ void steps_inline(struct optimizer *optimizer)
     struct rank_builder *rank = optimizer->rank;
     struct inliner inliner = {optimizer,
                               ARENA_ARRAY(optimizer->arena, struct value_facts, rank->buffer_count),
-                              ARENA_ARRAY(optimizer->arena, double, rank->step_count + 1)};
+                              ARENA_ARRAY(optimizer->arena, double, rank->step_count + 1),
+                              DRAFTS_FOR_EACH_STEP * (int64_t)rank->step_count};
     weigh_all(&inliner);
     for (int position = (int)rank->step_count - 1; position >= 0; position--) {
         const struct step *step = rank->steps[position];

@@ -123,7 +123,7 @@ static void set_action(struct arena *arena, Wire__Step *message, const struct st
         step->indexing->picked = step->action == WIRE__STEP__ACTION_TAKE ? targets[0] : views[1];
         break;
     case WIRE__STEP__ACTION_SELECT:
-        message->select = arena_copy(arena, step->selection, sizeof *step->selection);
+        message->select = step->selection;
         message->select->source = views[0];
         message->select->values = targets[0];
         message->select->indices = targets[1];

@@ -51,6 +51,15 @@ class Jobs(CommandTest):
         self.refused("submit", "-e", f"{STORE}; return w + nothing", saying="^error: 1:.*nothing")
         self.assertEqual((self.names(), list(self.folder.iterdir())), ([], []))
 
+    def test_a_job_that_donates_needs_no_room_for_what_it_replaces(self):
+        self.put("w", np.arange(8.0), "--placement", "shard(0)")
+        line = ["--donate", "-e", "store w = w * 2"]
+        self.assertEqual(
+            {rank["peak_bytes"] for rank in self.json("explain", *line)["memory"]}, {0}
+        )
+        self.ctl("submit", *line)
+        self.assertEqual(self.json("get", "w")["results"][0]["data"], list(range(0, 16, 2)))
+
     def test_a_wait_that_times_out_cancels_nothing(self):
         os.kill(self.pids[1], signal.SIGSTOP)
         job = int(self.ctl("submit", "--detach", "-e", f"{STORE}; return arange(1000000)")[0])

@@ -75,6 +75,15 @@ START_TEST(a_sum_of_products_holds_two_of_them)
 }
 END_TEST
 
+/* Were each copy inlined into each reader, this would take minutes. */
+START_TEST(a_long_chain_with_many_readers_is_planned)
+{
+    world_start(1, GIB);
+    const char *chain = repeated("a = rand([4, 4])", "; a = cat([a])", 20000, "");
+    ck_assert_uint_ge(plan_of(repeated(chain, "; a + 1", 20000, ""))->ranks[0].step_count, 20000);
+}
+END_TEST
+
 START_TEST(a_donated_update_needs_no_memory)
 {
     request.donate = true;
@@ -128,6 +137,7 @@ Suite *suite_build(void)
     tcase_add_test(all, a_statement_that_stands_alone_is_run);
     tcase_add_test(all, a_product_goes_straight_into_its_part_of_the_result);
     tcase_add_test(all, a_sum_of_products_holds_two_of_them);
+    tcase_add_test(all, a_long_chain_with_many_readers_is_planned);
     tcase_add_test(all, a_donated_update_needs_no_memory);
     tcase_add_test(all, a_donated_training_step_holds_only_the_logits);
     tcase_add_loop_test(all, what_is_still_needed_is_not_overwritten, 0, COUNT_OF(undonated));
