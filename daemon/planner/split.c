@@ -164,12 +164,33 @@ static double bytes_to_fetch(const struct split *split, const struct split_opera
     return elements * dtype_size(layout->dtype);
 }
 
+static bool has_model(const struct split *split)
+{
+    const struct tensor *model = split->model;
+    return model && model->layout.group == split->result.group &&
+           shape_equal(&model->layout.shape, &split->result.shape);
+}
+
+/* What members compute outside their own boxes of the model, and must then send away. */
+static double bytes_to_deliver(const struct split *split, const struct work *work)
+{
+    double elements = 0;
+    for (int member = 0; has_model(split) && member < member_count(split); member++) {
+        const struct box own = box_intersect(&work[member].box, tensor_box(split->model, member));
+        if (!is_idle(&work[member]))
+            elements += (double)(box_volume(&work[member].box) - box_volume(&own));
+    }
+    return elements * dtype_size(split->result.dtype);
+}
+
 static struct cost cost_of(const struct split *split, const struct work *work)
 {
-    struct cost cost = {0};
+    struct cost cost = {.bytes = bytes_to_deliver(split, work)};
     int64_t all = 0;
     for (int i = 0; i < split->count; i++)
         all += tensor_bytes(split->operands[i].tensor);
+    if (has_model(split) && tensor_bytes(split->model) >= DOMINANT_RATIO * all)
+        cost.dominant_bytes = cost.bytes;
     for (int i = 0; i < split->count; i++) {
         const struct tensor *tensor = split->operands[i].tensor;
         double bytes = bytes_to_fetch(split, &split->operands[i], work);
@@ -196,8 +217,7 @@ static struct work *work_within_model(const struct split *split, struct work *wo
                                       unsigned operands)
 {
     const struct tensor *model = split->model;
-    if (!model || model->layout.group != split->result.group ||
-        !shape_equal(&model->layout.shape, &split->result.shape))
+    if (!has_model(split))
         return work;
     struct work *less = arena_copy(split->builder->arena, work, member_count(split) * sizeof *work);
     for (int member = 0; member < member_count(split); member++)
@@ -225,6 +245,14 @@ static struct work *cheapest_work(const struct split *split)
         const struct cost cost = cost_of(split, work);
         if (!best || is_cheaper(&cost, &least)) {
             best = work;
+            least = cost;
+        }
+    }
+    if (best && has_model(split)) {
+        struct work *at_model = work_within_model(split, work_in_place(split, 0), 0);
+        const struct cost cost = cost_of(split, at_model);
+        if (is_cheaper(&cost, &least)) {
+            best = at_model;
             least = cost;
         }
     }

@@ -1,8 +1,9 @@
 /* Decides which member computes which part of an op: the placement rule that elementwise ops and
  * products share.
  *
- * The candidates are to work where one operand already is, or where all of them meet. The one that
- * moves the fewest bytes wins, and an operand far larger than the rest never moves if it can stay.
+ * The candidates are to work where one operand already is, where all of them meet, or where the
+ * result is to go. The one that moves the fewest bytes wins, and an operand or result far larger
+ * than the rest never moves if it can stay.
  */
 #ifndef DAEMON_PLANNER_SPLIT_H
 #define DAEMON_PLANNER_SPLIT_H
@@ -32,7 +33,7 @@ struct split {
     int64_t depth;        /* the extent of the summed dim; 1 if there is none */
     struct split_operand operands[MAX_SPLIT_OPERANDS];
     int count;
-    const struct tensor *model; /* if any: its boxes are preferred, where they cost no traffic */
+    const struct tensor *model; /* if any: the result will be moved to its boxes */
     struct work *work; /* for each member; it may be less than the member's shard of the result */
 };
 

@@ -71,6 +71,37 @@ START_TEST(the_gradient_of_a_split_weight_never_exists_whole)
 }
 END_TEST
 
+enum {
+    SPLITS_WITHOUT_REPLICAS = 3
+};
+
+static const char *const splits[] = {"shard(0)",
+                                     "shard(1)",
+                                     "[shard(0), shard(1)]",
+                                     "replicate",
+                                     "[shard(0), replicate]",
+                                     "[replicate, shard(0)]",
+                                     "[replicate, shard(1)]"};
+
+START_TEST(a_large_gradient_is_made_in_place_however_the_input_is_split)
+{
+    static const char *const layers[] = {"tanh(linear(x, w))", "square(x + x @ w)"};
+    world_start(4, GIB);
+    world.group = add_group("mesh", 0, 2, 2);
+    run(TEXT("store w = ones(4096, 4096, placement=%s)", splits[_i]));
+    int64_t shard = layout_shard_bytes(stored("w"), 0);
+    for (size_t x = 0; x < COUNT_OF(splits); x++) {
+        run(TEXT("store x = ones(16, 4096, placement=%s)", splits[x]));
+        for (size_t i = 0; i < COUNT_OF(layers); i++) {
+            const struct plan *plan =
+                plan_of(TEXT("store dw, dx = grad(sum(%s), w, x)", layers[i]));
+            ck_assert_int_le(peak_of(plan), shard + 2 * MIB);
+            ck_assert_int_le(plan->bytes_moved, 8 * MIB);
+        }
+    }
+}
+END_TEST
+
 START_TEST(the_gradient_of_a_mean_is_a_view)
 {
     world_start(2, GIB);
@@ -165,6 +196,8 @@ Suite *suite_build(void)
                         0, COUNT_OF(places));
     tcase_add_test(tests, partial_gradients_are_added_before_they_are_reduced);
     tcase_add_loop_test(tests, the_gradient_of_a_split_weight_never_exists_whole, 0, 2);
+    tcase_add_loop_test(tests, a_large_gradient_is_made_in_place_however_the_input_is_split, 0,
+                        SPLITS_WITHOUT_REPLICAS);
     tcase_add_test(tests, the_gradient_of_a_mean_is_a_view);
     tcase_add_test(tests, a_bf16_activation_waits_for_the_backward_pass_as_bf16);
     tcase_add_test(tests, a_gradient_goes_back_to_the_group_of_its_tensor);
