@@ -65,6 +65,9 @@ def elementwise():
             )
     for op in "relu", "abs":
         yield Case(f"{op}(x)", x=tied(6))
+    yield Case("leaky_relu(x)", x=M)
+    yield Case("leaky_relu(x, 0.25)", x=tied(6))
+    yield Case("leaky_relu(x, 0.25)", x=extreme(14))
     yield Case('gelu(x, approximate="tanh")', x=M)
     for op in "neg", "square":
         yield Case(f"{op}(x)", x=M)

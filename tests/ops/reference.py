@@ -253,6 +253,7 @@ OPS = {
     "acos": np.arccos,
     "pow": np.power,
     "relu": lambda input: np.maximum(input, 0),
+    "leaky_relu": lambda input, slope=0.01: np.where(input > 0, input, input * slope),
     "sigmoid": lambda input: 1 / (1 + np.exp(-input)),
     "silu": lambda input: input / (1 + np.exp(-input)),
     "rsqrt": lambda input: 1 / np.sqrt(input),
