@@ -53,7 +53,8 @@ def layers_program(ranks, number):
         logits = linear(linear(gelu(linear(x, w1)), w2), head)
         loss = cross_entropy(logits, zeros(64, dtype=i64, placement=replicate))
         keep head = sgd(head, grad(loss, head))
-        return loss"""
+        scores, classes = topk(logits, 5)
+        return loss, classes"""
 
 
 def tensors_program(tensors, number):

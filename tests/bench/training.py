@@ -64,7 +64,7 @@ def training(bench, dtype, speed_target, memory_target):
         peer = ranks.start(Training, dtype)
         client.put("w", w, "shard(0)")
         client.run("store m = zeros_like(w)")
-        program, results = client.prepare(STEP), []
+        program, results = client.prepare(STEP, donate=True), []
         reset_peaks(pids[0] + pids[1])
         ours, theirs = bench.interleave(
             lambda: seconds_of(lambda: results.append(program(x=x, y=y))), peer.time, rounds=7

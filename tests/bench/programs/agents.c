@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "proto/parcel.h"
 #include "proto/wire.h"
 #include "tests/bench/programs/side.h"
 
@@ -21,22 +22,28 @@ struct agent {
     bool welcomed;
 };
 
+static void hear_order(struct agent *agent, const Wire__ToAgent *order)
+{
+    REQUIRE(order);
+    if (order->body_case == WIRE__TO_AGENT__BODY_REJECTED)
+        errx(1, "an agent was rejected: %s", order->rejected->failure->message);
+    if (order->body_case == WIRE__TO_AGENT__BODY_REJOIN)
+        agent->welcomed = false;
+    if (order->body_case == WIRE__TO_AGENT__BODY_WELCOME) {
+        agent->welcomed = true;
+        agent->epoch = order->epoch;
+    }
+}
+
 static void hear_orders(struct agent *agent, struct arena *arena)
 {
     zmq_msg_t frame;
     zmq_msg_init(&frame);
     while (zmq_msg_recv(&frame, agent->socket, ZMQ_DONTWAIT) >= 0) {
-        const Wire__ToAgent *order = wire_unpack(arena, &wire__to_agent__descriptor,
-                                                 zmq_msg_data(&frame), zmq_msg_size(&frame));
-        REQUIRE(order);
-        if (order->body_case == WIRE__TO_AGENT__BODY_REJECTED)
-            errx(1, "an agent was rejected: %s", order->rejected->failure->message);
-        if (order->body_case == WIRE__TO_AGENT__BODY_REJOIN)
-            agent->welcomed = false;
-        if (order->body_case == WIRE__TO_AGENT__BODY_WELCOME) {
-            agent->welcomed = true;
-            agent->epoch = order->epoch;
-        }
+        ProtobufCBinaryData order;
+        for (size_t at = 0; parcel_next(zmq_msg_data(&frame), zmq_msg_size(&frame), &at, &order);)
+            hear_order(agent,
+                       wire_unpack(arena, &wire__to_agent__descriptor, order.data, order.len));
     }
     zmq_msg_close(&frame);
 }
