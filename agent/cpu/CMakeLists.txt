@@ -28,7 +28,7 @@ set_source_files_properties(operations.c PROPERTIES COMPILE_OPTIONS -ffp-contrac
 
 # tshard_cpu_loops(SET FLAGS...) adds the inner loops, compiled for one instruction set.
 function(tshard_cpu_loops set)
-  add_library(tshard_cpu_${set} OBJECT folds.c loops.c operations.c thin.c)
+  add_library(tshard_cpu_${set} OBJECT folds.c loops.c operations.c panels.c thin.c)
   target_link_libraries(tshard_cpu_${set} PRIVATE tshard_base)
   target_compile_definitions(tshard_cpu_${set} PRIVATE INSTRUCTION_SET=${set})
   # Nothing reads the floating-point flags, and minding them keeps branches in loops.

@@ -1,6 +1,6 @@
 /* A GEMM is cut into tiles of its target, which the device's threads share, and each tile into
- * steps along the depth. A step is small enough to bound both the wait for an abort and the memory
- * in which a side is converted, and one single-threaded kernel does it. */
+ * steps along the depth. A step is small enough to bound the wait for an abort, and one
+ * single-threaded kernel does it. */
 #include <cblas.h>
 #include <limits.h>
 #include <omp.h>
@@ -10,17 +10,21 @@
 #include "agent/cpu/onednn.h"
 
 enum {
-    /* Whatever tile a method stages fits in so many floats. */
+    /* A tile of a 16-bit target is summed in so many floats. */
     STAGED_ELEMENTS = 1 << 17,
     /* Every kernel's block of columns divides this. */
     COLUMN_GRAIN = 48,
     /* Fewer multiplications than this do not pay for waking other threads. */
     PARALLEL_WORK = 1 << 20,
+    /* oneDNN packs the weight on every call. That pays from so many rows on in f32, and sooner
+     * where it has instructions for a 16-bit type, which double the rate. */
+    LIBRARY_ROWS = 129,
+    NATIVE_LIBRARY_ROWS = 25,
 };
 
 struct staging {
-    float left[STAGED_ELEMENTS], right[STAGED_ELEMENTS], sums[STAGED_ELEMENTS];
-    float packed[THIN_ELEMENTS];
+    float sums[STAGED_ELEMENTS];
+    float room[FLOAT_ROOM_ELEMENTS]; /* the kernel's own, or an integer right side */
 };
 
 /* Both parts are made on first use. */
@@ -30,7 +34,7 @@ struct workspace {
 };
 
 enum kernel {
-    KERNEL_THIN,
+    KERNEL_FLOATS,
     KERNEL_ONEDNN,
     KERNEL_BLAS,
     KERNEL_INTEGER,
@@ -38,9 +42,7 @@ enum kernel {
 
 struct method {
     enum kernel kernel;
-    enum dtype dtype; /* of the left side, and of a staged right one */
     int64_t rows, columns, depth;
-    bool stages_right;
 };
 
 struct workspace *workspaces_create(int count)
@@ -58,37 +60,25 @@ void workspaces_trim(struct workspace *workspaces, int count)
     }
 }
 
-static struct method choose_thin_method(const struct product *product)
+static struct method choose_method(const struct device *device, const struct product *product)
 {
-    bool narrow = product->left.dtype != DTYPE_F32;
-    int64_t rows = product->left.rows, depth = min64(4096, THIN_ELEMENTS / rows / 64 * 64);
-    if (product->right.row_stride != 1)
-        return (struct method){KERNEL_THIN,       DTYPE_F32,           rows,
-                               32 * COLUMN_GRAIN, narrow ? 32 : depth, narrow};
-    int64_t grains = narrow ? min64(128, STAGED_ELEMENTS / rows / COLUMN_GRAIN) : 128;
-    return (struct method){KERNEL_THIN, DTYPE_F32, rows, grains * COLUMN_GRAIN,
-                           narrow ? min64(depth, THIN_HALF_DEPTH) : depth};
-}
-
-static struct method choose_method(const struct product *product)
-{
-    const struct matrix *left = &product->left, *right = &product->right;
-    enum dtype dtype = left->dtype;
-    bool transposed = right->row_stride == 1;
+    enum dtype dtype = product->left.dtype;
+    int64_t rows = product->left.rows;
     if (!dtype_is_float(dtype))
-        return (struct method){KERNEL_INTEGER, dtype, 256, 5 * COLUMN_GRAIN, 128, transposed};
+        return (struct method){KERNEL_INTEGER, 256, 5 * COLUMN_GRAIN, 128};
     if (dtype == DTYPE_F64)
-        return (struct method){KERNEL_BLAS, dtype, 1024, 16 * COLUMN_GRAIN, 512};
-    if (onednn_is_native(dtype))
-        return (struct method){KERNEL_ONEDNN, dtype, 256, 10 * COLUMN_GRAIN, 2048};
-    if (left->column_stride == 1 && left->rows <= (transposed ? THIN_ROWS : THIN_ROWS_UNTRANSPOSED))
-        return choose_thin_method(product);
-    /* For few rows oneDNN reads the right side in place, and at such a stride all that it reads
-     * falls in a few cache sets. A copy is over twice as fast. */
-    bool crowded = !transposed && right->row_stride % 256 == 0 && left->rows <= 768;
-    if (dtype != DTYPE_F32 || crowded)
-        return (struct method){KERNEL_ONEDNN, DTYPE_F32, 384, 7 * COLUMN_GRAIN, 320, true};
-    return (struct method){KERNEL_ONEDNN, DTYPE_F32, 1024, 32 * COLUMN_GRAIN, 1024};
+        return (struct method){KERNEL_BLAS, 1024, 16 * COLUMN_GRAIN, 512};
+    if (onednn_is_native(dtype) && rows >= NATIVE_LIBRARY_ROWS)
+        return (struct method){KERNEL_ONEDNN, 256, 10 * COLUMN_GRAIN, 2048};
+    /* For so few rows oneDNN reads the right side in place, and at such a stride all that it reads
+     * falls in a few cache sets. */
+    bool crowded = product->right.row_stride % 256 == 0 && rows <= 768;
+    if (dtype == DTYPE_F32 && rows >= LIBRARY_ROWS && !crowded && !device->loops->suits_many_rows)
+        return (struct method){KERNEL_ONEDNN, 1024, 32 * COLUMN_GRAIN, 1024};
+    int64_t tile_rows = min64(rows, dtype == DTYPE_F32 ? 1024 : 256);
+    int64_t elements = dtype == DTYPE_F32 ? 4 * STAGED_ELEMENTS : STAGED_ELEMENTS;
+    int64_t grains = min64(128, elements / tile_rows / COLUMN_GRAIN);
+    return (struct method){KERNEL_FLOATS, tile_rows, grains * COLUMN_GRAIN, FLOAT_DEPTH};
 }
 
 static int64_t leading_stride(const struct matrix *matrix)
@@ -110,6 +100,19 @@ static bool multiply_with_blas(const struct product *product, struct error *erro
     return true;
 }
 
+static bool multiply_integers(const struct device *device, struct product step, void *room,
+                              struct error *error)
+{
+    const struct matrix right = step.right;
+    if (right.column_stride != 1) {
+        step.right = matrix_dense(right.dtype, room, right.rows, right.columns);
+        if (!matrix_copy(device, step.right, right, error))
+            return false;
+    }
+    device->loops->multiply_integers(&step);
+    return true;
+}
+
 static bool run_kernel(const struct device *device, struct workspace *workspace, enum kernel kernel,
                        const struct product *step, struct error *error)
 {
@@ -117,10 +120,9 @@ static bool run_kernel(const struct device *device, struct workspace *workspace,
         return onednn_multiply(&workspace->onednn, step, error);
     if (kernel == KERNEL_BLAS)
         return multiply_with_blas(step, error);
-    if (kernel == KERNEL_THIN)
-        device->loops->multiply_thin(step, workspace->staging->packed);
-    else
-        device->loops->multiply_integers(step);
+    if (kernel == KERNEL_INTEGER)
+        return multiply_integers(device, *step, workspace->staging->room, error);
+    device->loops->multiply_floats(step, workspace->staging->room);
     return true;
 }
 
@@ -133,40 +135,6 @@ static struct matrix with_plain_strides(struct matrix matrix)
     if (matrix.rows == 1)
         matrix.row_stride = matrix.column_stride == 1 ? matrix.columns : 1;
     return matrix;
-}
-
-/* Replaces a side by a row-major copy. */
-static bool stage(const struct device *device, struct matrix *side, enum dtype dtype, void *room,
-                  struct error *error)
-{
-    struct matrix source = *side;
-    *side = matrix_dense(dtype, room, side->rows, side->columns);
-    return matrix_copy(device, *side, source, error);
-}
-
-/* Replaces a side by an f32 copy that lies the same way. */
-static bool stage_floats(const struct device *device, struct matrix *side, void *room,
-                         struct error *error)
-{
-    if (side->column_stride == 1)
-        return stage(device, side, DTYPE_F32, room, error);
-    struct matrix turned = matrix_transposed(*side);
-    bool staged = stage(device, &turned, DTYPE_F32, room, error);
-    *side = with_plain_strides(matrix_transposed(turned));
-    return staged;
-}
-
-static bool prepare_sides(const struct device *device, const struct method *method,
-                          struct staging *staging, struct product *step, struct error *error)
-{
-    if (method->dtype != step->left.dtype &&
-        !stage_floats(device, &step->left, staging->left, error))
-        return false;
-    if (!method->stages_right)
-        return true;
-    return method->kernel == KERNEL_INTEGER
-               ? stage(device, &step->right, method->dtype, staging->right, error)
-               : stage_floats(device, &step->right, staging->right, error);
 }
 
 /* The bias has a base only if there is one. */
@@ -188,7 +156,6 @@ static bool multiply_tile(const struct device *device, const struct method *meth
             .accumulate = start > 0,
         };
         if (!device_may_continue(device, error) ||
-            !prepare_sides(device, method, workspace->staging, &step, error) ||
             !run_kernel(device, workspace, method->kernel, &step, error))
             return false;
     }
@@ -212,11 +179,6 @@ struct tiling {
     int64_t batch, down, across;
 };
 
-static int64_t divide_up(int64_t total, int64_t part)
-{
-    return (total + part - 1) / part;
-}
-
 /* A batch that shares its right side, and whose rows are evenly spaced, is one taller product. */
 static void merge_batch(struct tiling *tiling)
 {
@@ -237,7 +199,7 @@ static void merge_batch(struct tiling *tiling)
     tiling->batch = 1;
 }
 
-static struct tiling plan_tiles(const struct gemm *gemm, int threads)
+static struct tiling plan_tiles(const struct device *device, const struct gemm *gemm, int threads)
 {
     struct tiling tiling = {
         .gemm = gemm,
@@ -247,7 +209,7 @@ static struct tiling plan_tiles(const struct gemm *gemm, int threads)
     };
     merge_batch(&tiling);
     struct method *method = &tiling.method;
-    *method = choose_method(&tiling.first);
+    *method = choose_method(device, &tiling.first);
     /* Tiles are evened out, and narrowed until every thread has one. */
     int64_t rows = tiling.first.target.rows, columns = tiling.first.target.columns;
     method->rows = divide_up(rows, divide_up(rows, method->rows));
@@ -287,7 +249,7 @@ bool device_gemm(struct device *device, const struct gemm *gemm, struct error *e
     int64_t depth = gemm->left.view.shape.extent[2];
     int threads =
         shape_volume(&gemm->target.view.shape) > PARALLEL_WORK / depth ? device->threads : 1;
-    const struct tiling tiling = plan_tiles(gemm, threads);
+    const struct tiling tiling = plan_tiles(device, gemm, threads);
     const int64_t tiles = tiling.batch * tiling.down * tiling.across;
     atomic_int_fast64_t next = 0;
     atomic_bool failed = false;

@@ -208,5 +208,8 @@ const struct loops FOR_THIS_SET(loops) = {
     .folds = &FOR_THIS_SET(fold_loops),
     .fill = fill_run,
     .multiply_integers = multiply_integers,
-    .multiply_thin = FOR_THIS_SET(multiply_thin),
+    .multiply_floats = FOR_THIS_SET(multiply_floats),
+#if defined __AVX2__ && !defined __AVX512F__
+    .suits_many_rows = true,
+#endif
 };

@@ -1,5 +1,5 @@
-/* The inner loops. loops.c and thin.c are compiled once for each instruction set, and the device
- * picks one table as it opens. */
+/* The inner loops. loops.c and the kernels are compiled once for each instruction set, and the
+ * device picks one table as it opens. */
 #ifndef AGENT_CPU_LOOPS_H
 #define AGENT_CPU_LOOPS_H
 
@@ -8,13 +8,8 @@
 
 enum {
     ARITHMETIC_TYPES = DTYPE_I32 + 1,
-    /* A thin product's left side has at most this many rows and elements. */
-    THIN_ROWS = 128,
-    THIN_ELEMENTS = 1 << 16,
-    /* Or this many, if its right side is not transposed. */
-    THIN_ROWS_UNTRANSPOSED = 16,
-    /* A transposed right side may be bf16 or f16, to this depth. */
-    THIN_HALF_DEPTH = 768,
+    FLOAT_DEPTH = 4096,
+    FLOAT_ROOM_ELEMENTS = 1 << 18,
 };
 
 typedef void convert_loop(void *target, const void *source, int64_t count);
@@ -35,8 +30,10 @@ struct loops {
                  int64_t count);
     /* Of i64 or i32. The right side's column stride is 1. */
     void (*multiply_integers)(const struct product *product);
-    /* Of f32. The left side's column stride is 1, and `packed` has room for a copy of it. */
-    void (*multiply_thin)(const struct product *product, float *packed);
+    /* Of f32, bf16 or f16 into f32, to FLOAT_DEPTH at most. The room is aligned for vectors. */
+    void (*multiply_floats)(const struct product *product, float *room);
+    /* Whether that also beats oneDNN when the left side has many rows. */
+    bool suits_many_rows;
 };
 
 extern const struct loops loops_baseline, loops_avx2, loops_avx512;
@@ -46,7 +43,7 @@ extern const struct loops loops_baseline, loops_avx2, loops_avx512;
 #define JOIN_EXPANDED(name, set) JOIN(name, set)
 #define FOR_THIS_SET(name) JOIN_EXPANDED(name, INSTRUCTION_SET)
 
-void FOR_THIS_SET(multiply_thin)(const struct product *product, float *packed);
+void FOR_THIS_SET(multiply_floats)(const struct product *product, float *room);
 #endif
 
 #endif

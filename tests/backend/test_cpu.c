@@ -32,6 +32,11 @@ START_TEST(products_of_many_tiles_are_right)
         {2, 5, 49, 1025, LEFT_TRANSPOSED | RIGHT_TRANSPOSED | BIASED},
         {1, 17, 512, 321, 0},
         {1, 4, 1600, 5, LEFT_TRANSPOSED | PADDED},
+        {1, 33, 530, 259, BIASED | PADDED},
+        {1, 29, 101, 1030, RIGHT_TRANSPOSED | LEFT_TRANSPOSED},
+        {1, 131, 530, 18, LEFT_TRANSPOSED | PADDED},
+        {1, 259, 261, 5, RIGHT_TRANSPOSED | BIASED},
+        {1, 11, 53, 35, PADDED},
         {70, 1, 130, 130, RIGHT_SHARED | RIGHT_TRANSPOSED | PADDED},
     };
     harness_open(_i / ARITHMETIC_TYPES ? 3 : 1, NULL);

@@ -35,6 +35,7 @@ START_TEST(layers_of_real_proportions_are_right)
         {1, 8, 256, 96, BIASED},
         {1, 3, 7, 2500, RIGHT_TRANSPOSED | BIASED},
         {1, 300, 17, 70, LEFT_TRANSPOSED | PADDED},
+        {1, 130, 5, 1030, BIASED},
         {40, 4, 8, 16, RIGHT_SHARED | BIASED},
     };
     random_seed(46);
