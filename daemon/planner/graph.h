@@ -64,6 +64,9 @@ enum parameter_kind {
     PARAMETER_REDUCTION,
     PARAMETER_PLACEMENT,
     PARAMETER_GROUP,
+    /* These hold the place of PyTorch's options that have no other value here. */
+    PARAMETER_NONE,
+    PARAMETER_FALSE,
     PARAMETER_ANY,
 };
 

@@ -97,6 +97,23 @@ static bool read_quoted(struct lexer *lexer, struct token *token, struct error *
     return true;
 }
 
+/* Python's operators that are ops here. */
+static bool check_operator(const struct lexer *lexer, struct error *error)
+{
+    static const struct {
+        const char *symbol, *call;
+    } operators[] = {{"**", "pow(a, b)"},
+                     {"&", "logical_and(a, b)"},
+                     {"|", "logical_or(a, b)"},
+                     {"^", "logical_xor(a, b) or pow(a, b)"},
+                     {"~", "logical_not(a)"}};
+    for (size_t i = 0; i < COUNT_OF(operators); i++)
+        if (strncmp(lexer->next, operators[i].symbol, strlen(operators[i].symbol)) == 0)
+            return fail(error, ERROR_INVALID, "there is no operator %s; write %s",
+                        operators[i].symbol, operators[i].call);
+    return true;
+}
+
 static bool read_token(struct lexer *lexer, struct token *token, struct error *error)
 {
     unsigned char first = *lexer->next;
@@ -116,6 +133,8 @@ static bool read_token(struct lexer *lexer, struct token *token, struct error *e
         token->text = take(lexer, 1 + (lexer->next[1] == '='));
         return true;
     }
+    if (!check_operator(lexer, error))
+        return false;
     size_t length = 1;
     while (utf8_is_continuation(lexer->next[length]))
         length++;

@@ -20,6 +20,8 @@ static const char *const expectations[] = {
     [PARAMETER_REDUCTION] = "a reduction (sum, avg, max, min or prod)",
     [PARAMETER_PLACEMENT] = "a placement, such as replicate, on(0), shard(0) or partial(sum)",
     [PARAMETER_GROUP] = "a group's name in \"quotes\"",
+    [PARAMETER_NONE] = "none",
+    [PARAMETER_FALSE] = "false",
 };
 
 const struct op *op_find(const char *name, bool may_be_internal, struct error *error)
@@ -185,6 +187,10 @@ static bool suits(enum parameter_kind kind, const struct value *value)
     case PARAMETER_PAIR:
         return is_integer(value) ||
                (is_list_of(value, is_integer) && (value->count == 1 || value->count == 2));
+    case PARAMETER_NONE:
+        return value->kind == VALUE_NONE;
+    case PARAMETER_FALSE:
+        return is_integer(value) && value->number.integer == 0;
     case PARAMETER_ANY:
         return true;
     case PARAMETER_STRING:
@@ -215,6 +221,9 @@ static bool refuse_argument(const struct parameter *wanted, const struct value *
         [PARAMETER_PAIR] = is_integer,
         [PARAMETER_PLACEMENT] = is_rule};
     const char *expected = expectations[wanted->kind];
+    if (wanted->kind == PARAMETER_NONE || wanted->kind == PARAMETER_FALSE)
+        return fail(error, ERROR_INVALID, "%s can only be %s here; leave it out", wanted->name,
+                    expected);
     if (value->kind != VALUE_LIST || !entry_tests[wanted->kind])
         return fail(error, ERROR_INVALID, "%s must be %s, not %s", wanted->name, expected,
                     value_description(value));
@@ -231,6 +240,9 @@ bool node_bind(struct arena *arena, struct node *node, int parameter, struct val
 {
     const struct parameter *wanted = &node->op->parameters[parameter];
     struct value *argument = &node->arguments[parameter];
+    /* dim=none is every dim, as an empty list is, even where the default is one of them. */
+    if (value.kind == VALUE_NONE && wanted->kind == PARAMETER_INTEGERS && wanted->otherwise)
+        value = (struct value){.kind = VALUE_LIST};
     /* reduction=none is a slip for "none", and must not become the default. */
     if (value.kind == VALUE_NONE && wanted->use != REQUIRED &&
         !(wanted->kind == PARAMETER_STRING && wanted->otherwise))

@@ -22,6 +22,7 @@ static bool check_dropout(struct builder *builder, struct node *node)
 // clang-format off
 #define INPUT {"input", PARAMETER_OPERAND}
 #define OTHER {"other", PARAMETER_OPERAND}
+#define INPLACE {"inplace", PARAMETER_FALSE, OPTIONAL}
 #define ROOT_OF_HALF "0.7071067811865476"
 #define ROOT_OF_TWO_OVER_PI "0.7978845608028654"
 #define GELU_CURVE \
@@ -31,19 +32,22 @@ static bool check_dropout(struct builder *builder, struct node *node)
 const struct op activation_ops[] = {
     {"neg", {INPUT}, .definition = "-input"},
     {"square", {{"input", PARAMETER_OPERAND, .gradient = "grad * (2 * input)"}},
-     .definition = "input * input"},
+     .definition = "is_bool = if(is_tensor(input), dtype(input) == bool, false);"
+                   "input * if(is_bool, cast(input, i64), input)"},
     {"rsqrt", {{"input", PARAMETER_OPERAND, .gradient = "-0.5 * grad * result * result * result"}},
      .definition = "1 / sqrt(input)", .widens = true},
-    {"relu", {{"input", PARAMETER_OPERAND, .gradient = "where(result <= 0, 0, grad)"}},
+    {"relu", {{"input", PARAMETER_OPERAND, .gradient = "where(result <= 0, 0, grad)"}, INPLACE},
      .definition = "maximum(input, 0)"},
     {"leaky_relu",
-     {{"input", PARAMETER_FLOATING}, {"negative_slope", PARAMETER_NUMBER, OPTIONAL, "0.01"}},
+     {{"input", PARAMETER_FLOATING}, {"negative_slope", PARAMETER_NUMBER, OPTIONAL, "0.01"},
+      INPLACE},
      .definition = "where(input > 0, input, input * negative_slope)"},
     {"sigmoid", {{"input", PARAMETER_OPERAND, .gradient = "grad * (1 - result) * result"}},
      .definition = "1 / (1 + exp(-1.0 * input))", .widens = true},
     {"silu",
      {{"input", PARAMETER_FLOATING,
-       .gradient = "s = sigmoid(input); grad * s * (1 + input * (1 - s))"}},
+       .gradient = "s = sigmoid(input); grad * s * (1 + input * (1 - s))"},
+      INPLACE},
      .definition = "input / (1 + exp(-input))", .widens = true},
     {"gelu",
      {{"input", PARAMETER_FLOATING,
@@ -74,7 +78,8 @@ const struct op activation_ops[] = {
      .definition = "cast(where(mask, value, input), dtype(input))"},
     {"dropout",
      {{"input", PARAMETER_FLOATING}, {"p", PARAMETER_NUMBER, OPTIONAL, "0.5"},
-      {"training", PARAMETER_BOOLEAN, OPTIONAL, "true"}, {"seed", PARAMETER_INTEGER, KEYWORD, "0"}},
+      {"training", PARAMETER_BOOLEAN, OPTIONAL, "true"}, INPLACE,
+      {"seed", PARAMETER_INTEGER, KEYWORD, "0"}},
      check_dropout,
      .definition = "if(training * p == 0, input,"
                    "   input * (rand_like(input, seed=seed, dtype=f32) >= p)"

@@ -150,7 +150,11 @@ const struct op index_ops[] = {
     {"embedding",
      {{"input", PARAMETER_TENSOR},
       {"weight", PARAMETER_TENSOR},
-      {"padding_idx", PARAMETER_INTEGER, OPTIONAL}},
+      {"padding_idx", PARAMETER_INTEGER, OPTIONAL},
+      {"max_norm", PARAMETER_NONE, OPTIONAL},
+      {"norm_type", PARAMETER_NUMBER, OPTIONAL},
+      {"scale_grad_by_freq", PARAMETER_FALSE, OPTIONAL},
+      {"sparse", PARAMETER_FALSE, OPTIONAL}},
      infer_embedding,
      .definition =
          "take_rows(weight, in_range(input, 0, size(weight, 0) - 1, 'index'), padding_idx)"},

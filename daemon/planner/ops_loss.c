@@ -7,7 +7,9 @@ enum {
     INPUT,
     TARGET,
     WEIGHT,
+    SIZE_AVERAGE,
     IGNORE_INDEX,
+    REDUCE,
     REDUCTION,
     LABEL_SMOOTHING
 };
@@ -35,7 +37,7 @@ static bool infer_mse_loss(struct builder *builder, struct node *node)
         return refuse_shapes(node, INPUT, TARGET, "they must have one shape, or broadcast to one",
                              builder->error);
     define_type(builder, node);
-    return check_reduction(&node->arguments[2], builder->error);
+    return check_reduction(&node->arguments[4], builder->error);
 }
 
 static const char soft_entropy[] =
@@ -114,17 +116,22 @@ static const char class_entropy_gradient[] =
     "if(smoothing > 0, d - weights * push, d)";
 
 // clang-format off
-#define REDUCTION_PARAMETER {"reduction", PARAMETER_STRING, KEYWORD, "'mean'"}
+#define SIZE_AVERAGE_PARAMETER {"size_average", PARAMETER_NONE, OPTIONAL}
+#define REDUCTION_PARAMETERS \
+    {"reduce", PARAMETER_NONE, OPTIONAL}, {"reduction", PARAMETER_STRING, OPTIONAL, "'mean'"}
 #define ENTROPY_PARAMETERS(text) \
     {{"input", PARAMETER_FLOATING, .gradient = (text)}, {"target", PARAMETER_TENSOR}, \
-     {"weight", PARAMETER_FLOATING, OPTIONAL}, \
-     {"ignore_index", PARAMETER_INTEGER, KEYWORD, "-100"}, REDUCTION_PARAMETER, \
-     {"label_smoothing", PARAMETER_NUMBER, KEYWORD, "0"}}
+     {"weight", PARAMETER_FLOATING, OPTIONAL}, SIZE_AVERAGE_PARAMETER, \
+     {"ignore_index", PARAMETER_INTEGER, OPTIONAL, "-100"}, REDUCTION_PARAMETERS, \
+     {"label_smoothing", PARAMETER_NUMBER, OPTIONAL, "0"}}
 // clang-format on
 
 const struct op loss_ops[] = {
     {"mse_loss",
-     {{"input", PARAMETER_FLOATING}, {"target", PARAMETER_FLOATING}, REDUCTION_PARAMETER},
+     {{"input", PARAMETER_FLOATING},
+      {"target", PARAMETER_FLOATING},
+      SIZE_AVERAGE_PARAMETER,
+      REDUCTION_PARAMETERS},
      infer_mse_loss,
      .definition = "e = square(widen(input) - widen(target));"
                    "loss = if(reduction == 'none', e, if(reduction == 'sum', sum(e), mean(e)));"

@@ -53,6 +53,25 @@ class Laws(harness.OpsTest):
                 actual = self.client.run(f"{x}; return grad(sum({value}), x)", group="three")
                 self.assertEqual(actual.tolist(), gradient)
 
+    def test_arguments_as_torch_nn_modules_pass_them(self):
+        start = """x = tensor([[1, -2], [2, 4]], placement=shard(1))
+                   logits = tensor([[0, 1, 2, 3], [9, 0, 0, 0]], placement=shard(1))
+                   t = tensor([3, 0], dtype=i64)"""
+        for call, expected in [
+            ("relu(x, inplace=false)", [[1, 0], [2, 4]]),
+            ("silu(x * 0, false)", [[0, 0], [0, 0]]),
+            ("dropout(x, 0.5, false, false)", [[1, -2], [2, 4]]),
+            ("normalize(x, 2, none)", [[0.2, -0.4], [0.4, 0.8]]),
+            ("square(x > 0) + square(x > 1)", [[1, 0], [2, 2]]),
+            ('mse_loss(x, x * 0, none, none, "sum")', 25),
+            ('cross_entropy(logits, t, none, none, 0, none, "none", 0.1)', [0.590190, 0]),
+            ("embedding(t * 0, x, none, none, 2.0, false, false)", [[1, -2], [1, -2]]),
+            ("max_pool2d(unsqueeze(x, 0), 2, 2, 0, 1, false, return_indices=false)", [[[4]]]),
+        ]:
+            with self.subTest(call):
+                actual = self.client.run(f"{start}; return {call}", group="three")
+                np.testing.assert_allclose(actual, expected, rtol=1e-5)
+
     def dropout(self, seed, dtype):
         return self.everywhere(
             f"x = reshard(full({{shape}}, 3, dtype={dtype}), {{placement}})\n"

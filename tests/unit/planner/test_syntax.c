@@ -19,6 +19,8 @@ static const struct {
     {"return x x", "1:10: expected an operator or the statement's end, but found \"x\""},
     {"\r\n\r\nreturn [x x]", "3:11: expected \",\" or \"]\", but found \"x\""},
     {"# one\r# two\rreturn x $", "3:10: unexpected character $"},
+    {"return x ** 2", "1:10: there is no operator **; write pow(a, b)"},
+    {"return (x > 0) & y", "1:16: there is no operator &; write logical_and(a, b)"},
     {"`größe` = x ? 1", "1:13: unexpected character ?"},
     {"\xef\xbb\xbfreturn \x01", "1:8: unexpected control character 0x01"},
     {"return reshard(x, auto, group=“a”)", "1:31: unexpected character “"},
