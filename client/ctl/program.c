@@ -14,7 +14,7 @@ const struct argp_option program_options[] = {
     {"text", 'e', "TEXT...", 0, "The program itself; each -e is a line"},
     GROUP_OPTION("Where it runs (default: the group of its stored tensors, else \"default\")"),
     {"in", 'i', "NAME=FILE.npy...", 0, "Bind NAME to an array"},
-    {"set", 's', "NAME=NUMBER...", 0, "Bind NAME to a number"},
+    {"set", 's', "NAME=NUMBER...", 0, "Bind NAME to a number; true is 1 and false is 0"},
     {"bind", 'b', "NAME=TENSOR...", 0, "Let NAME stand for a stored tensor"},
     {"out", 'o', "FILE...", 0,
      "One .npy file for each returned value, or one .safetensors file for all"},
@@ -83,6 +83,8 @@ struct number {
 
 static struct number number_parse(const struct context *context, const char *name, const char *text)
 {
+    if (strcasecmp(text, "true") == 0 || strcasecmp(text, "false") == 0)
+        return (struct number){true, strcasecmp(text, "true") == 0};
     char *end;
     errno = 0;
     struct number number = {true, strtoll(text, &end, 10)};

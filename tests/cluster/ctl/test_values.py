@@ -24,6 +24,11 @@ class Values(CommandTest):
                 given = np.array([parse(item) for item in data.flat], dtype).reshape(data.shape)
                 np.testing.assert_array_equal(given, array)
 
+    def test_set_takes_true_and_false(self):
+        text = "return argmax(tensor([[1, 2]]), 1, yes), argmax(tensor([[1, 2]]), 1, no)"
+        job = self.json("submit", "-e", text, "--set", "yes=True", "--set", "no=false")
+        self.assertEqual([result["data"] for result in job["results"]], [[[1]], [1]])
+
     def test_json_is_short_and_has_a_form_for_every_value(self):
         for array, text in [
             (np.float32([0.1, 1 / 3, 1e-45, 3e38, -0.0]), "[0.1, 0.33333334, 1e-45, 3e+38, -0.0]"),
