@@ -51,7 +51,7 @@ class Program:
         inputs: Inputs | None = None,
         **named: Any,
     ) -> Any:
-        with Job(self._connection, self._allocate) as job:
+        with Job(self._connection, self._allocate, private=True) as job:
             self._start(job, library.submit, group, timeout, inputs, named)
             return job.wait()
 

@@ -23,10 +23,12 @@ _UNREAD = object()
 class Job:
     """What Program.submit() gives. A job that is dropped runs on; closing its client cancels it."""
 
-    __slots__ = ("_allocate", "_connection", "_handle", "_reported", "_value")
+    __slots__ = ("_allocate", "_connection", "_handle", "_private", "_reported", "_value")
 
-    def __init__(self, connection: Connection, allocate: Allocator) -> None:
+    def __init__(self, connection: Connection, allocate: Allocator, private: bool = False) -> None:
+        """A private job is wanted only for its value, and is freed as soon as that is read."""
         self._handle = c_void_p()
+        self._private = private
         self._connection = connection
         self._allocate = allocate
         self._reported = False
@@ -98,7 +100,11 @@ class Job:
         self._connection.check(status)
         if self._value is _UNREAD:
             self._value = self._read()
-            library.release(self._handle)
+            if self._private:
+                handle, self._handle.value = self._handle.value, None
+                library.job_free(handle)
+            else:
+                library.release(self._handle)
         return self._value
 
     def _read(self) -> Any:
@@ -106,6 +112,12 @@ class Job:
         count = outcome.results_count
         if not count and not outcome.results_gone:
             return None
+        if count == 1:
+            result = _result_at(outcome.results[0])
+            value, address, finish = self._allocate(result.dtype, result.shape[: result.dims])
+            status = library.read(self._handle, 0, address, result.bytes, library.FOREVER)
+            self._connection.check(status)
+            return finish(value) if finish else value
         rooms, addresses, sizes = [], [], []
         for address in outcome.results[:count]:
             result = _result_at(address)
@@ -115,8 +127,7 @@ class Job:
             sizes.append(result.bytes)
         packed = struct.pack(f"{count}P", *addresses), struct.pack(f"{count}N", *sizes)
         self._connection.check(library.read_all(self._handle, count, *packed, library.FOREVER))
-        values = [finish(value) if finish else value for value, _, finish in rooms]
-        return values[0] if count == 1 else tuple(values)
+        return tuple(finish(value) if finish else value for value, _, finish in rooms)
 
     def _start(self, call: Any, *arguments: Any) -> None:
         """In a turn. The handle goes straight into the job, so no exception can lose it."""

@@ -38,12 +38,12 @@ class Placed:
     placement: str
 
 
-@functools.lru_cache(maxsize=64)
-def _dtype_number(dtype: object) -> int:
+@functools.lru_cache(maxsize=256)
+def _describe(dtype: object, shape: tuple[int, ...]) -> tuple[int, int, bytes]:
     name = str(dtype).removeprefix("torch.")
     if name not in DTYPES:
         raise InvalidError(f"tshard has no type for {name}; it has {', '.join(DTYPES)}")
-    return DTYPES.index(name)
+    return DTYPES.index(name), len(shape), struct.pack(f"{len(shape)}q", *shape)
 
 
 def _address(array: Any) -> int:
@@ -59,6 +59,9 @@ def _dense_tensor(tensor: Any, torch: Any) -> Any:
         raise InvalidError(f"the tensor is on {tensor.device}; call .cpu() on it")
     if tensor.layout != torch.strided:
         raise InvalidError(f"the tensor is {tensor.layout}; call .to_dense() on it")
+    # Asking is much quicker than the conversions, even where they have nothing to do.
+    if tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg()):
+        return tensor
     return tensor.resolve_conj().resolve_neg().contiguous()
 
 
@@ -76,8 +79,7 @@ def borrow(value: Any) -> tuple[object, tuple[int, int, bytes, int]]:
         if not dense.dtype.isnative:
             dense = dense.astype(dense.dtype.newbyteorder("="))
         address = _address(dense)
-    dims = dense.ndim
-    return dense, (_dtype_number(dense.dtype), dims, struct.pack(f"{dims}q", *dense.shape), address)
+    return dense, (*_describe(dense.dtype, dense.shape), address)
 
 
 def bind(program: object, name: str, value: Any, borrowed: list[object]) -> None:
@@ -126,9 +128,16 @@ def _numpy_room(dtype: int, shape: list[int]) -> Room:
     return array, _address(array), None
 
 
-def _torch_room(dtype: int, shape: list[int]) -> Room:
+@functools.cache
+def _torch_empty(dtype: int) -> Callable[[list[int]], Any]:
     torch = importlib.import_module("torch")
-    tensor = torch.empty(shape, dtype=getattr(torch, DTYPES[dtype]), device="cpu")
+    return functools.partial(
+        torch.empty, dtype=getattr(torch, DTYPES[dtype]), device=torch.device("cpu")
+    )
+
+
+def _torch_room(dtype: int, shape: list[int]) -> Room:
+    tensor = _torch_empty(dtype)(shape)
     return tensor, tensor.data_ptr(), None
 
 
