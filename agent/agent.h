@@ -1,8 +1,9 @@
 /* What the agent's three threads share.
  *
  * The control thread talks to the daemon and never touches the device. It passes orders through
- * the mailbox to the executor, which does the work. The transfer thread serves clients' bulk reads
- * and writes. All here is set before the threads start, apart from the atomics. */
+ * the mailbox to the executor, which does the work, and fetches its own orders when it is idle. The
+ * transfer thread serves clients' bulk reads and writes. All here is set before the threads start,
+ * apart from the atomics. */
 #ifndef AGENT_AGENT_H
 #define AGENT_AGENT_H
 

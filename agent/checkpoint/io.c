@@ -2,9 +2,9 @@
 
 #include <errno.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include "agent/checkpoint/paths.h"
-#include "proto/hash.h"
 #include "proto/safetensors.h"
 
 enum {
@@ -49,7 +49,7 @@ static bool hash_samples(const struct open_file *file, int64_t start, uint64_t *
         int64_t bytes = min64(SAMPLE_BYTES, file->bytes - offset);
         if (!file_read(file, offset, sample, bytes, error))
             return false;
-        *hash = hash_add(*hash, sample, bytes);
+        *hash = XXH3_64bits_withSeed(sample, bytes, *hash);
     }
     return true;
 }
@@ -66,6 +66,6 @@ bool file_read_head(struct arena *arena, const struct open_file *file, struct fi
     head->data = arena_allocate(arena, 1, head->size);
     if (!file_read(file, 0, head->data, (int64_t)head->size, error))
         return false;
-    head->fingerprint = hash_add(HASH_START ^ (uint64_t)file->bytes, head->data, head->size);
+    head->fingerprint = XXH3_64bits_withSeed(head->data, head->size, (uint64_t)file->bytes);
     return hash_samples(file, (int64_t)head->size, &head->fingerprint, error);
 }
