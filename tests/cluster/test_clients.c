@@ -239,8 +239,9 @@ START_TEST(a_message_past_the_limit_ends_its_connection_unread)
         ck_assert_int_gt(zmq_send_const(raw.socket, huge, MAX_MESSAGE_BYTES + 1, 0), 0);
         for (struct wire_event event; !wire_next_event(monitor, &event);)
             keep_waiting("the end of the connection");
-        wire_close(raw.socket, monitor);
-        zmq_ctx_term(raw.context);
+        zmq_socket_monitor(raw.socket, NULL, 0);
+        zmq_close(monitor);
+        raw_close(raw);
     }
     expect_others_served(group);
     raw_close(owner);

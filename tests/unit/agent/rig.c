@@ -228,12 +228,20 @@ void rig_teardown(void)
     folder_teardown();
 }
 
+/* Tests change the agent between messages. ThreadSanitizer cannot see the order that ZeroMQ gives
+ * them, so this passes through the mailbox's lock too. */
+static void synchronize(void)
+{
+    mailbox_open_abort(parts.mailbox);
+}
+
 void rig_send(Wire__ToAgent message)
 {
     message.base.descriptor = &wire__to_agent__descriptor;
     message.version = WIRE_VERSION;
     message.epoch = rig.epoch;
     message.incarnation = rig.incarnation;
+    synchronize();
     ck_assert(zmq_send(parts.socket, parts.identity, parts.identity_size, ZMQ_SNDMORE) > 0 &&
               wire_send(parts.socket, &message.base, 0) > 0);
 }
@@ -244,6 +252,7 @@ static void receive_frame(void)
     zmq_msg_init(&frame);
     parts.identity_size = zmq_recv(parts.socket, parts.identity, sizeof parts.identity, 0);
     zmq_msg_recv(&frame, parts.socket, 0);
+    synchronize();
     ProtobufCBinaryData packed;
     for (size_t position = 0;
          parcel_next(zmq_msg_data(&frame), zmq_msg_size(&frame), &position, &packed);)
