@@ -11,8 +11,8 @@ pkg_check_modules(UV REQUIRED IMPORTED_TARGET libuv)
 find_package(OpenMP REQUIRED COMPONENTS C)
 
 tshard_backend_module(tshard_cpu cpu ${PROJECT_BINARY_DIR}/lib/tshard
-  backend.c communicator.c elementwise.c formula.c gemm.c grid.c indexing.c launch.c onednn.c
-  pool.c program.c select.c share.c stream.c tile.c transport.c ucx.c)
+  backend.c communicator.c elementwise.c formula.c gemm.c grid.c indexing.c launch.c messages.c
+  onednn.c pool.c program.c select.c share.c stream.c tile.c transport.c ucx.c)
 target_include_directories(tshard_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_link_libraries(tshard_cpu PRIVATE
   ${DNNL_LIBRARY} PkgConfig::OPENBLAS PkgConfig::UCX PkgConfig::UV OpenMP::OpenMP_C)

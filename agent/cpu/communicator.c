@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/random.h>
 #include <unistd.h>
 #include <utlist.h>
 
@@ -34,8 +35,8 @@ static bool start_worker(struct transport *transport, struct communicator *commu
                          struct error *error)
 {
     ucp_context_h *context = &transport->contexts[communicator->one_node];
-    if (!*context && !ucx_context_create(context, communicator->one_node, transport->interface,
-                                         sizeof(struct request), error))
+    if (!*context &&
+        !ucx_context_create(context, communicator->one_node, transport->interface, error))
         return false;
     ucp_worker_params_t parameters = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                       .thread_mode = UCS_THREAD_MODE_SERIALIZED};
@@ -56,6 +57,7 @@ static void communicator_destroy(struct transport *transport, struct communicato
     epoll_ctl(transport->events, EPOLL_CTL_DEL, communicator->descriptor, NULL);
     if (communicator->worker)
         ucp_worker_destroy(communicator->worker);
+    requests_free(&communicator->orphans);
     /* UCX lists the interfaces once for a context, so one that was down then would stay unused. */
     const struct communicator *other;
     DL_SEARCH_SCALAR(transport->communicators, other, one_node, false);
@@ -121,27 +123,66 @@ static bool reach(struct communicator *communicator, int member, const struct ca
     return fail_within(error, "cannot reach member %d", member);
 }
 
+/* Gives the message that goes to a member, or the place for the one that comes from it. */
+typedef struct message letter(struct communicator *communicator, int member, bool sending);
+
+static struct message greeting(struct communicator *communicator, int member, bool sending)
+{
+    struct greeting *text =
+        sending ? &communicator->greeting : &communicator->peers[member].greeting;
+    return (struct message){communicator, member, CHANNEL_GREETING, (char *)text, sizeof *text};
+}
+
+static struct message readability(struct communicator *communicator, int member, bool sending)
+{
+    struct peer *peer = &communicator->peers[member];
+    bool *answer = sending ? &peer->is_read : &peer->reads_us;
+    return (struct message){communicator, member, CHANNEL_GREETING, (char *)answer, sizeof *answer};
+}
+
+static bool exchange(struct device *device, struct communicator *communicator, letter *letter_for,
+                     struct error *error)
+{
+    struct request *requests = NULL;
+    bool going = true;
+    for (int member = 0; member < communicator->size && going; member++)
+        if (member != communicator->member)
+            going = message_receive(letter_for(communicator, member, false), &requests, error) &&
+                    message_send(letter_for(communicator, member, true), &requests, error);
+    struct patience patience = {0};
+    while (going && (going = requests_reap(device, &requests, error)) && requests)
+        going = transport_wait(device, &patience, error);
+    requests_abandon(&requests);
+    return going;
+}
+
+/* Whether one process may read another depends on users, namespaces and security modules, and may
+ * differ each way. So each member tries it, and tells the other. */
+static bool agree_on_pulls(struct device *device, struct communicator *communicator,
+                           struct error *error)
+{
+    for (int member = 0; member < communicator->size; member++) {
+        struct peer *peer = &communicator->peers[member];
+        peer->is_read = member != communicator->member && peer_read(peer, NULL, NULL, 0);
+    }
+    return exchange(device, communicator, readability, error);
+}
+
 bool communicator_connect(struct device *device, struct communicator *communicator,
                           const struct card *cards, struct error *error)
 {
-    /* UCX connects lazily. A greeting each way finds a bad network now, and not in a job. */
-    static char greeting, reply;
-    struct request *requests = NULL;
-    bool going = true;
+    uint64_t token = 0;
+    bool going = getrandom(&token, sizeof token, 0) > 0 ||
+                 fail(error, ERROR_SYSTEM, "the system gives no random numbers");
+    communicator->token = token | 1;
+    communicator->greeting = (struct greeting){getpid(), (void *)&communicator->token, token | 1};
     transport_enter(device->transport);
     for (int member = 0; member < communicator->size && going; member++)
         if (member != communicator->member)
             going = reach(communicator, member, &cards[member], error);
-    for (int member = 0; member < communicator->size && going; member++) {
-        struct message out = {communicator, member, CHANNEL_GREETING, &greeting, 1};
-        struct message in = {communicator, member, CHANNEL_GREETING, &reply, 1};
-        if (member != communicator->member)
-            going = message_receive(in, &requests, error) && message_send(out, &requests, error);
-    }
-    struct patience patience = {0};
-    while (going && requests)
-        going = transport_wait(device, &patience, error) && requests_reap(&requests, error);
-    requests_abandon(&requests);
+    /* UCX connects lazily. A greeting each way finds a bad network now, and not in a job. */
+    going = going && exchange(device, communicator, greeting, error) &&
+            (!communicator->one_node || agree_on_pulls(device, communicator, error));
     communicator->abandoned = !going;
     transport_leave(device->transport);
     return going;

@@ -13,11 +13,11 @@
 enum {
     WINDOW = 4,
     ROUND_BYTES = 1 << 20,
-    /* With few members, this keeps the scratch memory in use within the second cache. */
-    PIECE_BYTES = 128 << 10,
+    /* With few members, this keeps the terms that are being folded within the second cache. */
+    PIECE_BYTES = 256 << 10,
     /* If all the terms of an all-reduce fit in this, every member folds all, and saves a hop. */
     SHORT_BYTES = 32 << 10,
-    /* A target this large would not stay in the cache anyway. */
+    /* A target this large would not stay in the cache anyway. But a peer pulls from the cache. */
     STREAMED_BYTES = 8 << 20,
 };
 
@@ -230,7 +230,9 @@ static bool start_round(struct launch *launch, struct error *error)
     int64_t pieces = scatters || is_short ? 1 : members;
     int64_t count = min64(total - launch->next_start,
                           min64(PIECE_BYTES, ROUND_BYTES / members) / size * pieces);
-    bool streams = transfer->communicator->one_node && total * size >= STREAMED_BYTES;
+    const struct communicator *communicator = transfer->communicator;
+    bool pulls = communicator->peers[neighbour(communicator, 1)].is_read;
+    bool streams = communicator->one_node && !pulls && total * size >= STREAMED_BYTES;
     int64_t slot = launch->started++ % WINDOW;
     launch->rounds[slot] = (struct round){
         .transfer = transfer,
@@ -256,8 +258,9 @@ static bool advance(struct launch *launch, struct error *error)
     for (;;) {
         struct round *folding = &launch->rounds[launch->folded % WINDOW];
         struct round *oldest = &launch->rounds[launch->retired % WINDOW];
-        bool going = requests_reap(&launch->moves, error) &&
-                     requests_reap(&folding->terms, error) && requests_reap(&oldest->others, error);
+        bool going = requests_reap(launch->device, &launch->moves, error) &&
+                     requests_reap(launch->device, &folding->terms, error) &&
+                     requests_reap(launch->device, &oldest->others, error);
         if (!going)
             return false;
         if (launch->retired < launch->folded && !oldest->others) {

@@ -8,7 +8,6 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
-#include <utlist.h>
 
 #include "agent/cpu/stream.h"
 #include "proto/units.h"
@@ -19,8 +18,6 @@ enum {
     YIELD_NANOSECONDS = 100 * 1000,
     LONGEST_NAP_NANOSECONDS = 5 * 1000 * 1000,
     CARETAKER_PAUSE_MICROSECONDS = 2000,
-    /* Keeps every length within an int, whatever carries it. */
-    MESSAGE_PART_BYTES = 1 << 28,
 };
 
 static bool progress_all(const struct transport *transport)
@@ -152,82 +149,4 @@ bool transport_wait(const struct device *device, struct patience *patience, stru
     struct pollfd watched[] = {{transport->events, POLLIN}, {device->abort->descriptor, POLLIN}};
     ppoll(watched, 2, arm_all(transport) ? &(struct timespec){.tv_sec = 1} : &nap, NULL);
     return true;
-}
-
-static bool peer_failed(const struct communicator *communicator, int peer, ucs_status_t status,
-                        struct error *error)
-{
-    ucx_error_set(error, ERROR_PEER, "a UCX transfer", status,
-                  "that rank has stopped, or the network between the two has failed");
-    return fail_within(error, "with member %d of %d", peer, communicator->size);
-}
-
-static bool post(struct message message, bool sending, struct request **list, struct error *error)
-{
-    struct communicator *communicator = message.communicator;
-    const struct peer *peer = &communicator->peers[message.peer];
-    if (sending && peer->status != UCS_OK)
-        return peer_failed(communicator, message.peer, peer->status, error);
-    ucp_tag_t tag =
-        (ucp_tag_t)(sending ? communicator->member : message.peer) << 8 | message.channel;
-    const ucp_request_param_t options = {.op_attr_mask =
-                                             message.datatype ? UCP_OP_ATTR_FIELD_DATATYPE : 0,
-                                         .datatype = message.datatype};
-    for (int64_t done = 0; done < message.bytes; done += MESSAGE_PART_BYTES) {
-        char *data = message.data + done;
-        size_t bytes = (size_t)min64(message.bytes - done, MESSAGE_PART_BYTES);
-        struct request *request =
-            sending
-                ? ucp_tag_send_nbx(peer->endpoint, data, bytes, tag, &options)
-                : ucp_tag_recv_nbx(communicator->worker, data, bytes, tag, UINT64_MAX, &options);
-        if (UCS_PTR_IS_ERR(request))
-            return peer_failed(communicator, message.peer, UCS_PTR_STATUS(request), error);
-        if (request) {
-            *request = (struct request){.communicator = communicator, .peer = message.peer};
-            DL_APPEND(*list, request);
-        }
-    }
-    return true;
-}
-
-bool message_send(struct message message, struct request **list, struct error *error)
-{
-    return post(message, true, list, error);
-}
-
-bool message_receive(struct message message, struct request **list, struct error *error)
-{
-    return post(message, false, list, error);
-}
-
-bool requests_reap(struct request **list, struct error *error)
-{
-    for (struct request *request; (request = *list);) {
-        const struct communicator *communicator = request->communicator;
-        ucs_status_t status = ucp_request_check_status(request);
-        if (status == UCS_INPROGRESS) {
-            /* UCX ties no receive to a peer, so it would let this one wait for ever. What the peer
-             * sent before it left may still be on its way in. */
-            status = communicator->peers[request->peer].status;
-            if (status == UCS_OK)
-                return true;
-            if (ucp_worker_progress(communicator->worker))
-                continue;
-        }
-        if (status != UCS_OK)
-            return peer_failed(communicator, request->peer, status, error);
-        DL_DELETE(*list, request);
-        ucp_request_free(request);
-    }
-    return true;
-}
-
-void requests_abandon(struct request **list)
-{
-    for (struct request *request; (request = *list);) {
-        DL_DELETE(*list, request);
-        request->communicator->abandoned = true;
-        ucp_request_cancel(request->communicator->worker, request);
-        ucp_request_free(request);
-    }
 }

@@ -12,9 +12,19 @@
 #include "agent/cpu/device.h"
 #include "agent/cpu/ucx.h"
 
+/* What a member first tells the others: how to find out whether they can read its memory. */
+struct greeting {
+    int64_t process;
+    void *place; /* of its communicator's token */
+    uint64_t token;
+};
+
 struct peer {
     ucp_ep_h endpoint;
     ucs_status_t status; /* not UCS_OK once the connection has failed */
+    struct greeting greeting;
+    bool is_read, reads_us; /* long messages from it, and to it, are pulled */
+    uint32_t tickets;
 };
 
 struct communicator {
@@ -23,7 +33,10 @@ struct communicator {
     int descriptor;
     int member, size;
     bool one_node;
-    bool abandoned; /* it has work that will never finish, and is only fit to be closed */
+    bool abandoned;         /* it has work that will never finish, and is only fit to be closed */
+    _Atomic uint64_t token; /* random; 0 once what it has offered may be gone */
+    struct greeting greeting;
+    struct request *orphans; /* abandoned, but UCX may still touch them */
     struct peer peers[];
 };
 
@@ -48,14 +61,11 @@ enum channel {
     CHANNEL_COLLECTIVE,
     CHANNEL_TERM,
     CHANNEL_RESULT,
+    CHANNEL_RECEIPT,
 };
 
-/* An unfinished send or receive, which lives in UCX's memory. A list of them starts as NULL. */
-struct request {
-    struct request *prev, *next;
-    struct communicator *communicator;
-    int peer;
-};
+/* An unfinished send or receive. A list of them starts as NULL. */
+struct request;
 
 struct message {
     struct communicator *communicator;
@@ -79,9 +89,14 @@ void transport_leave(struct transport *transport);
 /* The rest are for use between those two. */
 bool message_send(struct message message, struct request **list, struct error *error);
 bool message_receive(struct message message, struct request **list, struct error *error);
-/* Takes finished requests off the front of a list. False if one has failed, or never can finish. */
-bool requests_reap(struct request **list, struct error *error);
+/* Does a list's pulls, and takes finished requests off its front. False if one has failed, or never
+ * can finish; the list must then be abandoned, as after a failure to send or receive. */
+bool requests_reap(const struct device *device, struct request **list, struct error *error);
 void requests_abandon(struct request **list);
+/* Once their worker is gone. */
+void requests_free(struct request **orphans);
+/* Copies from a peer's memory. False if the system forbids it, or the peer has given up. */
+bool peer_read(const struct peer *peer, void *target, void *address, int64_t bytes);
 /* Lets UCX work; if it has nothing to do, yields or sleeps. False once aborted. */
 bool transport_wait(const struct device *device, struct patience *patience, struct error *error);
 

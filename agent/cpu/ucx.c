@@ -71,7 +71,7 @@ void ucx_error_set(struct error *error, enum error_code code, const char *call, 
 }
 
 bool ucx_context_create(ucp_context_h *context, bool one_node, const char *interface,
-                        size_t request_bytes, struct error *error)
+                        struct error *error)
 {
     static const char remedy[] = "check --interface and the agent's UCX_* variables";
     ucp_config_t *config;
@@ -86,9 +86,8 @@ bool ucx_context_create(ucp_context_h *context, bool one_node, const char *inter
         (one_node ? getenv("UCX_TLS") : interface))
         status = ucp_config_modify(config, "NET_DEVICES", one_node ? "lo" : interface);
     ucp_params_t parameters = {
-        .field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_REQUEST_SIZE,
+        .field_mask = UCP_PARAM_FIELD_FEATURES,
         .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP,
-        .request_size = request_bytes,
     };
     if (status == UCS_OK)
         status = ucp_init(&parameters, config, context);

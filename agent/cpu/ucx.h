@@ -6,9 +6,9 @@
 
 #include "proto/error.h"
 
-/* `interface` may be NULL. Every request has `request_bytes` for its caller's use. */
+/* `interface` may be NULL. */
 bool ucx_context_create(ucp_context_h *context, bool one_node, const char *interface,
-                        size_t request_bytes, struct error *error);
+                        struct error *error);
 
 /* Sets an error from a status and from what UCX last logged on this thread. */
 void ucx_error_set(struct error *error, enum error_code code, const char *call, ucs_status_t status,

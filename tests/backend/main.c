@@ -14,12 +14,13 @@ static const struct {
     bool local;
     const char *only; /* the back end that it is for, unless it is for all */
 } cases[] = {
-    {"memory", memory_tests, true},    {"copy", copy_tests, true},
-    {"reduce", reduce_tests, true},    {"formula", formula_tests, true},
-    {"folding", folding_tests, true},  {"indexing", indexing_tests, true},
-    {"select", select_tests, true},    {"gemm", gemm_tests, true},
-    {"fill", fill_tests, true},        {"transfer", transfer_tests, false},
-    {"failure", failure_tests, false}, {"cpu", cpu_tests, false, "cpu"},
+    {"memory", memory_tests, true},     {"copy", copy_tests, true},
+    {"reduce", reduce_tests, true},     {"formula", formula_tests, true},
+    {"folding", folding_tests, true},   {"indexing", indexing_tests, true},
+    {"select", select_tests, true},     {"gemm", gemm_tests, true},
+    {"fill", fill_tests, true},         {"transfer", transfer_tests, false},
+    {"failure", failure_tests, false},  {"cpu", cpu_tests, false, "cpu"},
+    {"pull", pull_tests, false, "cpu"},
 };
 
 static void open_default_device(void)

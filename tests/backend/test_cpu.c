@@ -200,25 +200,6 @@ START_TEST(groups_work_over_tcp_and_over_mixed_transports)
 }
 END_TEST
 
-static void reductions_past_the_cache(void)
-{
-    struct group group = group_of_first(rank_count);
-    random_seed(124);
-    group_form(&group, true);
-    for (enum transfer_kind kind = TRANSFER_ALL_REDUCE; kind <= TRANSFER_REDUCE; kind++) {
-        struct exchange exchange = exchange_random(kind, &group, MIB + 3);
-        exchange.dtype = DTYPE_I64;
-        launch_check(&exchange, 1);
-    }
-    group_close(&group);
-}
-
-START_TEST(results_that_bypass_the_cache_are_right)
-{
-    ranks_run(2, NULL, reductions_past_the_cache);
-}
-END_TEST
-
 /* The sender has returned and closed by the time the receiver asks for the first byte. */
 static void sender_leaves_early(void)
 {
@@ -267,10 +248,12 @@ static void *die_shortly(void *unused)
     rank_die();
 }
 
+static bool one_node;
+
 static void killed_in_the_thick_of_it(void)
 {
     struct group group = group_of_first(rank_count);
-    group_form(&group, false);
+    group_form(&group, one_node);
     struct view view = view_flat(DTYPE_F32, 0, MIB);
     struct transfer transfer = {TRANSFER_ALL_REDUCE,
                                 group.communicator,
@@ -304,7 +287,8 @@ static void killed_in_the_thick_of_it(void)
 
 START_TEST(a_peer_killed_while_transferring_harms_no_survivor)
 {
-    ranks_run(4, transports[_i], killed_in_the_thick_of_it);
+    one_node = _i == COUNT(transports);
+    ranks_run(4, one_node ? NULL : transports[_i], killed_in_the_thick_of_it);
 }
 END_TEST
 
@@ -367,7 +351,6 @@ void cpu_tests(TCase *tests)
         return;
     tcase_add_loop_test(tests, groups_work_over_tcp_and_over_mixed_transports, 0, 3);
     tcase_add_loop_test(tests, messages_outlive_their_senders_communicator, 0, 2);
-    tcase_add_loop_test(tests, a_peer_killed_while_transferring_harms_no_survivor, 0, 3);
-    tcase_add_test(tests, results_that_bypass_the_cache_are_right);
+    tcase_add_loop_test(tests, a_peer_killed_while_transferring_harms_no_survivor, 0, 4);
     tcase_add_test(tests, one_node_needs_no_network_and_leaves_nothing);
 }
