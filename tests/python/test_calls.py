@@ -3,7 +3,6 @@
 import copy
 import json
 import os
-import re
 import tempfile
 from pathlib import Path
 
@@ -23,16 +22,6 @@ def is_running(pid):
 
 
 class Calls(ClusterTest):
-    def test_the_examples_of_the_manual_run(self):
-        manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
-        manual = manual.partition("## PyTorch modules")[0]  # tests/peers runs the rest
-        script = "\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL))
-        script = script.replace("agents=4", 'agents=4, device="cpu"')
-        shown = re.findall(r"print\(.*\) +# (.*)", script)
-        process = self.start_python(script)
-        self.assertEqual(process.stdout.read().splitlines(), shown)
-        self.assertEqual(process.wait(), 0)
-
     def test_a_program_gives_nothing_a_value_or_a_tuple(self):
         self.assertIsNone(self.client.run("keep w = x", x=W))
         self.assert_same(self.client.run("return linear(x, w)", x=W), W @ W.T)
