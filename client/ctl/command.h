@@ -11,9 +11,10 @@
 
 #include "proto/arena.h"
 #include "proto/error.h"
+#include "proto/flags.h"
 
 enum {
-    EXIT_USAGE = 2,
+    /* Beside EXIT_USAGE. */
     EXIT_UNREACHABLE = 3,
     EXIT_TIMEOUT = 4,
     /* Keys from here up are for options that have no short form. */

@@ -95,7 +95,7 @@ static const char *mesh_position(struct arena *arena, const tshard_group_info *g
     int64_t *position = ARENA_ARRAY(arena, int64_t, group->mesh_axes);
     for (size_t axis = group->mesh_axes; axis-- > 0; member /= group->mesh[axis])
         position[axis] = (int64_t)(member % group->mesh[axis]);
-    return group->mesh_axes > 1 ? shape_text(arena, position, group->mesh_axes) : "";
+    return group->mesh_axes > 1 ? dims_text(arena, position, group->mesh_axes) : "";
 }
 
 static void print_members(struct arena *arena, const tshard_cluster_info *cluster,

@@ -13,6 +13,7 @@
 #include "client/ctl/session.h"
 #include "client/ctl/terminal.h"
 #include "client/ctl/values.h"
+#include "proto/safetensors.h"
 #include "proto/units.h"
 
 /* Gives the file's full name, or "" for a pipe or a device; NULL, with errno, if it cannot be
@@ -61,8 +62,7 @@ bool outputs_check(struct context *context, struct words *paths)
 
 static bool is_one_archive(struct words paths)
 {
-    const char *extension = paths.count == 1 ? strrchr(paths.items[0], '.') : NULL;
-    return extension && strcasecmp(extension, ".safetensors") == 0;
+    return paths.count == 1 && safetensors_is_path(paths.items[0]);
 }
 
 bool outputs_fit(struct context *context, struct words paths, size_t result_count)
@@ -156,7 +156,7 @@ static void print_text(struct arena *arena, const tshard_job_info *job, void *co
         const tshard_result_info *result = job->results[i];
         fputs(i ? "\n" : "", stdout);
         print_in(headings, COLOUR_BOLD, "%s%s%s %s", result->name, *result->name ? ": " : "",
-                 tshard_dtype_name(result->dtype), shape_text(arena, result->shape, result->dims));
+                 tshard_dtype_name(result->dtype), dims_text(arena, result->shape, result->dims));
         fputc('\n', headings);
         values_print(result, data[i]);
     }

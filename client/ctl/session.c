@@ -5,7 +5,6 @@
 #include <signal.h>
 
 #include "client/ctl/terminal.h"
-#include "proto/units.h"
 
 enum {
     PROGRESS_POLL_MS = 250,

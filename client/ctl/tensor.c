@@ -40,7 +40,7 @@ static void print_tensors(struct arena *arena, const tshard_tensor_list *list)
         const tshard_tensor_info *tensor = list->tensors[i];
         table_add(&table, tensor->name);
         table_add(&table, tshard_dtype_name(tensor->dtype));
-        table_add(&table, shape_text(arena, tensor->shape, tensor->dims));
+        table_add(&table, dims_text(arena, tensor->shape, tensor->dims));
         table_add_size(&table, tensor->bytes);
         table_add(&table, tensor->group);
         table_add(&table, tensor->placement);
@@ -87,8 +87,8 @@ static void print_shards(struct arena *arena, const tshard_tensor_info *tensor)
                  shards_are_equal(tensor, shard, tensor->shards[member]));
         table_add(&table, ranges_text(arena, members, count));
         table_add(&table, ranges_text(arena, ranks, count));
-        table_add(&table, shard->absent ? "-" : shape_text(arena, shard->offset, tensor->dims));
-        table_add(&table, shard->absent ? "-" : shape_text(arena, shard->shape, tensor->dims));
+        table_add(&table, shard->absent ? "-" : dims_text(arena, shard->offset, tensor->dims));
+        table_add(&table, shard->absent ? "-" : dims_text(arena, shard->shape, tensor->dims));
         int64_t bytes = shard_elements(tensor, shard) * (int64_t)tshard_dtype_size(tensor->dtype);
         table_add(&table, bytes ? size_text(bytes).text : "empty");
     }
@@ -99,7 +99,7 @@ static void print_tensor(struct arena *arena, const tshard_tensor_info *tensor)
 {
     print_field("name", tensor->name);
     print_field("type", arena_format(arena, "%s %s, %s", tshard_dtype_name(tensor->dtype),
-                                     shape_text(arena, tensor->shape, tensor->dims),
+                                     dims_text(arena, tensor->shape, tensor->dims),
                                      size_text(tensor->bytes).text));
     print_field("group", tensor->group);
     print_field("placement", tensor->placement);

@@ -186,7 +186,7 @@ const char *count_text(struct arena *arena, int64_t count, const char *noun)
     return arena_format(arena, "%" PRId64 " %s%s", count, noun, count == 1 ? "" : "s");
 }
 
-const char *shape_text(struct arena *arena, const int64_t *shape, size_t count)
+const char *dims_text(struct arena *arena, const int64_t *shape, size_t count)
 {
     const char *text = "";
     for (size_t i = 0; i < count; i++)

@@ -47,7 +47,7 @@ void progress_clear(void);
 /* "1 rank", "3 ranks". */
 const char *count_text(struct arena *arena, int64_t count, const char *noun);
 /* "[64, 512]" */
-const char *shape_text(struct arena *arena, const int64_t *shape, size_t count);
+const char *dims_text(struct arena *arena, const int64_t *shape, size_t count);
 /* "3,2,0-1": the order is kept. */
 const char *ranges_text(struct arena *arena, const uint32_t *numbers, size_t count);
 /* The same if it is short, else "0-6,8-20,... (503)", with the count. */
