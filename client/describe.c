@@ -80,8 +80,7 @@ static bool add_results(struct arena *arena, const Wire__Job *job, tshard_job_in
             return false;
         results[i] = DESCRIPTION(arena, tshard_result_info, .name = value->name,
                                  .dtype = (tshard_dtype)dtype, .dims = value->type->n_shape,
-                                 .shape = value->type->shape,
-                                 .bytes = shape_volume(&shape) * dtype_size(dtype));
+                                 .shape = value->type->shape, .bytes = shape_bytes(&shape, dtype));
     }
     info->results = results;
     info->result_count = job->n_results;
@@ -149,12 +148,12 @@ static const tshard_tensor_info *describe_tensor(struct arena *arena, const Wire
             DESCRIPTION(arena, tshard_shard_info, .rank = shard->rank, .offset = shard->box->offset,
                         .shape = shard->box->extent, .absent = box.absent);
     }
-    return DESCRIPTION(
-        arena, tshard_tensor_info, .name = tensor->name, .dtype = (tshard_dtype)dtype,
-        .dims = tensor->type->n_shape, .shape = tensor->type->shape,
-        .bytes = shape_volume(&shape) * dtype_size(dtype), .group = tensor->group,
-        .placement = tensor->placement, .state = tensor->state, .reason = tensor->reason,
-        .shards = shards, .shard_count = tensor->n_shards, .kept = tensor->kept);
+    return DESCRIPTION(arena, tshard_tensor_info, .name = tensor->name,
+                       .dtype = (tshard_dtype)dtype, .dims = tensor->type->n_shape,
+                       .shape = tensor->type->shape, .bytes = shape_bytes(&shape, dtype),
+                       .group = tensor->group, .placement = tensor->placement,
+                       .state = tensor->state, .reason = tensor->reason, .shards = shards,
+                       .shard_count = tensor->n_shards, .kept = tensor->kept);
 }
 
 const tshard_tensor_list *describe_tensors(struct arena *arena, const Wire__Tensors *tensors,

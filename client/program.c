@@ -209,7 +209,7 @@ static bool add_input(struct work *work, Wire__Program *message, const struct bi
     input->type = wire_type(&work->arena, binding->dtype, &binding->shape);
     if (binding->placement)
         input->placement = binding->placement;
-    int64_t bytes = shape_volume(&binding->shape) * dtype_size(binding->dtype);
+    int64_t bytes = shape_bytes(&binding->shape, binding->dtype);
     input->upload = bytes > min64(*room, MAX_INLINE_BYTES);
     *room -= input->upload ? 0 : bytes;
     if (work->start->work_case == WIRE__START__WORK_EXPLAIN || bytes == 0)

@@ -73,26 +73,3 @@ void strided_copy(void *to, const struct view *to_view, const void *from,
     copy_blocks((char *)to + to_view->offset * size, (const char *)from + from_view->offset * size,
                 views, size);
 }
-
-struct box box_within(const struct box *box, const struct box *outer)
-{
-    struct box inner = *box;
-    for (int d = 0; d < box->dims; d++)
-        inner.offset[d] -= outer->offset[d];
-    return inner;
-}
-
-struct box box_run_at(const struct box *box, const struct shape *shape, int64_t position)
-{
-    int64_t length = 1;
-    for (int d = box->dims - 1; d >= 0; d--) {
-        length *= box->extent[d];
-        if (box->extent[d] != shape->extent[d])
-            break;
-    }
-    struct shape own = box_shape(box);
-    struct box run = box_of_run(&own, position, length);
-    for (int d = 0; d < box->dims; d++)
-        run.offset[d] += box->offset[d];
-    return run;
-}

@@ -326,7 +326,7 @@ static bool move_all(struct transfer *transfer, struct arena *arena, const struc
     for (size_t i = 0; i < count; i++) {
         if (!read_layout(arena, cargo[i].value, transfer->uploading, &layouts[i], error))
             return false;
-        client->bytes_total += shape_volume(&layouts[i].shape) * dtype_size(layouts[i].dtype);
+        client->bytes_total += shape_bytes(&layouts[i].shape, layouts[i].dtype);
         remote |= value_is_on_agents(cargo[i].value);
     }
     if (remote)

@@ -34,6 +34,11 @@ int64_t shape_volume(const struct shape *shape)
     return volume;
 }
 
+int64_t shape_bytes(const struct shape *shape, enum dtype dtype)
+{
+    return shape_volume(shape) * dtype_size(dtype);
+}
+
 bool shape_equal(const struct shape *a, const struct shape *b)
 {
     return a->dims == b->dims && memcmp(a->extent, b->extent, a->dims * sizeof(int64_t)) == 0;
@@ -117,6 +122,14 @@ struct box box_intersect(const struct box *a, const struct box *b)
     return both;
 }
 
+struct box box_within(const struct box *box, const struct box *outer)
+{
+    struct box inner = *box;
+    for (int d = 0; d < box->dims; d++)
+        inner.offset[d] -= outer->offset[d];
+    return inner;
+}
+
 int64_t box_start(const struct box *box, const struct shape *shape)
 {
     int64_t start = 0;
@@ -146,4 +159,19 @@ struct box box_of_run(const struct shape *shape, int64_t start, int64_t limit)
         limit = box.extent[d] == shape->extent[d] ? limit / box.extent[d] : 1;
     }
     return box;
+}
+
+struct box box_run_at(const struct box *box, const struct shape *shape, int64_t position)
+{
+    int64_t length = 1;
+    for (int d = box->dims - 1; d >= 0; d--) {
+        length *= box->extent[d];
+        if (box->extent[d] != shape->extent[d])
+            break;
+    }
+    struct shape own = box_shape(box);
+    struct box run = box_of_run(&own, position, length);
+    for (int d = 0; d < box->dims; d++)
+        run.offset[d] += box->offset[d];
+    return run;
 }

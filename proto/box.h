@@ -31,6 +31,7 @@ struct shape_text {
 bool shape_make(struct shape *shape, enum dtype dtype, size_t dims, const int64_t *extent,
                 struct error *error);
 int64_t shape_volume(const struct shape *shape);
+int64_t shape_bytes(const struct shape *shape, enum dtype dtype);
 bool shape_equal(const struct shape *a, const struct shape *b);
 struct shape_text shape_text(const struct shape *shape);
 
@@ -42,6 +43,8 @@ int64_t box_volume(const struct box *box);
 bool box_equal(const struct box *a, const struct box *b);
 bool box_contains(const struct box *outer, const struct box *inner);
 struct box box_intersect(const struct box *a, const struct box *b);
+/* `box` in the coordinates of `outer`, which contains it. */
+struct box box_within(const struct box *box, const struct box *outer);
 /* "[0:5, 3:8]" */
 struct shape_text box_text(const struct box *box);
 
@@ -52,6 +55,9 @@ bool box_is_run(const struct box *box, const struct shape *shape);
 /* The largest box that is a run of `shape` from position `start`, with at most `limit` (1 or
  * more) elements. Repeated, it cuts any range of a tensor into boxes. */
 struct box box_of_run(const struct shape *shape, int64_t start, int64_t limit);
+/* A box is a series of equal runs of the row-major order of `shape`. This is the one that starts
+ * with the box's own element number `position`. */
+struct box box_run_at(const struct box *box, const struct shape *shape, int64_t position);
 
 static inline int64_t min64(int64_t a, int64_t b)
 {
@@ -61,6 +67,14 @@ static inline int64_t min64(int64_t a, int64_t b)
 static inline int64_t max64(int64_t a, int64_t b)
 {
     return a > b ? a : b;
+}
+
+/* For qsort(), of int64_t. */
+static inline int compare64(const void *left, const void *right)
+{
+    int64_t a = *(const int64_t *)left;
+    int64_t b = *(const int64_t *)right;
+    return (a > b) - (a < b);
 }
 
 #endif

@@ -239,7 +239,7 @@ bool npy_parse(const void *start, size_t size, struct npy_header *header, struct
 
 int64_t npy_file_bytes(const struct npy_header *header)
 {
-    return header->offset + shape_volume(&header->shape) * dtype_size(header->dtype);
+    return header->offset + shape_bytes(&header->shape, header->dtype);
 }
 
 bool npy_check_size(const struct npy_header *header, int64_t file_bytes, struct error *error)

@@ -90,7 +90,7 @@ bool safetensors_head_size(const void *start, size_t size, int64_t file_bytes, s
 
 int64_t safetensors_entry_bytes(const struct safetensors_entry *entry)
 {
-    return shape_volume(&entry->shape) * dtype_size(entry->dtype);
+    return shape_bytes(&entry->shape, entry->dtype);
 }
 
 static bool parse_dtype(const json_t *json, enum dtype *dtype, struct error *error)

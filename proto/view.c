@@ -50,7 +50,7 @@ bool view_is_ordered(const struct view *view)
 
 int64_t view_bytes(const struct view *view)
 {
-    return shape_volume(&view->shape) * dtype_size(view->dtype);
+    return shape_bytes(&view->shape, view->dtype);
 }
 
 void view_coalesce(struct view *views, int count)

@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include "client/ctl/terminal.h"
+#include "proto/box.h"
 
 enum {
     MOST_CELLS = 1024,
@@ -95,12 +96,6 @@ static void find_tiles(struct grid *grid)
         grid->tiles[i].label = tile_label(grid->arena, &grid->tiles[i]);
 }
 
-static int compare_cuts(const void *a, const void *b)
-{
-    int64_t left = *(const int64_t *)a, right = *(const int64_t *)b;
-    return (left > right) - (left < right);
-}
-
 /* The tiles cover the tensor, so each one's end is another's start, or the dim's end. */
 static struct axis find_axis(const struct grid *grid, size_t dim)
 {
@@ -108,7 +103,7 @@ static struct axis find_axis(const struct grid *grid, size_t dim)
     for (size_t i = 0; i < grid->tile_count; i++)
         axis.cuts[i] = grid->tiles[i].shard->offset[dim];
     axis.cuts[grid->tile_count] = grid->tensor->shape[dim];
-    qsort(axis.cuts, grid->tile_count + 1, sizeof *axis.cuts, compare_cuts);
+    qsort(axis.cuts, grid->tile_count + 1, sizeof *axis.cuts, compare64);
     for (size_t i = 1; i <= grid->tile_count; i++)
         if (axis.cuts[i] != axis.cuts[axis.intervals])
             axis.cuts[++axis.intervals] = axis.cuts[i];

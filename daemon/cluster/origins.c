@@ -112,7 +112,7 @@ void origin_record(struct cluster *cluster, struct resident *value, const struct
     origin.path = (char *)path;
     origin.offset = place->offset;
     origin.dtype = place->dtype;
-    int64_t end = place->offset + shape_volume(&value->layout.shape) * dtype_size(place->dtype);
+    int64_t end = place->offset + shape_bytes(&value->layout.shape, place->dtype);
     for (int64_t at = place->offset; at < end;) {
         Wire__Span *span = span_at(extents, place->file, at);
         if (!span)

@@ -145,8 +145,7 @@ static void report_catalog(struct cluster *cluster, Wire__Status *status)
         if (!value)
             continue;
         status->tensor_count++;
-        status->tensor_bytes +=
-            shape_volume(&value->layout.shape) * dtype_size(value->layout.dtype);
+        status->tensor_bytes += shape_bytes(&value->layout.shape, value->layout.dtype);
         const char *reason;
         const char *state = resident_state(cluster, value, &reason);
         if (!*reason)

@@ -135,8 +135,7 @@ void record_tensor(struct job *job, const struct resident *value)
 {
     job->record.tensor_count++;
     if (value)
-        job->record.tensor_bytes +=
-            shape_volume(&value->layout.shape) * dtype_size(value->layout.dtype);
+        job->record.tensor_bytes += shape_bytes(&value->layout.shape, value->layout.dtype);
 }
 
 bool record_run(struct cluster *cluster, struct job *job, const struct run *run,

@@ -16,7 +16,7 @@ static bool check_program(const Wire__Start *request, struct error *error)
             return false;
         if (!wire_read_type(input->type, &dtype, &shape, error))
             return fail_within(error, "input %s", input->name);
-        size_t bytes = input->upload ? 0 : shape_volume(&shape) * dtype_size(dtype);
+        size_t bytes = input->upload ? 0 : shape_bytes(&shape, dtype);
         total += bytes;
         if (input->data.len != bytes || bytes > MAX_INLINE_BYTES || total > MAX_INLINE_JOB_BYTES)
             return fail(error, ERROR_PROTOCOL, "input %s comes with the wrong number of bytes",

@@ -103,7 +103,7 @@ static const struct placement *choose(struct builder *builder, const struct layo
     const struct group *group = layout->group;
     const struct shape *shape = &layout->shape;
     int count = group->members.count;
-    int64_t bytes = shape_volume(shape) * dtype_size(layout->dtype);
+    int64_t bytes = shape_bytes(shape, layout->dtype);
     int64_t least = INT64_MAX;
     int64_t most = 0;
     for (int member = 0; member < count; member++) {
@@ -145,7 +145,7 @@ void layouts_place_auto(struct builder *builder, struct layout **layouts, size_t
     const struct group *group = layouts[0]->group;
     int64_t each_needs = 2 * builder->scratch_bytes;
     for (size_t i = 0; i < count; i++) {
-        int64_t bytes = shape_volume(&layouts[i]->shape) * dtype_size(layouts[i]->dtype);
+        int64_t bytes = shape_bytes(&layouts[i]->shape, layouts[i]->dtype);
         each_needs += bytes <= SMALL_TENSOR_BYTES ? bytes : bytes / group->members.count;
     }
     bool crowded = false;

@@ -83,7 +83,7 @@ bool builder_spend(struct builder *builder, size_t effort)
 void builder_require_room(struct builder *builder, uint32_t rank, enum dtype dtype,
                           const struct shape *shape)
 {
-    int64_t bytes = shape_volume(shape) * dtype_size(dtype);
+    int64_t bytes = shape_bytes(shape, dtype);
     int64_t limit = builder->world->ranks[rank].memory_limit;
     if (bytes <= limit || builder->failed)
         return;
@@ -155,9 +155,7 @@ Wire__Buffer *part_buffer(struct builder *builder, const struct part *part)
 
 struct part part_slice(const struct part *part, const struct box *held, const struct box *wanted)
 {
-    struct box relative = *wanted;
-    for (int d = 0; d < relative.dims; d++)
-        relative.offset[d] -= held->offset[d];
+    const struct box relative = box_within(wanted, held);
     return (struct part){part->rank, part->buffer, view_slice(&part->view, &relative)};
 }
 

@@ -116,7 +116,7 @@ static void read_item(struct loading *loading, struct checkpoint_item *item)
 
 static int64_t file_bytes(const struct checkpoint_item *item)
 {
-    return shape_volume(&item->layout.shape) * dtype_size(item->file_dtype);
+    return shape_bytes(&item->layout.shape, item->file_dtype);
 }
 
 /* How many items from `first` on are small, on every member, and side by side in their file. */

@@ -20,13 +20,6 @@ struct winners {
     struct part values, indices;
 };
 
-static int compare_cuts(const void *left, const void *right)
-{
-    int64_t a = *(const int64_t *)left;
-    int64_t b = *(const int64_t *)right;
-    return (a > b) - (a < b);
-}
-
 static void cut_pieces(struct contest *contest, const struct layout *input)
 {
     int count = input->placement->cell_count + 1;
@@ -35,7 +28,7 @@ static void cut_pieces(struct contest *contest, const struct layout *input)
     cuts[0] = input->shape.extent[contest->dim];
     for (int i = 1; i < count; i++)
         cuts[i] = input->placement->cells[i - 1].box->offset[contest->dim];
-    qsort(cuts, count, sizeof *cuts, compare_cuts);
+    qsort(cuts, count, sizeof *cuts, compare64);
     for (int i = 1; i < count; i++) {
         int last = contest->pieces;
         if (cuts[i] > cuts[last]) {
@@ -49,8 +42,7 @@ static void cut_pieces(struct contest *contest, const struct layout *input)
 
 static int piece_at(const struct contest *contest, int64_t cut)
 {
-    const int64_t *found =
-        bsearch(&cut, contest->cuts, contest->pieces + 1, sizeof cut, compare_cuts);
+    const int64_t *found = bsearch(&cut, contest->cuts, contest->pieces + 1, sizeof cut, compare64);
     assert(found);
     return (int)(found - contest->cuts);
 }

@@ -42,13 +42,6 @@ const char *rates_program(struct arena *arena, const struct group *group)
     return text;
 }
 
-static int compare_times(const void *left, const void *right)
-{
-    int64_t a = *(const int64_t *)left;
-    int64_t b = *(const int64_t *)right;
-    return (a > b) - (a < b);
-}
-
 /* The slowest rank's median; 0 if the probe has no steps, as on a group of one. */
 static double probe_seconds(const struct plan *plan, Wire__Done *const *profiles, enum probe probe)
 {
@@ -60,7 +53,7 @@ static double probe_seconds(const struct plan *plan, Wire__Done *const *profiles
         for (size_t s = 0; s < rank->step_count && s < profiles[r]->n_step_nanoseconds; s++)
             if (plan->stages[rank->stage_of[s]].line == (int)probe && count < REPEATS)
                 times[count++] = profiles[r]->step_nanoseconds[s];
-        qsort(times, count, sizeof *times, compare_times);
+        qsort(times, count, sizeof *times, compare64);
         slowest = max64(slowest, times[count / 2]);
     }
     return (double)slowest * 1e-9;

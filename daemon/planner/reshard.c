@@ -125,8 +125,7 @@ static bool are_equal_runs(const struct placement *placement, const struct cell 
         struct box box = placement->shards[team->members[i]].box;
         if (box_volume(&box) * team->count != box_volume(whole) || !box_contains(whole, &box))
             return false;
-        for (int d = 0; d < box.dims; d++)
-            box.offset[d] -= whole->offset[d];
+        box = box_within(&box, whole);
         if (!box_is_run(&box, &shape) || box_start(&box, &shape) != i * length)
             return false;
     }

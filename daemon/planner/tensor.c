@@ -6,7 +6,7 @@
 
 int64_t tensor_bytes(const struct tensor *tensor)
 {
-    return shape_volume(&tensor->layout.shape) * dtype_size(tensor->layout.dtype);
+    return shape_bytes(&tensor->layout.shape, tensor->layout.dtype);
 }
 
 const char *tensor_label(const struct tensor *tensor, const char *otherwise)
@@ -165,7 +165,7 @@ void plan_add_results(struct builder *builder, struct tensor **tensors, size_t c
         };
         if (member >= 0 && tensor_box(ready[i], member)->absent && result.shape.dims == 0)
             result.shape.dims = 1;
-        int64_t bytes = shape_volume(&result.shape) * dtype_size(layout->dtype);
+        int64_t bytes = shape_bytes(&result.shape, layout->dtype);
         if (bytes <= min64(MAX_INLINE_BYTES, inline_room))
             inline_room -= bytes;
         else
