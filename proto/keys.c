@@ -10,6 +10,8 @@
 #include <unistd.h>
 #include <zmq.h>
 
+#include "proto/utf8.h"
+
 enum {
     Z85_KEY_BYTES = KEY_BYTES / 4 * 5 + 1
 };
@@ -80,7 +82,7 @@ static char *read_text(struct arena *arena, int file, struct error *error)
     else if (memchr(text, '\0', size))
         error_set(error, ERROR_INVALID, "it is UTF-16, or not text; save it as UTF-8");
     else
-        return strncmp(text, "\xef\xbb\xbf", 3) == 0 ? text + 3 : text;
+        return text + utf8_mark_length(text, size);
     return NULL;
 }
 

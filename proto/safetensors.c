@@ -8,6 +8,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "proto/utf8.h"
+
 enum {
     LENGTH_BYTES = 8,
     MAX_JSON_BYTES = 100000000, /* the format's own limit */
@@ -48,7 +50,7 @@ static size_t count_blanks(const unsigned char *bytes, size_t size)
 
 static bool refuse_impostor(const unsigned char *bytes, size_t size, struct error *error)
 {
-    size_t skipped = size >= 3 && memcmp(bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    size_t skipped = utf8_mark_length(bytes, size);
     skipped += count_blanks(bytes + skipped, size - skipped);
     for (size_t i = 0; i < COUNT_OF(impostors); i++) {
         size_t length = strlen(impostors[i].magic);

@@ -1,5 +1,7 @@
 #include "proto/utf8.h"
 
+#include <string.h>
+
 int utf8_decode(const char *text, uint32_t *code_point)
 {
     static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
@@ -12,13 +14,29 @@ int utf8_decode(const char *text, uint32_t *code_point)
     int length = 2 + (bytes[0] >= 0xe0) + (bytes[0] >= 0xf0);
     uint32_t value = bytes[0] & (0x7fU >> length);
     for (int i = 1; i < length; i++) {
-        if (!utf8_is_continuation((char)bytes[i]))
+        if (!utf8_is_continuation(bytes[i]))
             return 0;
         value = value << 6 | (bytes[i] & 0x3f);
     }
     *code_point = value;
     bool surrogate = value >= 0xd800 && value < 0xe000;
     return value < least[length] || value > 0x10ffff || surrogate ? 0 : length;
+}
+
+bool utf8_is_valid(const char *text)
+{
+    uint32_t code_point;
+    for (int length; *text; text += length) {
+        length = utf8_decode(text, &code_point);
+        if (length == 0)
+            return false;
+    }
+    return true;
+}
+
+size_t utf8_mark_length(const void *data, size_t size)
+{
+    return size >= 3 && memcmp(data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
 }
 
 bool utf8_is_control(uint32_t code_point)

@@ -10,6 +10,7 @@
 #include "agent/checkpoint/layout.h"
 #include "proto/safetensors.h"
 #include "proto/units.h"
+#include "proto/utf8.h"
 
 enum {
     MAX_INDEX_BYTES = 64 << 20,
@@ -196,7 +197,7 @@ static json_t *read_index(const struct open_file *file, struct error *error)
     char *text = heap_allocate(1, file->bytes + 1);
     json_t *index = NULL;
     if (file_read(file, 0, text, file->bytes, error)) {
-        size_t mark = strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+        size_t mark = utf8_mark_length(text, file->bytes);
         json_error_t problem;
         index = json_loadb(text + mark, file->bytes - mark, JSON_REJECT_DUPLICATES, &problem);
         if (!index)

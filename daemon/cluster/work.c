@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/cluster/monitor.h"
+#include "proto/utf8.h"
 
 enum {
     SUMMARY_BYTES = 120,
@@ -71,7 +72,7 @@ const char *summary_of(struct arena *arena, const char *text)
         if (!isspace((unsigned char)*text) || (length > 0 && summary[length - 1] != ' '))
             summary[length++] = (char)(isspace((unsigned char)*text) ? ' ' : *text);
     /* Not half a character, nor bytes that were never text. */
-    while (length > 0 && (summary[length - 1] == ' ' || !text_is_utf8(summary)))
+    while (length > 0 && (summary[length - 1] == ' ' || !utf8_is_valid(summary)))
         summary[--length] = '\0';
     if (*text)
         memcpy(summary + length, "...", sizeof "...");

@@ -5,6 +5,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "proto/utf8.h"
+
 static bool evaluate(struct evaluator *evaluator, const struct expression *expression,
                      bool words_first, struct value *value);
 
@@ -272,6 +274,6 @@ const struct rules *rules_parse(struct builder *builder, const char *text)
         evaluate(&evaluator, syntax.statements[0].values[0], true, &value) &&
         node_bind(builder->arena, &node, 0, value, builder->error))
         return node.arguments[0].rules;
-    error_prefix(builder->error, "the placement \"%.100s\"", text_is_utf8(text) ? text : "");
+    error_prefix(builder->error, "the placement \"%.100s\"", utf8_is_valid(text) ? text : "");
     return NULL;
 }

@@ -3,14 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/planner/names.h"
 #include "daemon/planner/syntax.h"
 #include "proto/limits.h"
 #include "proto/utf8.h"
 
 #define DIGITS "0123456789"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_." DIGITS
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0"
 
 bool lexer_start(struct lexer *lexer, struct arena *arena, const char *text, struct error *error)
@@ -20,10 +18,9 @@ bool lexer_start(struct lexer *lexer, struct arena *arena, const char *text, str
         return fail(error, ERROR_INVALID,
                     "the program has %zu bytes; the limit is %d, so bind large values as inputs",
                     length, MAX_PROGRAM_BYTES);
-    if (!text_is_utf8(text))
+    if (!utf8_is_valid(text))
         return fail(error, ERROR_INVALID, "the program is not UTF-8 text; save it as UTF-8");
-    if (strncmp(text, BYTE_ORDER_MARK, 3) == 0)
-        text += 3;
+    text += utf8_mark_length(text, length);
     *lexer = (struct lexer){.arena = arena, .next = text, .position = {1, 1}};
     return true;
 }

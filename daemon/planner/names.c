@@ -2,22 +2,14 @@
 
 #include <ctype.h>
 #include <fnmatch.h>
-#include <jansson.h>
 #include <string.h>
 
 #include "proto/box.h"
+#include "proto/utf8.h"
 
 enum {
     MAX_COMPARED = 128
 };
-
-bool text_is_utf8(const char *text)
-{
-    json_t *string = json_string(text);
-    bool valid = string != NULL;
-    json_decref(string);
-    return valid;
-}
 
 bool name_check(const char *name, const char *what, struct error *error)
 {
@@ -27,7 +19,7 @@ bool name_check(const char *name, const char *what, struct error *error)
     if (length > MAX_NAME_BYTES)
         return fail(error, ERROR_INVALID, "the name of %s has %zu bytes; the limit is %d", what,
                     length, MAX_NAME_BYTES);
-    return text_is_utf8(name) || fail(error, ERROR_INVALID, "the name of %s is not UTF-8", what);
+    return utf8_is_valid(name) || fail(error, ERROR_INVALID, "the name of %s is not UTF-8", what);
 }
 
 bool name_matches(const char *pattern, const char *name)

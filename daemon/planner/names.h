@@ -6,8 +6,6 @@
 
 #include "proto/error.h"
 
-bool text_is_utf8(const char *text);
-
 /* Any UTF-8 text of 1 to MAX_NAME_BYTES bytes will do. `what` is "a tensor", "a group"... */
 bool name_check(const char *name, const char *what, struct error *error);
 

@@ -1,6 +1,7 @@
 /* Particular histories. The ledger and world_finish() check each of them too. */
 #include <string.h>
 
+#include "proto/utf8.h"
 #include "tests/simulation/model.h"
 
 enum {
@@ -105,7 +106,7 @@ START_TEST(a_long_node_name_is_cut_between_characters)
     world_settle();
     struct rank_label label = rank_label(model.cluster->ranks[0]);
     ck_assert(strstr(label.text, "é, cpu)"));
-    ck_assert(text_is_utf8(label.text));
+    ck_assert(utf8_is_valid(label.text));
 }
 END_TEST
 
