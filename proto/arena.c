@@ -32,6 +32,12 @@ void *heap_allocate(size_t count, size_t size)
     return memory;
 }
 
+char *heap_string(const char *text)
+{
+    size_t size = strlen(text) + 1;
+    return memcpy(heap_allocate(1, size), text, size);
+}
+
 void *arena_allocate(struct arena *arena, size_t count, size_t size)
 {
     size_t bytes;

@@ -37,5 +37,6 @@ __attribute__((returns_nonnull)) void *arena_grow(struct arena *arena, void *ite
 
 /* calloc() for metadata that outlives a request; the same rule holds. Release it with free(). */
 __attribute__((returns_nonnull)) void *heap_allocate(size_t count, size_t size);
+__attribute__((returns_nonnull)) char *heap_string(const char *text);
 
 #endif

@@ -60,9 +60,8 @@ static void replace_list(struct guard *guard, struct allow_list list)
 
 static void adopt_text(struct guard *guard, char *text)
 {
-    size_t size = strlen(text) + 1;
     free(guard->text);
-    guard->text = memcpy(heap_allocate(1, size), text, size);
+    guard->text = heap_string(text);
     struct allow_list list = {0};
     struct error error;
     if (!allow_list_parse(&list, text, &error))

@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zmq.h>
@@ -41,12 +40,6 @@ bool key_parse(const char *text, struct key *key)
     for (size_t i = 0; i < KEY_BYTES; i++)
         key->bytes[i] = (uint8_t)strtol((char[]){text[2 * i], text[2 * i + 1], '\0'}, NULL, 16);
     return true;
-}
-
-bool key_generate(struct key *secret, struct error *error)
-{
-    return getrandom(secret->bytes, KEY_BYTES, 0) == KEY_BYTES ||
-           fail(error, ERROR_SYSTEM, "the system gives no random numbers");
 }
 
 struct key key_public(const struct key *secret)

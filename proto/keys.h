@@ -49,7 +49,6 @@ struct allow_list {
 
 struct key_text key_text(const struct key *key);
 bool key_parse(const char *text, struct key *key);
-bool key_generate(struct key *secret, struct error *error);
 struct key key_public(const struct key *secret);
 
 /* ROLE_NONE unless it is agent, client or admin. */

@@ -10,6 +10,7 @@
 #include "client/ctl/command.h"
 #include "client/ctl/json.h"
 #include "client/ctl/terminal.h"
+#include "proto/entropy.h"
 #include "proto/keys.h"
 
 struct keygen {
@@ -82,7 +83,7 @@ static bool allow(struct keygen *keygen)
 static bool make_keys(struct keygen *keygen)
 {
     struct error *error = &keygen->context->error;
-    if (!key_generate(&keygen->secret, error))
+    if (!entropy_fill(&keygen->secret, sizeof keygen->secret, error))
         return false;
     keygen->daemon = keygen->public = key_public(&keygen->secret);
     if (keygen->daemon_folder)

@@ -214,8 +214,7 @@ const char *resident_label(struct cluster *cluster, const struct resident *value
 void resident_note_trouble(struct resident *value, const char *why)
 {
     free(value->rebuild.trouble);
-    value->rebuild.trouble =
-        why ? memcpy(heap_allocate(strlen(why) + 1, 1), why, strlen(why) + 1) : NULL;
+    value->rebuild.trouble = why ? heap_string(why) : NULL;
     if (!why)
         value->rebuild = (struct rebuild_state){.job = value->rebuild.job};
 }

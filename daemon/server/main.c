@@ -1,11 +1,11 @@
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/random.h>
 #include <sys/resource.h>
 #include <systemd/sd-daemon.h>
 
 #include "daemon/server/http.h"
 #include "daemon/server/server.h"
+#include "proto/entropy.h"
 #include "proto/flags.h"
 #include "proto/log.h"
 #include "proto/units.h"
@@ -119,8 +119,8 @@ static bool serve(const struct settings *settings, struct error *error)
     struct server_options options = {settings->endpoints,   settings->endpoint_count,
                                      settings->access.keys, settings->state_dir,
                                      settings->cluster,     settings->metrics};
-    if (getrandom(&options.cluster.seed, sizeof options.cluster.seed, 0) < 0)
-        return fail(error, ERROR_SYSTEM, "the system gives no random numbers");
+    if (!entropy_fill(&options.cluster.seed, sizeof options.cluster.seed, error))
+        return false;
     struct server *server = server_create(&options, error);
     if (!server)
         return false;
