@@ -13,7 +13,6 @@
 #include "proto/units.h"
 
 enum {
-    MAX_THREADS = 1024,
     MAX_DEVICE_INDEX = 1023,
 };
 
@@ -149,8 +148,8 @@ static error_t parse_flag(int key, char *argument, struct argp_state *state)
             argp_error(state, "--memory must be more than 0");
         break;
     case FLAG_THREADS:
-        if (!parse_number(argument, 1, MAX_THREADS, &options->threads))
-            argp_error(state, "--threads must be from 1 to %d", MAX_THREADS);
+        if (!parse_number(argument, 1, MAX_AGENT_THREADS, &options->threads))
+            argp_error(state, "--threads must be from 1 to %d", MAX_AGENT_THREADS);
         break;
     case FLAG_DATA_DIR:
         add_data_dir(&options->data_dirs, argument, state);

@@ -49,12 +49,6 @@ void run_abandon(struct run *run)
     arena_free(&run->arena);
 }
 
-static bool is_output(const Wire__Buffer *buffer)
-{
-    return buffer->kind == WIRE__BUFFER__KIND__DONATED ||
-           buffer->kind == WIRE__BUFFER__KIND__OUTPUT || buffer->kind == WIRE__BUFFER__KIND__UPLOAD;
-}
-
 static bool is_sound(const Wire__Buffer *buffer, const Wire__Run *request)
 {
     if (buffer->bytes <= 0)
@@ -72,7 +66,7 @@ static bool is_sound(const Wire__Buffer *buffer, const Wire__Run *request)
     case WIRE__BUFFER__KIND__CONSTANT:
         return buffer->data.len == (size_t)buffer->bytes;
     default:
-        return is_output(buffer) && buffer->index < request->n_writes;
+        return buffer_outlives_run(buffer) && buffer->index < request->n_writes;
     }
 }
 
@@ -191,7 +185,7 @@ static bool release_after(struct run *run, const Wire__Step *step, struct error 
         if (index >= run->slot_count)
             return fail(error, ERROR_PROTOCOL, "there is no buffer %u to release", index);
         /* Values stay held, so that a Free cannot take one from under failed work. */
-        if (!is_output(run->plan->buffers[index]) && !run->slots[index].value)
+        if (!buffer_outlives_run(run->plan->buffers[index]) && !run->slots[index].value)
             release_slot(run, &run->slots[index]);
     }
     return true;
@@ -230,14 +224,14 @@ static bool store_outputs(struct run *run, struct error *error)
 {
     const struct agent *agent = run->agent;
     for (size_t i = 0; i < run->slot_count; i++)
-        if (is_output(run->plan->buffers[i]) &&
+        if (buffer_outlives_run(run->plan->buffers[i]) &&
             !(bring_into_being(run, i, error) && make_own(run, &run->slots[i], error)))
             return false;
     if (!agent->backend->finish(agent->device, error))
         return false;
     for (size_t i = 0; i < run->slot_count; i++) {
         const Wire__Buffer *buffer = run->plan->buffers[i];
-        if (!is_output(buffer))
+        if (!buffer_outlives_run(buffer))
             continue;
         memory_store(agent->memory, run->request->writes[buffer->index], run->slots[i].buffer,
                      buffer->kind == WIRE__BUFFER__KIND__UPLOAD);

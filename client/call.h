@@ -12,10 +12,6 @@
 
 #define NO_DEADLINE INT64_MAX
 
-enum {
-    DEFAULT_JOB_TIMEOUT_MS = 10 * 60 * 1000
-};
-
 /* Ends a public call. If it failed, `error` becomes the thread's message. */
 tshard_status call_end(bool succeeded, const struct error *error);
 /* Ends a call whose handle is NULL, as the failure that left it so ended. */

@@ -8,7 +8,7 @@
 #include "proto/view.h"
 
 enum {
-    CHANNEL_WINDOW = 64
+    CHANNEL_WINDOW = MAX_UNANSWERED_CHUNKS
 };
 
 /* One read or write: a run of a piece, and where in the client's memory its elements are. */

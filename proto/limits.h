@@ -21,6 +21,11 @@ enum {
     MAX_KEPT_PLAN_BYTES = 8 << 20,
     /* Of one read or write on an agent's data socket. */
     MAX_CHUNK_BYTES = 4 << 20,
+    /* How many of those a client keeps unanswered on one socket. */
+    MAX_UNANSWERED_CHUNKS = 64,
+    MAX_AGENT_THREADS = 1024,
+    /* For a job that sets no deadline of its own. */
+    DEFAULT_JOB_TIMEOUT_MS = 10 * 60 * 1000,
 };
 
 /* Of one tensor. It keeps every sum of sizes far from overflow. */

@@ -84,4 +84,11 @@ Wire__Box *wire_box(struct arena *arena, const struct box *box);
 bool wire_read_box(const Wire__Box *message, const struct shape *shape, struct box *box,
                    struct error *error);
 
+/* Whether it becomes a resident value. */
+static inline bool buffer_outlives_run(const Wire__Buffer *buffer)
+{
+    return buffer->kind == WIRE__BUFFER__KIND__DONATED ||
+           buffer->kind == WIRE__BUFFER__KIND__OUTPUT || buffer->kind == WIRE__BUFFER__KIND__UPLOAD;
+}
+
 #endif

@@ -19,7 +19,6 @@
 
 enum {
     DEFAULT_CPU_AGENTS = 2,
-    MAX_THREADS = 1024,
     /* A socket's path holds 107 bytes, and the agents' names need most of them. */
     LONGEST_TEMPORARY_FOLDER = 32,
 };
@@ -259,7 +258,8 @@ bool dev_plan_make(struct context *context, struct dev_plan *plan)
     if (plan->agent_count + plan->spare_count > MAX_RANKS)
         usage_error(context, "a cluster has at most %d ranks, spares included", MAX_RANKS);
     struct planner planner = {arena, plan, .environment = environment_for_servers(arena),
-                              .threads = option_integer(context, "threads", 1, MAX_THREADS, 0),
+                              .threads =
+                                  option_integer(context, "threads", 1, MAX_AGENT_THREADS, 0),
                               .memory = option_size(context, "memory", 0)};
 
     char *self = arena_allocate(arena, PATH_MAX, 1);

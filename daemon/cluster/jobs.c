@@ -7,7 +7,6 @@
 #include "daemon/cluster/repair.h"
 
 enum {
-    DEFAULT_TIMEOUT_MS = 10 * 60 * 1000,
     DETACHED_RESULTS_MS = 60 * 60 * 1000,
     MAX_ACTIVE_JOBS = 16384,
     MAX_ACTIVE_BYTES = 1 << 30,
@@ -83,8 +82,9 @@ static struct job *create(struct cluster *cluster, struct peer *peer, const stru
         .id = cluster->next_job++,
         .work = work,
         .submitted = cluster->now,
-        .deadline = cluster->now + min64(start->timeout_ms ? start->timeout_ms : DEFAULT_TIMEOUT_MS,
-                                         INT64_MAX / 2),
+        .deadline =
+            cluster->now +
+            min64(start->timeout_ms ? start->timeout_ms : DEFAULT_JOB_TIMEOUT_MS, INT64_MAX / 2),
         .detached = start->detach,
         .peer_id = peer->id,
         .peer = peer,

@@ -81,12 +81,6 @@ static inline int step_part_count(const struct step *step)
     return step->source_count + step->target_count;
 }
 
-static inline bool buffer_outlives_run(const Wire__Buffer *buffer)
-{
-    return buffer->kind == WIRE__BUFFER__KIND__DONATED ||
-           buffer->kind == WIRE__BUFFER__KIND__OUTPUT || buffer->kind == WIRE__BUFFER__KIND__UPLOAD;
-}
-
 /* Releases each buffer after its last use, and finds the most memory held at once. The result is in
  * `kept`, but for its rank. */
 struct rank_plan steps_pack(struct arena *scratch, struct arena *kept,
