@@ -10,7 +10,7 @@ bool rules_are_auto(const struct rules *rules)
     return !rules->per_axis && rules->rule[0].kind == RULE_AUTO;
 }
 
-int mesh_size(const struct mesh *mesh)
+static int mesh_size(const struct mesh *mesh)
 {
     int size = 1;
     for (int axis = 0; axis < mesh->axes; axis++)
@@ -108,6 +108,14 @@ bool placement_equal(const struct placement *a, const struct placement *b)
             return false;
     }
     return true;
+}
+
+bool placement_tiles(const struct placement *placement, const struct shape *shape)
+{
+    int64_t volume = 0;
+    for (int c = 0; c < placement->cell_count; c++)
+        volume += box_volume(placement->cells[c].box);
+    return volume == shape_volume(shape);
 }
 
 /* One rule being applied to the members along one axis. */

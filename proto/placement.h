@@ -65,7 +65,6 @@ struct rules {
 };
 
 bool rules_are_auto(const struct rules *rules);
-int mesh_size(const struct mesh *mesh);
 int mesh_coordinate(const struct mesh *mesh, int member, int axis);
 
 /* To derive a placement: create it, set each shard's box and term, and finish it. */
@@ -77,6 +76,8 @@ const struct placement *placement_without_terms(struct arena *arena,
 const struct placement *placement_copy(struct arena *arena, const struct placement *placement);
 /* Whether the same members hold the same things. */
 bool placement_equal(const struct placement *a, const struct placement *b);
+/* For cells that are known either to cover the shape or not to overlap: whether they do both. */
+bool placement_tiles(const struct placement *placement, const struct shape *shape);
 
 /* NULL if the rules, which are not `auto`, do not suit the shape or the mesh. */
 const struct placement *placement_from_rules(struct arena *arena, const struct rules *rules,

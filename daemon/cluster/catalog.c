@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "daemon/cluster/job.h"
-#include "daemon/planner/tensor.h"
 
 static uint64_t mix(uint64_t hash, int64_t word)
 {

@@ -4,7 +4,6 @@
  * a value just before it first writes to it, so what it still holds is whole. If the run is undone,
  * its donated values are in doubt until each rank has said which of them it holds. */
 #include "daemon/cluster/repair.h"
-#include "daemon/planner/tensor.h"
 
 bool survey_is_unshared(struct survey *survey, const char *name, enum scope scope)
 {

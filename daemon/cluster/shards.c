@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "daemon/cluster/repair.h"
-#include "daemon/planner/tensor.h"
 
 static struct rank *rank_of(const struct cluster *cluster, const struct resident *value, int member)
 {

@@ -3,7 +3,6 @@
  * The rank that it replaces becomes a spare. Should that return after all, the shards that it still
  * has are strays, from which whatever is not yet rebuilt is copied. */
 #include "daemon/cluster/repair.h"
-#include "daemon/planner/tensor.h"
 
 enum {
     /* An agent that is restarted at once keeps its place. */

@@ -131,6 +131,12 @@ const struct placement *placement_auto(struct builder *builder, const struct lay
     return choose(builder, layout, false);
 }
 
+const struct placement *placement_replicated(struct builder *builder, const struct layout *layout)
+{
+    return placement_from_rule(builder->arena, (struct rule){.kind = RULE_REPLICATE},
+                               &layout->shape, &layout->group->mesh);
+}
+
 void layout_promise(struct builder *builder, const struct layout *layout)
 {
     for (int member = 0; member < layout->placement->size; member++)

@@ -19,7 +19,7 @@ bool views_equal(const struct view *a, const struct view *b)
     return true;
 }
 
-bool parts_equal(const struct part *a, const struct part *b)
+static bool parts_equal(const struct part *a, const struct part *b)
 {
     return a->buffer == b->buffer && views_equal(&a->view, &b->view);
 }

@@ -21,7 +21,6 @@ struct supply {
 
 bool instructions_equal(const struct instruction *a, const struct instruction *b);
 bool views_equal(const struct view *a, const struct view *b);
-bool parts_equal(const struct part *a, const struct part *b);
 
 void draft_start(struct draft *draft);
 /* Gives the instruction for what `window` would show of the producer's one target, which must be

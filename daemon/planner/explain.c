@@ -11,17 +11,15 @@ enum {
     MAX_COMPARED_STEPS = 40000,
 };
 
-static double view_volume(const Wire__View *view)
-{
-    double volume = view != NULL;
-    for (size_t d = 0; view && d < view->n_shape; d++)
-        volume *= view->stride[d] ? (double)view->shape[d] : 1;
-    return volume;
-}
-
+/* Counting an element once, however often the view repeats it. */
 static double bytes_of(const Wire__View *view)
 {
-    return view ? view_volume(view) * dtype_size(view->dtype) : 0;
+    if (!view)
+        return 0;
+    double bytes = dtype_size(view->dtype);
+    for (size_t d = 0; d < view->n_shape; d++)
+        bytes *= view->stride[d] ? (double)view->shape[d] : 1;
+    return bytes;
 }
 
 /* What passes through a rank's busier direction, by nccl-tests' bus-bandwidth factors. */
@@ -43,22 +41,13 @@ static double link_bytes(const struct plan *plan, const Wire__Communicate *launc
     return fmax(sent, received);
 }
 
-/* Counting an element once, however often the view repeats it. */
-static double distinct_bytes(const Wire__View *view)
-{
-    double bytes = dtype_size(view->dtype);
-    for (size_t d = 0; d < view->n_shape; d++)
-        bytes *= view->stride[d] ? (double)view->shape[d] : 1;
-    return bytes;
-}
-
 static double formula_bytes(const Wire__Formula *formula)
 {
     double bytes = 0;
     for (size_t i = 0; i < formula->n_sources; i++)
-        bytes += distinct_bytes(formula->sources[i]);
+        bytes += bytes_of(formula->sources[i]);
     for (size_t i = 0; i < formula->n_targets; i++)
-        bytes += distinct_bytes(formula->targets[i]->view);
+        bytes += bytes_of(formula->targets[i]->view);
     return bytes;
 }
 
@@ -70,10 +59,10 @@ static double memory_bytes(const Wire__Step *step)
     case WIRE__STEP__ACTION_FORMULA:
         return formula_bytes(step->formula);
     case WIRE__STEP__ACTION_TAKE:
-        return 2 * bytes_of(step->take->picked) + distinct_bytes(step->take->index);
+        return 2 * bytes_of(step->take->picked) + bytes_of(step->take->index);
     case WIRE__STEP__ACTION_SPREAD:
         return bytes_of(step->spread->table) + bytes_of(step->spread->picked) +
-               distinct_bytes(step->spread->index);
+               bytes_of(step->spread->index);
     case WIRE__STEP__ACTION_SELECT:
         return bytes_of(step->select->source) + bytes_of(step->select->values) +
                bytes_of(step->select->indices);

@@ -35,14 +35,6 @@ static const struct tensor *view_within(struct builder *builder, const struct te
     return view;
 }
 
-static bool tiles_tensor(const struct layout *layout)
-{
-    __int128 volume = 0;
-    for (int c = 0; c < layout->placement->cell_count; c++)
-        volume += box_volume(layout->placement->cells[c].box);
-    return volume == shape_volume(&layout->shape);
-}
-
 void tensor_remember(struct builder *builder, const struct tensor *source,
                      const struct tensor *form)
 {
@@ -69,8 +61,9 @@ const struct tensor *tensor_fetch(struct exchange *exchange, const struct tensor
     if (builder->node_number - forms->moved_at <= MOVED_FORM_NODES && has_all(forms->moved, layout))
         return view_within(builder, forms->moved, layout);
     /* What this node has asked for may still be on its way, and so cannot be sent on. */
-    bool is_reduced = forms->reduced && forms->reduced_at < builder->node_number &&
-                      tiles_tensor(&forms->reduced->layout);
+    bool is_reduced =
+        forms->reduced && forms->reduced_at < builder->node_number &&
+        placement_tiles(forms->reduced->layout.placement, &forms->reduced->layout.shape);
     const struct tensor *fetched = reshard(exchange, is_reduced ? forms->reduced : source, layout);
     if (layout->placement->cell_count > 0)
         tensor_remember(builder, source, fetched);

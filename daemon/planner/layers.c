@@ -91,14 +91,6 @@ void define_shape(struct builder *builder, struct node *node, const char *name,
     node_define(builder, node, name, value_of_integers(builder->arena, shape->extent, shape->dims));
 }
 
-bool placement_tiles(const struct placement *placement, const struct shape *shape)
-{
-    int64_t volume = 0;
-    for (int c = 0; c < placement->cell_count; c++)
-        volume += box_volume(placement->cells[c].box);
-    return volume == shape_volume(shape);
-}
-
 struct layout layout_resized(struct builder *builder, const struct layout *layout,
                              const struct shape *shape, unsigned kept)
 {
@@ -119,12 +111,6 @@ struct layout layout_resized(struct builder *builder, const struct layout *layou
     }
     return (struct layout){layout->dtype, *shape, layout->group,
                            placement_finish(builder->arena, placement)};
-}
-
-const struct placement *placement_replicated(struct builder *builder, const struct layout *layout)
-{
-    return placement_from_rule(builder->arena, (struct rule){.kind = RULE_REPLICATE},
-                               &layout->shape, &layout->group->mesh);
 }
 
 struct part part_reshaped(struct builder *builder, const struct part *part,

@@ -30,13 +30,10 @@ void define_integer(struct builder *builder, struct node *node, const char *name
 void define_shape(struct builder *builder, struct node *node, const char *name,
                   const struct shape *shape);
 
-/* For cells that are known either to cover the shape or not to overlap: whether they do both. */
-bool placement_tiles(const struct placement *placement, const struct shape *shape);
 /* Another shape, split alike in the dims whose bits are set in `kept`, and whole in the others. The
  * same members hold the same terms. */
 struct layout layout_resized(struct builder *builder, const struct layout *layout,
                              const struct shape *shape, unsigned kept);
-const struct placement *placement_replicated(struct builder *builder, const struct layout *layout);
 
 /* The same elements in another shape: a view if the part is dense, and else a copy. */
 struct part part_reshaped(struct builder *builder, const struct part *part,

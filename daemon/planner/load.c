@@ -150,8 +150,7 @@ static void read_batch(struct loading *loading, struct checkpoint_item *items, s
     const struct tensor *batch = tensor_allocate(builder, &layout);
     read_run(builder, items, 0, &batch->parts[reader]);
     loading->slabs.load[batch->parts[reader].rank] += bytes;
-    layout.placement = placement_from_rule(builder->arena, (struct rule){.kind = RULE_REPLICATE},
-                                           &layout.shape, &layout.group->mesh);
+    layout.placement = placement_replicated(builder, &layout);
     batch = reshard_now(builder, batch, &layout);
     for (struct checkpoint_item *item = items; item < items + count && !builder->failed; item++) {
         item->tensor = tensor_allocate(builder, &item->layout);

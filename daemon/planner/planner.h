@@ -148,6 +148,8 @@ struct plan {
 
 void plan_destroy(struct plan *plan);
 int64_t layout_shard_bytes(const struct layout *layout, int member);
+/* -1 if the rank is not in it. */
+int group_member(const struct group *group, uint32_t rank);
 
 /* Checks what can be checked without the tensors. */
 bool program_check(const char *text, uint32_t *result_count, struct error *error);

@@ -70,7 +70,7 @@ static bool resolve(struct evaluator *evaluator, const char *name, struct value 
     if (symbol->unused_input && !symbol->is_local) {
         /* Only now does it join the job, so an input that is never read is never sent. */
         const struct node *input = node_append(evaluator, symbol->unused_input);
-        symbol->local = (struct value){VALUE_TENSOR, .tensor = input->results[0]};
+        symbol->local = value_of_tensor(input->results[0]);
         symbol->is_local = true;
     }
     if (symbol->is_local) {
@@ -79,7 +79,7 @@ static bool resolve(struct evaluator *evaluator, const char *name, struct value 
     }
     struct symbol *stored = symbol->bound_to ? symbol_of(program, symbol->bound_to) : symbol;
     if (stored->tensor || read_stored(program, stored)) {
-        *value = (struct value){VALUE_TENSOR, .tensor = stored->tensor};
+        *value = value_of_tensor(stored->tensor);
         return true;
     }
     if (symbol->bound_to && !program->builder->failed) {
@@ -128,7 +128,7 @@ static bool add_store(struct program *program, const struct statement *statement
     node_add_result(builder, &node, tensor->layout.dtype, &tensor->layout.shape);
     stored->tensor = node_append(&program->evaluator, &node)->results[0];
     stored->current[scope] = &stored->tensor->layout;
-    *value = (struct value){VALUE_TENSOR, .tensor = stored->tensor};
+    *value = value_of_tensor(stored->tensor);
     return !builder->failed || fail_at(builder->error, statement->position);
 }
 
@@ -140,7 +140,7 @@ static bool add_return(struct program *program, const struct statement *statemen
             value_as_tensor(&program->evaluator, &values->items[i], statement->position);
         if (!tensor)
             return false;
-        values->items[i] = (struct value){VALUE_TENSOR, .tensor = tensor};
+        values->items[i] = value_of_tensor(tensor);
     }
     node_append(
         &program->evaluator,

@@ -292,11 +292,8 @@ static const struct placement *result_placement(const struct split *split)
     for (int member = 0; member < placement->size; member++)
         placement->shards[member].box = split->work[member].box;
     placement_finish(arena, placement);
-    int64_t volume = 0;
-    for (int c = 0; c < placement->cell_count; c++)
-        volume += box_volume(placement->cells[c].box);
     /* Explicit boxes can give work whose boxes overlap. Then each member adds its own to zeros. */
-    bool overlaps = volume != shape_volume(&split->result.shape);
+    bool overlaps = !placement_tiles(placement, &split->result.shape);
     for (int c = 0; c < placement->cell_count; c++)
         if (number_terms(split, placement, &placement->cells[c], overlaps))
             placement->reduction = REDUCTION_SUM;
@@ -336,9 +333,12 @@ const struct tensor *split_fetch(const struct split *split, struct exchange *exc
     return tensor_fetch(exchange, operand->tensor, &layout);
 }
 
-static struct part lined_up(const struct split *split, const struct split_operand *operand,
-                            struct part own, int member, int64_t *summed_stride)
+struct part split_part(const struct split *split, const struct split_operand *operand,
+                       const struct tensor *fetched, int member, int64_t *summed_stride)
 {
+    struct part own = fetched->parts[member];
+    if (own.view.dtype != split->result.dtype)
+        own = part_dense(split->builder, &own, split->result.dtype);
     struct part part = own;
     part.view = (struct view){own.view.dtype, own.view.offset, box_shape(&split->work[member].box)};
     for (int d = 0; d < own.view.shape.dims; d++) {
@@ -348,19 +348,4 @@ static struct part lined_up(const struct split *split, const struct split_operan
             part.view.stride[operand->axis[d]] = own.view.stride[d];
     }
     return part;
-}
-
-struct part split_view(const struct split *split, const struct split_operand *operand,
-                       const struct tensor *fetched, int member, int64_t *summed_stride)
-{
-    return lined_up(split, operand, fetched->parts[member], member, summed_stride);
-}
-
-struct part split_part(const struct split *split, const struct split_operand *operand,
-                       const struct tensor *fetched, int member, int64_t *summed_stride)
-{
-    struct part own = fetched->parts[member];
-    if (own.view.dtype != split->result.dtype)
-        own = part_dense(split->builder, &own, split->result.dtype);
-    return lined_up(split, operand, own, member, summed_stride);
 }

@@ -77,8 +77,7 @@ struct tensor *tensor_near(struct builder *builder, struct tensor *tensor,
         return tensor->near;
     struct layout layout = tensor->layout;
     layout.group = group;
-    layout.placement = placement_from_rule(builder->arena, (struct rule){.kind = RULE_REPLICATE},
-                                           &layout.shape, &group->mesh);
+    layout.placement = placement_replicated(builder, &layout);
     tensor->near =
         tensor_of_buffers(builder, &layout, WIRE__BUFFER__KIND__INPUT, tensor->input_index);
     tensor->near->name = tensor->name;

@@ -8,8 +8,6 @@ int64_t tensor_bytes(const struct tensor *tensor);
 /* Its name, or `otherwise`. */
 const char *tensor_label(const struct tensor *tensor, const char *otherwise);
 const struct box *tensor_box(const struct tensor *tensor, int member);
-/* -1 if the rank is not in it. */
-int group_member(const struct group *group, uint32_t rank);
 
 /* With parts that are yet to be set. */
 struct tensor *tensor_create(struct builder *builder, const struct layout *layout);
@@ -26,6 +24,7 @@ struct tensor *tensor_near(struct builder *builder, struct tensor *tensor,
 /* Small tensors are replicated. Others are split evenly or, if that would not fit, by free memory.
  */
 const struct placement *placement_auto(struct builder *builder, const struct layout *layout);
+const struct placement *placement_replicated(struct builder *builder, const struct layout *layout);
 /* For many tensors of one group. If they are a tight fit together, even small ones are split. */
 void layouts_place_auto(struct builder *builder, struct layout **layouts, size_t count);
 /* Has later `auto` placements reckon with this tensor. */
