@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "proto/limits.h"
 
@@ -43,6 +44,16 @@ static inline bool rank_sets_meet(const struct rank_set *a, const struct rank_se
     for (int i = 0; i < a->used; i++)
         common |= a->words[i] & b->words[i];
     return common != 0;
+}
+
+static inline bool rank_set_is_empty(const struct rank_set *set)
+{
+    return !rank_sets_meet(set, set);
+}
+
+static inline bool rank_sets_equal(const struct rank_set *a, const struct rank_set *b)
+{
+    return memcmp(a->words, b->words, sizeof a->words) == 0;
 }
 
 #endif

@@ -33,7 +33,7 @@ const char *job_hold_value(struct cluster *cluster, struct job *job, struct resi
 struct rank_list rank_list_of(struct cluster *cluster, const struct rank_set *set,
                               const struct group_entry *group)
 {
-    if (memcmp(set, &group->ranks, sizeof *set) == 0)
+    if (rank_sets_equal(set, &group->ranks))
         return group->group.members;
     uint32_t *ranks = ARENA_ARRAY(cluster->arena, uint32_t, cluster->rank_count);
     struct rank_list list = {.ranks = ranks};

@@ -92,7 +92,7 @@ static bool begin_change(struct survey *survey, struct job *job, struct error *e
             suggestion_offer(&suggestion, rank->agent->node);
     }
     survey->footprint = change->ranks;
-    if (rank_sets_meet(&change->ranks, &change->ranks))
+    if (!rank_set_is_empty(&change->ranks))
         return true;
     error_set(error, ERROR_NOT_FOUND, "there is no node \"%s\"", node_of(job));
     return suggestion_fail(&suggestion, error);
