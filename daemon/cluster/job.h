@@ -127,11 +127,8 @@ bool job_submit(struct cluster *cluster, struct peer *peer, const Wire__Request 
 struct job *job_submit_own(struct cluster *cluster, const struct work *work,
                            struct group_entry *group);
 bool job_is_for_admins(const Wire__Start *request);
-struct job *job_find(struct cluster *cluster, struct peer *peer,
-                     const Wire__JobReference *reference, struct error *error);
-/* Into the history. One that had not ended has failed. False if the record makes no sense. */
-bool job_restore(struct cluster *cluster, const Wire__Job *record, ProtobufCBinaryData token,
-                 bool detached);
+/* By a job's `kind`. NULL if there is none. */
+const struct work *work_named(const char *name);
 bool job_has_ended(const struct job *job);
 /* Its run has succeeded, and only the disk can still fail it. */
 bool job_is_committing(const struct job *job);
@@ -144,17 +141,25 @@ void job_end(struct cluster *cluster, struct job *job, const struct error *error
 /* As job_end(), with "job N failed: " before the message, unless the stage can be skipped. */
 void job_fail(struct cluster *cluster, struct job *job, const struct error *error);
 bool job_cancel(struct cluster *cluster, struct job *job, const char *why, struct error *error);
-void job_release_results(struct cluster *cluster, struct job *job);
 void jobs_forget_peer(struct cluster *cluster, struct peer *peer);
 /* Fails those whose client is to write an input to this rank. */
 void jobs_lose_uploads(struct cluster *cluster, const struct rank *rank);
 void jobs_check_deadlines(struct cluster *cluster);
-void jobs_trim_history(struct cluster *cluster);
-void jobs_destroy(struct cluster *cluster);
 
 #define JOB_UNDONE                                                                                 \
     "the job changed no tensor (a save has left either the old checkpoint or the new, whole; "     \
     "donated tensors may be lost)"
+
+/* history.c */
+
+/* Into the history. One that had not ended has failed. False if the record makes no sense. */
+bool job_restore(struct cluster *cluster, const Wire__Job *record, ProtobufCBinaryData token,
+                 bool detached);
+struct job *job_find(struct cluster *cluster, struct peer *peer,
+                     const Wire__JobReference *reference, struct error *error);
+void job_release_results(struct cluster *cluster, struct job *job);
+void jobs_trim_history(struct cluster *cluster);
+void jobs_destroy(struct cluster *cluster);
 
 /* tokens.c */
 

@@ -1,4 +1,4 @@
-/* A job's life as its client sees it: submitted, accepted, ended, and kept for a while. */
+/* A job's life as its client sees it: submitted, accepted and ended. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,9 +12,7 @@ enum {
     MAX_ACTIVE_BYTES = 1 << 30,
     MAX_CLIENT_JOBS = MAX_ACTIVE_JOBS / 4,
     MAX_CLIENT_BYTES = MAX_ACTIVE_BYTES / 4,
-    MAX_HELD_BYTES = 256 << 20, /* of results that wait in the daemon itself */
     MAX_WAITERS = 1024,
-    HISTORY_JOBS = 1000,
 };
 
 bool job_has_ended(const struct job *job)
@@ -43,6 +41,14 @@ static const struct work *work_of(const Wire__Start *request)
     if (request->again && request->work_case == WIRE__START__WORK__NOT_SET)
         return &inquiry_work;
     return request->work_case < COUNT_OF(works) ? works[request->work_case] : NULL;
+}
+
+const struct work *work_named(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(works); i++)
+        if (works[i] && strcmp(works[i]->name, name) == 0)
+            return works[i];
+    return strcmp(name, rebuild_work.name) == 0 ? &rebuild_work : NULL;
 }
 
 bool job_is_for_admins(const Wire__Start *request)
@@ -142,55 +148,6 @@ struct job *job_submit_own(struct cluster *cluster, const struct work *work,
     return job;
 }
 
-bool job_restore(struct cluster *cluster, const Wire__Job *record, ProtobufCBinaryData token,
-                 bool detached)
-{
-    const struct work *work =
-        record && strcmp(record->kind, rebuild_work.name) == 0 ? &rebuild_work : NULL;
-    for (size_t i = 0; record && i < COUNT_OF(works); i++)
-        if (works[i] && strcmp(works[i]->name, record->kind) == 0)
-            work = works[i];
-    if (!work)
-        return false;
-    struct job *job = heap_allocate(1, sizeof *job);
-    *job = (struct job){.id = record->id,
-                        .work = work,
-                        .submitted = cluster->now - record->age_ms,
-                        .ended = cluster->now - record->age_ms + record->duration_ms,
-                        .detached = detached,
-                        .has_record = true,
-                        .outcome = WIRE__JOB__INIT};
-    job->record = *(Wire__Job *)wire_copy(&job->arena, &record->base);
-    job->state = strcmp(record->state, "done") == 0        ? JOB_DONE
-                 : strcmp(record->state, "cancelled") == 0 ? JOB_CANCELLED
-                                                           : JOB_FAILED;
-    if (job->state != JOB_DONE && !record->failure) {
-        struct error error;
-        error_set(&error, ERROR_UNAVAILABLE, "job %" PRIu64 " failed: the daemon restarted, and %s",
-                  job->id, JOB_UNDONE);
-        job->record.failure = wire_failure(&job->arena, &error);
-    }
-    HASH_ADD(hh, cluster->jobs, id, sizeof job->id, job);
-    token_add(cluster, job, token);
-    return true;
-}
-
-struct job *job_find(struct cluster *cluster, struct peer *peer,
-                     const Wire__JobReference *reference, struct error *error)
-{
-    struct job *job;
-    HASH_FIND(hh, cluster->jobs, &reference->job, sizeof reference->job, job);
-    for (struct job *other = cluster->jobs; other && reference->job == 0; other = other->hh.next)
-        if (other->peer_id == peer->id && other->request_id == reference->request)
-            job = other;
-    if (!job)
-        error_set(error, ERROR_NOT_FOUND, "there is no job %" PRIu64 "%s", reference->job,
-                  reference->job < cluster->next_job
-                      ? " any more; the daemon remembers the last 1000"
-                      : "");
-    return job;
-}
-
 void job_accept(struct cluster *cluster, struct job *job)
 {
     Wire__Reply reply = WIRE__REPLY__INIT;
@@ -251,46 +208,6 @@ bool job_wait(struct cluster *cluster, struct job *job, struct waiter waiter, st
         return fail(error, ERROR_BUSY, "%d requests are waiting for this job already", MAX_WAITERS);
     *ARENA_APPEND(&job->request_arena, job->waiters, job->waiter_count) = waiter;
     return true;
-}
-
-void job_release_results(struct cluster *cluster, struct job *job)
-{
-    for (size_t i = 0; i < job->held_count; i++)
-        resident_release(cluster, job->held[i]);
-    job->held_count = 0;
-    job->record.results_gone |= job->outcome.n_results > 0;
-    wire__job__init(&job->outcome);
-    cluster->holding_count -= job->result_arena.bytes > 0;
-    cluster->held_bytes -= job->result_arena.bytes;
-    arena_free(&job->result_arena);
-}
-
-static void forget(struct cluster *cluster, struct job *job)
-{
-    job_release_results(cluster, job);
-    journal_forget_job(cluster, job);
-    token_remove(cluster, job);
-    /* NOLINTNEXTLINE(clang-analyzer-*): it assumes a table whose first job has one before it */
-    HASH_DEL(cluster->jobs, job);
-    arena_free(&job->arena);
-    free(job);
-}
-
-/* A job whose results still wait for their client stays, however old, and takes no other's place.
- */
-void jobs_trim_history(struct cluster *cluster)
-{
-    for (struct job *job = cluster->jobs, *next; job; job = next) {
-        next = job->hh.next;
-        bool too_many = HASH_COUNT(cluster->jobs) >
-                        cluster->active_count + cluster->holding_count + HISTORY_JOBS;
-        if (!too_many && cluster->held_bytes <= MAX_HELD_BYTES)
-            break;
-        if (job_has_ended(job) && job->detached && cluster->held_bytes > MAX_HELD_BYTES)
-            job_release_results(cluster, job);
-        if (job_has_ended(job) && too_many && job->result_arena.bytes == 0)
-            forget(cluster, job);
-    }
 }
 
 static void leave_stage(struct cluster *cluster, struct job *job)
@@ -430,13 +347,5 @@ void jobs_check_deadlines(struct cluster *cluster)
         else if (job_has_ended(job) && job->detached &&
                  cluster->now > job->ended + DETACHED_RESULTS_MS)
             job_release_results(cluster, job);
-    }
-}
-
-void jobs_destroy(struct cluster *cluster)
-{
-    for (struct job *job = cluster->jobs, *next; job; job = next) {
-        next = job->hh.next;
-        forget(cluster, job);
     }
 }
