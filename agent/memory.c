@@ -108,7 +108,7 @@ void memory_free_all_but(struct memory *memory, const uint64_t *ids, size_t coun
 uint64_t *memory_list(struct memory *memory, size_t *count)
 {
     pthread_mutex_lock(&memory->table_lock);
-    uint64_t *ids = heap_allocate(HASH_COUNT(memory->values) + 1, sizeof *ids);
+    uint64_t *ids = heap_allocate(HASH_COUNT(memory->values), sizeof *ids);
     *count = 0;
     for (const struct value *value = memory->values; value; value = value->hh.next)
         ids[(*count)++] = value->id;

@@ -33,9 +33,6 @@ struct survey {
 
 void survey_start(struct survey *survey, struct cluster *cluster, struct job *job);
 struct resident *survey_find(struct survey *survey, const char *name, enum scope scope);
-/* Fails unless the value is ready. One that is being rebuilt is an obstacle. */
-bool survey_check(struct survey *survey, const struct resident *value, const char *name,
-                  struct error *error);
 /* Sets the obstacle, and gives false. */
 bool survey_wait(struct survey *survey, const char *obstacle, struct error *error);
 struct name_entry **job_table(struct cluster *cluster, struct job *job, enum scope scope);

@@ -50,6 +50,16 @@ int *shards_holders(struct cluster *cluster, const struct resident *value, bool 
 /* What it would take to make the value whole from these holders. */
 enum remedy shards_remedy(const struct resident *value, const int *holders);
 enum remedy resident_remedy(struct cluster *cluster, const struct resident *value);
+/* Whether the rank has its shard of it. */
+bool resident_is_held_by(const struct resident *value, const struct rank *rank);
+/* The state, and why unless it is "ready". */
+const char *resident_state(struct cluster *cluster, const struct resident *value,
+                           const char **reason);
+/* Since when it has not been ready. */
+int64_t resident_troubled_since(const struct cluster *cluster, const struct resident *value);
+/* Fails unless the value is ready. One that is being rebuilt is an obstacle. */
+bool survey_check(struct survey *survey, const struct resident *value, const char *name,
+                  struct error *error);
 /* Whether its missing shards can be rebuilt now. */
 bool resident_can_rebuild(struct cluster *cluster, const struct resident *value);
 /* Makes a new value the transient one for `value`, with the `wanted` shards; NULL is none. It gets

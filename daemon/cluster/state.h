@@ -249,14 +249,8 @@ struct resident *resident_create(struct cluster *cluster, const struct layout *l
 struct resident *resident_hold(struct resident *resident);
 void resident_release(struct cluster *cluster, struct resident *resident);
 uint64_t layout_fingerprint(const struct layout *layout);
-/* Whether it should have a shard there, and whether it has. */
+/* Whether it should have a shard there. */
 bool resident_is_on(const struct resident *resident, const struct rank *rank);
-bool resident_is_held_by(const struct resident *value, const struct rank *rank);
-/* The state, and why unless it is "ready". */
-const char *resident_state(struct cluster *cluster, const struct resident *value,
-                           const char **reason);
-/* Since when it has not been ready. */
-int64_t resident_troubled_since(const struct cluster *cluster, const struct resident *value);
 
 struct name_entry *name_find(struct name_entry *table, const char *name);
 struct name_entry *name_add(struct name_entry **table, const char *name);

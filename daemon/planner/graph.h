@@ -176,7 +176,7 @@ void node_define(struct builder *builder, struct node *node, const char *name, s
 struct layout node_layout(const struct node *node, size_t result);
 void node_set_result(struct node *node, size_t result, const struct tensor *tensor);
 
-/* Helpers for ops. */
+/* For the rules of ops. */
 struct value value_of_integer(int64_t integer);
 struct value value_of_boolean(bool truth);
 struct value value_of_real(double real);

@@ -2,6 +2,7 @@
  * be on the agents with the ledger's contents. */
 #include <string.h>
 
+#include "daemon/cluster/repair.h"
 #include "tests/simulation/model.h"
 
 const struct resident *audit_find(const struct cluster *cluster, int name)
