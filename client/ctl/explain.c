@@ -1,8 +1,7 @@
 /* tshardctl explain: what a program would do, and how its weights might be placed better. */
-#include <inttypes.h>
 #include <string.h>
 
-#include "client/ctl/describe.h"
+#include "client/ctl/json.h"
 #include "client/ctl/program.h"
 #include "client/ctl/session.h"
 #include "client/ctl/table.h"

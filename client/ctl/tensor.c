@@ -1,5 +1,4 @@
 /* tshardctl tensor: the catalog of stored tensors. */
-#include <string.h>
 
 #include "client/ctl/describe.h"
 #include "client/ctl/grid.h"

@@ -1,5 +1,4 @@
 /* The catalog as the planner sees it, and the cache of plans. */
-#include <stdlib.h>
 
 #include "daemon/cluster/job.h"
 

@@ -1,5 +1,4 @@
 /* Runs: sent to their ranks, and what the ranks then report. */
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "daemon/cluster/repair.h"

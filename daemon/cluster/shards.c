@@ -1,6 +1,5 @@
 /* Which shards of a value exist, and so whether it is ready, can be rebuilt, or is lost. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "daemon/cluster/repair.h"
 

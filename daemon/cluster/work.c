@@ -1,6 +1,5 @@
 /* What the kinds of job share, and the simplest ones: get, delete and checkup. */
 #include <ctype.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "daemon/cluster/monitor.h"

@@ -1,6 +1,5 @@
 /* Measures how fast a group computes and communicates, with an ordinary program. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "daemon/planner/planner.h"
 

@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <jansson.h>
 #include <libgen.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "daemon/planner/slabs.h"
