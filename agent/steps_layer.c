@@ -10,7 +10,7 @@ enum {
 
 static bool is_number_or_bool(uint32_t dtype)
 {
-    return dtype < DTYPE_COUNT && (dtype == DTYPE_BOOL || dtype_is_arithmetic(dtype));
+    return dtype < DTYPE_COUNT && dtype_is_computable(dtype);
 }
 
 static bool fits_formula(const struct formula *formula, const struct view *view,

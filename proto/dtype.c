@@ -56,6 +56,11 @@ bool dtype_is_arithmetic(enum dtype dtype)
     return dtype <= DTYPE_I32;
 }
 
+bool dtype_is_computable(enum dtype dtype)
+{
+    return dtype_is_arithmetic(dtype) || dtype == DTYPE_BOOL;
+}
+
 bool dtype_is_float(enum dtype dtype)
 {
     return dtype <= DTYPE_F16;

@@ -46,6 +46,8 @@ const char *dtype_name(enum dtype dtype);
 bool dtype_parse(const char *name, enum dtype *dtype);
 int dtype_size(enum dtype dtype);
 bool dtype_is_arithmetic(enum dtype dtype);
+/* Arithmetic or bool: what a formula can load and store. */
+bool dtype_is_computable(enum dtype dtype);
 /* True of f64, f32, bf16 and f16 only. */
 bool dtype_is_float(enum dtype dtype);
 

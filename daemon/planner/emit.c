@@ -55,7 +55,7 @@ void emit_copy(struct builder *builder, const struct part *target, const struct 
     enum dtype dtype = source->view.dtype;
     struct step *step = add_step(builder, target->view.dtype == dtype ? "copy" : "cast",
                                  WIRE__STEP__ACTION_COPY, (struct part[]){*source, *target}, 1, 1);
-    if (dtype_is_arithmetic(dtype) || dtype == DTYPE_BOOL)
+    if (dtype_is_computable(dtype))
         set_instructions(builder, step,
                          &(struct instruction){OPERATION_LOAD, computing_type(dtype)}, 1);
 }

@@ -7,16 +7,12 @@ static bool is_placeholder(const struct tensor *tensor)
     return tensor->layout.shape.dims == 1 && tensor->layout.shape.extent[0] == 0;
 }
 
-static bool is_convertible(enum dtype dtype)
-{
-    return dtype_is_arithmetic(dtype) || dtype == DTYPE_BOOL;
-}
-
 static bool join_input(const struct tensor *first, const struct tensor *input, size_t index,
                        int dim, struct layout *joined, struct error *error)
 {
     enum dtype dtype = input->layout.dtype;
-    if (dtype != joined->dtype && !(is_convertible(dtype) && is_convertible(joined->dtype)))
+    if (dtype != joined->dtype &&
+        !(dtype_is_computable(dtype) && dtype_is_computable(joined->dtype)))
         return fail(error, ERROR_INVALID, "%s and %s have no common type",
                     dtype_name(joined->dtype), dtype_name(dtype));
     joined->dtype = promote_types(joined->dtype, dtype);

@@ -202,13 +202,6 @@ static bool lower_as_partial(struct builder *builder, struct node *node)
     return true;
 }
 
-static bool infer_nothing(struct builder *builder, struct node *node)
-{
-    (void)builder;
-    (void)node;
-    return true;
-}
-
 static bool lower_unfused(struct builder *builder, struct node *node)
 {
     (void)node;
@@ -266,7 +259,7 @@ const struct op collective_ops[] = {
     {"reduce_scatter", {INPUTS, DIM, AXIS}, infer_collective, lower_collective, TO_ROWS},
     {"scatter", {INPUTS, DIM, AXIS}, infer_collective, lower_collective, TO_ROWS},
     {"all_to_all", {INPUTS, DIM, AXIS}, infer_collective, lower_collective, TO_COLUMNS},
-    {"barrier", {{NULL}}, infer_nothing, lower_barrier, .has_effect = true, .has_no_result = true},
-    {"unfused", {{NULL}}, infer_nothing, lower_unfused, .has_effect = true, .has_no_result = true},
+    {"barrier", .lower = lower_barrier, .has_effect = true, .has_no_result = true},
+    {"unfused", .lower = lower_unfused, .has_effect = true, .has_no_result = true},
     {NULL},
 };

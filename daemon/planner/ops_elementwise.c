@@ -17,7 +17,7 @@ static bool infer_cast(struct builder *builder, struct node *node)
         return true;
     if (!require_computable(input, "the input", builder->error))
         return false;
-    if (!dtype_is_arithmetic(dtype) && dtype != DTYPE_BOOL)
+    if (!dtype_is_computable(dtype))
         return fail(builder->error, ERROR_INVALID,
                     "cannot convert to %s; use f64, f32, bf16, f16, i64, i32 or bool",
                     dtype_name(dtype));

@@ -183,7 +183,7 @@ static void emit_member(const struct split *split, const struct product *product
     struct builder *builder = split->builder;
     const struct work *work = &split->work[member];
     const struct part *shard = &result->parts[member];
-    bool idle = work->length == 0 || box_volume(&work->box) == 0;
+    bool idle = work_is_idle(work);
     bool fills_shard = box_equal(&work->box, tensor_box(result, member));
     if (idle || !fills_shard)
         emit_constant(builder, shard, (struct scalar){0});

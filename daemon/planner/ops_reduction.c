@@ -88,11 +88,8 @@ static const struct placement *place_result(const struct reducing *r, const stru
     for (int member = 0; member < input->size; member++)
         placement->shards[member].box = project(r, &input->shards[member].box);
     placement_finish(arena, placement);
-    __int128 volume = 0;
-    for (int c = 0; c < placement->cell_count; c++)
-        volume += box_volume(placement->cells[c].box);
     /* Explicit boxes can overlap once dims are gone. Then every member holds a whole term. */
-    if (volume != shape_volume(shape)) {
+    if (!placement_tiles(placement, shape)) {
         for (int member = 0; member < input->size; member++)
             placement->shards[member].box = box_whole(shape);
         placement_finish(arena, placement);

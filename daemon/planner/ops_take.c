@@ -41,11 +41,6 @@ static struct pairing pairing_of(struct builder *builder, const struct node *nod
     return pairing;
 }
 
-static bool has_work(const struct work *work)
-{
-    return work->length > 0 && box_volume(&work->box) > 0;
-}
-
 /* What a member's work touches of the table, with any broadcast dims at their full size. */
 static struct box table_box(const struct pairing *pairing, const struct work *work)
 {
@@ -99,10 +94,10 @@ static bool lower_take(struct builder *builder, struct node *node)
     for (int member = 0; member < node->group->members.count; member++) {
         const struct work *work = &split->work[member];
         const struct part *shard = &result->parts[member];
-        bool fills_shard = has_work(work) && box_equal(&work->box, tensor_box(result, member));
+        bool fills_shard = !work_is_idle(work) && box_equal(&work->box, tensor_box(result, member));
         if (!fills_shard && layout_shard_bytes(&split->result, member) > 0)
             emit_constant(builder, shard, (struct scalar){0});
-        if (!has_work(work))
+        if (work_is_idle(work))
             continue;
         const struct shape shape = box_shape(&work->box);
         const struct part picked =
@@ -134,7 +129,7 @@ static const struct placement *spread_placement(const struct pairing *pairing,
         placement_create(builder->arena, result->group->members.count, REDUCTION_NONE);
     for (int member = 0; member < placement->size; member++) {
         struct box *box = &placement->shards[member].box;
-        if (has_work(&work[member]))
+        if (!work_is_idle(&work[member]))
             *box = table_box(pairing, &work[member]);
         else if (alike && index->layout.group == result->group &&
                  !tensor_box(index, member)->absent)
@@ -148,9 +143,9 @@ static const struct placement *spread_placement(const struct pairing *pairing,
         const struct cell *cell = &placement->cells[c];
         for (int i = 1, terms = 1; i < cell->count && builder_spend(builder, i); i++) {
             const struct work *own = &work[cell->members[i]];
-            int twin = has_work(own) ? 0 : i;
-            while (twin < i && !(has_work(&work[cell->members[twin]]) &&
-                                 box_equal(&work[cell->members[twin]].box, &own->box)))
+            int twin = work_is_idle(own) ? i : 0;
+            while (twin < i && (work_is_idle(&work[cell->members[twin]]) ||
+                                !box_equal(&work[cell->members[twin]].box, &own->box)))
                 twin++;
             placement->shards[cell->members[i]].term =
                 twin < i ? placement->shards[cell->members[twin]].term : terms++;
@@ -192,7 +187,7 @@ static bool lower_spread(struct builder *builder, struct node *node)
     for (int member = 0; member < layout.placement->size; member++) {
         if (layout_shard_bytes(&layout, member) == 0)
             continue;
-        if (!has_work(&split->work[member])) {
+        if (work_is_idle(&split->work[member])) {
             emit_constant(builder, &result->parts[member], (struct scalar){0});
             continue;
         }

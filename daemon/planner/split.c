@@ -30,7 +30,7 @@ static int member_count(const struct split *split)
     return split->result.group->members.count;
 }
 
-static bool is_idle(const struct work *work)
+bool work_is_idle(const struct work *work)
 {
     return work->length == 0 || box_volume(&work->box) == 0;
 }
@@ -38,7 +38,7 @@ static bool is_idle(const struct work *work)
 static struct box operand_need(const struct split_operand *operand, const struct work *work)
 {
     struct box need = box_whole(&operand->tensor->layout.shape);
-    if (is_idle(work))
+    if (work_is_idle(work))
         return box_absent(need.dims);
     for (int d = 0; d < need.dims; d++) {
         int axis = operand->axis[d];
@@ -177,7 +177,7 @@ static double bytes_to_deliver(const struct split *split, const struct work *wor
     double elements = 0;
     for (int member = 0; has_model(split) && member < member_count(split); member++) {
         const struct box own = box_intersect(&work[member].box, tensor_box(split->model, member));
-        if (!is_idle(&work[member]))
+        if (!work_is_idle(&work[member]))
             elements += (double)(box_volume(&work[member].box) - box_volume(&own));
     }
     return elements * dtype_size(split->result.dtype);

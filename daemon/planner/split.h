@@ -40,6 +40,7 @@ struct split {
 /* Lines the first `dims` dims of a tensor up with those of the result that end before `end`. */
 struct split_operand split_broadcast(const struct tensor *tensor, int dims,
                                      const struct shape *result, int end);
+bool work_is_idle(const struct work *work);
 void split_choose(struct split *split);
 /* The part of an operand that each member's work needs. */
 const struct tensor *split_fetch(const struct split *split, struct exchange *exchange,
