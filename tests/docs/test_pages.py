@@ -28,6 +28,16 @@ class Pages(unittest.TestCase):
                 with self.subTest(page=page.path.name, path=path):
                     self.assertTrue(any(ROOT.glob(path)))
 
+    def test_the_messages_that_troubleshooting_quotes_are_the_programs(self):
+        folders = "agent", "client", "daemon", "proto"
+        source = "".join(p.read_text() for name in folders for p in (ROOT / name).rglob("*.c"))
+        source = re.sub(r'"\s+"', "", source)
+        page = (ROOT / "docs/troubleshooting.md").read_text()
+        tables = re.findall(r"^\| The message has .*?\n\n", page, re.MULTILINE | re.DOTALL)
+        quotes = re.findall(r"^\| `([^`]*)`", "".join(tables), re.MULTILINE)
+        self.assertIn("no rank is ready", quotes)
+        self.assertEqual([q for q in quotes if q.replace("DIR", "%s") not in source], [])
+
     def test_all_code_is_in_blocks_that_are_found(self):
         for page in PAGES:
             with self.subTest(page=page.path.name):
