@@ -18,6 +18,14 @@ static bool is_one_of(const char *value, const char *a, const char *b, const cha
     return !strcasecmp(value, a) || !strcasecmp(value, b) || !strcasecmp(value, c);
 }
 
+static char *trim(char *text)
+{
+    text += strspn(text, " \t");
+    for (size_t length = strlen(text); length && isblank((unsigned char)text[length - 1]);)
+        text[--length] = '\0';
+    return text;
+}
+
 static void apply_variable(const struct argp_option *option, struct argp_state *state)
 {
     char *name = arena_format(&strings, "TSHARD_%s", option->name);
@@ -33,9 +41,11 @@ static void apply_variable(const struct argp_option *option, struct argp_state *
         else if (!is_one_of(value, "0", "false", "no"))
             argp_error(state, "%s is \"%s\"; it must be 1 or 0", name, value);
     } else if (strstr(option->arg, "...")) {
-        for (char *item; (item = strsep(&value, ","));)
+        for (char *item; (item = strsep(&value, ","));) {
+            item = trim(item);
             if (*item)
-                wrapped->parser(option->key, item + strspn(item, " "), state);
+                wrapped->parser(option->key, item, state);
+        }
     } else {
         wrapped->parser(option->key, value, state);
     }

@@ -50,7 +50,7 @@ bool log_open(const char *name, const char *level)
     log_name = name;
     to_journal = stderr_is_journal();
     for (int priority = 0; priority <= LOG_DEBUG; priority++) {
-        if (level_names[priority] && strcmp(level, level_names[priority]) == 0) {
+        if (level_names[priority] && strcasecmp(level, level_names[priority]) == 0) {
             log_level = priority;
             return true;
         }

@@ -19,6 +19,14 @@ class Paths(KeyedTest):
         self.secret = (self.data / "w.safetensors").rename(self.outside / "w.safetensors")
         self.ctl("submit", "-e", "store w = zeros([4])")
 
+    def test_variables_work_as_people_type_them(self):
+        self.env.update(TSHARD_DATA_DIR=f"{self.outside} , {self.data}, ", TSHARD_LOG_LEVEL="INFO")
+        self.start_agent("typed")
+        self.ctl("status", "--wait-ranks", 2)
+        self.ctl("group", "create", "typed", "--ranks", 1)
+        self.ctl("load", self.secret, "--group", "typed", "--prefix", "typed.")
+        self.assertEqual(self.json("get", "typed.w")["results"][0]["data"], [1, 1, 1, 1])
+
     def test_a_checkpoint_cannot_lead_out(self):
         (self.data / "model").mkdir()
         (self.data / "model" / "model.safetensors").symlink_to(self.secret)
