@@ -5,11 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/random.h>
 #include <unistd.h>
 
 #include "agent/memory.h"
 #include "agent/uplink.h"
+#include "proto/entropy.h"
 #include "proto/guard.h"
 #include "proto/log.h"
 #include "proto/parcel.h"
@@ -334,8 +334,7 @@ struct control *control_create(struct agent *agent, struct mailbox *mailbox,
                                 PTHREAD_MUTEX_INITIALIZER};
     if (uplink_open(&control->uplink, &agent->options, error) &&
         watch_sources(control, signals, error) &&
-        (getrandom(&control->incarnation, sizeof control->incarnation, 0) > 0 ||
-         fail(error, ERROR_SYSTEM, "the system gives no random numbers")))
+        entropy_fill(&control->incarnation, sizeof control->incarnation, error))
         return control;
     control_destroy(control);
     return NULL;

@@ -9,13 +9,13 @@
 #include "agent/endpoint.h"
 #include "agent/memory.h"
 #include "proto/guard.h"
+#include "proto/limits.h"
 #include "proto/log.h"
 
 enum {
-    MAX_UNANSWERED = 64,
     /* ZeroMQ learns of a queue's progress half a queue at a time, so this is the least that never
      * drops a reply to a client that keeps to its limit. */
-    REPLIES_QUEUED = 2 * MAX_UNANSWERED,
+    REPLIES_QUEUED = 2 * MAX_UNANSWERED_CHUNKS,
     /* Each may hold a chunk. The rest wait at the client. */
     REQUESTS_QUEUED = 4,
     MAX_REQUEST_BYTES = 1024,

@@ -2,10 +2,10 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/random.h>
 #include <utlist.h>
 
 #include "client/describe.h"
+#include "proto/entropy.h"
 
 static void leave_list(tshard_job *job)
 {
@@ -239,8 +239,7 @@ static bool give_token(tshard_job *job, Wire__Start *start, struct error *error)
     job->since = start->since = job->client->next_job;
     job->cluster = start->cluster = job->client->cluster;
     start->token = (ProtobufCBinaryData){sizeof job->token, job->token};
-    return getrandom(job->token, sizeof job->token, 0) > 0 ||
-           fail(error, ERROR_SYSTEM, "the system gives no random numbers");
+    return entropy_fill(job->token, sizeof job->token, error);
 }
 
 tshard_job *job_start(tshard_client *client, Wire__Start *start, struct error *error)

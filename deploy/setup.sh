@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The set-up that deploy/quickstart, tests/run and .ci/run share. Source it from the repository
+# The set-up that the scripts in deploy/, tests/ and .ci/ share. Source it from the repository
 # root. TSHARD_BUILD_DIR names another build folder than build/.
 
 build_dir=${TSHARD_BUILD_DIR:-build}
