@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/random.h>
 #include <unistd.h>
 #include <utlist.h>
 
 #include "agent/cpu/transport.h"
+#include "proto/entropy.h"
 #include "proto/units.h"
 
 /* With a dead or frozen peer some requests never finish, so closing waits no longer than this. */
@@ -172,8 +172,7 @@ bool communicator_connect(struct device *device, struct communicator *communicat
                           const struct card *cards, struct error *error)
 {
     uint64_t token = 0;
-    bool going = getrandom(&token, sizeof token, 0) > 0 ||
-                 fail(error, ERROR_SYSTEM, "the system gives no random numbers");
+    bool going = entropy_fill(&token, sizeof token, error);
     communicator->token = token | 1;
     communicator->greeting = (struct greeting){getpid(), (void *)&communicator->token, token | 1};
     transport_enter(device->transport);

@@ -160,6 +160,7 @@ static bool finish(const struct device *device, struct request **list, struct re
         if (!send_unawaited(receipt_of(request), request->offer.ticket, error))
             return false;
     }
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it cannot see that the list is sound
     DL_DELETE(*list, request);
     if (request->awaited)
         ucp_request_free(request->awaited);

@@ -20,7 +20,7 @@ def stroke(x1, y1, x2, y2, colour, width=1):
 
 def bar(line, y, place):
     low, high = map(place, line["spread"])
-    colour = MISSED if line["verdict"].startswith("missed") else MET
+    colour = MISSED if line["ratio"] < line["target"] else MET
     yield text(AXIS_LEFT - 12, y + 4, f"{line['work']} / {line['against']}", "end")
     yield stroke(place(1), y, place(line["ratio"]), y, colour, 10)
     yield stroke(low, y, high, y, INK)

@@ -54,7 +54,7 @@ class Idle(Workload):
 def training(bench, dtype, speed_target, memory_target):
     work = f"Training step, {dtype}"
     if not has_fast_products(dtype):
-        return bench.skip(f"{work}: without {dtype} instructions, DTensor's step takes minutes")
+        return bench.skip(f"{work}: DTensor is too slow to time without {dtype} instructions")
     x, y, w = training_operands(dtype)
     # New ranks, since memory that earlier rows have freed would hide some of the peak.
     with contextlib.closing(TorchRanks(RANKS, bench.folder)) as ranks, fresh_client() as client:
