@@ -164,11 +164,13 @@ static bool deliver(tshard_client *client, struct arena *arena, Wire__Reply *rep
 }
 
 /* Why a link that never came up did not. ZeroMQ does not say. */
-static const char *connect_obstacle(const char *endpoint)
+static void explain_silence(tshard_client *client)
 {
-    const char *path = wire_ipc_path(endpoint);
-    return path && *path != '@' && access(path, W_OK) != 0 ? strerror(errno)
-                                                           : "nothing answers there";
+    const char *path = wire_ipc_path(client->endpoint);
+    int cause = path && *path != '@' && access(path, W_OK) != 0 ? errno : 0;
+    error_set(&client->loss, ERROR_UNREACHABLE, "cannot reach the daemon at %s: %s; %s",
+              client->endpoint, cause ? strerror(cause) : "nothing answers there",
+              cause == EACCES ? "are you in the socket's group?" : "is tshardd running?");
 }
 
 static void explain_break(tshard_client *client)
@@ -181,9 +183,7 @@ static void explain_break(tshard_client *client)
         error_set(&client->loss, ERROR_UNREACHABLE, "the daemon at %s stopped answering",
                   client->endpoint);
     else
-        error_set(&client->loss, ERROR_UNREACHABLE,
-                  "cannot reach the daemon at %s: %s; is tshardd running?", client->endpoint,
-                  connect_obstacle(client->endpoint));
+        explain_silence(client);
 }
 
 static void receive_replies(tshard_client *client)

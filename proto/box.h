@@ -59,6 +59,11 @@ struct box box_of_run(const struct shape *shape, int64_t start, int64_t limit);
  * with the box's own element number `position`. */
 struct box box_run_at(const struct box *box, const struct shape *shape, int64_t position);
 
+static inline int64_t divide_up(int64_t amount, int64_t unit)
+{
+    return (amount + unit - 1) / unit;
+}
+
 static inline int64_t min64(int64_t a, int64_t b)
 {
     return a < b ? a : b;

@@ -17,6 +17,7 @@ void parcels_add(struct parcel **list, const ProtobufCMessage *message)
     if (!parcel || parcel->size + LENGTH_BYTES + size > MAX_PARCEL_BYTES) {
         parcel = heap_allocate(1, sizeof *parcel);
         parcel->size = MARK_BYTES;
+        // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a list's head always has a `prev`
         DL_APPEND(*list, parcel);
     }
     uint8_t *data = realloc(parcel->data, parcel->size + LENGTH_BYTES + size);

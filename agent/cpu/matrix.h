@@ -11,11 +11,6 @@ struct matrix {
     int64_t row_stride, column_stride, offset; /* in elements */
 };
 
-static inline int64_t divide_up(int64_t total, int64_t part)
-{
-    return (total + part - 1) / part;
-}
-
 static inline struct matrix matrix_dense(enum dtype dtype, const void *data, int64_t rows,
                                          int64_t columns)
 {

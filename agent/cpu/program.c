@@ -1,5 +1,6 @@
 #include "agent/cpu/program.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "agent/cpu/tile.h"
@@ -35,6 +36,7 @@ static void convert(const struct program *program, const struct node *node, cons
     enum dtype from = program->nodes[node->arguments[0]].dtype, to = node->dtype;
     enum dtype by = (enum dtype)node->instruction->index;
     struct block stored;
+    assert(argument);
     if (by != from && by != to) {
         tile_conversion(loops, by, from)(&stored, argument, count);
         argument = &stored;
@@ -62,6 +64,7 @@ static const void *evaluate(const struct program *program, const struct node *no
     const void *arguments[3] = {0};
     for (int a = 0; a < node->argument_count; a++) {
         const struct node *argument = &program->nodes[node->arguments[a]];
+        assert(values || argument->span == SPAN_FORMULA);
         arguments[a] =
             argument->span == SPAN_FORMULA ? &argument->only : values[node->arguments[a]];
     }

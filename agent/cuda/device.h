@@ -23,11 +23,6 @@ struct device {
 /* CUDA's current device belongs to the thread, so every way into the back end starts here. */
 bool device_enter(const struct device *device, struct error *error);
 
-static inline int64_t divide_up(int64_t amount, int64_t unit)
-{
-    return (amount + unit - 1) / unit;
-}
-
 /* memory.c. Close the memory even if opening it fails. */
 bool memory_open(struct device *device, struct error *error);
 void memory_close(struct device *device);

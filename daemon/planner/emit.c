@@ -64,6 +64,7 @@ void emit_formula(struct builder *builder, const struct formula_source *source)
 {
     if (is_dropped(builder, &source->targets[0].part))
         return;
+    assert(source->source_count >= 0 && source->target_count > 0);
     struct part parts[MAX_FORMULA_SOURCES + MAX_FORMULA_TARGETS];
     for (int i = 0; i < source->source_count; i++)
         parts[i] = source->sources[i];

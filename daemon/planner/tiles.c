@@ -1,6 +1,8 @@
 /* A large product that one formula reads is computed a few rows at a time, and the formula takes
  * each tile while that is in cache. So a weight's gradient goes into its update, and never exists
  * whole. */
+#include <assert.h>
+
 #include "daemon/planner/draft.h"
 #include "daemon/planner/optimize.h"
 
@@ -117,6 +119,7 @@ void steps_tile_products(struct optimizer *optimizer)
     rank->step_count = 0;
     for (size_t position = 0; position < count; position++) {
         struct step *step = steps[position];
+        assert(step);
         const struct step *reader = position + 1 < count ? steps[position + 1] : NULL;
         int64_t rows = reader && tiles < MOST_RANK_TILES ? tile_rows(optimizer, step, reader) : 0;
         if (rows == 0 || overwrites_operand(optimizer, step, reader)) {
