@@ -34,6 +34,7 @@ struct executor {
     bool halted;
     struct run *failed_run;
     bool spoiled;
+    uint64_t censuses;
 };
 
 static void report(struct executor *executor, const struct order *order, Wire__ToDaemon *message)
@@ -224,6 +225,7 @@ static void on_abort(struct executor *executor, struct order *order)
     plans_clear(&executor->plans);
     mailbox_finish_abort(executor->mailbox);
     Wire__Census census = WIRE__CENSUS__INIT;
+    census.number = ++executor->censuses;
     if (asked->body_case == WIRE__TO_AGENT__BODY_WELCOME) {
         const Wire__Welcome *welcome = asked->welcome;
         count_values(executor, order, &census, welcome->values, welcome->n_values, false);

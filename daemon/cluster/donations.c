@@ -66,8 +66,12 @@ bool resident_is_doubted(const struct cluster *cluster, const struct resident *v
     return false;
 }
 
-void donations_take_census(struct cluster *cluster, const struct rank *rank, Wire__Census *census)
+void donations_take_census(struct cluster *cluster, struct rank *rank, Wire__Census *census)
 {
+    /* What an old one calls missing may have been rebuilt since. */
+    if (census->number <= rank->last_census)
+        return;
+    rank->last_census = census->number;
     ids_sort(census->held, census->n_held);
     ids_sort(census->missing, census->n_missing);
     for (struct resident *value = cluster->residents; value; value = value->next) {

@@ -250,7 +250,7 @@ void donations_doubt(struct cluster *cluster, const struct run *run);
 uint64_t *donations_doubted(struct cluster *cluster, const struct rank *rank, size_t *count);
 /* Whether a rank that is up has yet to answer. */
 bool resident_is_doubted(const struct cluster *cluster, const struct resident *value);
-void donations_take_census(struct cluster *cluster, const struct rank *rank, Wire__Census *census);
+void donations_take_census(struct cluster *cluster, struct rank *rank, Wire__Census *census);
 
 /* work*.c: what each kind of job does in its stages. */
 

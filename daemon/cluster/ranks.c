@@ -266,6 +266,7 @@ void rank_register(struct cluster *cluster, struct peer *peer, uint64_t incarnat
     record_agent(cluster, rank, agent);
     rank->has_left = false;
     rank->is_empty = agent->n_values == 0;
+    rank->last_census = rank->incarnation == incarnation ? rank->last_census : 0;
     rank->incarnation = incarnation;
     rank->peer = peer;
     rank->last_heard = cluster->now;

@@ -109,7 +109,7 @@ struct rank {
     uint32_t number;
     struct arena arena;
     const Wire__Register *agent; /* as it last registered */
-    uint64_t incarnation;
+    uint64_t incarnation, last_census;
     struct peer *peer; /* NULL while it is down */
     const char *reason;
     bool has_left; /* its connection ended: it did not just fall silent */

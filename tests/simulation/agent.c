@@ -153,10 +153,11 @@ static void abort_work(struct agent *agent)
 }
 
 /* Of the `listed` values, only those that are missing are mentioned. */
-static void send_census(const struct agent *agent, const uint64_t *doubted, size_t doubted_count,
+static void send_census(struct agent *agent, const uint64_t *doubted, size_t doubted_count,
                         const uint64_t *listed, size_t listed_count)
 {
     Wire__Census census = WIRE__CENSUS__INIT;
+    census.number = ++agent->censuses;
     for (size_t i = 0; i < doubted_count + listed_count; i++) {
         uint64_t id = i < doubted_count ? doubted[i] : listed[i - doubted_count];
         if (!agent_value(agent, id))

@@ -110,7 +110,7 @@ struct execution {
 struct agent {
     const char *name, *node;
     struct link *link;
-    uint64_t incarnation, epoch, cluster, last_run;
+    uint64_t incarnation, epoch, cluster, last_run, censuses;
     bool dead, frozen, welcomed, halted, connect_failed;
     bool fails_next_run, fails_next_open, sees_no_files;
     struct shard_copy *values;

@@ -164,6 +164,7 @@ START_TEST(a_donated_value_is_overwritten_unless_it_is_being_sent)
     doubted.n_ids = 2;
     ORDER(ABORT, abort, &doubted);
     const Wire__Census *census = rig_expect(WIRE__TO_DAEMON__BODY_CENSUS)->census;
+    ck_assert(census->number > 0);
     ck_assert(census->n_missing == 1 && census->missing[0] == 1);
     ck_assert(census->n_held == 1 && census->held[0] == 2);
     ck_assert_int_eq(memory_used(rig.agent.memory), 8);
