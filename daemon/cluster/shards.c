@@ -256,6 +256,7 @@ void transient_exchange(struct cluster *cluster, struct resident *transient, str
 {
     const uint32_t *old_ranks = value->layout.group->members.ranks;
     const uint32_t *new_ranks = transient->layout.group->members.ranks;
+    value->missing_since = resident_troubled_since(cluster, value);
     if (transient->id == value->id) {
         for (int member = 0; member < value->layout.placement->size; member++)
             if (old_ranks[member] != new_ranks[member] || !transient->shards[member].is_missing)

@@ -1,7 +1,9 @@
 """node, and dev --spares."""
 
 import os
+import re
 import signal
+import time
 
 import numpy as np
 from support import CommandTest, wait_until
@@ -31,6 +33,17 @@ class Nodes(CommandTest):
         node = self.nodes()["localhost"]
         self.assertEqual((node["state"], node["down"], node["spares"]), ("degraded", [0], [0]))
         self.assertIn("rebuild", [job["kind"] for job in self.json("job", "list")["jobs"]])
+
+    def test_a_tensor_that_a_spare_cannot_get_back_is_lost_since_the_death(self):
+        self.start_cluster(2, "--spares", 1)
+        self.put("w", W, "--placement", "shard(0)")
+        killed = time.monotonic()
+        os.kill(self.pids[0], signal.SIGKILL)
+        wait_until(lambda: self.holders() == [2, 1])
+        seconds = re.search(r'"w" lost for ([0-9.]+) s:', self.ctl("status")[0])
+        self.assertIsNotNone(seconds)
+        # The age is rounded to three digits.
+        self.assertLessEqual(float(seconds[1]), (time.monotonic() - killed) * 1.01 + 0.01)
 
     def test_drain_undrain_and_remove(self):
         self.start_cluster(1)
