@@ -3,7 +3,7 @@
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "tests/gpu/standin/memory.h"
@@ -99,11 +99,13 @@ static void check_limits(const cudaLaunchConfig_t *config, size_t argument_bytes
         violation("not modelled", "shared memory and launch attributes");
 }
 
+/* Readable, and not merely mapped: sanitizers reserve terabytes, which a random integer can hit. */
 static bool is_pageable(char *word)
 {
-    unsigned char resident;
+    char byte;
     return (uintptr_t)word >= lowest_host_pointer && !block_find(word) &&
-           mincore(word - (uintptr_t)word % (uintptr_t)getpagesize(), 1, &resident) == 0;
+           process_vm_readv(getpid(), &(struct iovec){&byte, 1}, 1, &(struct iovec){word, 1}, 1,
+                            0) == 1;
 }
 
 cudaError_t standin_launch(const cudaLaunchConfig_t *config, standin_kernel kernel,

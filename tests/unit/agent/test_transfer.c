@@ -70,9 +70,16 @@ static void expect_answer(uint64_t value, int64_t offset, int64_t bytes, const c
     expect_error(code, "");
 }
 
+static void use_host_memory(bool host_memory)
+{
+    rig.backend.host_memory = host_memory;
+    /* The data server takes the same lock before it looks, which orders it after this write. */
+    value_release(value_acquire(rig.agent.memory, 1));
+}
+
 START_TEST(an_upload_is_open_until_a_run_reads_it)
 {
-    rig.backend.host_memory = _i;
+    use_host_memory(_i);
     expect_answer(1, 100, 5, "hello", ERROR_NONE);
     struct draft draft = draft_create(2);
     Wire__View *view = draft_buffer(draft, WIRE__BUFFER__KIND__VALUE, VALUE_BYTES, 1);
@@ -113,7 +120,7 @@ END_TEST
 
 START_TEST(a_client_that_never_reads_stalls_nobody_and_keeps_a_freed_value_valid)
 {
-    rig.backend.host_memory = true;
+    use_host_memory(true);
     void *stalled = connect_client();
     for (uint64_t id = 0; id < 40; id++)
         ask(stalled, id, 1, 0, VALUE_BYTES, NULL);
