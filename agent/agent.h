@@ -2,8 +2,8 @@
  *
  * The control thread talks to the daemon and never touches the device. It passes orders through
  * the mailbox to the executor, which does the work, and fetches its own orders when it is idle. The
- * transfer thread serves clients' bulk reads and writes. All here is set before the threads start,
- * apart from the atomics. */
+ * transfer thread serves clients' bulk reads and writes. None of them touches a file: errands do
+ * that. All here is set before the threads start, apart from the atomics. */
 #ifndef AGENT_AGENT_H
 #define AGENT_AGENT_H
 
@@ -16,7 +16,8 @@ struct agent {
     struct device *device;
     struct device_facts facts;
     struct memory *memory;
-    struct guard *guard; /* the data server's; NULL unless it listens on TCP with keys */
+    struct errands *errands; /* control_create() makes them */
+    struct guard *guard;     /* the data server's; NULL unless it listens on TCP with keys */
     struct abort_signal abort;
     /* Where the executor is, for the heartbeat. The run is 0 when it is idle. */
     _Atomic uint64_t run;
@@ -25,7 +26,7 @@ struct agent {
     atomic_bool spoiled;
 };
 
-/* For the executor, between pieces of work. */
+/* For the executor or an errand, between pieces of work. */
 static inline bool abort_check(const struct abort_signal *abort, struct error *error)
 {
     return !atomic_load(&abort->raised) || fail(error, ERROR_CANCELLED, "the run was aborted");

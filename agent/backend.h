@@ -24,7 +24,7 @@
 #include "proto/view.h"
 
 enum {
-    BACKEND_ABI = 1,
+    BACKEND_ABI = 2,
     MAX_CARD_BYTES = 8192,
 };
 
@@ -74,12 +74,12 @@ enum lane {
 /* Evaluates the instructions at each position of `shape`, and hands some of their values to the
  * targets. Every elementwise op and reduction is one of these, and so is a fused chain of them.
  *
- * Views have that shape, any strides, and an arithmetic type or bool. Loads and stores convert as
- * agent/element.h says. A target with a reduction (sum, max or min) has the stride 0 in the dims
- * whose bits are set in `reduced`, and is overwritten with the reduction over them. That is done in
- * the instruction's type or a wider one, a sum's error grows far slower than its length, and max
- * and min propagate NaN. A target with no reduction may be the very view that a source is: at each
- * position, all loads come before any store.
+ * Views have that shape, any strides, and any type but c64. Loads and stores convert as
+ * agent/element.h says. A target with a reduction (sum, max or min) is arithmetic or bool, has the
+ * stride 0 in the dims whose bits are set in `reduced`, and is overwritten with the reduction over
+ * them. That is done in the instruction's type or a wider one, a sum's error grows far slower than
+ * its length, and max and min propagate NaN. A target with no reduction may be the very view that a
+ * source is: at each position, all loads come before any store.
  *
  * Each instruction is rounded by itself, and a value that is not reduced depends only on the loaded
  * elements, so fusing changes no bit of it. The order of a reduction depends on shape and strides
@@ -118,10 +118,12 @@ struct selection {
 };
 
 /* target[batch, m, n] = left[batch, m, k] x right[batch, k, n] + bias[n], overwriting the target.
- * Given: one arithmetic type. In `left` and `right` one of the last two strides is 1 and the other
- * is at least the extent of that dim, and the batch stride is anything, 0 too. The target is such a
- * view whose last stride is 1. The bias is dense, or has no buffer. Offsets are arbitrary, so only
- * an element's alignment can be assumed. f32 is not lowered to TF32. */
+ * Given: the sides have one arithmetic type, and the target and the bias have that too, or are f32
+ * where the sides are bf16 or f16. The bias is added before the one rounding. In `left` and `right`
+ * one of the last two strides is 1 and the other is at least the extent of that dim, and the batch
+ * stride is anything, 0 too. The target is such a view whose last stride is 1. The bias is dense,
+ * or has no buffer. Offsets are arbitrary, so only an element's alignment can be assumed. f32 is
+ * not lowered to TF32. */
 struct gemm {
     struct operand target, left, right, bias;
 };
@@ -149,8 +151,9 @@ struct fill {
  *   BROADCAST        n, on the root     n                 on the root they may be the same view
  *
  * Given: what only moves is u8, and no rank sends to itself. A reduction is the sum or the product
- * of an arithmetic type, or the max or min of an integer type; its order, and so its rounding, is
- * the back end's. The planner builds averages and NaN-aware max and min from other steps. */
+ * of f64, f32, i64 or i32, or the max or min of an integer type; its order, and so its rounding, is
+ * the back end's. The planner builds averages, NaN-aware max and min, and reductions of bf16 and
+ * f16, which NCCL would round at each step, from other steps. */
 struct transfer {
     enum transfer_kind kind;
     struct communicator *communicator;
@@ -220,6 +223,9 @@ struct backend {
      * any work that is stuck on these communicators, connected or not. */
     void (*communicators_close)(struct device *device, struct communicator **communicators,
                                 size_t count);
+    /* From any thread, and may be NULL. How many closed communicators still hold their memory,
+     * because the library frees it only with the help of a member that is frozen. */
+    int (*communicators_lingering)(void);
     /* One launch, which may span communicators. Given: the ranks' launches are cut from one list,
      * so sends and receives pair up in order within a launch, and no transfer reads what another
      * in its launch writes. */

@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 #include <sys/statvfs.h>
 
+#include "proto/host.h"
 #include "proto/units.h"
 
 enum {
@@ -42,6 +43,23 @@ static void object(Wire__Finding *finding, const char *fix)
 {
     finding->severity = WIRE__FINDING__SEVERITY__PROBLEM;
     finding->fix = (char *)fix;
+}
+
+static void check_resources(struct examination *examination)
+{
+    const struct options *options = examination->options;
+    int64_t memory = host_memory_bytes();
+    int cores = host_core_count();
+    Wire__Finding *finding =
+        find(examination, "resources",
+             arena_format(examination->arena, "the host lets the agent use %s and %d core%s",
+                          size_text(memory).text, cores, cores == 1 ? "" : "s"));
+    if (strcmp(options->backend, "cpu") != 0)
+        return;
+    if (options->memory > memory)
+        warn(finding, "--memory is more than that, so the kernel may kill the agent: lower it");
+    else if (options->threads > cores)
+        warn(finding, "--threads is more than that, so they wait for each other: lower it");
 }
 
 static void check_shared_memory(struct examination *examination)
@@ -166,6 +184,7 @@ void checkup_examine(struct arena *arena, const struct options *options,
     find(&examination, "libraries", facts->libraries);
     if (*facts->identity)
         find(&examination, "gpu", facts->identity);
+    check_resources(&examination);
     check_shared_memory(&examination);
     check_locked_memory(&examination);
     check_descriptors(&examination);

@@ -7,7 +7,9 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "agent/errands.h"
 #include "agent/memory.h"
+#include "agent/tasks.h"
 #include "agent/uplink.h"
 #include "proto/entropy.h"
 #include "proto/guard.h"
@@ -43,7 +45,9 @@ struct control {
     /* For all below. The control thread gives it up only to sleep. */
     pthread_mutex_t lock;
     struct uplink uplink;
+    struct tasks *tasks;
     uint64_t incarnation, epoch, cluster;
+    Wire__Standing standing;
     bool welcomed;
     bool greeting_due; /* a Register or a Heartbeat; never more than one waits */
     int silent_beats;  /* since the daemon was last within reach */
@@ -84,6 +88,7 @@ static bool send_registration(struct control *control)
     body.communicator_bytes = agent->facts.communicator_bytes;
     body.spare = agent->options.spare;
     body.cluster = control->cluster;
+    body.standing = &control->standing;
     body.values = memory_list(agent->memory, &body.n_values);
     Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
     message.body_case = WIRE__TO_DAEMON__BODY_REGISTRATION;
@@ -98,11 +103,18 @@ static bool send_heartbeat(struct control *control)
     Wire__Heartbeat body = WIRE__HEARTBEAT__INIT;
     body.run = control->agent->run;
     body.step = control->agent->step;
+    body.revision = control->standing.revision;
     body.memory_used = memory_used(control->agent->memory);
+    if (control->agent->backend->communicators_lingering)
+        body.lingering_communicators = (uint32_t)control->agent->backend->communicators_lingering();
     Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
     message.body_case = WIRE__TO_DAEMON__BODY_HEARTBEAT;
     message.heartbeat = &body;
-    return send_message(control, &message);
+    struct arena arena = {0};
+    errands_list_stalls(control->agent->errands, &arena, &body);
+    bool sent = send_message(control, &message);
+    arena_free(&arena);
+    return sent;
 }
 
 static void send_goodbye(struct control *control)
@@ -126,15 +138,27 @@ static bool send_what_waits(struct control *control)
     return !control->welcomed || mailbox_send_reports(control->mailbox, control->uplink.socket);
 }
 
+/* Copies the fields one by one, since the message may carry unknown ones in the order's arena. */
+static void take_standing(struct control *control, const Wire__Standing *standing)
+{
+    if (!standing)
+        return;
+    control->standing.epoch = standing->epoch;
+    control->standing.revision = standing->revision;
+    control->standing.seat = standing->seat;
+}
+
 static void on_welcome(struct control *control, struct order *order)
 {
     log_event(LOG_INFO, "%s is rank %u of %s", control->agent->options.name,
               order->message->welcome->rank, control->agent->options.daemon);
     control->epoch = order->message->epoch;
     control->cluster = order->message->welcome->cluster;
+    take_standing(control, order->message->welcome->standing);
     control->welcomed = true;
     control->rejected = false;
     control->rejected_beats = 0;
+    tasks_abandon_all(control->tasks);
     mailbox_abort(control->mailbox, order);
     mailbox_drop_reports(control->mailbox);
 }
@@ -154,7 +178,7 @@ static void on_rejected(struct control *control, const Wire__Rejected *rejected)
         control->rejected_beats = 0;
     if (!(rejected->retry || rejected->wait) || control->rejected_beats >= RETRY_BEATS) {
         log_event(LOG_ERR, "the daemon refused this agent: %s", error.message);
-        end_with(control, CONTROL_REJECTED);
+        end_with(control, error.code == ERROR_INVALID ? CONTROL_MISCONFIGURED : CONTROL_REJECTED);
     } else if (!control->rejected) {
         log_event(LOG_WARNING, "%s; trying again", error.message);
     }
@@ -171,7 +195,13 @@ static void on_rejoin(struct control *control)
     control->greeting_due = true;
 }
 
-/* True if the order went to the mailbox. */
+static bool is_task(const Wire__ToAgent *message)
+{
+    return message->body_case == WIRE__TO_AGENT__BODY_DISCARD ||
+           (message->body_case == WIRE__TO_AGENT__BODY_RUN && run_has_task(message->run));
+}
+
+/* True if the order went to the mailbox, or became a task. */
 static bool dispatch(struct control *control, struct order *order)
 {
     const Wire__ToAgent *message = order->message;
@@ -192,10 +222,24 @@ static bool dispatch(struct control *control, struct order *order)
         guard_allow(control->agent->guard, message->clients);
         return false;
     }
-    if (message->body_case == WIRE__TO_AGENT__BODY_WELCOME)
-        on_welcome(control, order);
-    else if (!control->welcomed || message->epoch != control->epoch)
+    if (message->body_case == WIRE__TO_AGENT__BODY_STANDING) {
+        if (message->epoch == control->epoch)
+            take_standing(control, message->standing);
+        control->greeting_due = true;
         return false;
+    }
+    if (message->body_case == WIRE__TO_AGENT__BODY_WELCOME) {
+        on_welcome(control, order);
+        return true;
+    }
+    if (!control->welcomed || message->epoch != control->epoch)
+        return false;
+    if (message->body_case == WIRE__TO_AGENT__BODY_ABANDON) {
+        errands_abandon(control->agent->errands, message->abandon);
+        return false;
+    }
+    if (is_task(message))
+        tasks_start(control->tasks, order);
     else if (message->body_case == WIRE__TO_AGENT__BODY_ABORT)
         mailbox_abort(control->mailbox, order);
     else
@@ -296,9 +340,10 @@ enum control_end control_serve(struct control *control)
     if (control->welcomed)
         mailbox_send_reports(control->mailbox, control->uplink.socket);
     /* Even with no Welcome yet, since one may be on its way. */
-    if (control->end != CONTROL_REJECTED)
+    if (control->end != CONTROL_REJECTED && control->end != CONTROL_MISCONFIGURED)
         send_goodbye(control);
     uplink_close(&control->uplink);
+    tasks_abandon_all(control->tasks);
     pthread_mutex_unlock(&control->lock);
     return control->end;
 }
@@ -332,6 +377,9 @@ struct control *control_create(struct agent *agent, struct mailbox *mailbox,
     struct control *control = heap_allocate(1, sizeof *control);
     *control = (struct control){agent, mailbox, data_endpoint, epoll_create1(EPOLL_CLOEXEC),
                                 PTHREAD_MUTEX_INITIALIZER};
+    wire__standing__init(&control->standing);
+    agent->errands = errands_create();
+    control->tasks = tasks_create(agent, mailbox);
     if (uplink_open(&control->uplink, &agent->options, error) &&
         watch_sources(control, signals, error) &&
         entropy_fill(&control->incarnation, sizeof control->incarnation, error))
@@ -343,6 +391,8 @@ struct control *control_create(struct agent *agent, struct mailbox *mailbox,
 void control_destroy(struct control *control)
 {
     uplink_close(&control->uplink);
+    tasks_destroy(control->tasks);
+    errands_destroy(control->agent->errands);
     close(control->sources);
     free(control);
 }

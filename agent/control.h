@@ -1,6 +1,7 @@
 /* The control thread: registers with the daemon, sends heartbeats, and passes orders and reports
  * through the mailbox. It never touches the device, so it answers whatever the executor does.
- * It is also the mailbox's courier, on the executor's thread, so it must outlive the executor. */
+ * It is also the mailbox's courier, on the executor's thread, so it must outlive the executor. It
+ * starts the agent's tasks, so it must outlive the errands too. */
 #ifndef AGENT_CONTROL_H
 #define AGENT_CONTROL_H
 
@@ -14,6 +15,8 @@ enum {
 enum control_end {
     CONTROL_SIGNALLED,
     CONTROL_REJECTED,
+    /* The daemon would refuse the same settings again, so a restart is of no use. */
+    CONTROL_MISCONFIGURED,
     /* The device is spoiled or the executor is stuck, so nothing may wait for either. */
     CONTROL_BROKEN,
 };

@@ -1,14 +1,16 @@
 /* The value of a single element, where both back ends must agree to the bit.
  *
- * Conversions: to bf16 and f16 go through f32, as in PyTorch. From floating to integer truncates
- * and saturates, and NaN gives 0. From i64 to i32 wraps around. To bool, anything but 0 gives 1;
- * from bool, any byte but 0 does. */
+ * Conversions to bf16 and f16 go through f32. Those to the 8-bit floating types are as
+ * proto/float8.h says: an f64 is rounded once, and an integer goes through f32. A conversion from
+ * floating to integer truncates and saturates, and NaN gives 0. One between integer types wraps
+ * around. To bool, anything but 0 gives 1; from bool, any byte but 0 does. */
 #ifndef AGENT_ELEMENT_H
 #define AGENT_ELEMENT_H
 
 #include <math.h>
 
 #include "proto/dtype.h"
+#include "proto/float8.h"
 #include "proto/half.h"
 #include "proto/primitive.h"
 
@@ -28,6 +30,21 @@ PORTABLE int32_t element_to_i32(double value)
     if (value <= INT32_MIN)
         return INT32_MIN;
     return isnan(value) ? 0 : (int32_t)value;
+}
+
+PORTABLE uint64_t element_to_u64(double value)
+{
+    if (value >= 18446744073709551616.0)
+        return UINT64_MAX;
+    return value > 0 ? (uint64_t)value : 0;
+}
+
+/* The number to truncate for an integer type whose limits a double holds exactly. */
+PORTABLE double element_within(double value, double least, double most)
+{
+    value = value < least ? least : value;
+    value = value > most ? most : value;
+    return isnan(value) ? 0 : value;
 }
 
 PORTABLE uint64_t element_mix(uint64_t bits)

@@ -107,20 +107,21 @@ static const char *interface_holding(struct arena *arena, const char *address)
     return name;
 }
 
-const char *endpoint_interface(struct arena *arena, const struct options *options)
+bool endpoint_interface(struct arena *arena, const struct options *options, const char **interface,
+                        struct error *error)
 {
     const char *own = options->listen && !wire_ipc_path(options->listen) ? options->listen : NULL;
-    if (!own && wire_ipc_path(options->daemon))
-        return "lo";
+    *interface = !own && wire_ipc_path(options->daemon) ? "lo" : NULL;
     /* NCCL avoids loopback and Docker's bridge, and prefers InfiniBand. UCX would use them all. */
-    if (strcmp(options->backend, "cpu") != 0)
-        return NULL;
+    if (*interface || strcmp(options->backend, "cpu") != 0)
+        return true;
     const char *toward = options->daemon;
     if (options->advertise)
         toward = arena_format(arena, "tcp://%s:", options->advertise);
     else if (own && !strstr(own, "//*:") && !strstr(own, "//0.0.0.0:"))
         toward = own;
-    struct error ignored; /* a data socket that depends on this address reports it */
-    const char *address = wire_ipc_path(toward) ? NULL : address_toward(arena, toward, &ignored);
-    return address ? interface_holding(arena, address) : NULL;
+    const char *address = wire_ipc_path(toward) ? NULL : address_toward(arena, toward, error);
+    *interface = address ? interface_holding(arena, address) : NULL;
+    /* An advertised name need only be known to clients, and binding judges the agent's own. */
+    return address || toward != options->daemon || wire_ipc_path(toward);
 }

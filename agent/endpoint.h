@@ -12,7 +12,9 @@ const char *endpoint_to_bind(struct arena *arena, const struct options *options,
 const char *endpoint_to_advertise(struct arena *arena, const struct options *options,
                                   const char *bound, struct error *error);
 
-/* The default for --interface. NULL leaves it to the back end's library. */
-const char *endpoint_interface(struct arena *arena, const struct options *options);
+/* Finds the default for --interface, where NULL leaves it to the back end's library. It fails while
+ * the network that decides it is not up. */
+bool endpoint_interface(struct arena *arena, const struct options *options, const char **interface,
+                        struct error *error);
 
 #endif

@@ -9,18 +9,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/checkpoint/inspect.h"
-#include "agent/checkpoint/staging.h"
-#include "agent/checkup.h"
+#include "agent/errands.h"
 #include "agent/memory.h"
 #include "agent/plans.h"
-#include "agent/run.h"
+#include "agent/update.h"
 #include "proto/log.h"
 #include "proto/units.h"
 
 enum {
     IDLE_MILLISECONDS = 1000,
-    ENVELOPE_BYTES = 64,
+    LAST_ERRAND_SECONDS = 5,
 };
 
 struct executor {
@@ -28,22 +26,17 @@ struct executor {
     struct mailbox *mailbox;
     pthread_t thread;
     struct communicators communicators;
-    struct stagings *stagings;
     struct plans plans;
-    struct error connect_failure; /* for the next run */
+    struct update update;
+    struct error next_failure; /* of work that has no answer of its own, for the next run */
     bool halted;
     struct run *failed_run;
     bool spoiled;
-    uint64_t censuses;
 };
 
 static void report(struct executor *executor, const struct order *order, Wire__ToDaemon *message)
 {
-    message->version = WIRE_VERSION;
-    message->epoch = order->message->epoch;
-    message->incarnation = order->message->incarnation;
-    mailbox_report(executor->mailbox, message,
-                   executor->spoiled || message->body_case == WIRE__TO_DAEMON__BODY_CENSUS);
+    mailbox_report(executor->mailbox, order, message, executor->spoiled);
 }
 
 static void note_failure(struct executor *executor, const char *work, uint64_t id,
@@ -58,6 +51,12 @@ static void note_failure(struct executor *executor, const char *work, uint64_t i
 static bool execute_plan(struct executor *executor, const Wire__Run *request, struct arena *arena,
                          Wire__Done *done, struct error *error)
 {
+    if (executor->next_failure.code) {
+        *error = executor->next_failure;
+        return false;
+    }
+    if (!update_settle(&executor->update, executor->mailbox, true, error))
+        return false;
     const Wire__Plan *plan = plans_get(&executor->plans, request, arena, error);
     if (!plan)
         return false;
@@ -66,41 +65,11 @@ static bool execute_plan(struct executor *executor, const Wire__Run *request, st
         executor->failed_run = run;
         return false;
     }
-    run_destroy(run);
+    if (plan->deferred_steps)
+        executor->update.run = run;
+    else
+        run_destroy(run);
     return true;
-}
-
-static bool perform(struct executor *executor, const Wire__Run *request, struct arena *arena,
-                    Wire__Done *done, struct error *error)
-{
-    const struct agent *agent = executor->agent;
-    const struct data_dirs *dirs = &agent->options.data_dirs;
-    if (executor->connect_failure.code) {
-        *error = executor->connect_failure;
-        return false;
-    }
-    switch (request->task_case) {
-    case WIRE__RUN__TASK_PLAN:
-        return execute_plan(executor, request, arena, done, error);
-    case WIRE__RUN__TASK_INSPECT:
-        done->manifest = inspect_checkpoint(arena, dirs, &agent->abort, request->inspect, error);
-        if (!done->manifest)
-            done->declined = wire_failure(arena, error);
-        return true;
-    case WIRE__RUN__TASK_STAGE:
-        return staging_stage(executor->stagings, request->stage, error);
-    case WIRE__RUN__TASK_PROBE:
-        if (!staging_probe(executor->stagings, request->probe, error))
-            done->declined = wire_failure(arena, error);
-        return true;
-    case WIRE__RUN__TASK_PUBLISH:
-        return staging_publish(executor->stagings, request->publish, error);
-    case WIRE__RUN__TASK_CHECKUP:
-        checkup_examine(arena, &agent->options, &agent->facts, done);
-        return true;
-    default:
-        return fail(error, ERROR_PROTOCOL, "the run has no task that this agent knows");
-    }
 }
 
 static void on_run(struct executor *executor, struct order *order)
@@ -114,9 +83,8 @@ static void on_run(struct executor *executor, struct order *order)
     agent->step = 0;
     agent->run = request->id;
     int64_t start = clock_nanoseconds();
-    bool ok = perform(executor, request, &order->arena, &done, &error);
-    if (ok && wire__done__get_packed_size(&done) > MAX_MESSAGE_BYTES - ENVELOPE_BYTES)
-        ok = fail(&error, ERROR_INVALID, "the answer is too long for one message");
+    bool ok =
+        execute_plan(executor, request, &order->arena, &done, &error) && done_fits(&done, &error);
     if (!ok) {
         note_failure(executor, "run", request->id, &error);
         executor->halted = true;
@@ -131,6 +99,10 @@ static void on_run(struct executor *executor, struct order *order)
     message.body_case = WIRE__TO_DAEMON__BODY_DONE;
     message.done = &done;
     report(executor, order, &message);
+    if (executor->update.run && !executor->update.arena.blocks) {
+        executor->update.arena = order->arena;
+        order->arena = (struct arena){0};
+    }
 }
 
 static void on_free(struct executor *executor, struct order *order)
@@ -163,7 +135,7 @@ static void on_open(struct executor *executor, struct order *order)
 /* Until the next abort, after which the back end may be asked to work again. */
 static bool has_failed(const struct executor *executor)
 {
-    return executor->halted || executor->connect_failure.code;
+    return executor->halted || executor->next_failure.code;
 }
 
 static void on_connect(struct executor *executor, struct order *order)
@@ -171,7 +143,7 @@ static void on_connect(struct executor *executor, struct order *order)
     struct error error;
     if (!has_failed(executor) &&
         !communicators_connect(&executor->communicators, order->message->connect, &error))
-        executor->connect_failure = error;
+        executor->next_failure = error;
 }
 
 static void on_close(struct executor *executor, struct order *order)
@@ -179,11 +151,6 @@ static void on_close(struct executor *executor, struct order *order)
     /* Failed work may be stuck on another communicator, and then all must go in one call. */
     if (!has_failed(executor))
         communicators_close(&executor->communicators, order->message->close);
-}
-
-static void on_discard(struct executor *executor, struct order *order)
-{
-    staging_discard(executor->stagings, order->message->discard);
 }
 
 static void recover(struct executor *executor)
@@ -200,44 +167,18 @@ static void recover(struct executor *executor)
         run_destroy(executor->failed_run);
     executor->failed_run = NULL;
     executor->halted = false;
-    executor->connect_failure.code = ERROR_NONE;
-}
-
-static void count_values(struct executor *executor, struct order *order, Wire__Census *census,
-                         const uint64_t *ids, size_t count, bool are_doubted)
-{
-    for (size_t i = 0; i < count; i++) {
-        struct value *value = value_acquire(executor->agent->memory, ids[i]);
-        if (!value)
-            *ARENA_APPEND(&order->arena, census->missing, census->n_missing) = ids[i];
-        else if (are_doubted)
-            *ARENA_APPEND(&order->arena, census->held, census->n_held) = ids[i];
-        if (value)
-            value_release(value);
-    }
+    executor->next_failure.code = ERROR_NONE;
 }
 
 /* For an Abort or a Welcome. */
 static void on_abort(struct executor *executor, struct order *order)
 {
-    const Wire__ToAgent *asked = order->message;
+    (void)order;
     recover(executor);
-    plans_clear(&executor->plans);
+    /* An update may still need its plan. The daemon's next plans replace these in any case. */
+    if (!executor->update.run)
+        plans_clear(&executor->plans);
     mailbox_finish_abort(executor->mailbox);
-    Wire__Census census = WIRE__CENSUS__INIT;
-    census.number = ++executor->censuses;
-    if (asked->body_case == WIRE__TO_AGENT__BODY_WELCOME) {
-        const Wire__Welcome *welcome = asked->welcome;
-        count_values(executor, order, &census, welcome->values, welcome->n_values, false);
-        count_values(executor, order, &census, welcome->doubted, welcome->n_doubted, true);
-    } else {
-        count_values(executor, order, &census, asked->abort->ids, asked->abort->n_ids, true);
-    }
-    Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
-    message.body_case = WIRE__TO_DAEMON__BODY_CENSUS;
-    message.census = &census;
-    if (census.n_held + census.n_missing > 0)
-        report(executor, order, &message);
 }
 
 static void on_welcome(struct executor *executor, struct order *order)
@@ -245,15 +186,25 @@ static void on_welcome(struct executor *executor, struct order *order)
     const Wire__Welcome *welcome = order->message->welcome;
     on_abort(executor, order);
     memory_free_all_but(executor->agent->memory, welcome->values, welcome->n_values);
-    staging_discard_all(executor->stagings);
 }
 
 static void (*const handlers[])(struct executor *, struct order *) = {
     [WIRE__TO_AGENT__BODY_WELCOME] = on_welcome, [WIRE__TO_AGENT__BODY_ABORT] = on_abort,
     [WIRE__TO_AGENT__BODY_RUN] = on_run,         [WIRE__TO_AGENT__BODY_FREE] = on_free,
     [WIRE__TO_AGENT__BODY_OPEN] = on_open,       [WIRE__TO_AGENT__BODY_CONNECT] = on_connect,
-    [WIRE__TO_AGENT__BODY_CLOSE] = on_close,     [WIRE__TO_AGENT__BODY_DISCARD] = on_discard,
+    [WIRE__TO_AGENT__BODY_CLOSE] = on_close,
 };
+
+/* After each order, since any may have freed what the update waits for. */
+static void settle_update(struct executor *executor)
+{
+    struct error error;
+    if (has_failed(executor) || executor->spoiled ||
+        update_settle(&executor->update, executor->mailbox, false, &error))
+        return;
+    note_failure(executor, "run", executor->update.run->request->id, &error);
+    executor->next_failure = error;
+}
 
 static void *serve(void *argument)
 {
@@ -268,16 +219,17 @@ static void *serve(void *argument)
             if (kind < COUNT_OF(handlers) && handlers[kind])
                 handlers[kind](executor, order);
             order_destroy(order);
+            settle_update(executor);
         } else {
             agent->backend->trim(agent->device);
             malloc_trim(0);
         }
-        untrimmed = order && !has_failed(executor);
+        untrimmed = order && !has_failed(executor) && !executor->update.run;
     }
-    stagings_destroy(executor->stagings);
     plans_clear(&executor->plans);
     if (!executor->spoiled)
         recover(executor);
+    update_drop(&executor->update, executor->spoiled);
     if (executor->spoiled) {
         if (executor->failed_run)
             run_abandon(executor->failed_run);
@@ -293,12 +245,10 @@ struct executor *executor_start(struct agent *agent, struct mailbox *mailbox, st
     executor->agent = agent;
     executor->mailbox = mailbox;
     executor->communicators.agent = agent;
-    executor->stagings = stagings_create(&agent->options.data_dirs, &agent->abort);
     int status = pthread_create(&executor->thread, NULL, serve, executor);
     if (status == 0)
         return executor;
     error_set(error, ERROR_SYSTEM, "cannot start a thread: %s", strerror(status));
-    stagings_destroy(executor->stagings);
     free(executor);
     return NULL;
 }
@@ -311,6 +261,7 @@ bool executor_stop(struct executor *executor, int seconds)
     mailbox_close(executor->mailbox);
     if (pthread_timedjoin_np(executor->thread, NULL, &deadline) != 0)
         return false;
+    struct errands *errands = executor->agent->errands;
     free(executor);
-    return true;
+    return errands_await_end(errands, (int)min64(seconds, LAST_ERRAND_SECONDS));
 }

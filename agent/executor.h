@@ -7,8 +7,8 @@
 
 struct executor *executor_start(struct agent *agent, struct mailbox *mailbox, struct error *error);
 
-/* Aborts its work, and has it drop its communicators and staging folders. False if it is still
- * stuck after `seconds`: the process can then only exit. */
+/* Aborts its work, has it drop its communicators, and waits briefly for the agent's errands. False
+ * if any of that is still stuck after `seconds`: the process can then only exit. */
 bool executor_stop(struct executor *executor, int seconds);
 
 #endif

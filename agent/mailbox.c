@@ -10,11 +10,13 @@
 #include <unistd.h>
 #include <utlist.h>
 
+#include "proto/limits.h"
 #include "proto/parcel.h"
 #include "proto/units.h"
 
 enum {
-    HOLD_NANOSECONDS = 500 * 1000
+    HOLD_NANOSECONDS = 500 * 1000,
+    ENVELOPE_BYTES = 64,
 };
 
 struct mailbox {
@@ -24,7 +26,7 @@ struct mailbox {
     size_t order_count, report_count;
     struct abort_signal *abort;
     uint64_t aborts_begun, aborts_finished;
-    bool closed;
+    bool closed, holds_aborts;
     int bell, timer;
     struct courier courier;
     /* The executor sleeps on an epoll set of the courier's descriptor and its own alarm. */
@@ -108,11 +110,23 @@ void mailbox_post(struct mailbox *mailbox, struct order *order)
     unlock_and_wake(mailbox);
 }
 
+/* With the lock held. */
+static void update_signal(struct mailbox *mailbox)
+{
+    bool raised = mailbox->aborts_begun > mailbox->aborts_finished && !mailbox->holds_aborts;
+    if (raised == mailbox->abort->raised)
+        return;
+    if (!raised)
+        eventfd_read(mailbox->abort->descriptor, &(eventfd_t){0});
+    mailbox->abort->raised = raised;
+    if (raised)
+        eventfd_write(mailbox->abort->descriptor, 1);
+}
+
 static void begin_abort(struct mailbox *mailbox)
 {
     mailbox->aborts_begun++;
-    mailbox->abort->raised = true;
-    eventfd_write(mailbox->abort->descriptor, 1);
+    update_signal(mailbox);
 }
 
 static bool is_dropped_by_abort(const struct order *order)
@@ -229,21 +243,35 @@ bool mailbox_take(struct mailbox *mailbox, int milliseconds, struct order **orde
 void mailbox_finish_abort(struct mailbox *mailbox)
 {
     pthread_mutex_lock(&mailbox->lock);
-    if (++mailbox->aborts_finished == mailbox->aborts_begun) {
-        eventfd_t count;
-        eventfd_read(mailbox->abort->descriptor, &count);
-        mailbox->abort->raised = false;
-    }
+    mailbox->aborts_finished++;
+    update_signal(mailbox);
     pthread_mutex_unlock(&mailbox->lock);
 }
 
-void mailbox_report(struct mailbox *mailbox, const Wire__ToDaemon *message, bool vital)
+void mailbox_hold_aborts(struct mailbox *mailbox, bool holds)
 {
     pthread_mutex_lock(&mailbox->lock);
-    if (vital || !mailbox->abort->raised) {
-        parcels_add(&mailbox->reports, &message->base);
-        mailbox->report_count++;
-    }
+    mailbox->holds_aborts = holds;
+    update_signal(mailbox);
+    pthread_mutex_unlock(&mailbox->lock);
+}
+
+/* With the lock held. */
+static void add_report(struct mailbox *mailbox, const struct order *order, Wire__ToDaemon *message)
+{
+    message->version = WIRE_VERSION;
+    message->epoch = order->message->epoch;
+    message->incarnation = order->message->incarnation;
+    parcels_add(&mailbox->reports, &message->base);
+    mailbox->report_count++;
+}
+
+void mailbox_report(struct mailbox *mailbox, const struct order *order, Wire__ToDaemon *message,
+                    bool vital)
+{
+    pthread_mutex_lock(&mailbox->lock);
+    if (vital || !mailbox->abort->raised)
+        add_report(mailbox, order, message);
     bool held = !vital && mailbox->order_count > mailbox->report_count;
     bool first = mailbox->report_count == 1;
     pthread_mutex_unlock(&mailbox->lock);
@@ -257,4 +285,27 @@ void mailbox_report(struct mailbox *mailbox, const Wire__ToDaemon *message, bool
 void mailbox_ring(struct mailbox *mailbox)
 {
     eventfd_write(mailbox->bell, 1);
+}
+
+void mailbox_report_task(struct mailbox *mailbox, struct order *order, Wire__Done *done,
+                         const struct error *failure)
+{
+    if (failure) {
+        wire__done__init(done);
+        done->failure = wire_failure(&order->arena, failure);
+    }
+    done->run = order->message->run->id;
+    Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
+    message.body_case = WIRE__TO_DAEMON__BODY_DONE;
+    message.done = done;
+    pthread_mutex_lock(&mailbox->lock);
+    add_report(mailbox, order, &message);
+    pthread_mutex_unlock(&mailbox->lock);
+    mailbox_ring(mailbox);
+}
+
+bool done_fits(const Wire__Done *done, struct error *error)
+{
+    return wire__done__get_packed_size(done) <= MAX_MESSAGE_BYTES - ENVELOPE_BYTES ||
+           fail(error, ERROR_INVALID, "the answer is too long for one message");
 }

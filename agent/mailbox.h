@@ -59,9 +59,21 @@ void mailbox_drop_reports(struct mailbox *mailbox);
  * false once the mailbox is closed. */
 bool mailbox_take(struct mailbox *mailbox, int milliseconds, struct order **order);
 void mailbox_finish_abort(struct mailbox *mailbox);
+/* Keeps the signal low, for work that waits for nobody and must not be left half done. */
+void mailbox_hold_aborts(struct mailbox *mailbox, bool holds);
 /* A report is dropped while an abort is under way, unless it is `vital`. While the executor has
  * more orders waiting than reports, they are held back briefly, so that several travel together. */
-void mailbox_report(struct mailbox *mailbox, const Wire__ToDaemon *message, bool vital);
+void mailbox_report(struct mailbox *mailbox, const struct order *order, Wire__ToDaemon *message,
+                    bool vital);
+
+/* For any thread. */
+
 void mailbox_ring(struct mailbox *mailbox);
+/* Leaves the answer to a task for the control thread to send. With a `failure`, it says only that.
+ */
+void mailbox_report_task(struct mailbox *mailbox, struct order *order, Wire__Done *done,
+                         const struct error *failure);
+/* Fails if the answer is too long for one message. */
+bool done_fits(const Wire__Done *done, struct error *error);
 
 #endif

@@ -15,7 +15,11 @@
 #include "agent/memory.h"
 #include "agent/module.h"
 #include "agent/transfer.h"
+#include "proto/flags.h"
+#include "proto/host.h"
 #include "proto/log.h"
+#include "proto/stacks.h"
+#include "proto/startup.h"
 #include "proto/units.h"
 
 static bool open_device(struct agent *agent, struct error *error)
@@ -54,11 +58,7 @@ static void count_devices(struct agent *agent)
 /* Before any thread starts, so that all of them inherit the mask. */
 static int catch_signals(struct error *error)
 {
-    sigset_t stopping;
-    sigemptyset(&stopping);
-    sigaddset(&stopping, SIGTERM);
-    sigaddset(&stopping, SIGINT);
-    sigprocmask(SIG_BLOCK, &stopping, NULL);
+    sigset_t stopping = startup_hold_signals();
     /* A closed connection and a file size limit are errors of the call that meets them. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
@@ -76,7 +76,7 @@ static int serve(struct agent *agent, struct control *control, struct executor *
     log_event(LOG_INFO, "%s has %s of %s, and serves data at %s", agent->options.name,
               size_text(agent->options.memory).text, agent->options.device,
               data_server_endpoint(server));
-    sd_notify(0, "READY=1");
+    startup_finish();
     enum control_end end = control_serve(control);
     sd_notify(0, "STOPPING=1");
     /* At once, so that a successor can start. */
@@ -87,17 +87,20 @@ static int serve(struct agent *agent, struct control *control, struct executor *
     }
     if (agent->spoiled)
         _exit(EXIT_FAILURE);
+    if (end == CONTROL_MISCONFIGURED)
+        return EXIT_USAGE;
     return end == CONTROL_SIGNALLED ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-static int start_and_serve(struct agent *agent, struct mailbox *mailbox, struct error *error)
+/* False if it could not start. Otherwise it sets the status with which to exit. */
+static bool start_and_serve(struct agent *agent, struct mailbox *mailbox, int signals, int *status,
+                            struct error *error)
 {
-    int status = EXIT_FAILURE, signals = catch_signals(error);
-    if (signals < 0)
-        return status;
     if (!open_device(agent, error)) {
-        error_prefix(error, "cannot open %s", agent->options.device);
-        return status;
+        /* A GPU's driver may yet be loaded, but no restart gives a host a GPU. */
+        if (strcmp(agent->options.backend, "cuda") == 0 && !host_has_gpu())
+            error->code = ERROR_NOT_FOUND;
+        return fail_within(error, "cannot open %s", agent->options.device);
     }
     if (!agent->options.memory)
         agent->options.memory = agent->facts.memory_bytes;
@@ -107,16 +110,31 @@ static int start_and_serve(struct agent *agent, struct mailbox *mailbox, struct 
         server ? control_create(agent, mailbox, data_server_endpoint(server), signals, error)
                : NULL;
     struct executor *executor = control ? executor_start(agent, mailbox, error) : NULL;
-    if (executor) {
-        error->code = ERROR_NONE;
-        status = serve(agent, control, executor, server);
-    }
+    if (executor)
+        *status = serve(agent, control, executor, server);
     if (control)
         control_destroy(control);
     if (server)
         data_server_stop(server);
     memory_destroy(agent->memory);
     agent->backend->close(agent->device);
+    return executor;
+}
+
+static int start_when_possible(struct agent *agent, struct mailbox *mailbox, int signals)
+{
+    /* It outlasts a start that succeeds, since an abandoned file task may still read the options.
+     */
+    static struct arena arena;
+    const struct options parsed = agent->options;
+    struct error error;
+    int status;
+    do {
+        arena_free(&arena);
+        agent->options = parsed;
+    } while (!(options_resolve(&arena, &agent->options, &error) &&
+               start_and_serve(agent, mailbox, signals, &status, &error)) &&
+             startup_wait(&error, &status));
     return status;
 }
 
@@ -124,17 +142,19 @@ int main(int argc, char **argv)
 {
     static struct agent agent;
     struct error error = {0};
+    stacks_print_on_signal();
     options_parse(&agent.options, argc, argv);
     struct mailbox *mailbox = mailbox_create(&agent.abort, &error);
-    int status = mailbox ? EXIT_SUCCESS : EXIT_FAILURE;
-    if (mailbox) {
-        if (agent.options.count_devices)
-            count_devices(&agent);
-        else
-            status = start_and_serve(&agent, mailbox, &error);
-        mailbox_destroy(mailbox);
-    }
-    if (error.code)
+    int signals = -1, status = EXIT_SUCCESS;
+    if (mailbox && agent.options.count_devices) {
+        count_devices(&agent);
+    } else if (mailbox && (signals = catch_signals(&error)) >= 0) {
+        status = start_when_possible(&agent, mailbox, signals);
+    } else {
         log_event(LOG_ERR, "%s", error.message);
+        status = EXIT_FAILURE;
+    }
+    if (mailbox)
+        mailbox_destroy(mailbox);
     return status;
 }

@@ -9,7 +9,7 @@
 struct value {
     uint64_t id;
     struct memory *memory;
-    struct buffer *buffer;
+    struct buffer *buffer; /* NULL while it is only promised */
     atomic_int references; /* the table holds one */
     atomic_bool uploadable;
     bool wanted; /* within memory_free_all_but() */
@@ -68,14 +68,34 @@ static struct value *find_value(const struct memory *memory, uint64_t id)
     return value;
 }
 
-void memory_store(struct memory *memory, uint64_t id, struct buffer *buffer, bool uploadable)
+struct value *value_wrap(struct memory *memory, struct buffer *buffer)
 {
     struct value *value = heap_allocate(1, sizeof *value);
-    *value = (struct value){id, memory, buffer, .references = 1, .uploadable = uploadable};
-    memory_free(memory, id);
+    *value = (struct value){.memory = memory, .buffer = buffer, .references = 1};
+    return value;
+}
+
+void memory_store(struct memory *memory, uint64_t id, struct buffer *buffer, bool uploadable)
+{
+    struct value *value = value_wrap(memory, buffer);
+    value->id = id;
+    value->uploadable = uploadable;
+    struct value *old;
     pthread_mutex_lock(&memory->table_lock);
-    HASH_ADD(hh, memory->values, id, sizeof id, value);
+    HASH_REPLACE(hh, memory->values, id, sizeof id, value, old);
     pthread_mutex_unlock(&memory->table_lock);
+    if (old)
+        value_release(old);
+}
+
+void memory_promise(struct memory *memory, uint64_t id)
+{
+    memory_store(memory, id, NULL, false);
+}
+
+bool memory_holds(const struct memory *memory, uint64_t id)
+{
+    return find_value(memory, id) != NULL;
 }
 
 void memory_free(struct memory *memory, uint64_t id)
@@ -120,6 +140,8 @@ struct value *value_acquire(struct memory *memory, uint64_t id)
 {
     pthread_mutex_lock(&memory->table_lock);
     struct value *value = find_value(memory, id);
+    if (value && !value->buffer)
+        value = NULL;
     if (value)
         value->references++;
     pthread_mutex_unlock(&memory->table_lock);
@@ -135,13 +157,13 @@ void value_release(struct value *value)
 {
     if (--value->references > 0)
         return;
-    memory_release(value->memory, value->buffer);
+    if (value->buffer)
+        memory_release(value->memory, value->buffer);
     free(value);
 }
 
 struct buffer *value_surrender(struct value *value)
 {
-    memory_free(value->memory, value->id);
     if (value->references > 1)
         return NULL;
     struct buffer *buffer = value->buffer;

@@ -1,6 +1,7 @@
 #include "agent/module.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -31,12 +32,30 @@ static void tame_libraries(void)
 static const char *module_folder(struct arena *arena)
 {
     const char *folder = getenv("TSHARD_MODULE_DIR");
+    char here[PATH_MAX];
     if (folder && *folder)
-        return folder;
+        return *folder != '/' && getcwd(here, sizeof here)
+                   ? arena_format(arena, "%s/%s", here, folder)
+                   : folder;
     char program[PATH_MAX] = "";
     if (readlink("/proc/self/exe", program, sizeof program - 1) < 0)
         return "/usr/lib/tshard";
     return arena_format(arena, "%s/lib/tshard", dirname(dirname(program)));
+}
+
+/* As it loads, UCX reads a ucx.conf in the working folder, and that can name modules for it to run.
+ * So a back end is loaded from the root folder. */
+static void *load_from_root(const char *path)
+{
+    int here = open(".", O_PATH | O_CLOEXEC);
+    /* Nothing can be read from a working folder that cannot be opened. */
+    bool left = here >= 0 && chdir("/") == 0;
+    void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (left && fchdir(here) != 0)
+        abort();
+    if (here >= 0)
+        close(here);
+    return module;
 }
 
 static const struct backend *open_module(const char *name, const char *path, struct error *error)
@@ -48,9 +67,9 @@ static const struct backend *open_module(const char *name, const char *path, str
                   name, path, name);
         return NULL;
     }
-    void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    void *module = load_from_root(path);
     if (!module) {
-        error_set(error, ERROR_SYSTEM,
+        error_set(error, ERROR_NOT_FOUND,
                   "cannot load the %s back end: %s; install that library, or add its folder to "
                   "LD_LIBRARY_PATH",
                   name, dlerror());
@@ -59,7 +78,7 @@ static const struct backend *open_module(const char *name, const char *path, str
     const struct backend *backend = dlsym(module, "tshard_backend");
     if (backend && backend->abi == BACKEND_ABI)
         return backend;
-    error_set(error, ERROR_SYSTEM, "%s is from another version of tshard; install them together",
+    error_set(error, ERROR_INVALID, "%s is from another version of tshard; install them together",
               path);
     return NULL;
 }

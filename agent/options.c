@@ -2,14 +2,17 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <sched.h>
+#include <limits.h>
+#include <net/if.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/utsname.h>
 
 #include "agent/endpoint.h"
 #include "proto/flags.h"
+#include "proto/host.h"
 #include "proto/log.h"
+#include "proto/startup.h"
 #include "proto/units.h"
 
 enum {
@@ -43,7 +46,8 @@ static const struct argp_option flags[] = {
     {"node", FLAG_NODE, "NAME", 0, "The host that this agent counts as on (default: host name)"},
     {"memory", FLAG_MEMORY, "SIZE", 0,
      "The most that tensors may take, such as 100MiB (default: what the device has to spare)"},
-    {"threads", FLAG_THREADS, "N", 0, "For arithmetic on the CPU (default: one for each core)"},
+    {"threads", FLAG_THREADS, "N", 0,
+     "For arithmetic on the CPU (default: one for each core that the agent may use)"},
     {"data-dir", FLAG_DATA_DIR, "DIR...", 0,
      "A folder under which checkpoints may be read and written; may repeat (default: none)"},
     {"listen", FLAG_LISTEN, "ENDPOINT", 0,
@@ -70,17 +74,6 @@ static bool parse_number(const char *text, int least, int most, int *number)
     long value = strtol(text, &end, 10);
     *number = (int)value;
     return isdigit((unsigned char)*text) && !*end && value >= least && value <= most;
-}
-
-static void add_data_dir(struct data_dirs *dirs, const char *path, struct argp_state *state)
-{
-    /* With the slash, a file is refused too. */
-    char *resolved = realpath(*path ? arena_format(&strings, "%s/", path) : path, NULL);
-    if (resolved)
-        *ARENA_APPEND(&strings, dirs->paths, dirs->count) = arena_string(&strings, resolved);
-    else
-        argp_failure(state, EXIT_USAGE, errno, "--data-dir %s", path);
-    free(resolved);
 }
 
 static void settle_device(struct options *options, struct argp_state *state)
@@ -112,6 +105,16 @@ static void settle_names(struct options *options, struct argp_state *state)
         argp_error(state, "--name and --node must have 1 to %d bytes", MAX_NAME_BYTES);
 }
 
+/* NCCL takes a list, and uses those of it that the host has. */
+static bool has_interface(const struct options *options)
+{
+    const char *separators = strcmp(options->backend, "cuda") == 0 ? "," : "";
+    for (char *rest = arena_string(&strings, options->interface); rest;)
+        if (if_nametoindex(strsep(&rest, separators)))
+            return true;
+    return false;
+}
+
 static void settle_network(struct options *options, struct argp_state *state)
 {
     struct error error;
@@ -120,8 +123,10 @@ static void settle_network(struct options *options, struct argp_state *state)
         argp_error(state, "%s", error.message);
     if (options->advertise && wire_ipc_path(options->listen ? options->listen : options->daemon))
         argp_error(state, "--advertise is for TCP; add --listen tcp://HOST:PORT");
-    if (!options->interface)
-        options->interface = endpoint_interface(&strings, options);
+    /* UCX and NCCL would start, and only later find no way to other hosts. */
+    if (options->interface && !has_interface(options))
+        argp_error(state, "there is no network interface named \"%s\"; `ip link` lists them",
+                   options->interface);
 }
 
 static error_t parse_flag(int key, char *argument, struct argp_state *state)
@@ -152,7 +157,9 @@ static error_t parse_flag(int key, char *argument, struct argp_state *state)
             argp_error(state, "--threads must be from 1 to %d", MAX_AGENT_THREADS);
         break;
     case FLAG_DATA_DIR:
-        add_data_dir(&options->data_dirs, argument, state);
+        if (!*argument)
+            argp_error(state, "--data-dir is empty");
+        *ARENA_APPEND(&strings, options->data_dirs.paths, options->data_dirs.count) = argument;
         break;
     case FLAG_LISTEN:
         options->listen = argument;
@@ -202,11 +209,31 @@ void options_parse(struct options *options, int argc, char **argv)
         "Holds shards on one device, and computes on them as tshardd says.\v"
         "Each flag can also be set by a variable: TSHARD_DATA_DIR for --data-dir (a list separated "
         "by commas), TSHARD_INSECURE=1 for --insecure, and so on."};
-    cpu_set_t cores;
-    *options = (struct options){
-        .daemon = WIRE_SYSTEM_ENDPOINT,
-        .threads = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1};
+    *options = (struct options){.daemon = WIRE_SYSTEM_ENDPOINT,
+                                .threads = (int)min64(host_core_count(), MAX_AGENT_THREADS)};
     argp_program_version = "tshard-agent " TSHARD_VERSION;
     log_open("tshard-agent", "info");
     flags_parse(&argp, argc, argv, options);
+}
+
+static bool resolve_data_dir(struct arena *arena, const char **path, struct error *error)
+{
+    if (!startup_check_folder("--data-dir", *path, error))
+        return false;
+    char *resolved = realpath(*path, arena_allocate(arena, 1, PATH_MAX));
+    if (!resolved)
+        return fail(error, ERROR_UNAVAILABLE, "--data-dir %s: %s", *path, strerror(errno));
+    *path = resolved;
+    return true;
+}
+
+bool options_resolve(struct arena *arena, struct options *options, struct error *error)
+{
+    struct data_dirs *dirs = &options->data_dirs;
+    dirs->paths = arena_copy(arena, dirs->paths, dirs->count * sizeof *dirs->paths);
+    for (size_t i = 0; i < dirs->count; i++)
+        if (!resolve_data_dir(arena, &dirs->paths[i], error))
+            return false;
+    return startup_check_mounts("--keys", options->access.keys, error) &&
+           (options->interface || endpoint_interface(arena, options, &options->interface, error));
 }

@@ -20,5 +20,8 @@ struct options {
 
 /* Exits on a mistake, and after --help or --version. Opens the log. */
 void options_parse(struct options *options, int argc, char **argv);
+/* Completes a copy of the parsed options with what depends on the host's mounts and network: the
+ * real paths of the data folders, and the default interface. It fails as proto/startup.h says. */
+bool options_resolve(struct arena *arena, struct options *options, struct error *error);
 
 #endif

@@ -19,7 +19,8 @@ struct run *run_create(struct agent *agent, const struct communicators *communic
 {
     struct arena arena = {0};
     struct run *run = ARENA_NEW(&arena, struct run);
-    *run = (struct run){agent, communicators, request, answer, done, .arena = arena};
+    *run =
+        (struct run){agent, communicators, request, .answer = answer, .done = done, .arena = arena};
     return run;
 }
 
@@ -59,7 +60,8 @@ static bool is_sound(const Wire__Buffer *buffer, const Wire__Run *request)
     case WIRE__BUFFER__KIND__VALUE:
         return buffer->index < request->n_reads;
     case WIRE__BUFFER__KIND__DONATED:
-        return buffer->donor < request->n_reads && buffer->index < request->n_writes;
+        return buffer->deferred && buffer->donor < request->n_reads &&
+               buffer->index < request->n_writes;
     case WIRE__BUFFER__KIND__INPUT:
         return buffer->index < request->n_inputs &&
                request->inputs[buffer->index].len == (size_t)buffer->bytes;
@@ -70,10 +72,23 @@ static bool is_sound(const Wire__Buffer *buffer, const Wire__Run *request)
     }
 }
 
+/* The steps that can be left for later need no peer, no file and no report. */
+static bool may_be_deferred(const Wire__Step *step)
+{
+    return step->action_case == WIRE__STEP__ACTION_COPY ||
+           step->action_case == WIRE__STEP__ACTION_FILL ||
+           step->action_case == WIRE__STEP__ACTION_GEMM ||
+           step->action_case == WIRE__STEP__ACTION_FORMULA;
+}
+
 static bool make_slots(struct run *run, struct error *error)
 {
+    for (size_t i = 1; i <= run->plan->deferred_steps; i++)
+        if (i > run->plan->n_steps || !may_be_deferred(run->plan->steps[run->plan->n_steps - i]))
+            return fail(error, ERROR_PROTOCOL, "the plan defers a step that cannot wait");
     for (size_t i = 0; i < run->plan->n_buffers; i++)
-        if (!is_sound(run->plan->buffers[i], run->request))
+        if (!is_sound(run->plan->buffers[i], run->request) ||
+            (run->plan->buffers[i]->deferred && !run->plan->deferred_steps))
             return fail(error, ERROR_PROTOCOL, "buffer %zu has a wrong kind, index or size", i);
     run->slot_count = run->plan->n_buffers;
     run->slots = ARENA_ARRAY(&run->arena, struct slot, run->slot_count);
@@ -115,7 +130,7 @@ static bool bring_into_being(struct run *run, size_t index, struct error *error)
                                           buffer->bytes, error);
 }
 
-/* The transfer thread may still be sending a donated value, and then the run writes to a copy. */
+/* If a donated value has not been freed, or is still being sent, the run writes to a copy. */
 static bool make_own(struct run *run, struct slot *slot, struct error *error)
 {
     const struct agent *agent = run->agent;
@@ -130,8 +145,12 @@ static bool make_own(struct run *run, struct slot *slot, struct error *error)
                                  source.view};
     if (!copy.buffer)
         return false;
+    if (!agent->backend->copy(agent->device, &copy, &source, error)) {
+        memory_release(agent->memory, copy.buffer);
+        return false;
+    }
     slot->buffer = copy.buffer;
-    return agent->backend->copy(agent->device, &copy, &source, error);
+    return true;
 }
 
 /* Gives the size of the smallest buffer that holds the view. */
@@ -160,17 +179,25 @@ static bool read_view(const Wire__View *message, enum use use, struct view *view
            fail(error, ERROR_PROTOCOL, "a view is empty, or its offset or strides are impossible");
 }
 
+/* Whether the buffer is a value in the table, or will be that once it is first used. */
+static bool is_resident(const struct run *run, size_t index)
+{
+    Wire__Buffer__Kind kind = run->plan->buffers[index]->kind;
+    if (run->slots[index].buffer)
+        return is_borrowed(&run->slots[index]);
+    return kind == WIRE__BUFFER__KIND__VALUE || kind == WIRE__BUFFER__KIND__DONATED;
+}
+
 bool run_operand(struct run *run, const Wire__View *view, enum use use, struct operand *operand,
                  struct error *error)
 {
     int64_t reach;
     if (!view || view->buffer >= run->slot_count)
         return fail(error, ERROR_PROTOCOL, "a view is missing, or its buffer is");
-    if (use == USE_WRITE && run->plan->buffers[view->buffer]->kind == WIRE__BUFFER__KIND__VALUE)
+    if (use == USE_WRITE && is_resident(run, view->buffer))
         return fail(error, ERROR_PROTOCOL, "a resident value cannot be written");
     if (!read_view(view, use, &operand->view, &reach, error) ||
-        !bring_into_being(run, view->buffer, error) ||
-        (use == USE_WRITE && !make_own(run, &run->slots[view->buffer], error)))
+        !bring_into_being(run, view->buffer, error))
         return false;
     operand->buffer = run->slots[view->buffer].buffer;
     return reach <= operand->buffer->bytes ||
@@ -185,8 +212,11 @@ static bool release_after(struct run *run, const Wire__Step *step, struct error 
         if (index >= run->slot_count)
             return fail(error, ERROR_PROTOCOL, "there is no buffer %u to release", index);
         /* Values stay held, so that a Free cannot take one from under failed work. */
-        if (!buffer_outlives_run(run->plan->buffers[index]) && !run->slots[index].value)
-            release_slot(run, &run->slots[index]);
+        if (buffer_outlives_run(run->plan->buffers[index]) || run->slots[index].value)
+            continue;
+        if (!files_flush(run->files, error))
+            return false;
+        release_slot(run, &run->slots[index]);
     }
     return true;
 }
@@ -199,6 +229,23 @@ static int64_t take_lap(struct run *run)
     return run->lap_start - start;
 }
 
+static bool uses_file(const Wire__Step *step)
+{
+    return step->action_case == WIRE__STEP__ACTION_READ ||
+           step->action_case == WIRE__STEP__ACTION_WRITE;
+}
+
+/* File steps may be put off, but not past a step of another kind. */
+static bool complete_step(struct run *run, size_t index, struct error *error)
+{
+    const struct agent *agent = run->agent;
+    bool profile = run->request->profile;
+    bool may_put_off =
+        !profile && index + 1 < run->plan->n_steps && uses_file(run->plan->steps[index + 1]);
+    return (may_put_off || files_flush(run->files, error)) &&
+           (!profile || agent->backend->finish(agent->device, error));
+}
+
 static bool execute_steps(struct run *run, struct error *error)
 {
     struct agent *agent = run->agent;
@@ -208,36 +255,66 @@ static bool execute_steps(struct run *run, struct error *error)
     clock_gettime(CLOCK_REALTIME, &date);
     done->started = date.tv_sec * 1000000000LL + date.tv_nsec;
     take_lap(run);
-    for (size_t i = 0; i < run->plan->n_steps; i++) {
+    run->next_deferred = run->plan->n_steps - run->plan->deferred_steps;
+    for (size_t i = 0; i < run->next_deferred; i++) {
         const Wire__Step *step = run->plan->steps[i];
         atomic_store_explicit(&agent->step, (uint32_t)i, memory_order_relaxed);
         if (!abort_check(&agent->abort, error) || !step_execute(run, step, error) ||
-            (run->request->profile && !agent->backend->finish(agent->device, error)) ||
-            !release_after(run, step, error))
+            !complete_step(run, i, error) || !release_after(run, step, error))
             return false;
-        done->step_nanoseconds[done->n_step_nanoseconds++] = take_lap(run);
+        done->step_nanoseconds[i] = take_lap(run);
     }
+    done->n_step_nanoseconds = run->plan->n_steps;
     return true;
 }
 
+/* The run borrows the value back, since a deferred step may read it. */
+static void store_output(struct run *run, size_t index)
+{
+    const Wire__Buffer *buffer = run->plan->buffers[index];
+    uint64_t id = run->request->writes[buffer->index];
+    struct slot *slot = &run->slots[index];
+    memory_store(run->agent->memory, id, slot->buffer, buffer->kind == WIRE__BUFFER__KIND__UPLOAD);
+    if (slot->value)
+        value_release(slot->value);
+    slot->value = value_acquire(run->agent->memory, id);
+}
+
+/* Whatever has not been released is an output, or is for the deferred steps. */
 static bool store_outputs(struct run *run, struct error *error)
 {
     const struct agent *agent = run->agent;
     for (size_t i = 0; i < run->slot_count; i++)
-        if (buffer_outlives_run(run->plan->buffers[i]) &&
-            !(bring_into_being(run, i, error) && make_own(run, &run->slots[i], error)))
+        if ((buffer_outlives_run(run->plan->buffers[i]) ||
+             (run->plan->deferred_steps && !run->slots[i].released)) &&
+            !bring_into_being(run, i, error))
             return false;
     if (!agent->backend->finish(agent->device, error))
         return false;
     for (size_t i = 0; i < run->slot_count; i++) {
         const Wire__Buffer *buffer = run->plan->buffers[i];
-        if (!buffer_outlives_run(buffer))
-            continue;
-        memory_store(agent->memory, run->request->writes[buffer->index], run->slots[i].buffer,
-                     buffer->kind == WIRE__BUFFER__KIND__UPLOAD);
-        run->slots[i].buffer = NULL;
+        if (buffer_outlives_run(buffer) && buffer->deferred)
+            memory_promise(agent->memory, run->request->writes[buffer->index]);
+        else if (buffer_outlives_run(buffer))
+            store_output(run, i);
     }
     return true;
+}
+
+/* A read or a write that is stuck may yet touch its buffer, which must then outlive the run. */
+static void share_with_abandoned_io(struct run *run)
+{
+    for (struct slot *slot = run->slots; slot < run->slots + run->slot_count; slot++) {
+        if (!slot->buffer || !files_may_touch(run->files, slot->buffer))
+            continue;
+        if (!is_borrowed(slot)) {
+            if (slot->value)
+                value_release(slot->value);
+            slot->value = value_wrap(run->agent->memory, slot->buffer);
+        }
+        value_retain(slot->value);
+        files_hold(run->files, slot->value);
+    }
 }
 
 bool run_execute(struct run *run, const Wire__Plan *plan, struct error *error)
@@ -245,10 +322,33 @@ bool run_execute(struct run *run, const Wire__Plan *plan, struct error *error)
     run->plan = plan;
     if (!make_slots(run, error))
         return false;
-    run->files = files_create(&run->arena, run->agent, run->plan, run->answer, run->done);
-    bool ok = execute_steps(run, error) && files_sync(run->files, error);
+    run->files =
+        files_create(&run->arena, run->agent, run->request->id, plan, run->answer, run->done);
+    bool ok = execute_steps(run, error) && files_finish(run->files, error);
+    if (!ok)
+        share_with_abandoned_io(run);
     files_close(run->files);
     ok = ok && store_outputs(run, error);
     run->done->finish_nanoseconds = take_lap(run);
     return ok;
+}
+
+bool run_finish(struct run *run, struct error *error)
+{
+    const struct agent *agent = run->agent;
+    const Wire__Plan *plan = run->plan;
+    for (size_t i = 0; i < run->slot_count; i++)
+        if (plan->buffers[i]->kind == WIRE__BUFFER__KIND__DONATED &&
+            !make_own(run, &run->slots[i], error))
+            return false;
+    for (; run->next_deferred < plan->n_steps; run->next_deferred++)
+        if (!step_execute(run, plan->steps[run->next_deferred], error))
+            return false;
+    if (!agent->backend->finish(agent->device, error))
+        return false;
+    for (size_t i = 0; i < run->slot_count; i++)
+        if (buffer_outlives_run(plan->buffers[i]) && plan->buffers[i]->deferred &&
+            memory_holds(agent->memory, run->request->writes[plan->buffers[i]->index]))
+            store_output(run, i);
+    return true;
 }

@@ -1,6 +1,7 @@
 #include "agent/steps.h"
 
 #include "agent/checkpoint/files.h"
+#include "agent/element.h"
 #include "agent/steps_given.h"
 #include "agent/steps_layer.h"
 
@@ -70,7 +71,10 @@ static bool step_gemm(struct run *run, const Wire__Step *step, struct error *err
            require(is_by_rows(target) && is_by_rows_or_columns(left) &&
                        is_by_rows_or_columns(right),
                    "the strides are not those of matrices", error) &&
-           share_arithmetic(target, left, error) && share_arithmetic(target, right, error) &&
+           share_arithmetic(left, right, error) &&
+           require(target->dtype == left->dtype ||
+                       (target->dtype == DTYPE_F32 && dtype_size(left->dtype) == 2),
+                   "the target's type is not that of the sides or of their sums", error) &&
            run->agent->backend->gemm(run->agent->device, &gemm, error);
 }
 
@@ -80,7 +84,9 @@ static bool step_fill(struct run *run, const Wire__Step *step, struct error *err
     struct fill fill = {.kind = message->kind,
                         .first = read_scalar(message->first),
                         .step = read_scalar(message->step),
-                        .seed = message->seed,
+                        .seed = message->fresh
+                                    ? element_random(run->request->entropy, message->seed)
+                                    : message->seed,
                         .position = message->position};
     if (!dense_operand(run, message->target, USE_WRITE, &fill.target, error))
         return false;
@@ -142,7 +148,7 @@ static bool sides_agree(const struct transfer *transfer, const struct transfer_r
 static bool can_reduce(enum reduction reduction, enum dtype dtype)
 {
     bool ordering = reduction == REDUCTION_MAX || reduction == REDUCTION_MIN;
-    return dtype_is_arithmetic(dtype) &&
+    return dtype_is_arithmetic(dtype) && dtype_size(dtype) > 2 &&
            (reduction == REDUCTION_SUM || reduction == REDUCTION_PROD ||
             (ordering && !dtype_is_float(dtype)));
 }

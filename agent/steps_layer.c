@@ -8,16 +8,11 @@ enum {
     INDICES_READ_AT_ONCE = 4096
 };
 
-static bool is_number_or_bool(uint32_t dtype)
-{
-    return dtype < DTYPE_COUNT && dtype_is_computable(dtype);
-}
-
 static bool fits_formula(const struct formula *formula, const struct view *view,
                          struct error *error)
 {
     return require(shape_equal(&view->shape, &formula->shape), "the shapes differ", error) &&
-           require(is_number_or_bool(view->dtype), "a view is neither arithmetic nor bool", error);
+           require(dtype_is_real(view->dtype), "a view is complex", error);
 }
 
 /* What is written is the view less its reduced dims, so that is what the buffer is asked for. */
@@ -41,7 +36,9 @@ static bool read_reduced_view(struct run *run, const Wire__View *view,
     }
     Wire__View written = *view;
     written.shape = kept.extent;
-    if (!run_operand(run, &written, USE_WRITE, operand, error))
+    if (!run_operand(run, &written, USE_WRITE, operand, error) ||
+        !require(dtype_is_computable(operand->view.dtype),
+                 "a reduced view is neither arithmetic nor bool", error))
         return false;
     operand->view.shape = *shape;
     for (int d = 0; d < shape->dims; d++)
@@ -76,7 +73,7 @@ static bool index_is_sound(const Wire__Instruction *message, const struct formul
     case OPERATION_POSITION:
         return message->index < (uint32_t)formula->shape.dims;
     case OPERATION_CONVERT:
-        return is_number_or_bool(message->index);
+        return message->index < DTYPE_COUNT && dtype_is_real(message->index);
     default:
         return true;
     }

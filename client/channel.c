@@ -10,9 +10,9 @@ enum {
     SLOW_MS = 500
 };
 
-static bool open_link(struct channel *channel, tshard_client *client, const Wire__Piece *piece,
-                      struct error *error)
+static bool open_link(struct channel *channel, const Wire__Piece *piece, struct error *error)
 {
+    const tshard_client *client = channel->client;
     bool has_key = piece->key.len == KEY_BYTES;
     if (has_key && !client->access.keys)
         return fail(error, ERROR_DENIED, "its data is at %s, which needs a key; use --keys DIR",
@@ -22,8 +22,8 @@ static bool open_link(struct channel *channel, tshard_client *client, const Wire
                     "its agent runs with --insecure, and this side with --keys");
     if (has_key)
         memcpy(&channel->key, piece->key.data, KEY_BYTES);
-    return link_open(&channel->link, client->zmq, piece->endpoint, &client->access, &channel->key,
-                     error);
+    return link_open(&channel->link, LINK_MESSAGES, client->zmq, piece->endpoint, &client->access,
+                     &channel->key, error);
 }
 
 struct channel *channel_for(tshard_client *client, const Wire__Piece *piece, struct error *error)
@@ -35,7 +35,8 @@ struct channel *channel_for(tshard_client *client, const Wire__Piece *piece, str
         size_t size = strlen(piece->endpoint) + 1;
         channel = heap_allocate(1, sizeof *channel + size);
         memcpy(channel->endpoint, piece->endpoint, size);
-        if (!open_link(channel, client, piece, error)) {
+        channel->client = client;
+        if (!open_link(channel, piece, error)) {
             error_prefix(error, "rank %u", piece->rank);
             free(channel);
             return NULL;
@@ -114,7 +115,7 @@ bool channel_receive(struct channel *channel, bool reading, const struct chunk *
         good = check_reply(channel, &frame, error) &&
                (!reading || take_bytes(channel, *chunk, &frame, error));
         channel->answered++;
-        channel->heard_ms = clock_milliseconds();
+        channel->heard_ms = channel->client->moved_ms = clock_milliseconds();
     }
     zmq_msg_close(&frame);
     return good;
@@ -123,7 +124,8 @@ bool channel_receive(struct channel *channel, bool reading, const struct chunk *
 bool channel_is_broken(struct channel *channel)
 {
     return link_is_broken(&channel->link) ||
-           (channel->pulse.socket && link_is_broken(&channel->pulse));
+           (channel->pulse.socket && client_misses_pulse(channel->client, &channel->pulse,
+                                                         channel->endpoint, &channel->key));
 }
 
 bool channel_failure(const struct channel *channel, struct error *error)
@@ -137,13 +139,21 @@ bool channel_failure(const struct channel *channel, struct error *error)
                  error);
 }
 
-bool channel_be_patient(tshard_client *client, struct channel *channel, struct error *error)
+bool channel_be_patient(struct channel *channel, struct error *error)
 {
-    int64_t silence = clock_milliseconds() - channel->heard_ms;
-    if (client->timeout_ms >= 0 && silence >= client->timeout_ms)
+    tshard_client *client = channel->client;
+    int64_t now = clock_milliseconds();
+    bool is_slow = now - channel->heard_ms >= SLOW_MS;
+    /* One chunk can take longer than any time-out on a slow network, so its parts count too. */
+    uint64_t carried = link_bytes_carried(&channel->link);
+    if (carried != channel->carried)
+        client->moved_ms = now;
+    channel->carried = carried;
+    if (client->timeout_ms >= 0 &&
+        now - max64(channel->heard_ms, client->moved_ms) >= client->timeout_ms)
         return blame(channel, ERROR_TIMEOUT, "has stalled the transfer", error);
-    return silence < SLOW_MS || channel->pulse.socket ||
-           link_open(&channel->pulse, client->zmq, channel->endpoint, &client->access,
+    return !is_slow || channel->pulse.socket ||
+           link_open(&channel->pulse, LINK_PULSE, client->zmq, channel->endpoint, &client->access,
                      &channel->key, error);
 }
 

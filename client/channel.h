@@ -20,11 +20,13 @@ struct chunk {
 
 struct channel {
     struct channel *next;
+    tshard_client *client;
     struct link link;
-    struct link pulse; /* as the client's, but opened only once the agent has been slow */
+    struct link pulse; /* opened only once the agent has been slow */
     struct key key;    /* the agent's, if the client uses keys */
     uint32_t rank;
     int64_t heard_ms; /* when it last answered, or was first given something to answer */
+    uint64_t carried; /* the link's bytes, when they were last counted */
     uint64_t sent, answered;
     struct chunk unanswered[CHANNEL_WINDOW]; /* by id, modulo the window */
     char endpoint[];
@@ -43,8 +45,9 @@ bool channel_receive(struct channel *channel, bool reading, const struct chunk *
 bool channel_is_broken(struct channel *channel);
 /* Gives false, and names the rank of a broken channel. */
 bool channel_failure(const struct channel *channel, struct error *error);
-/* For a channel that owes a reply. Fails if it has been silent for the client's timeout. */
-bool channel_be_patient(tshard_client *client, struct channel *channel, struct error *error);
+/* For a channel that owes a reply. Fails if no byte of the transfer has moved for the client's
+ * timeout. */
+bool channel_be_patient(struct channel *channel, struct error *error);
 
 /* Closes those whose agent has gone, so that a restarted one gets a new channel. */
 void channels_prune(tshard_client *client);

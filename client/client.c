@@ -67,18 +67,28 @@ static bool watch_links(tshard_client *client, int operation)
     return true;
 }
 
+bool client_misses_pulse(tshard_client *client, struct link *pulse, const char *endpoint,
+                         const struct key *server)
+{
+    return link_is_broken(pulse) &&
+           (pulse->refusal || clock_milliseconds() - client->moved_ms > LINK_SILENCE_MS / 2 ||
+            !link_revive(pulse, endpoint, &client->access, server));
+}
+
 static bool is_broken(tshard_client *client)
 {
-    return link_is_broken(&client->daemon) || link_is_broken(&client->pulse);
+    return link_is_broken(&client->daemon) ||
+           client_misses_pulse(client, &client->pulse, client->endpoint, NULL);
 }
 
 static bool open_links(tshard_client *client, struct error *error)
 {
     client->refusal = REFUSAL_NONE;
     client->unarmed = UNARMED_ALL;
-    return link_open(&client->daemon, client->zmq, client->endpoint, &client->access, NULL,
-                     error) &&
-           link_open(&client->pulse, client->zmq, client->endpoint, &client->access, NULL, error) &&
+    return link_open(&client->daemon, LINK_MESSAGES, client->zmq, client->endpoint, &client->access,
+                     NULL, error) &&
+           link_open(&client->pulse, LINK_PULSE, client->zmq, client->endpoint, &client->access,
+                     NULL, error) &&
            (watch_links(client, EPOLL_CTL_ADD) ||
             fail(error, ERROR_SYSTEM, "cannot watch a socket: %s", strerror(errno)));
 }

@@ -19,9 +19,7 @@ struct tshard_client {
     int64_t timeout_ms;
     void *zmq;
     struct link daemon;
-    /* Open when `daemon` is, and carries only heartbeats. ZeroMQ starts to time a heartbeat when
-     * it is written, so a link that a frozen daemon has let fill up would never break. */
-    struct link pulse;
+    struct link pulse; /* open when `daemon` is */
     /* Which of their descriptors may not tell of news (see wire_descriptor()) until they are read.
      */
     enum {
@@ -42,6 +40,7 @@ struct tshard_client {
     void *progress_context;
     int64_t next_progress_ms;
     int64_t bytes_done, bytes_total; /* of the transfer in hand */
+    int64_t moved_ms;                /* when the bytes of a transfer were last seen to move */
 
     int descriptor; /* an epoll set of the daemon's link, the recovery's timer and the bell */
     int bell;       /* an eventfd, readable while `unreported` is not empty */
@@ -68,6 +67,11 @@ void client_drain(tshard_client *client);
 void client_catch_up(tshard_client *client);
 /* What to poll before client_drain(). The link must be up. */
 void client_poll_items(const tshard_client *client, zmq_pollitem_t items[CLIENT_POLL_ITEMS]);
+
+/* link_is_broken() for a pulse, except that a transfer's own bytes can hold up heartbeats on a slow
+ * network. So while those move, a pulse that has timed out is connected again. */
+bool client_misses_pulse(tshard_client *client, struct link *pulse, const char *endpoint,
+                         const struct key *server);
 
 /* Calls the progress callback now. Fails if that asks to stop. */
 bool client_report_progress(tshard_client *client, struct error *error);

@@ -153,7 +153,8 @@ static const tshard_tensor_info *describe_tensor(struct arena *arena, const Wire
                        .shape = tensor->type->shape, .bytes = shape_bytes(&shape, dtype),
                        .group = tensor->group, .placement = tensor->placement,
                        .state = tensor->state, .reason = tensor->reason, .shards = shards,
-                       .shard_count = tensor->n_shards, .kept = tensor->kept);
+                       .shard_count = tensor->n_shards, .kept = tensor->kept,
+                       .files = (const char *const *)tensor->files, .file_count = tensor->n_files);
 }
 
 const tshard_tensor_list *describe_tensors(struct arena *arena, const Wire__Tensors *tensors,

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "proto/dtype.h"
-#include "proto/half.h"
+#include "proto/float8.h"
 #include "tshard.h"
 
 _Static_assert((int)TSHARD_F8_E5M2FNUZ == DTYPE_F8_E5M2FNUZ, "the two lists of types must agree");
@@ -23,17 +23,6 @@ static uint64_t element_bits(tshard_dtype dtype, const void *data, size_t index)
     uint64_t bits = 0;
     memcpy(&bits, (const char *)data + index * size, size);
     return bits;
-}
-
-/* The value of a finite 8-bit float. */
-static double small_float(uint64_t bits, int fraction_bits, int bias)
-{
-    int exponent = (int)(bits & 0x7f) >> fraction_bits;
-    int fraction = (int)bits & ((1 << fraction_bits) - 1);
-    double magnitude = exponent
-                           ? ldexp(fraction + (1 << fraction_bits), exponent - bias - fraction_bits)
-                           : ldexp(fraction, 1 - bias - fraction_bits);
-    return bits & 0x80 ? -magnitude : magnitude;
 }
 
 static bool is_integer(tshard_dtype dtype)
@@ -75,15 +64,15 @@ double tshard_element_real(tshard_dtype dtype, const void *data, size_t index)
     case TSHARD_U64:
         return (double)bits;
     case TSHARD_F8_E4M3:
-        return (bits & 0x7f) == 0x7f ? NAN : small_float(bits, 3, 7);
+        return f8_e4m3_to_f32((uint8_t)bits);
     case TSHARD_F8_E5M2:
-        return f16_to_f32((uint16_t)(bits << 8));
+        return f8_e5m2_to_f32((uint8_t)bits);
     case TSHARD_F8_E8M0:
-        return bits == 0xff ? NAN : ldexp(1, (int)bits - 127);
+        return f8_e8m0_to_f32((uint8_t)bits);
     case TSHARD_F8_E4M3FNUZ:
-        return bits == 0x80 ? NAN : small_float(bits, 3, 8);
+        return f8_e4m3fnuz_to_f32((uint8_t)bits);
     case TSHARD_F8_E5M2FNUZ:
-        return bits == 0x80 ? NAN : small_float(bits, 2, 16);
+        return f8_e5m2fnuz_to_f32((uint8_t)bits);
     default:
         return (double)integer_value(dtype, bits);
     }

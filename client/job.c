@@ -42,6 +42,8 @@ Wire__JobReference job_reference(const tshard_job *job)
     Wire__JobReference reference = WIRE__JOB_REFERENCE__INIT;
     reference.job = job->id;
     reference.request = job->id ? 0 : job->request;
+    if (job->id && job->has_token)
+        reference.token = (ProtobufCBinaryData){sizeof job->token, (uint8_t *)job->token};
     return reference;
 }
 

@@ -38,7 +38,7 @@ struct tshard_program {
     tshard_client *client;
     tshard_program *prev, *next;
     struct binding *bindings;
-    size_t result_count;
+    size_t result_count; /* with no numbers bound */
     char text[];
 };
 
@@ -52,33 +52,75 @@ static tshard_program *program_create(tshard_client *client, const char *text)
     return program;
 }
 
+static void add_number(struct arena *arena, Wire__Program *message, const struct binding *binding)
+{
+    Wire__Number *number = WIRE_NEW(arena, wire__number);
+    *ARENA_APPEND(arena, message->numbers, message->n_numbers) = number;
+    number->name = binding->name;
+    if (binding->kind == BOUND_REAL) {
+        number->value_case = WIRE__NUMBER__VALUE_REAL;
+        number->real = binding->real;
+    } else {
+        number->value_case = WIRE__NUMBER__VALUE_INTEGER;
+        number->integer = binding->integer;
+    }
+}
+
+/* Has the daemon check a text, and count its results. */
+static bool count_results(tshard_client *client, Wire__Program *message, size_t *count,
+                          struct error *error)
+{
+    Wire__Request request = WIRE__REQUEST__INIT;
+    request.body_case = WIRE__REQUEST__BODY_PREPARE;
+    request.prepare = message;
+    struct arena arena = {0};
+    Wire__Reply *reply;
+    bool counted =
+        client_ask(client, &request, WIRE__REPLY__BODY_RESULT_COUNT, &arena, &reply, error);
+    if (counted)
+        *count = reply->result_count;
+    arena_free(&arena);
+    return counted;
+}
+
 tshard_status tshard_prepare(tshard_client *client, const char *text, tshard_program **program)
 {
     if (program)
         *program = NULL;
     if (!client)
         return call_without_handle();
-    Wire__Request request = WIRE__REQUEST__INIT;
-    request.body_case = WIRE__REQUEST__BODY_PREPARE;
-    request.prepare = (char *)text;
     struct error error;
-    struct arena arena = {0};
-    Wire__Reply *reply;
-    bool prepared =
-        call_require(text, "the program's text", &error) &&
-        call_require(program, "the place for the program", &error) &&
-        client_ask(client, &request, WIRE__REPLY__BODY_RESULT_COUNT, &arena, &reply, &error);
+    size_t result_count;
+    Wire__Program message = WIRE__PROGRAM__INIT;
+    message.text = (char *)text;
+    bool prepared = call_require(text, "the program's text", &error) &&
+                    call_require(program, "the place for the program", &error) &&
+                    count_results(client, &message, &result_count, &error);
     if (prepared) {
         *program = program_create(client, text);
-        (*program)->result_count = reply->result_count;
+        (*program)->result_count = result_count;
     }
-    arena_free(&arena);
     return client_leave(client, prepared, &error);
 }
 
+/* A bound number can change the count, as the `training` of batch_norm does. */
 size_t tshard_program_result_count(const tshard_program *program)
 {
-    return program ? program->result_count : 0;
+    if (!program)
+        return 0;
+    struct arena arena = {0};
+    Wire__Program message = WIRE__PROGRAM__INIT;
+    message.text = (char *)program->text;
+    for (const struct binding *binding = program->bindings; binding; binding = binding->next)
+        if (binding->kind == BOUND_REAL || binding->kind == BOUND_INTEGER)
+            add_number(&arena, &message, binding);
+    size_t count = program->result_count;
+    struct error error;
+    if (message.n_numbers > 0)
+        client_leave(program->client, count_results(program->client, &message, &count, &error),
+                     &error);
+    arena_free(&arena);
+    return count;
 }
 
 static void unbind(tshard_program *program, struct binding *binding)
@@ -224,20 +266,6 @@ static bool add_input(struct work *work, Wire__Program *message, const struct bi
         binding->source ? arena_allocate(&work->arena, 1, bytes) : (void *)binding->data;
     struct box whole = box_whole(&binding->shape);
     return !binding->source || source_read(binding->source, &whole, input->data.data, &work->error);
-}
-
-static void add_number(struct arena *arena, Wire__Program *message, const struct binding *binding)
-{
-    Wire__Number *number = WIRE_NEW(arena, wire__number);
-    *ARENA_APPEND(arena, message->numbers, message->n_numbers) = number;
-    number->name = binding->name;
-    if (binding->kind == BOUND_REAL) {
-        number->value_case = WIRE__NUMBER__VALUE_REAL;
-        number->real = binding->real;
-    } else {
-        number->value_case = WIRE__NUMBER__VALUE_INTEGER;
-        number->integer = binding->integer;
-    }
 }
 
 static void add_tensor(struct arena *arena, Wire__Program *message, const struct binding *binding)

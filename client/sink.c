@@ -2,14 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <fnmatch.h>
-#include <inttypes.h>
-#include <libgen.h>
-#include <limits.h>
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "client/source.h"
@@ -31,51 +24,19 @@ static bool fail_to_wait(const struct sink *sink, struct error *error)
            fail(error, ERROR_TIMEOUT, "timed out waiting for a reader of %s", sink->path);
 }
 
-/* Such a path may lead to a regular file, which its opener would lose sight of in a rename. */
-static bool names_open_descriptor(const char *path)
-{
-    return fnmatch("@(/dev/std@(out|err)|/dev/fd/*|/proc/*/fd/*)", path, FNM_EXTMATCH) == 0;
-}
-
-static bool open_in_place(struct sink *sink, bool is_pipe, struct error *error)
-{
-    int flags = O_WRONLY | O_APPEND | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
-    while ((sink->descriptor = open(sink->path, flags)) < 0) {
-        if (errno != ENXIO || !is_pipe)
-            return fail_to_write(sink, error);
-        /* A named pipe has no reader yet, and there is nothing to poll until it has. */
-        int64_t pause = min64(sink->deadline, call_deadline(READER_POLL_MS));
-        if (!client_poll(sink->client, NULL, 0, pause, error) &&
-            (error->code != ERROR_PENDING || pause == sink->deadline))
-            return fail_to_wait(sink, error);
-    }
-    return true;
-}
-
 bool sink_open(struct sink *sink, tshard_client *client, struct arena *arena, const char *path,
                int64_t deadline, struct error *error)
 {
-    *sink = (struct sink){.client = client, .deadline = deadline, .path = path, .target = path};
-    struct stat old;
-    bool exists = stat(path, &old) == 0;
-    if (!exists && (errno != ENOENT || !*path))
-        return fail_to_write(sink, error);
-    if (exists && (!S_ISREG(old.st_mode) || names_open_descriptor(path)))
-        return open_in_place(sink, S_ISFIFO(old.st_mode), error);
-    if (exists) {
-        sink->target = realpath(path, arena_allocate(arena, 1, PATH_MAX));
-        if (!sink->target || access(path, W_OK) != 0)
+    *sink = (struct sink){.client = client, .deadline = deadline, .path = path};
+    while (!output_open(&sink->output, arena, path, O_NONBLOCK)) {
+        if (errno != ENXIO || !sink->output.is_pipe)
             return fail_to_write(sink, error);
+        /* A named pipe has no reader yet, and there is nothing to poll until it has. */
+        int64_t pause = min64(deadline, call_deadline(READER_POLL_MS));
+        if (!client_poll(client, NULL, 0, pause, error) &&
+            (error->code != ERROR_PENDING || pause == deadline))
+            return fail_to_wait(sink, error);
     }
-    sink->temporary =
-        arena_format(arena, "%s/.tshard-%d-%" PRIx64 ".tmp",
-                     dirname(arena_string(arena, sink->target)), gettid(), clock_nanoseconds());
-    mode_t mode = exists ? old.st_mode & 0777 : 0666;
-    sink->descriptor = open(sink->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    if (sink->descriptor < 0)
-        return fail_to_write(sink, error);
-    if (exists)
-        fchmod(sink->descriptor, mode); /* whatever the umask is */
     return true;
 }
 
@@ -100,15 +61,15 @@ bool sink_write(struct sink *sink, const void *data, int64_t size, int64_t offse
 {
     for (int64_t done = 0; done < size;) {
         const char *rest = (const char *)data + done;
-        ssize_t written = sink->temporary
-                              ? pwrite(sink->descriptor, rest, size - done, offset + done)
-                              : write_without_signal(sink->descriptor, rest, size - done);
+        ssize_t written = sink->output.temporary
+                              ? pwrite(sink->output.descriptor, rest, size - done, offset + done)
+                              : write_without_signal(sink->output.descriptor, rest, size - done);
         done += max64(written, 0);
         if (written >= 0)
             continue;
         if (errno != EAGAIN && errno != EINTR)
             return fail_to_write(sink, error);
-        zmq_pollitem_t item = {.fd = sink->descriptor, .events = ZMQ_POLLOUT};
+        zmq_pollitem_t item = {.fd = sink->output.descriptor, .events = ZMQ_POLLOUT};
         if (!client_poll(sink->client, &item, 1, sink->deadline, error))
             return fail_to_wait(sink, error);
     }
@@ -117,13 +78,5 @@ bool sink_write(struct sink *sink, const void *data, int64_t size, int64_t offse
 
 bool sink_close(struct sink *sink, bool complete, struct error *error)
 {
-    if (close(sink->descriptor) != 0 && complete)
-        complete = fail_to_write(sink, error);
-    if (!sink->temporary)
-        return complete;
-    if (complete && rename(sink->temporary, sink->target) != 0)
-        complete = fail_to_write(sink, error);
-    if (!complete)
-        unlink(sink->temporary);
-    return complete;
+    return output_close(&sink->output, complete) || (complete && fail_to_write(sink, error));
 }

@@ -1,17 +1,16 @@
-/* A file being written. It takes its name only when it is complete, so a failure leaves an
- * existing file intact. A pipe or a device has no such choice, and is written in place. */
+/* An output that libtshard writes. A wait for a pipe keeps to a deadline, and can be interrupted.
+ */
 #ifndef CLIENT_SINK_H
 #define CLIENT_SINK_H
 
 #include "client/client.h"
+#include "proto/output.h"
 
 struct sink {
     tshard_client *client; /* for waiting on a pipe */
     int64_t deadline;
     const char *path;
-    const char *target;    /* `path` with its links followed */
-    const char *temporary; /* NULL if it is written in place, which must be done in order */
-    int descriptor;
+    struct output output;
 };
 
 /* `path` and the arena must outlive the sink. There is nothing to close after a failure. */

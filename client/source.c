@@ -26,11 +26,7 @@ struct opening {
 
 void file_error(struct error *error, const char *action, const char *path)
 {
-    enum error_code code = errno == ENOENT                       ? ERROR_NOT_FOUND
-                           : errno == EACCES                     ? ERROR_DENIED
-                           : errno == EISDIR || errno == ENOTDIR ? ERROR_INVALID
-                                                                 : ERROR_SYSTEM;
-    error_set(error, code, "cannot %s %s: %s", action, path, strerror(errno));
+    error_set(error, error_code_of(errno), "cannot %s %s: %s", action, path, strerror(errno));
 }
 
 static bool read_at(int descriptor, char *data, int64_t size, int64_t offset, struct error *error)

@@ -122,8 +122,7 @@ static bool serve_channel(struct transfer *transfer, struct channel *channel, st
         if (!channel_receive(channel, !transfer->uploading, &chunk, error))
             return false;
         if (!chunk)
-            return broken ? channel_failure(channel, error)
-                          : channel_be_patient(transfer->client, channel, error);
+            return broken ? channel_failure(channel, error) : channel_be_patient(channel, error);
         chunk->slab->chunks--;
     }
     return true;
@@ -286,7 +285,7 @@ static bool move_cargo(struct transfer *transfer, const struct cargo *cargo,
         tiles *= (layout->shape.extent[d] + tile.extent[d] - 1) / tile.extent[d];
     /* Taking turns among several parts of the tensor keeps every agent busy when it is split by
      * rows. */
-    bool in_order = cargo->sink && !cargo->sink->temporary;
+    bool in_order = cargo->sink && !cargo->sink->output.temporary;
     int64_t lanes = in_order ? 1 : max64(min64(pieces, tiles), 1);
     int64_t length = (tiles + lanes - 1) / lanes;
     for (int64_t turn = 0; turn < lanes * length; turn++) {

@@ -15,6 +15,13 @@ function(install_template component type template destination)
   install(${type} ${filled} DESTINATION ${destination} COMPONENT ${component})
 endfunction()
 
+# Unless a binary is built with the search path that it is installed with, CMake pads the path with
+# empty entries, and the loader takes those for the working folder.
+function(build_as_installed)
+  set_target_properties(${ARGN} PROPERTIES
+    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
+endfunction()
+
 # install_manual(COMPONENT NAME SECTION SOURCE) makes the page from a program or from the header.
 file(GLOB manual_tools CONFIGURE_DEPENDS manual/*)
 function(install_manual component name section source)
@@ -26,6 +33,7 @@ function(install_manual component name section source)
 endfunction()
 
 function(install_program name section)
+  build_as_installed(${name})
   install(TARGETS ${name} COMPONENT ${name})
   install_manual(${name} ${name} ${section} $<TARGET_FILE:${name}>)
   install(FILES completion.bash RENAME ${name} COMPONENT ${name}
@@ -45,6 +53,7 @@ endfunction()
 
 set(library libtshard${PROJECT_VERSION_MAJOR})
 set(header ${PROJECT_SOURCE_DIR}/client/include/tshard.h)
+build_as_installed(tshard)
 install(TARGETS tshard tshard_static EXPORT tshard
   LIBRARY COMPONENT ${library} NAMELINK_COMPONENT libtshard-dev
   ARCHIVE COMPONENT libtshard-dev
@@ -77,6 +86,7 @@ endif()
 # The agent looks in lib/tshard beside its own bin, whatever the system calls its library folder.
 foreach(backend cpu cuda)
   if(TARGET tshard_${backend})
+    build_as_installed(tshard_${backend})
     install(TARGETS tshard_${backend} DESTINATION lib/tshard COMPONENT tshard-agent-${backend})
   endif()
 endforeach()

@@ -41,5 +41,8 @@ set_up() {
     install_packages "${build_packages[@]}"
     # Unlike -G, the variable yields to a folder that was configured with another generator.
     CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja} cmake -S . -B "$build_dir" --log-level=WARNING "$@"
+    # CMake orders ZeroMQ's flags differently once they come from its cache. Without this second
+    # pass, the next set-up would compile most files again.
+    cmake "$build_dir" --log-level=WARNING >/dev/null
     cmake --build "$build_dir" --parallel "$(nproc)"
 }

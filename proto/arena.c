@@ -38,6 +38,13 @@ char *heap_string(const char *text)
     return memcpy(heap_allocate(1, size), text, size);
 }
 
+static void charge(struct allowance *allowance, size_t bytes)
+{
+    if (allowance->escape && allowance->used + bytes > allowance->limit)
+        longjmp(*allowance->escape, 1);
+    allowance->used += bytes;
+}
+
 void *arena_allocate(struct arena *arena, size_t count, size_t size)
 {
     size_t bytes;
@@ -49,6 +56,8 @@ void *arena_allocate(struct arena *arena, size_t count, size_t size)
     if (!block || block->size - block->used < bytes) {
         size_t room = arena->bytes < LARGEST_BLOCK ? arena->bytes + FIRST_BLOCK : LARGEST_BLOCK;
         room = room < bytes || !SHARES_BLOCKS ? bytes : room;
+        if (arena->allowance)
+            charge(arena->allowance, room);
         block = heap_allocate(1, sizeof *block + room);
         block->size = room;
         block->next = arena->blocks;
@@ -96,7 +105,9 @@ void arena_free(struct arena *arena)
 {
     struct arena_block *block = arena->blocks;
     /* First, because the arena may itself live in one of its blocks. */
-    *arena = (struct arena){0};
+    if (arena->allowance)
+        arena->allowance->used -= arena->bytes;
+    *arena = (struct arena){.allowance = arena->allowance};
     while (block) {
         struct arena_block *next = block->next;
         free(block);

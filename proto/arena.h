@@ -5,11 +5,20 @@
 #ifndef PROTO_ARENA_H
 #define PROTO_ARENA_H
 
+#include <setjmp.h>
 #include <stddef.h>
+
+/* A bound on what some arenas hold together, for work whose size no limit on its input bounds.
+ * While there is an `escape`, an allocation that would pass the limit jumps there instead. */
+struct allowance {
+    size_t used, limit;
+    jmp_buf *escape;
+};
 
 struct arena {
     struct arena_block *blocks;
-    size_t bytes; /* held in all */
+    size_t bytes;                /* held in all */
+    struct allowance *allowance; /* may be NULL */
 };
 
 /* Zeroed, aligned for any type, never NULL. */

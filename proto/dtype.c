@@ -61,9 +61,19 @@ bool dtype_is_computable(enum dtype dtype)
     return dtype_is_arithmetic(dtype) || dtype == DTYPE_BOOL;
 }
 
+bool dtype_is_real(enum dtype dtype)
+{
+    return dtype != DTYPE_C64;
+}
+
 bool dtype_is_float(enum dtype dtype)
 {
     return dtype <= DTYPE_F16;
+}
+
+bool dtype_is_float8(enum dtype dtype)
+{
+    return dtype >= DTYPE_F8_E4M3 && dtype <= DTYPE_F8_E5M2FNUZ;
 }
 
 const char *reduction_name(enum reduction reduction)

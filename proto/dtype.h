@@ -46,10 +46,13 @@ const char *dtype_name(enum dtype dtype);
 bool dtype_parse(const char *name, enum dtype *dtype);
 int dtype_size(enum dtype dtype);
 bool dtype_is_arithmetic(enum dtype dtype);
-/* Arithmetic or bool: what a formula can load and store. */
+/* Arithmetic or bool: what elementwise ops and reductions take. */
 bool dtype_is_computable(enum dtype dtype);
+/* Every type but c64: what can be cast, and what a formula can load and store. */
+bool dtype_is_real(enum dtype dtype);
 /* True of f64, f32, bf16 and f16 only. */
 bool dtype_is_float(enum dtype dtype);
+bool dtype_is_float8(enum dtype dtype);
 
 const char *reduction_name(enum reduction reduction);
 bool reduction_parse(const char *name, enum reduction *reduction);

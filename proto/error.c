@@ -1,5 +1,6 @@
 #include "proto/error.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -32,4 +33,28 @@ void error_prefix(struct error *error, const char *format, ...)
     vsnprintf(context, sizeof context, format, arguments);
     va_end(arguments);
     error_set(error, error->code, "%s: %s", context, error->message);
+}
+
+enum error_code error_code_of(int number)
+{
+    switch (number) {
+    case ENOENT:
+        return ERROR_NOT_FOUND;
+    case EACCES:
+    case EPERM:
+    case EROFS:
+        return ERROR_DENIED;
+    case EINVAL:
+    case EISDIR:
+    case ELOOP:
+    case ENAMETOOLONG:
+    case ENOTDIR:
+        return ERROR_INVALID;
+    case EADDRINUSE:
+        return ERROR_BUSY;
+    case EADDRNOTAVAIL:
+        return ERROR_UNREACHABLE;
+    default:
+        return ERROR_SYSTEM;
+    }
 }

@@ -37,6 +37,9 @@ __attribute__((format(printf, 3, 4))) void error_set(struct error *error, enum e
 __attribute__((format(printf, 2, 3))) void error_prefix(struct error *error, const char *format,
                                                         ...);
 
+/* The code for a value of errno from opening a path or binding an address. */
+enum error_code error_code_of(int number);
+
 /* For `return fail(...)`. Macros, so that static analysis sees the false. */
 #define fail(...) (error_set(__VA_ARGS__), false)
 #define fail_within(...) (error_prefix(__VA_ARGS__), false)

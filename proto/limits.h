@@ -24,6 +24,8 @@ enum {
     /* How many of those a client keeps unanswered on one socket. */
     MAX_UNANSWERED_CHUNKS = 64,
     MAX_AGENT_THREADS = 1024,
+    /* The file operations that one agent may have under way or abandoned. */
+    MAX_ERRANDS = 1024,
     /* For a job that sets no deadline of its own. */
     DEFAULT_JOB_TIMEOUT_MS = 10 * 60 * 1000,
 };

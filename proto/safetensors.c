@@ -23,6 +23,11 @@ bool safetensors_is_path(const char *path)
     return extension && strcasecmp(extension, ".safetensors") == 0;
 }
 
+bool safetensors_may_be_tie(const char *key)
+{
+    return *key && strlen(key) <= MAX_NAME_BYTES && strcmp(key, "format") != 0;
+}
+
 /* What people have in place of the file that they wanted. */
 static const struct {
     const char *magic, *cause;
@@ -95,18 +100,21 @@ int64_t safetensors_entry_bytes(const struct safetensors_entry *entry)
     return shape_bytes(&entry->shape, entry->dtype);
 }
 
-static bool parse_dtype(const json_t *json, enum dtype *dtype, struct error *error)
+/* Gives NULL, and the type, if tshard can hold such a tensor. */
+static const char *find_obstacle(struct arena *arena, const char *type, size_t dims,
+                                 enum dtype *dtype)
 {
-    const char *name = json_string_value(json);
-    if (!name)
-        return fail(error, ERROR_INVALID, "it has no dtype");
-    if (dtype_parse(name, dtype))
-        return true;
-    if (strncmp(name, "F4", 2) == 0 || strncmp(name, "F6", 2) == 0)
-        return fail(error, ERROR_INVALID,
-                    "its dtype %s is smaller than a byte; only whole-byte types are supported",
-                    name);
-    return fail(error, ERROR_INVALID, "its dtype \"%.40s\" is unknown", name);
+    if (dims > MAX_DIMS)
+        return arena_format(arena, "its shape has %zu dims, and the limit is %d", dims, MAX_DIMS);
+    if (dtype_parse(type, dtype))
+        return NULL;
+    int length = 0;
+    while (length < 40 && isgraph((unsigned char)type[length]))
+        length++;
+    return arena_format(arena, "its dtype \"%.*s\" is %s", length, type,
+                        strncmp(type, "F4", 2) == 0 || strncmp(type, "F6", 2) == 0
+                            ? "smaller than a byte, and only whole-byte types are supported"
+                            : "unknown");
 }
 
 /* False unless it is a list of whole numbers. Keeps the first `room` of them. */
@@ -123,21 +131,30 @@ static bool parse_numbers(const json_t *json, int64_t *numbers, size_t room)
 }
 
 /* The offset is left relative to the start of the data. */
-static bool parse_entry(const json_t *json, struct safetensors_entry *entry, struct error *error)
+static bool parse_entry(struct arena *arena, const json_t *json, struct safetensors_entry *entry,
+                        struct error *error)
 {
+    const char *type = json_string_value(json_object_get(json, "dtype"));
     const json_t *shape = json_object_get(json, "shape");
     const json_t *offsets = json_object_get(json, "data_offsets");
     int64_t extent[MAX_DIMS] = {0}, range[2] = {0};
-    if (!parse_dtype(json_object_get(json, "dtype"), &entry->dtype, error))
-        return false;
+    if (!type)
+        return fail(error, ERROR_INVALID, "it has no dtype");
     if (!parse_numbers(shape, extent, MAX_DIMS))
         return fail(error, ERROR_INVALID, "its shape is not a list of whole numbers");
-    if (!shape_make(&entry->shape, entry->dtype, json_array_size(shape), extent, error))
-        return false;
     if (!parse_numbers(offsets, range, 2) || json_array_size(offsets) != 2 || range[0] < 0 ||
         range[1] < range[0])
         return fail(error, ERROR_INVALID, "its data_offsets are not a start and an end");
     entry->offset = range[0];
+    size_t dims = json_array_size(shape);
+    entry->obstacle = find_obstacle(arena, type, dims, &entry->dtype);
+    if (entry->obstacle) {
+        entry->dtype = DTYPE_U8;
+        extent[0] = range[1] - range[0];
+        dims = 1;
+    }
+    if (!shape_make(&entry->shape, entry->dtype, dims, extent, error))
+        return false;
     return range[1] - range[0] == safetensors_entry_bytes(entry) ||
            fail(error, ERROR_INVALID,
                 "%s %s needs %" PRId64 " bytes, but its data has %" PRId64 " bytes",
@@ -149,7 +166,6 @@ static bool parse_entry(const json_t *json, struct safetensors_entry *entry, str
 struct listed_entry {
     struct safetensors_entry entry;
     const char *owner;
-    bool tied;
 };
 
 struct listing {
@@ -160,13 +176,12 @@ struct listing {
 static bool list_entry(struct arena *arena, struct listing *listing, const json_t *root,
                        const char *name, const char *owner, struct error *error)
 {
-    if (strlen(name) > MAX_NAME_BYTES)
-        return fail(error, ERROR_INVALID, "a tensor's name has %zu bytes; the limit is %d",
-                    strlen(name), MAX_NAME_BYTES);
     struct listed_entry *item = &listing->items[listing->count++];
-    *item = (struct listed_entry){{arena_string(arena, name)}, owner, name != owner};
-    return parse_entry(json_object_get(root, owner), &item->entry, error) ||
-           fail_within(error, "tensor \"%s\"", owner);
+    *item = (struct listed_entry){{arena_string(arena, name)}, owner};
+    if (name != owner)
+        item->entry.tied_to = arena_string(arena, owner);
+    return parse_entry(arena, json_object_get(root, owner), &item->entry, error) ||
+           fail_within(error, "tensor \"%.200s\"", owner);
 }
 
 static bool list_entries(struct arena *arena, struct listing *listing, json_t *root,
@@ -181,7 +196,7 @@ static bool list_entries(struct arena *arena, struct listing *listing, json_t *r
     json_object_foreach (metadata, name, value) {
         const char *owner = json_string_value(value);
         bool tied = owner && strlen(owner) == json_string_length(value) &&
-                    strcmp(name, "format") != 0 && strcmp(owner, metadata_key) != 0 &&
+                    safetensors_may_be_tie(name) && strcmp(owner, metadata_key) != 0 &&
                     !json_object_get(root, name) && json_object_get(root, owner);
         if (tied && !list_entry(arena, listing, root, name, owner, error))
             return false;
@@ -198,7 +213,7 @@ static int compare_listed(const void *left, const void *right)
         return safetensors_entry_bytes(&a->entry) < safetensors_entry_bytes(&b->entry) ? -1 : 1;
     int order = strcmp(a->owner, b->owner);
     if (order == 0)
-        order = a->tied - b->tied;
+        order = (a->entry.tied_to != NULL) - (b->entry.tied_to != NULL);
     return order ? order : strcmp(a->entry.name, b->entry.name);
 }
 
@@ -209,7 +224,7 @@ static bool check_coverage(const struct listing *listing, int64_t head_size, int
     const char *previous = "";
     for (size_t i = 0; i < listing->count; i++) {
         const struct safetensors_entry *entry = &listing->items[i].entry;
-        if (listing->items[i].tied)
+        if (entry->tied_to)
             continue;
         if (entry->offset < end)
             return fail(error, ERROR_INVALID, "the data of tensors \"%s\" and \"%s\" overlap",

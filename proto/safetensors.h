@@ -10,6 +10,9 @@ struct safetensors_entry {
     enum dtype dtype;
     struct shape shape;
     int64_t offset; /* from the start of the file */
+    /* These are only set by parsing, and are NULL for an ordinary tensor. */
+    const char *tied_to;  /* the entry that __metadata__ maps this name to */
+    const char *obstacle; /* why tshard cannot hold it; it is then described as its bytes */
 };
 
 struct safetensors_header {
@@ -21,6 +24,9 @@ int64_t safetensors_entry_bytes(const struct safetensors_entry *entry);
 
 /* Whether a path ends in .safetensors, in any letter case. */
 bool safetensors_is_path(const char *path);
+
+/* Whether a key of the metadata could be the name of a tied weight. */
+bool safetensors_may_be_tie(const char *key);
 
 /* The size of the header, its length field included, from the first `size` bytes of a file (512
  * are enough). Refuses by cause what is not a safetensors file. */

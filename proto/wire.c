@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <net/if.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
@@ -149,13 +150,23 @@ static bool lock_socket(const char *path, int *lock, struct error *error)
         return fail(error, ERROR_INVALID, "a file that is not a socket is there");
     int descriptor = open(lock_path(path).text, O_CREAT | O_RDWR | O_CLOEXEC, 0600);
     if (descriptor < 0)
-        return fail(error, ERROR_SYSTEM, "%s", strerror(errno));
+        return fail(error, error_code_of(errno), "%s", strerror(errno));
     if (flock(descriptor, LOCK_EX | LOCK_NB) != 0) {
         close(descriptor);
         return fail(error, ERROR_BUSY, "another process is listening there");
     }
     *lock = descriptor;
     return true;
+}
+
+/* ZeroMQ takes a host that is no address for an interface, and finds only one with an address. */
+static enum error_code bind_failure(const char *endpoint, int cause)
+{
+    if (cause != ENODEV)
+        return error_code_of(cause);
+    char name[IF_NAMESIZE + 1] = "";
+    sscanf(endpoint, "tcp://%16[^:]", name);
+    return if_nametoindex(name) ? ERROR_UNREACHABLE : ERROR_INVALID;
 }
 
 bool wire_bind(void *socket, const char *endpoint, int *lock, struct error *error)
@@ -166,7 +177,9 @@ bool wire_bind(void *socket, const char *endpoint, int *lock, struct error *erro
         return fail_within(error, "cannot listen on %s", endpoint);
     if (zmq_bind(socket, endpoint) == 0)
         return true;
-    error_set(error, ERROR_SYSTEM, "cannot listen on %s: %s", endpoint, zmq_strerror(errno));
+    int cause = errno;
+    error_set(error, bind_failure(endpoint, cause), "cannot listen on %s: %s", endpoint,
+              zmq_strerror(cause));
     wire_unbind(endpoint, *lock);
     *lock = -1;
     return false;

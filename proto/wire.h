@@ -11,7 +11,7 @@
 #include "proto/keys.h"
 
 enum {
-    WIRE_VERSION = 1
+    WIRE_VERSION = 2
 };
 
 #define WIRE_SYSTEM_ENDPOINT "ipc:///run/tshard/tshardd.sock"
@@ -83,6 +83,12 @@ Wire__Box *wire_box(struct arena *arena, const struct box *box);
 /* The box must lie within `shape`. */
 bool wire_read_box(const Wire__Box *message, const struct shape *shape, struct box *box,
                    struct error *error);
+
+/* Whether the run has a task in place of a plan, and so runs beside the others. */
+static inline bool run_has_task(const Wire__Run *run)
+{
+    return run->task_case != WIRE__RUN__TASK__NOT_SET && run->task_case != WIRE__RUN__TASK_PLAN;
+}
 
 /* Whether it becomes a resident value. */
 static inline bool buffer_outlives_run(const Wire__Buffer *buffer)

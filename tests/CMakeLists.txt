@@ -2,7 +2,7 @@ pkg_check_modules(CHECK REQUIRED IMPORTED_TARGET check)
 
 add_library(tshard_suite STATIC suite.c)
 target_include_directories(tshard_suite PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(tshard_suite PUBLIC PkgConfig::CHECK m)
+target_link_libraries(tshard_suite PUBLIC tshard_base PkgConfig::CHECK m)
 
 # tshard_test_program(NAME SOURCES ... LIBRARIES ...) builds build/tests/bin/test_NAME.
 function(tshard_test_program name)

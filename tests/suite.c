@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "proto/stacks.h"
+
 enum {
     HANG_SECONDS = 120
 };
@@ -45,6 +47,7 @@ double random_real(void)
 
 int main(void)
 {
+    stacks_print_on_signal();
     SRunner *runner = srunner_create(suite_build());
     srunner_run_all(runner, CK_ENV);
     int status = srunner_ntests_failed(runner) > 0 || srunner_ntests_run(runner) == 0;

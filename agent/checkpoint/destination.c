@@ -2,88 +2,115 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "agent/checkpoint/layout.h"
-#include "agent/checkpoint/paths.h"
-
-static bool check_contents(struct arena *arena, const struct destination *destination,
-                           bool *occupied, struct error *error)
+const char *destination_file_name(const struct destination *destination, size_t file)
 {
-    const char **names = NULL;
-    size_t count = 0;
-    int folder =
-        openat(destination->parent, destination->name, O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    bool ok = (folder >= 0 && folder_list(arena, folder, &names, &count)) ||
-              fail_on_path(error, destination->path, "list it");
-    for (size_t i = 0; i < count && ok; i++) {
-        struct stat status;
-        if (!layout_is_weights(names[i]) ||
-            (fstatat(folder, names[i], &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-             S_ISDIR(status.st_mode)))
-            ok = fail(error, ERROR_INVALID,
-                      "%s: the folder holds \"%s\", which is no part of a checkpoint, and saving "
-                      "replaces the whole folder; save to a new one, or to a .safetensors file",
-                      destination->path, names[i]);
-    }
-    close(folder);
-    *occupied = count > 0;
-    return ok;
+    return destination->has_index
+               ? arena_format(destination->arena, "%s-%05zu-of-%05zu.safetensors",
+                              destination->names.stem, file + 1, destination->file_count)
+               : destination->names.file;
 }
 
-bool destination_check(struct arena *arena, const struct destination *destination, bool *occupied,
-                       struct error *error)
+bool destination_has_whole_index(const struct destination *destination, struct index *index)
 {
-    const char *path = destination->path, *name = destination->name;
+    *index = index_peek(
+        destination->arena, destination->dirs,
+        path_join(destination->arena, destination->folder_path, destination->names.index));
+    bool whole = index->file_count > 0;
+    for (size_t i = 0; whole && i < index->file_count; i++)
+        whole = faccessat(destination->folder, index->files[i], F_OK, 0) == 0;
+    return whole;
+}
+
+static bool refuse_link(const char *path, struct error *error)
+{
+    return fail(error, ERROR_INVALID,
+                "%s: it is a symbolic link; save to the path that it leads to, or remove it", path);
+}
+
+static bool check_file(struct destination *destination, struct error *error)
+{
+    const char *path = destination->path, *name = path_name(destination->arena, path);
+    destination->names = (struct weight_names){
+        .file = name, .index = arena_format(destination->arena, "%s.index.json", name)};
+    struct index index;
+    if (destination_has_whole_index(destination, &index))
+        return fail(error, ERROR_INVALID,
+                    "%s: beside it, %s lists another checkpoint of that name; save to the folder "
+                    "to replace that one, or to another file",
+                    path, destination->names.index);
     struct stat status;
-    *occupied = false;
-    if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0 || strcmp(name, "/") == 0)
-        return fail(error, ERROR_INVALID, "%s: the path must end in a name", path);
-    if (fstatat(destination->parent, name, &status, AT_SYMLINK_NOFOLLOW) != 0)
+    if (fstatat(destination->folder, name, &status, AT_SYMLINK_NOFOLLOW) != 0)
         return errno == ENOENT || fail_on_path(error, path, "look at it");
     if (S_ISLNK(status.st_mode))
-        return fail(error, ERROR_INVALID,
-                    "%s: it is a symbolic link; save to the path that it leads to, or remove it",
-                    path);
-    if (destination->one_file)
-        return S_ISREG(status.st_mode) ||
-               fail(error, ERROR_INVALID, "%s: it is %s, so a file cannot take its place", path,
-                    S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
-    if (!S_ISDIR(status.st_mode))
-        return fail(error, ERROR_INVALID,
-                    "%s: it is a file, but a path that does not end in .safetensors is saved as a "
-                    "folder",
-                    path);
-    return check_contents(arena, destination, occupied, error);
+        return refuse_link(path, error);
+    return S_ISREG(status.st_mode) ||
+           fail(error, ERROR_INVALID, "%s: it is %s, so a file cannot take its place", path,
+                S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
 }
 
-bool destination_check_swap(const struct destination *destination, int scratch, struct error *error)
+static bool check_folder(struct destination *destination, struct error *error)
 {
-    bool ok = (mkdirat(scratch, "a", 0700) == 0 && mkdirat(scratch, "b", 0700) == 0) ||
-              fail_on_path(error, destination->path, "prepare to replace it");
-    if (ok && renameat2(scratch, "a", scratch, "b", RENAME_EXCHANGE) != 0)
-        ok = fail(error, ERROR_INVALID,
-                  "%s: its file system cannot replace a folder atomically (%s); save to a new "
-                  "folder, or to a .safetensors file",
-                  destination->path, strerror(errno));
-    unlinkat(scratch, "a", AT_REMOVEDIR);
-    unlinkat(scratch, "b", AT_REMOVEDIR);
-    return ok;
-}
-
-bool destination_replace(struct arena *arena, const struct destination *destination, int folder,
-                         const char *name, struct error *error)
-{
-    bool occupied;
-    struct stat status;
-    if (!destination_check(arena, destination, &occupied, error))
+    struct weight_names *names = &destination->names;
+    *names = layout_names_of(destination->arena, "model");
+    if (destination->is_inside &&
+        !layout_for_save(destination->arena, destination->dirs, destination->folder,
+                         destination->path, names, error))
         return false;
-    /* Some file systems have no permissions to set, which is no reason to lose a checkpoint. */
-    if (fstatat(destination->parent, destination->name, &status, AT_SYMLINK_NOFOLLOW) == 0)
-        fchmodat(folder, name, status.st_mode & ALLPERMS, 0);
-    return renameat2(folder, name, destination->parent, destination->name,
-                     occupied ? RENAME_EXCHANGE : 0) == 0 ||
-           fail_on_path(error, destination->path, "put the checkpoint there");
+    destination->has_index = destination->file_count > 1 || names->form == FORM_INDEX;
+    if (destination->has_index && names->form == FORM_FILE)
+        return fail(error, ERROR_INVALID,
+                    "%s: by its config.json the model is read from the one file %s, but the "
+                    "tensors need %zu files; raise --max-file-size",
+                    destination->path, names->file, destination->file_count);
+    for (size_t i = 0; destination->is_inside && i < destination->file_count; i++) {
+        struct stat status;
+        const char *name = destination_file_name(destination, i);
+        if (fstatat(destination->folder, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+            S_ISDIR(status.st_mode))
+            return fail(error, ERROR_INVALID,
+                        "%s: %s in it is a folder, so a file cannot take its place",
+                        destination->path, name);
+    }
+    return true;
+}
+
+/* Leaves `is_inside` false if nothing is at the path. */
+static bool enter_folder(struct destination *destination, struct error *error)
+{
+    const char *path = destination->path;
+    struct stat status, link;
+    destination->folder = path_open(destination->dirs, path, O_RDONLY, &status, error);
+    if (destination->folder < 0 && error->code != ERROR_NOT_FOUND)
+        return false;
+    if (lstat(path, &link) == 0 && S_ISLNK(link.st_mode))
+        return refuse_link(path, error);
+    destination->is_inside = destination->folder >= 0;
+    destination->folder_path = path;
+    return !destination->is_inside || S_ISDIR(status.st_mode) ||
+           fail(error, ERROR_INVALID,
+                "%s: it is a file, but a path that does not end in .safetensors is saved as a "
+                "folder",
+                path);
+}
+
+static bool enter_parent(struct destination *destination, struct error *error)
+{
+    const char *path = destination->path, *name = path_name(destination->arena, path);
+    if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0 || strcmp(name, "/") == 0)
+        return fail(error, ERROR_INVALID, "%s: a new path must end in a name", path);
+    destination->folder_path = path_parent(destination->arena, path);
+    destination->folder = path_make_folder(destination->dirs, destination->folder_path, error);
+    return destination->folder >= 0 || fail_within(error, "the folder around %s", path);
+}
+
+bool destination_open(struct destination *destination, struct error *error)
+{
+    destination->folder = -1;
+    destination->is_inside = destination->has_index = false;
+    return (destination->one_file || enter_folder(destination, error)) &&
+           (destination->is_inside || enter_parent(destination, error)) &&
+           (destination->one_file ? check_file : check_folder)(destination, error);
 }

@@ -1,29 +1,35 @@
-/* The path that a checkpoint is saved to: what may be replaced there, and the atomic swap. */
+/* The path that a checkpoint is saved to: what may be replaced there, and under which names. */
 #ifndef AGENT_CHECKPOINT_DESTINATION_H
 #define AGENT_CHECKPOINT_DESTINATION_H
 
-#include "proto/arena.h"
-#include "proto/error.h"
+#include "agent/checkpoint/index.h"
+#include "agent/checkpoint/layout.h"
+#include "proto/wire.h"
 
 struct destination {
+    struct arena *arena;
+    const struct data_dirs *dirs;
     const char *path;
-    const char *name; /* in the parent */
-    int parent;       /* the caller's descriptor */
     bool one_file;
+    size_t file_count;
+    /* The folder in which to stage is the path itself if that is a folder, and else its parent. So
+     * it is on the right file system, and a model's folder needs no writable parent. */
+    const char *folder_path;
+    int folder; /* the caller closes it */
+    bool is_inside;
+    struct weight_names names;
+    bool has_index;
 };
 
-/* Refuses a link, a file for a folder or the reverse, and a folder with anything but weights in it.
- * `occupied` tells whether it is a folder that is not empty. */
-bool destination_check(struct arena *arena, const struct destination *destination, bool *occupied,
-                       struct error *error);
+/* Fills in the fields from `folder_path` on, and makes missing parents. Refuses a link, a file for
+ * a folder or the reverse, and a save that the folder's library would not read as it was meant. */
+bool destination_open(struct destination *destination, struct error *error);
 
-/* Tries, in the empty folder `scratch`, whether the file system can swap two folders. */
-bool destination_check_swap(const struct destination *destination, int scratch,
-                            struct error *error);
+/* The name that this one of the checkpoint's safetensors files will have. */
+const char *destination_file_name(const struct destination *destination, size_t file);
 
-/* Checks again, and puts `name` of `folder` in its place, with the permissions of what it replaces.
- * A folder that was occupied is left as `name`. The caller syncs the parent. */
-bool destination_replace(struct arena *arena, const struct destination *destination, int folder,
-                         const char *name, struct error *error);
+/* Whether the folder has its index and all the files that it lists. `index` gets their names,
+ * as far as the index can be read, and needs no release. */
+bool destination_has_whole_index(const struct destination *destination, struct index *index);
 
 #endif

@@ -1,236 +1,136 @@
 #include "agent/checkpoint/files.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-#include <xxhash.h>
-/* Where the library has it, this picks the widest vectors that the processor has. */
-#if __has_include(<xxh_x86dispatch.h>)
-#include <xxh_x86dispatch.h>
-#endif
+#include "agent/checkpoint/porter.h"
 
-#include "agent/checkpoint/io.h"
-#include "agent/checkpoint/staging.h"
-
-enum {
-    MAX_OPEN_FILES = 16,
-    /* The most that is done between two looks at the abort signal, and the longest extent. */
-    PIECE_BYTES = 4 << 20,
-    /* What is still in the cache when it has been copied, and so is cheap to sum. */
-    SLICE_BYTES = 256 << 10,
-    SYNC_BYTES = 64 << 20,
-    /* A smaller write is left for the kernel to merge with its neighbours. */
-    LEAST_FLUSH_BYTES = 256 << 10,
-};
-
-struct held_file {
-    struct open_file file; /* its path is NULL if the place is free */
-    uint32_t index;
-    bool writing;
+/* What a piece in the batch is part of. */
+struct purpose {
+    const Wire__FileAccess *access;
+    const struct buffer *buffer; /* NULL if the piece is in the porter's own space */
+    bool is_last;                /* of its step */
 };
 
 struct files {
     struct arena *arena;
     const struct agent *agent;
+    uint64_t run;
     const Wire__Plan *plan;
     struct arena *answer;
     Wire__Done *done;
-    XXH3_state_t *sum;
-    struct held_file held[MAX_OPEN_FILES];
-    size_t opened;
-    void *piece; /* on the way to and from a device that is not host memory */
+    /* These three are NULL until the first step. */
+    struct porter *porter;
+    struct piece *pieces;
+    struct purpose *purposes;
+    size_t count;
+    int64_t bytes;
 };
 
-struct files *files_create(struct arena *arena, const struct agent *agent, const Wire__Plan *plan,
-                           struct arena *answer, Wire__Done *done)
+struct files *files_create(struct arena *arena, const struct agent *agent, uint64_t run,
+                           const Wire__Plan *plan, struct arena *answer, Wire__Done *done)
 {
     struct files *files = ARENA_NEW(arena, struct files);
-    *files = (struct files){arena, agent, plan, answer, done};
+    *files = (struct files){arena, agent, run, plan, answer, done};
     return files;
-}
-
-static void let_go(struct held_file *held)
-{
-    if (held->file.path)
-        close(held->file.descriptor);
-    *held = (struct held_file){0};
 }
 
 void files_close(struct files *files)
 {
-    for (size_t i = 0; i < MAX_OPEN_FILES; i++)
-        let_go(&files->held[i]);
-    XXH3_freeState(files->sum);
+    if (files->porter)
+        porter_dismiss(files->porter);
+    files->porter = NULL;
 }
 
-/* A stretch at a time, because one fdatasync() of gigabytes could outlast an abort's deadline. */
-static bool sync_file(const struct files *files, const struct held_file *held, struct error *error)
-{
-    const struct open_file *file = &held->file;
-    if (!held->writing)
-        return true;
-    for (int64_t offset = 0; offset + SYNC_BYTES < file->bytes; offset += SYNC_BYTES) {
-        if (!abort_check(&files->agent->abort, error))
-            return false;
-        if (sync_file_range(file->descriptor, offset, SYNC_BYTES,
-                            SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER) != 0)
-            return fail_on_path(error, file->path, "sync it");
-    }
-    return fdatasync(file->descriptor) == 0 || fail_on_path(error, file->path, "sync it");
-}
-
-bool files_sync(struct files *files, struct error *error)
-{
-    for (size_t i = 0; i < MAX_OPEN_FILES; i++)
-        if (!sync_file(files, &files->held[i], error))
-            return false;
-    return true;
-}
-
-static bool check_unchanged(const struct open_file *file, const Wire__File *expected,
-                            struct error *error)
-{
-    struct arena arena = {0};
-    struct file_head head = {0};
-    bool same = file->bytes == expected->bytes;
-    bool readable = !same || file_read_head(&arena, file, &head, error);
-    arena_free(&arena);
-    return readable &&
-           ((same && head.fingerprint == expected->fingerprint) ||
-            fail(error, ERROR_INVALID, "%s: the file has changed since the load began; load again",
-                 file->path));
-}
-
-static bool open_into(struct files *files, struct held_file *held, uint32_t index, bool writing,
-                      struct error *error)
-{
-    const Wire__File *wanted = files->plan->files[index];
-    if (writing && !staging_holds(wanted->path))
-        return fail(error, ERROR_PROTOCOL, "%s is not in a staging folder", wanted->path);
-    struct stat status;
-    int descriptor = path_open(&files->agent->options.data_dirs, wanted->path,
-                               writing ? O_WRONLY : O_RDONLY, &status, error);
-    if (descriptor < 0)
-        return false;
-    *held = (struct held_file){{wanted->path, descriptor, status.st_size}, index, writing};
-    return writing || wanted->bytes == 0 || check_unchanged(&held->file, wanted, error);
-}
-
-/* Gives the open file, if the operand's bytes lie within it. */
-static const struct open_file *reach(struct files *files, uint32_t index, bool writing,
-                                     int64_t offset, const struct operand *operand,
-                                     struct error *error)
-{
-    if (index >= files->plan->n_files) {
-        error_set(error, ERROR_PROTOCOL, "there is no file %u", index);
-        return NULL;
-    }
-    struct held_file *held = files->held, *end = held + MAX_OPEN_FILES;
-    while (held < end && !(held->file.path && held->index == index && held->writing == writing))
-        held++;
-    if (held == end) {
-        held = &files->held[files->opened++ % MAX_OPEN_FILES];
-        if (!sync_file(files, held, error))
-            return NULL;
-        let_go(held);
-        if (!open_into(files, held, index, writing, error))
-            return NULL;
-    }
-    if (offset >= 0 && offset <= held->file.bytes - view_bytes(&operand->view))
-        return &held->file;
-    if (writing || files->plan->files[index]->bytes > 0)
-        error_set(error, ERROR_PROTOCOL, "it reaches outside %s", held->file.path);
-    else
-        error_set(error, ERROR_INVALID, "%s: the file has changed, and is shorter",
-                  held->file.path);
-    return NULL;
-}
-
-static void *host_piece(struct files *files)
-{
-    if (!files->piece)
-        files->piece = arena_allocate(files->arena, 1, PIECE_BYTES);
-    return files->piece;
-}
-
-/* `position` is in the buffer, and `offset` in the file. */
-typedef bool piece_mover(struct files *files, const struct open_file *file, int64_t offset,
-                         struct buffer *buffer, int64_t position, int64_t bytes,
-                         struct error *error);
-
-static bool read_summing(struct files *files, const struct open_file *file, int64_t offset,
-                         char *data, int64_t bytes, struct error *error)
-{
-    for (int64_t done = 0; done < bytes; done += SLICE_BYTES) {
-        int64_t slice = min64(SLICE_BYTES, bytes - done);
-        if (!file_read(file, offset + done, data + done, slice, error))
-            return false;
-        XXH3_64bits_update(files->sum, data + done, slice);
-    }
-    return true;
-}
-
-static bool read_piece(struct files *files, const struct open_file *file, int64_t offset,
-                       struct buffer *buffer, int64_t position, int64_t bytes, struct error *error)
-{
-    const struct agent *agent = files->agent;
-    if (agent->backend->host_memory)
-        return read_summing(files, file, offset, (char *)buffer->data + position, bytes, error);
-    return read_summing(files, file, offset, host_piece(files), bytes, error) &&
-           agent->backend->write(agent->device, LANE_EXECUTOR, buffer, position, files->piece,
-                                 bytes, error);
-}
-
-static bool write_piece(struct files *files, const struct open_file *file, int64_t offset,
-                        struct buffer *buffer, int64_t position, int64_t bytes, struct error *error)
-{
-    const struct agent *agent = files->agent;
-    bool direct = agent->backend->host_memory;
-    void *data = direct ? buffer->data + position : host_piece(files);
-    if (!(direct || agent->backend->read(agent->device, LANE_EXECUTOR, buffer, position, data,
-                                         bytes, error)) ||
-        !file_write(file, offset, data, bytes, error))
-        return false;
-    XXH3_64bits_update(files->sum, data, bytes);
-    /* Only a head start for the disk; sync_file() finds any failure. */
-    if (bytes >= LEAST_FLUSH_BYTES)
-        sync_file_range(file->descriptor, offset, bytes, SYNC_FILE_RANGE_WRITE);
-    return true;
-}
-
-static void report_extent(struct files *files, uint32_t index, int64_t offset, int64_t bytes)
+static void report_extent(struct files *files, const struct piece *piece)
 {
     Wire__Extent *extent = WIRE_NEW(files->answer, wire__extent);
-    extent->file = index;
-    extent->offset = offset;
-    extent->bytes = bytes;
-    extent->checksum = XXH3_64bits_digest(files->sum);
+    extent->file = piece->file;
+    extent->offset = piece->offset;
+    extent->bytes = piece->bytes;
+    extent->checksum = piece->checksum;
     *ARENA_APPEND(files->answer, files->done->extents, files->done->n_extents) = extent;
-    XXH3_64bits_reset(files->sum);
+}
+
+bool files_flush(struct files *files, struct error *error)
+{
+    if (files->count > 0 && !porter_carry(files->porter, files->pieces, files->count, error))
+        return false;
+    for (size_t i = 0; i < files->count; i++) {
+        const struct piece *piece = &files->pieces[i];
+        const Wire__FileAccess *access = files->purposes[i].access;
+        if (!access->verify)
+            report_extent(files, piece);
+        else if (files->purposes[i].is_last && piece->checksum != access->checksum)
+            return fail(error, ERROR_INVALID, "%s: the file has changed, by its checksum",
+                        files->plan->files[piece->file]->path);
+    }
+    files->count = 0;
+    files->bytes = 0;
+    return true;
+}
+
+bool files_finish(struct files *files, struct error *error)
+{
+    return !files->porter ||
+           (files_flush(files, error) && porter_carry(files->porter, NULL, 0, error));
+}
+
+static bool add_piece(struct files *files, struct piece piece, struct purpose purpose,
+                      struct error *error)
+{
+    if (files->count == BATCH_PIECES && !files_flush(files, error))
+        return false;
+    files->pieces[files->count] = piece;
+    files->purposes[files->count++] = purpose;
+    files->bytes += piece.bytes;
+    return true;
+}
+
+/* For a device that is not host memory. `position` is in the buffer. */
+static bool move_through_host(struct files *files, struct piece piece, struct purpose purpose,
+                              struct buffer *buffer, int64_t position, struct error *error)
+{
+    const struct backend *backend = files->agent->backend;
+    struct device *device = files->agent->device;
+    piece.data = porter_space(files->porter);
+    return (!piece.writing || backend->read(device, LANE_EXECUTOR, buffer, position, piece.data,
+                                            piece.bytes, error)) &&
+           add_piece(files, piece, purpose, error) && files_flush(files, error) &&
+           (piece.writing || backend->write(device, LANE_EXECUTOR, buffer, position, piece.data,
+                                            piece.bytes, error));
+}
+
+static bool prepare(struct files *files, struct error *error)
+{
+    if (files->porter)
+        return true;
+    files->pieces = ARENA_ARRAY(files->arena, struct piece, BATCH_PIECES);
+    files->purposes = ARENA_ARRAY(files->arena, struct purpose, BATCH_PIECES);
+    files->porter = porter_hire(files->agent, files->run, files->plan, error);
+    return files->porter;
 }
 
 static bool move_pieces(struct files *files, const Wire__FileAccess *access, bool writing,
                         const struct operand *operand, struct error *error)
 {
-    const struct open_file *file =
-        reach(files, access->file, writing, access->offset, operand, error);
-    if (!file)
-        return false;
-    if (!files->sum && !(files->sum = XXH3_createState()))
-        return fail(error, ERROR_SYSTEM, "the host is out of memory");
-    XXH3_64bits_reset(files->sum);
     int64_t start = operand->view.offset * dtype_size(operand->view.dtype);
     int64_t bytes = view_bytes(&operand->view);
-    piece_mover *move = writing ? write_piece : read_piece;
-    for (int64_t done = 0; done < bytes; done += PIECE_BYTES) {
-        int64_t piece = min64(PIECE_BYTES, bytes - done);
-        if (!abort_check(&files->agent->abort, error) ||
-            !move(files, file, access->offset + done, operand->buffer, start + done, piece, error))
-            return false;
-        if (!access->verify)
-            report_extent(files, access->file, access->offset + done, piece);
+    if (access->file >= files->plan->n_files || access->offset > INT64_MAX - bytes)
+        return fail(error, ERROR_PROTOCOL, "there is no file %u, or it reaches outside it",
+                    access->file);
+    bool moved = prepare(files, error);
+    for (int64_t done = 0; moved && done < bytes; done += PIECE_BYTES) {
+        struct piece piece = {access->file, writing, access->offset + done,
+                              min64(PIECE_BYTES, bytes - done),
+                              .continues = access->verify && done > 0};
+        struct purpose purpose = {access, .is_last = done + piece.bytes == bytes};
+        if (files->agent->backend->host_memory) {
+            piece.data = operand->buffer->data + start + done;
+            purpose.buffer = operand->buffer;
+            moved = add_piece(files, piece, purpose, error);
+        } else {
+            moved = move_through_host(files, piece, purpose, operand->buffer, start + done, error);
+        }
     }
-    return !access->verify || XXH3_64bits_digest(files->sum) == access->checksum ||
-           fail(error, ERROR_INVALID, "%s: the file has changed, by its checksum", file->path);
+    return moved && (files->bytes < PIECE_BYTES || files_flush(files, error));
 }
 
 bool files_read(struct files *files, const Wire__FileAccess *access, const struct operand *target,
@@ -243,4 +143,17 @@ bool files_write(struct files *files, const Wire__FileAccess *access, const stru
                  struct error *error)
 {
     return move_pieces(files, access, true, source, error);
+}
+
+bool files_may_touch(const struct files *files, const struct buffer *buffer)
+{
+    for (size_t i = 0; i < files->count; i++)
+        if (files->purposes[i].buffer == buffer)
+            return porter_is_busy(files->porter);
+    return false;
+}
+
+void files_hold(struct files *files, struct value *value)
+{
+    porter_hold(files->porter, value);
 }

@@ -1,17 +1,24 @@
 #include "agent/checkpoint/io.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <unistd.h>
-#include <xxhash.h>
 
-#include "agent/checkpoint/paths.h"
+#include "agent/errands.h"
 #include "proto/safetensors.h"
 
 enum {
-    START_BYTES = 512,
-    SAMPLES = 32,
-    SAMPLE_BYTES = 128,
+    START_BYTES = 512
 };
+
+bool file_open(const struct data_dirs *dirs, const char *path, struct open_file *file,
+               struct error *error)
+{
+    struct stat status = {0};
+    int descriptor = path_open(dirs, path, O_RDONLY, &status, error);
+    *file = (struct open_file){path, descriptor, status.st_size};
+    return descriptor >= 0;
+}
 
 bool file_read(const struct open_file *file, int64_t offset, void *data, int64_t bytes,
                struct error *error)
@@ -23,6 +30,7 @@ bool file_read(const struct open_file *file, int64_t offset, void *data, int64_t
         if (count <= 0 && errno != EINTR)
             return fail_on_path(error, file->path, "read it");
         done += max64(count, 0);
+        errand_note_progress();
     }
     return true;
 }
@@ -36,20 +44,7 @@ bool file_write(const struct open_file *file, int64_t offset, const void *data, 
         if (count < 0 && errno != EINTR)
             return fail_on_path(error, file->path, "write it");
         done += max64(count, 0);
-    }
-    return true;
-}
-
-static bool hash_samples(const struct open_file *file, int64_t start, uint64_t *hash,
-                         struct error *error)
-{
-    int64_t spacing = max64((file->bytes - start - SAMPLE_BYTES) / (SAMPLES - 1), SAMPLE_BYTES);
-    for (int64_t offset = start; offset < file->bytes; offset += spacing) {
-        char sample[SAMPLE_BYTES];
-        int64_t bytes = min64(SAMPLE_BYTES, file->bytes - offset);
-        if (!file_read(file, offset, sample, bytes, error))
-            return false;
-        *hash = XXH3_64bits_withSeed(sample, bytes, *hash);
+        errand_note_progress();
     }
     return true;
 }
@@ -64,8 +59,5 @@ bool file_read_head(struct arena *arena, const struct open_file *file, struct fi
     if (!safetensors_head_size(start, size, file->bytes, &head->size, error))
         return fail_within(error, "%s", file->path);
     head->data = arena_allocate(arena, 1, head->size);
-    if (!file_read(file, 0, head->data, (int64_t)head->size, error))
-        return false;
-    head->fingerprint = XXH3_64bits_withSeed(head->data, head->size, (uint64_t)file->bytes);
-    return hash_samples(file, (int64_t)head->size, &head->fingerprint, error);
+    return file_read(file, 0, head->data, (int64_t)head->size, error);
 }

@@ -4,8 +4,7 @@
 
 #include <stdint.h>
 
-#include "proto/arena.h"
-#include "proto/error.h"
+#include "agent/checkpoint/paths.h"
 
 struct open_file {
     const char *path; /* for messages */
@@ -13,6 +12,9 @@ struct open_file {
     int64_t bytes;
 };
 
+/* Opens it to read, as path_open() does. The caller closes the descriptor. */
+bool file_open(const struct data_dirs *dirs, const char *path, struct open_file *file,
+               struct error *error);
 bool file_read(const struct open_file *file, int64_t offset, void *data, int64_t bytes,
                struct error *error);
 bool file_write(const struct open_file *file, int64_t offset, const void *data, int64_t bytes,
@@ -21,9 +23,6 @@ bool file_write(const struct open_file *file, int64_t offset, const void *data, 
 struct file_head {
     void *data;
     size_t size;
-    /* Of the size, the header and samples of the data, so copies share it and fine-tunes of one
-     * model do not. A change that misses every sample goes unnoticed. */
-    uint64_t fingerprint;
 };
 
 /* Refuses by cause what is not a safetensors file. The header is in the arena, and not parsed. */

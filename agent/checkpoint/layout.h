@@ -1,16 +1,38 @@
-/* How Hugging Face lays out the weights in a model's folder. */
+/* Which files of a model's folder are its weights, as transformers, diffusers and timm see it. */
 #ifndef AGENT_CHECKPOINT_LAYOUT_H
 #define AGENT_CHECKPOINT_LAYOUT_H
 
-#include "proto/arena.h"
-#include "proto/error.h"
+#include "agent/checkpoint/paths.h"
 
-/* Whether `name` is model.safetensors, model-N-of-M.safetensors or their index. */
-bool layout_is_weights(const char *name);
-bool layout_has_suffix(const char *name, const char *suffix);
+/* Marks the names that a save gives to files while it replaces a checkpoint. */
+#define INTERIM_MARK "-tshard-"
 
-/* The name of the index or the file that stands for an open folder. Else NULL, with a message that
- * says what is there. */
-const char *layout_choose(struct arena *arena, int folder, const char *path, struct error *error);
+/* A checkpoint is either one file, or an index with the shards that it lists. */
+struct weight_names {
+    const char *stem;  /* such as "model" */
+    const char *file;  /* STEM.safetensors */
+    const char *index; /* STEM.safetensors.index.json */
+    enum {
+        FORM_EITHER,
+        FORM_FILE,
+        FORM_INDEX,
+    } form;              /* what the folder's library can read */
+    bool index_is_first; /* that library takes the index if both are there */
+};
+
+struct weight_names layout_names_of(struct arena *arena, const char *stem);
+
+/* These take an open folder. If it is ambiguous or has no weights, the message says what it holds.
+ */
+
+/* The weights to load. Of `file` and `index`, one that the folder lacks is NULL. */
+bool layout_for_load(struct arena *arena, const struct data_dirs *dirs, int folder,
+                     const char *path, struct weight_names *names, struct error *error);
+/* The names under which the folder's library will find new weights. */
+bool layout_for_save(struct arena *arena, const struct data_dirs *dirs, int folder,
+                     const char *path, struct weight_names *names, struct error *error);
+
+/* Whether `name` is STEM-N-of-M.safetensors. */
+bool layout_is_shard(const char *stem, const char *name);
 
 #endif

@@ -10,6 +10,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "proto/output.h"
+
 static const struct {
     int number;
     enum error_code code;
@@ -50,6 +52,17 @@ const char *path_name(struct arena *arena, const char *path)
     return basename(arena_string(arena, path));
 }
 
+const char *path_join(struct arena *arena, const char *folder, const char *name)
+{
+    return arena_format(arena, "%s%s%s", folder, path_has_suffix(folder, "/") ? "" : "/", name);
+}
+
+bool path_has_suffix(const char *path, const char *suffix)
+{
+    size_t length = strlen(path), wanted = strlen(suffix);
+    return length >= wanted && strcasecmp(path + length - wanted, suffix) == 0;
+}
+
 struct descriptor_link {
     char text[32];
 };
@@ -59,6 +72,13 @@ static struct descriptor_link descriptor_link(int descriptor)
     struct descriptor_link link;
     snprintf(link.text, sizeof link.text, "/proc/self/fd/%d", descriptor);
     return link;
+}
+
+const char *path_of_descriptor(struct arena *arena, int descriptor)
+{
+    char real[PATH_MAX] = "";
+    ssize_t length = readlink(descriptor_link(descriptor).text, real, sizeof real - 1);
+    return length < 0 ? NULL : arena_string(arena, real);
 }
 
 /* Asks the kernel where the descriptor is, so a link that changes meanwhile cannot mislead. */
@@ -156,7 +176,7 @@ int path_make_folder(const struct data_dirs *dirs, const char *path, struct erro
         int parent = folder;
         path = missing[--count];
         bool made = ((mkdirat(parent, path_name(&arena, path), 0777) == 0 || errno == EEXIST) &&
-                     fsync(parent) == 0) ||
+                     sync_if_possible(parent)) ||
                     fail_on_path(error, path, "make the folder");
         folder = made ? path_open(dirs, path, O_DIRECTORY, &status, error) : -1;
         close(parent);

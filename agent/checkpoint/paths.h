@@ -22,9 +22,15 @@ int path_open(const struct data_dirs *dirs, const char *path, int flags, struct 
 /* Opens a folder, after making it and its missing parents. */
 int path_make_folder(const struct data_dirs *dirs, const char *path, struct error *error);
 
+/* The path of an open file, with no links in it. NULL if the kernel does not say. */
+const char *path_of_descriptor(struct arena *arena, int descriptor);
+
 /* As dirname() and basename(). */
 const char *path_parent(struct arena *arena, const char *path);
 const char *path_name(struct arena *arena, const char *path);
+const char *path_join(struct arena *arena, const char *folder, const char *name);
+/* Ignores letter case. */
+bool path_has_suffix(const char *path, const char *suffix);
 
 /* Lists an open folder, sorted and without "." and "..". Sets errno on failure. */
 bool folder_list(struct arena *arena, int folder, const char ***names, size_t *count);

@@ -1,75 +1,52 @@
-/* An agent holds a lock on each folder that it has staged. On a shared file system other hosts may
- * not see that lock, so the folder also has a mark with the kernel's boot id: an unlocked folder
- * with this kernel's mark is surely abandoned, and any other only once it is old. */
 #include "agent/checkpoint/staging.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
-#include <systemd/sd-id128.h>
-#include <time.h>
 #include <unistd.h>
 #include <utlist.h>
 
-#include "agent/checkpoint/destination.h"
-#include "agent/checkpoint/io.h"
-#include "proto/hash.h"
-#include "proto/log.h"
+#include "agent/checkpoint/replace.h"
+#include "agent/checkpoint/staging_folder.h"
+#include "proto/output.h"
 
-enum {
-    ABANDONED_SECONDS = 24 * 3600,
-    /* More than the daemon can have under way, and so send again. */
-    PUBLISHED_REMEMBERED = 1024,
-};
-
-static const char folder_prefix[] = ".tshard-save-";
-
+/* One call at a time has claimed it, and only that call uses the fields above `claimed`. */
 struct staged {
     struct arena arena;
-    const char *path, *name; /* of the staging folder */
-    int parent, folder;
-    const char **files;
-    size_t file_count;
+    const char *name; /* of the staging folder */
+    int parent;
+    struct destination destination; /* as it was when last looked at */
+    struct replacement replacement; /* its `staging` is -1 until the folder is made */
+    bool claimed;
+    bool dropped; /* the folder is to be removed as soon as no call has claimed it */
     struct staged *next;
 };
 
 struct stagings {
     const struct data_dirs *dirs;
-    const struct abort_signal *abort;
-    char mark[64];
+    struct boot_mark mark;
+    pthread_mutex_t lock; /* guards the fields below, and is never held while the disk is used */
     struct staged *list;
-    uint64_t published[PUBLISHED_REMEMBERED]; /* hashes of the folders' paths */
-    size_t published_count;
 };
 
-struct stagings *stagings_create(const struct data_dirs *dirs, const struct abort_signal *abort)
+struct stagings *stagings_create(const struct data_dirs *dirs)
 {
     struct stagings *stagings = heap_allocate(1, sizeof *stagings);
     stagings->dirs = dirs;
-    stagings->abort = abort;
-    sd_id128_t boot = {0};
-    /* A mark that nobody shares only makes a sweep wait longer. */
-    if (sd_id128_get_boot(&boot) < 0)
-        sd_id128_randomize(&boot);
-    snprintf(stagings->mark, sizeof stagings->mark, ".boot-" SD_ID128_FORMAT_STR,
-             SD_ID128_FORMAT_VAL(boot));
+    pthread_mutex_init(&stagings->lock, NULL);
+    stagings->mark = boot_mark_make();
     return stagings;
 }
 
 void stagings_destroy(struct stagings *stagings)
 {
-    staging_discard_all(stagings);
+    staging_drop_all(stagings);
+    staging_remove_dropped(stagings);
+    pthread_mutex_destroy(&stagings->lock);
     free(stagings);
-}
-
-static bool is_staging_name(const char *name)
-{
-    size_t length = strlen(folder_prefix);
-    return strncmp(name, folder_prefix, length) == 0 && name[length] &&
-           !name[length + strspn(name + length, "0123456789abcdefABCDEF")];
 }
 
 bool staging_holds(const char *path)
@@ -80,134 +57,121 @@ bool staging_holds(const char *path)
     return holds;
 }
 
-static int open_folder(int parent, const char *name)
-{
-    return openat(parent, name, O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-}
-
-/* It never descends, since a checkpoint is flat. */
-static void remove_folder(int parent, const char *name)
-{
-    int folder = open_folder(parent, name);
-    if (folder < 0)
-        return;
-    struct arena arena = {0};
-    const char **names;
-    size_t count;
-    folder_list(&arena, folder, &names, &count);
-    for (size_t i = 0; i < count; i++)
-        if (unlinkat(folder, names[i], 0) != 0)
-            unlinkat(folder, names[i], AT_REMOVEDIR);
-    close(folder);
-    if (unlinkat(parent, name, AT_REMOVEDIR) != 0 && errno != ENOENT)
-        log_event(LOG_WARNING, "cannot remove the folder %s: %s", name, strerror(errno));
-    arena_free(&arena);
-}
-
-static bool is_abandoned(const struct stagings *stagings, int folder)
-{
-    struct stat status;
-    /* The mark is made after the lock is taken, so a folder that is being made is left alone. */
-    bool judged = faccessat(folder, stagings->mark, F_OK, 0) == 0 ||
-                  (fstat(folder, &status) == 0 && time(NULL) - status.st_mtime > ABANDONED_SECONDS);
-    return judged && flock(folder, LOCK_EX | LOCK_NB) == 0;
-}
-
-static void sweep(const struct stagings *stagings, int parent)
+/* The caller holds the lock. A folder that is not listed yet is added, as not yet made. */
+static struct staged *entry_of(struct stagings *stagings, const char *path)
 {
     struct arena arena = {0};
-    const char **names;
-    size_t count;
-    folder_list(&arena, parent, &names, &count);
-    for (size_t i = 0; i < count; i++) {
-        int folder = is_staging_name(names[i]) ? open_folder(parent, names[i]) : -1;
-        if (folder < 0)
-            continue;
-        if (is_abandoned(stagings, folder)) {
-            log_event(LOG_INFO, "removing %s, which an unfinished save left", names[i]);
-            remove_folder(parent, names[i]);
-        }
-        close(folder);
-    }
-    arena_free(&arena);
-}
-
-static struct staged *find_staged(const struct stagings *stagings, const char *path)
-{
+    const char *name = path_name(&arena, path);
     struct staged *staged = stagings->list;
-    while (staged && strcmp(staged->path, path) != 0)
+    while (staged && strcmp(staged->name, name) != 0)
         staged = staged->next;
+    if (staged) {
+        arena_free(&arena);
+        return staged;
+    }
+    staged = ARENA_NEW(&arena, struct staged);
+    *staged = (struct staged){arena, name, -1, {.folder = -1}, {.staging = -1}};
+    LL_PREPEND(stagings->list, staged);
     return staged;
 }
 
-static void discard(struct stagings *stagings, struct staged *staged)
+/* The caller's own calls on a folder take turns, so one that is in use is being removed. */
+static struct staged *claim(struct stagings *stagings, const char *path,
+                            const struct abort_signal *abort, struct error *error)
 {
-    LL_DELETE(stagings->list, staged);
-    if (staged->folder >= 0)
-        remove_folder(staged->parent, staged->name);
-    close(staged->folder);
+    if (!abort_check(abort, error))
+        return NULL;
+    pthread_mutex_lock(&stagings->lock);
+    struct staged *staged = entry_of(stagings, path);
+    bool is_free = !staged->claimed;
+    staged->claimed = true;
+    pthread_mutex_unlock(&stagings->lock);
+    if (!is_free)
+        error_set(error, ERROR_LOST, "%s is being removed; save again", path);
+    return is_free ? staged : NULL;
+}
+
+/* Ends a claim, and removes the folder if `drop` is set or it was dropped meanwhile. */
+static void release(struct stagings *stagings, struct staged *staged, bool drop)
+{
+    pthread_mutex_lock(&stagings->lock);
+    drop |= staged->dropped;
+    staged->claimed = drop;
+    pthread_mutex_unlock(&stagings->lock);
+    if (!drop)
+        return;
+    replacement_abandon(&staged->replacement, &staged->destination);
+    if (staged->parent >= 0)
+        staging_folder_remove(staged->parent, staged->name);
+    close(staged->replacement.staging);
+    close(staged->destination.folder);
     close(staged->parent);
+    pthread_mutex_lock(&stagings->lock);
+    LL_DELETE(stagings->list, staged);
+    pthread_mutex_unlock(&stagings->lock);
     arena_free(&staged->arena);
 }
 
 void staging_discard(struct stagings *stagings, const Wire__Staging *request)
 {
-    struct staged *staged = find_staged(stagings, request->folder);
-    if (staged) {
-        discard(stagings, staged);
+    pthread_mutex_lock(&stagings->lock);
+    struct staged *staged = entry_of(stagings, request->folder);
+    bool is_free = !staged->claimed;
+    staged->claimed = staged->dropped = true;
+    pthread_mutex_unlock(&stagings->lock);
+    if (!is_free)
         return;
+    if (staged->parent < 0 && is_staging_name(staged->name)) {
+        /* An earlier life of this agent may have staged it. */
+        struct error error;
+        struct stat status;
+        staged->parent = path_open(stagings->dirs, path_parent(&staged->arena, request->folder),
+                                   O_DIRECTORY, &status, &error);
     }
-    struct arena arena = {0};
-    struct error error;
-    struct stat status;
-    const char *name = path_name(&arena, request->folder);
-    int parent = path_open(stagings->dirs, path_parent(&arena, request->folder), O_DIRECTORY,
-                           &status, &error);
-    if (parent >= 0 && is_staging_name(name))
-        remove_folder(parent, name);
-    close(parent);
-    arena_free(&arena);
+    release(stagings, staged, true);
 }
 
-void staging_discard_all(struct stagings *stagings)
+void staging_drop_all(struct stagings *stagings)
 {
-    struct staged *staged, *next;
-    LL_FOREACH_SAFE (stagings->list, staged, next)
-        discard(stagings, staged);
+    pthread_mutex_lock(&stagings->lock);
+    for (struct staged *staged = stagings->list; staged; staged = staged->next)
+        staged->dropped = true;
+    pthread_mutex_unlock(&stagings->lock);
 }
 
-static uint64_t *find_published(struct stagings *stagings, uint64_t hash)
+void staging_remove_dropped(struct stagings *stagings)
 {
-    for (size_t i = 0; i < PUBLISHED_REMEMBERED; i++)
-        if (stagings->published[i] == hash)
-            return &stagings->published[i];
-    return NULL;
-}
-
-static struct destination destination_of(struct staged *staged, const Wire__Staging *request)
-{
-    return (struct destination){request->path, path_name(&staged->arena, request->path),
-                                staged->parent, request->one_file};
+    for (;;) {
+        pthread_mutex_lock(&stagings->lock);
+        struct staged *staged = stagings->list;
+        while (staged && (staged->claimed || !staged->dropped))
+            staged = staged->next;
+        if (staged)
+            staged->claimed = true;
+        pthread_mutex_unlock(&stagings->lock);
+        if (!staged)
+            return;
+        release(stagings, staged, true);
+    }
 }
 
 static bool check_request(struct arena *arena, const Wire__Staging *request, struct error *error)
 {
     bool sound = is_staging_name(path_name(arena, request->folder)) && request->n_files > 0 &&
                  (!request->one_file || request->n_files == 1);
-    for (size_t i = 0; i < request->n_files; i++) {
-        const Wire__StagedFile *file = request->files[i];
-        sound = sound && !strchr(file->name, '/') && file->bytes >= (int64_t)file->head.len;
-    }
+    for (size_t i = 0; i < request->n_files; i++)
+        sound = sound && request->files[i]->bytes >= (int64_t)request->files[i]->head.len;
     if (is_staging_name(path_name(arena, request->path)))
         return fail(error, ERROR_INVALID, "%s: names like this are kept for unfinished saves",
                     request->path);
     return sound || fail(error, ERROR_PROTOCOL, "%s cannot be staged as asked", request->folder);
 }
 
-static bool make_file(const struct staged *staged, const char *path, const Wire__StagedFile *wanted,
+static bool make_file(const struct staged *staged, const char *name, const Wire__StagedFile *wanted,
                       struct error *error)
 {
-    struct open_file file = {path, openat(staged->folder, wanted->name,
+    const char *path = staged->destination.path;
+    struct open_file file = {path, openat(staged->replacement.staging, name,
                                           O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666)};
     if (file.descriptor < 0)
         return fail_on_path(error, path, "create it");
@@ -223,66 +187,64 @@ static bool make_file(const struct staged *staged, const char *path, const Wire_
 static bool make_folder(struct stagings *stagings, struct staged *staged,
                         const Wire__Staging *request, struct error *error)
 {
-    bool occupied;
-    if (!check_request(&staged->arena, request, error))
+    struct arena *arena = &staged->arena;
+    struct destination *destination = &staged->destination;
+    struct replacement *replacement = &staged->replacement;
+    *destination = (struct destination){arena,
+                                        stagings->dirs,
+                                        arena_string(arena, request->path),
+                                        request->one_file,
+                                        request->n_files,
+                                        .folder = -1};
+    if (!destination_open(destination, error))
         return false;
-    staged->parent =
-        path_make_folder(stagings->dirs, path_parent(&staged->arena, request->path), error);
-    if (staged->parent < 0)
-        return fail_within(error, "the folder around %s", request->path);
-    struct destination destination = destination_of(staged, request);
-    if (!destination_check(&staged->arena, &destination, &occupied, error))
-        return false;
-    sweep(stagings, staged->parent);
-    if (mkdirat(staged->parent, staged->name, 0777) == 0 || errno == EEXIST)
-        staged->folder = open_folder(staged->parent, staged->name);
-    if (staged->folder < 0)
-        return fail_on_path(error, request->path, "write beside it");
-    if (flock(staged->folder, LOCK_EX | LOCK_NB) == 0)
-        mknodat(staged->folder, stagings->mark, S_IFREG | 0666, 0);
-    return !occupied || destination_check_swap(&destination, staged->folder, error);
-}
-
-static bool make_files(const struct stagings *stagings, struct staged *staged,
-                       const Wire__Staging *request, struct error *error)
-{
-    staged->file_count = request->n_files;
-    staged->files = ARENA_ARRAY(&staged->arena, const char *, request->n_files);
-    for (size_t i = 0; i < request->n_files; i++) {
-        staged->files[i] = arena_string(&staged->arena, request->files[i]->name);
-        if (!abort_check(stagings->abort, error) ||
-            !make_file(staged, request->path, request->files[i], error))
-            return false;
-    }
+    staging_folders_sweep(destination->folder, &stagings->mark);
+    staged->parent = fcntl(destination->folder, F_DUPFD_CLOEXEC, 0);
+    replacement->staging = staging_folder_make(staged->parent, staged->name, &stagings->mark);
+    if (replacement->staging < 0)
+        return fail_on_path(error, request->path,
+                            destination->is_inside ? "write in it" : "write beside it");
+    replacement->staging_path = path_join(arena, destination->folder_path, staged->name);
+    replacement->token = strrchr(staged->name, '-') + 1;
     return true;
 }
 
-bool staging_stage(struct stagings *stagings, const Wire__Staging *request, struct error *error)
+static Wire__Staged *make_files(struct arena *arena, const struct staged *staged,
+                                const Wire__Staging *request, const struct abort_signal *abort,
+                                struct error *error)
 {
-    /* A save that is begun again must be published again. */
-    uint64_t *published =
-        find_published(stagings, hash_add(HASH_START, request->folder, strlen(request->folder)));
-    if (published)
-        *published = 0;
-    struct staged *staged = find_staged(stagings, request->folder);
-    if (!staged) {
-        struct arena arena = {0};
-        staged = ARENA_NEW(&arena, struct staged);
-        *staged = (struct staged){arena, .parent = -1, .folder = -1};
-        staged->path = arena_string(&staged->arena, request->folder);
-        staged->name = path_name(&staged->arena, request->folder);
-        LL_PREPEND(stagings->list, staged);
+    const struct destination *destination = &staged->destination;
+    Wire__Staged *answer = WIRE_NEW(arena, wire__staged);
+    answer->folder = arena_string(arena, staged->replacement.staging_path);
+    for (size_t i = 0; i < request->n_files; i++) {
+        const char *name = destination_file_name(destination, i);
+        if (!abort_check(abort, error) || !make_file(staged, name, request->files[i], error))
+            return NULL;
+        *ARENA_APPEND(arena, answer->names, answer->n_names) = arena_string(arena, name);
     }
-    if ((staged->folder >= 0 || make_folder(stagings, staged, request, error)) &&
-        make_files(stagings, staged, request, error))
-        return true;
-    discard(stagings, staged);
-    return false;
+    return answer;
+}
+
+Wire__Staged *staging_stage(struct stagings *stagings, struct arena *arena,
+                            const Wire__Staging *request, const struct abort_signal *abort,
+                            struct error *error)
+{
+    struct staged *staged = claim(stagings, request->folder, abort, error);
+    if (!staged)
+        return NULL;
+    bool ready =
+        check_request(arena, request, error) &&
+        (staged->replacement.staging >= 0 || make_folder(stagings, staged, request, error));
+    Wire__Staged *answer = ready ? make_files(arena, staged, request, abort, error) : NULL;
+    release(stagings, staged, !answer);
+    return answer;
 }
 
 bool staging_probe(const struct stagings *stagings, const Wire__Staging *request,
-                   struct error *error)
+                   const struct abort_signal *abort, struct error *error)
 {
+    if (!abort_check(abort, error))
+        return false;
     struct stat status;
     int folder = path_open(stagings->dirs, request->folder, O_DIRECTORY, &status, error);
     if (folder < 0)
@@ -300,43 +262,96 @@ bool staging_probe(const struct stagings *stagings, const Wire__Staging *request
     return ok;
 }
 
-static bool sync_files(const struct stagings *stagings, const struct staged *staged,
-                       const char *path, struct error *error)
+static bool sync_files(const struct staged *staged, const struct abort_signal *abort,
+                       struct error *error)
 {
-    for (size_t i = 0; i < staged->file_count; i++) {
-        if (!abort_check(stagings->abort, error))
+    const struct destination *destination = &staged->destination;
+    for (size_t i = 0; i < destination->file_count; i++) {
+        if (!abort_check(abort, error))
             return false;
-        int file = openat(staged->folder, staged->files[i], O_WRONLY | O_NOFOLLOW | O_CLOEXEC);
-        bool ok =
-            (file >= 0 && fsync(file) == 0) || fail_on_path(error, path, "sync its new files");
+        int file = openat(staged->replacement.staging, destination_file_name(destination, i),
+                          O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+        bool ok = (file >= 0 && fsync(file) == 0) ||
+                  fail_on_path(error, destination->path, "sync its new files");
         close(file);
         if (!ok)
             return false;
     }
-    unlinkat(staged->folder, stagings->mark, 0);
-    return fsync(staged->folder) == 0 || fail_on_path(error, path, "sync its new files");
+    return !destination->has_index ||
+           replacement_write_index(&staged->replacement, destination, error);
 }
 
-bool staging_publish(struct stagings *stagings, const Wire__Staging *request, struct error *error)
+/* The destination may have been made, or given other files, since the save began. */
+static bool look_again(struct destination *destination, struct error *error)
 {
-    uint64_t hash = hash_add(HASH_START, request->folder, strlen(request->folder));
-    if (find_published(stagings, hash))
-        return true;
-    struct staged *staged = find_staged(stagings, request->folder);
-    if (!staged)
+    const char *first = destination_file_name(destination, 0);
+    bool was_inside = destination->is_inside;
+    close(destination->folder);
+    return destination_open(destination, error) &&
+           ((strcmp(first, destination_file_name(destination, 0)) == 0 &&
+             (destination->is_inside || !was_inside)) ||
+            fail(error, ERROR_INVALID, "%s: the folder was changed during the save; save again",
+                 destination->path));
+}
+
+/* A file, or a folder that is new, takes its place in one rename. */
+static bool move_whole(const struct stagings *stagings, struct staged *staged,
+                       const struct abort_signal *abort, struct error *error)
+{
+    const struct destination *destination = &staged->destination;
+    const char *name = path_name(&staged->arena, destination->path);
+    int staging = staged->replacement.staging;
+    struct stat status;
+    /* Some file systems have no permissions to set, which is no reason to lose a checkpoint. */
+    if (destination->one_file && fstatat(staged->parent, name, &status, AT_SYMLINK_NOFOLLOW) == 0)
+        (void)!fchmodat(staging, name, status.st_mode & ALLPERMS, 0);
+    if (!sync_if_possible(staging))
+        return fail_on_path(error, destination->path, "sync its new files");
+    if (!abort_check(abort, error))
+        return false;
+    if (destination->one_file) {
+        if (!replacement_move_file(&staged->replacement, destination, abort, error))
+            return false;
+    } else {
+        /* This cannot replace a folder that a later save has filled, so it needs no turn. */
+        unlinkat(staging, stagings->mark.name, 0);
+        if (renameat(staged->parent, staged->name, staged->parent, name) != 0)
+            return fail_on_path(error, destination->path, "put the checkpoint there");
+    }
+    return sync_if_possible(staged->parent) || fail_on_path(error, destination->path, "sync it");
+}
+
+static bool publish(const struct stagings *stagings, struct staged *staged,
+                    const Wire__Staging *request, const struct abort_signal *abort,
+                    struct error *error)
+{
+    struct destination *destination = &staged->destination;
+    if (staged->replacement.staging < 0)
         return fail(error, ERROR_LOST,
                     "%s: the new files were dropped when the agent lost contact; save again",
                     request->path);
-    struct destination destination = destination_of(staged, request);
-    if (!sync_files(stagings, staged, request->path, error) ||
-        !destination_replace(&staged->arena, &destination,
-                             request->one_file ? staged->folder : staged->parent,
-                             request->one_file ? staged->files[0] : staged->name, error))
+    if (!sync_files(staged, abort, error) || !look_again(destination, error))
         return false;
-    bool synced = fsync(staged->parent) == 0 || fail_on_path(error, request->path, "sync it");
-    if (synced)
-        stagings->published[stagings->published_count++ % PUBLISHED_REMEMBERED] = hash;
-    /* What has the staging folder's name now, if anything, is empty or the old checkpoint. */
-    discard(stagings, staged);
-    return synced;
+    if (!destination->is_inside) {
+        if (move_whole(stagings, staged, abort, error))
+            return true;
+        /* Another save may just have made the folder. */
+        struct error ignored;
+        if (error->code == ERROR_CANCELLED ||
+            faccessat(staged->parent, staged->name, F_OK, 0) != 0 ||
+            !look_again(destination, &ignored) || !destination->is_inside)
+            return false;
+    }
+    return replacement_run(&staged->replacement, destination, abort, error);
+}
+
+bool staging_publish(struct stagings *stagings, const Wire__Staging *request,
+                     const struct abort_signal *abort, struct error *error)
+{
+    struct staged *staged = claim(stagings, request->folder, abort, error);
+    if (!staged)
+        return false;
+    bool ok = publish(stagings, staged, request, abort, error);
+    release(stagings, staged, true);
+    return ok;
 }

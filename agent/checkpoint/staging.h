@@ -1,24 +1,36 @@
-/* Saving a checkpoint: its files are made in a staging folder, PARENT/.tshard-save-HEX, filled by
- * write steps, and then published in one rename. Every task may be repeated. For the executor's
- * thread. */
+/* Saving a checkpoint: its files are made in a staging folder, .tshard-save-HEX, filled by
+ * write steps, and then published.
+ *
+ * Any thread may make these calls, several at once, but one folder is staged and published in turn.
+ * To give a call up, raise its abort signal: from
+ * then on it begins no change to the destination. The request and the signal must outlive it. */
 #ifndef AGENT_CHECKPOINT_STAGING_H
 #define AGENT_CHECKPOINT_STAGING_H
 
 #include "agent/agent.h"
 
-/* The folders that this agent has staged. The arguments must outlive it. */
-struct stagings *stagings_create(const struct data_dirs *dirs, const struct abort_signal *abort);
-/* Removes them. */
+/* The folders that this agent has staged. `dirs` must outlive it. */
+struct stagings *stagings_create(const struct data_dirs *dirs);
+/* Removes them. No other call may be under way. */
 void stagings_destroy(struct stagings *stagings);
 
-/* Also removes the folders that a crash left in the same parent. */
-bool staging_stage(struct stagings *stagings, const Wire__Staging *request, struct error *error);
+/* Also removes the folders that a crash left in the same parent. The answer is in the arena, and is
+ * NULL on failure. */
+Wire__Staged *staging_stage(struct stagings *stagings, struct arena *arena,
+                            const Wire__Staging *request, const struct abort_signal *abort,
+                            struct error *error);
 bool staging_probe(const struct stagings *stagings, const Wire__Staging *request,
-                   struct error *error);
-/* Only on the agent that staged. */
-bool staging_publish(struct stagings *stagings, const Wire__Staging *request, struct error *error);
+                   const struct abort_signal *abort, struct error *error);
+/* Only the agent that staged can publish. */
+bool staging_publish(struct stagings *stagings, const Wire__Staging *request,
+                     const struct abort_signal *abort, struct error *error);
+
+/* Removes the folder. If another call is using it, that call removes it when it ends. */
 void staging_discard(struct stagings *stagings, const Wire__Staging *request);
-void staging_discard_all(struct stagings *stagings);
+/* Marks every folder for removal. It does not touch the disk, so it never blocks. */
+void staging_drop_all(struct stagings *stagings);
+/* Removes the marked folders, except those in use, which the calls that use them remove. */
+void staging_remove_dropped(struct stagings *stagings);
 
 /* Whether a path names a file right inside a staging folder. */
 bool staging_holds(const char *path);

@@ -7,7 +7,6 @@ if(NOT (DNNL_INCLUDE_DIR AND DNNL_LIBRARY AND OPENBLAS_FOUND AND UCX_FOUND))
   message(STATUS "Not building the CPU back end: it needs libdnnl-dev, libopenblas-dev and libucx-dev")
   return()
 endif()
-pkg_check_modules(UV REQUIRED IMPORTED_TARGET libuv)
 find_package(OpenMP REQUIRED COMPONENTS C)
 
 tshard_backend_module(tshard_cpu cpu ${PROJECT_BINARY_DIR}/lib/tshard
@@ -15,7 +14,7 @@ tshard_backend_module(tshard_cpu cpu ${PROJECT_BINARY_DIR}/lib/tshard
   onednn.c pool.c program.c select.c share.c stream.c tile.c transport.c ucx.c)
 target_include_directories(tshard_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_link_libraries(tshard_cpu PRIVATE
-  ${DNNL_LIBRARY} PkgConfig::OPENBLAS PkgConfig::UCX PkgConfig::UV OpenMP::OpenMP_C)
+  ${DNNL_LIBRARY} PkgConfig::OPENBLAS PkgConfig::UCX OpenMP::OpenMP_C)
 
 set(loops_optimization -O3)
 if(TSHARD_SANITIZE)
@@ -28,7 +27,7 @@ set_source_files_properties(operations.c PROPERTIES COMPILE_OPTIONS -ffp-contrac
 
 # tshard_cpu_loops(SET FLAGS...) adds the inner loops, compiled for one instruction set.
 function(tshard_cpu_loops set)
-  add_library(tshard_cpu_${set} OBJECT folds.c loops.c operations.c panels.c thin.c)
+  add_library(tshard_cpu_${set} OBJECT conversions.c folds.c loops.c operations.c panels.c thin.c)
   target_link_libraries(tshard_cpu_${set} PRIVATE tshard_base)
   target_compile_definitions(tshard_cpu_${set} PRIVATE INSTRUCTION_SET=${set})
   # Nothing reads the floating-point flags, and minding them keeps branches in loops.

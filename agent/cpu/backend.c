@@ -1,15 +1,14 @@
 /* The CPU back end's table. Every call finishes its work before it returns. */
 #include <cblas.h>
-#include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <uv.h>
 
 #include "agent/cpu/elementwise.h"
 #include "agent/cpu/onednn.h"
 #include "agent/cpu/pool.h"
 #include "agent/cpu/transport.h"
+#include "proto/host.h"
 
 enum {
     /* The rest is left to the system, and to the agent itself. */
@@ -20,11 +19,8 @@ enum {
 
 static void describe(struct device_facts *facts)
 {
-    uint64_t memory = uv_get_total_memory(), limit = uv_get_constrained_memory();
-    if (limit > 0 && limit < memory)
-        memory = limit;
     *facts = (struct device_facts){
-        .memory_bytes = (int64_t)memory / 100 * TENSOR_MEMORY_PERCENT,
+        .memory_bytes = host_memory_bytes() / 100 * TENSOR_MEMORY_PERCENT,
         .communicator_bytes = COMMUNICATOR_BYTES,
     };
     /* OpenBLAS goes on to name the processor, in which the members of a group may differ. */
@@ -66,13 +62,6 @@ static void device_close(struct device *device)
 static struct device *device_open(const struct device_options *options, struct device_facts *facts,
                                   struct error *error)
 {
-    /* UCX would only warn, and then find no way to other hosts. */
-    if (options->interface && !if_nametoindex(options->interface)) {
-        error_set(error, ERROR_INVALID,
-                  "there is no network interface named \"%s\"; `ip link` lists them",
-                  options->interface);
-        return NULL;
-    }
     error_set(error, ERROR_MEMORY, "no memory to open the CPU back end");
     struct device *device = malloc(sizeof *device);
     if (!device)

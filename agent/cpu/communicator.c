@@ -38,6 +38,7 @@ static bool start_worker(struct transport *transport, struct communicator *commu
     if (!*context &&
         !ucx_context_create(context, communicator->one_node, transport->interface, error))
         return false;
+    communicator->context = *context;
     ucp_worker_params_t parameters = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                       .thread_mode = UCS_THREAD_MODE_SERIALIZED};
     ucs_status_t status = ucp_worker_create(*context, &parameters, &communicator->worker);

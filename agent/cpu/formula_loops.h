@@ -1,5 +1,6 @@
-/* The inner loops of formulas and selections, on dense runs of f32, f64 or i64. operations.c and
- * folds.c are compiled once for each instruction set, and struct loops points to their tables. */
+/* The inner loops of formulas and selections, on dense runs of f32, f64 or i64. operations.c,
+ * conversions.c and folds.c are compiled once for each instruction set, and struct loops points to
+ * their tables. */
 #ifndef AGENT_CPU_FORMULA_LOOPS_H
 #define AGENT_CPU_FORMULA_LOOPS_H
 
@@ -19,9 +20,13 @@ typedef void operation_loop(void *target, const void *const *arguments, unsigned
 
 struct operation_loops {
     operation_loop *operate[VALUE_TYPES][OPERATION_COUNT];
-    convert_loop *to_bool[VALUE_TYPES], *from_bool[VALUE_TYPES];
     /* first, first + step, and so on. */
     void (*count_up)(int64_t *target, int64_t first, int64_t step, int64_t count);
+};
+
+/* The loops between one type that has no arithmetic and each type of value. */
+struct conversion_loops {
+    convert_loop *load[VALUE_TYPES], *store[VALUE_TYPES];
 };
 
 /* Reductions under way. Those of both floating types are kept in f64. */
@@ -48,6 +53,7 @@ struct fold_loops {
 
 #ifdef INSTRUCTION_SET
 extern const struct operation_loops FOR_THIS_SET(operation_loops);
+extern const struct conversion_loops FOR_THIS_SET(conversion_loops)[DTYPE_COUNT];
 extern const struct fold_loops FOR_THIS_SET(fold_loops);
 #endif
 

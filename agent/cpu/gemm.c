@@ -116,7 +116,7 @@ static bool multiply_integers(const struct device *device, struct product step, 
 static bool run_kernel(const struct device *device, struct workspace *workspace, enum kernel kernel,
                        const struct product *step, struct error *error)
 {
-    if (kernel == KERNEL_ONEDNN)
+    if (kernel == KERNEL_ONEDNN && onednn_suits(step))
         return onednn_multiply(&workspace->onednn, step, error);
     if (kernel == KERNEL_BLAS)
         return multiply_with_blas(step, error);

@@ -205,6 +205,7 @@ const struct loops FOR_THIS_SET(loops) = {
             [DTYPE_I32] = {COMBINATIONS(i32)},
         },
     .operations = &FOR_THIS_SET(operation_loops),
+    .conversions = FOR_THIS_SET(conversion_loops),
     .folds = &FOR_THIS_SET(fold_loops),
     .fill = fill_run,
     .multiply_integers = multiply_integers,

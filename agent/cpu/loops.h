@@ -24,6 +24,7 @@ struct loops {
     /* The operations of reductions, for f64, f32, i64 and i32. */
     combine_loop *combine[ARITHMETIC_TYPES][OPERATION_COUNT];
     const struct operation_loops *operations;
+    const struct conversion_loops *conversions; /* by dtype */
     const struct fold_loops *folds;
     /* A run of a fill, as f64 or i64. */
     void (*fill)(void *target, const struct fill *fill, int64_t position, int64_t stride,

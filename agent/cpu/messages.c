@@ -25,7 +25,8 @@ struct offer {
 struct request {
     struct request *prev, *next;
     struct message message;
-    void *awaited; /* UCX's request: for the message itself, its offer, or its receipt */
+    void *awaited;          /* UCX's request: for the message itself, its offer, or its receipt */
+    ucp_mem_h registration; /* of a long message that UCX carries, else NULL */
     bool pulls;
     struct offer offer;
 };
@@ -42,16 +43,19 @@ static struct peer *peer_of(const struct message *message)
     return &message->communicator->peers[message->peer];
 }
 
-static void *start(struct message message, bool sending, uint64_t ticket)
+static void *start(struct message message, bool sending, uint64_t ticket, ucp_mem_h registration)
 {
     const struct peer *peer = peer_of(&message);
     if (sending && peer->status != UCS_OK)
         return UCS_STATUS_PTR(peer->status); // NOLINT(performance-no-int-to-ptr): UCX's convention
     ucp_tag_t sender = sending ? message.communicator->member : message.peer;
     ucp_tag_t tag = ticket << 32 | sender << 8 | message.channel;
-    const ucp_request_param_t options = {.op_attr_mask =
-                                             message.datatype ? UCP_OP_ATTR_FIELD_DATATYPE : 0,
-                                         .datatype = message.datatype};
+    const ucp_request_param_t options = {
+        .op_attr_mask = (message.datatype ? UCP_OP_ATTR_FIELD_DATATYPE : 0) |
+                        (registration ? UCP_OP_ATTR_FIELD_MEMH : 0),
+        .datatype = message.datatype,
+        .memh = registration,
+    };
     size_t bytes = (size_t)message.bytes;
     return sending ? ucp_tag_send_nbx(peer->endpoint, message.data, bytes, tag, &options)
                    : ucp_tag_recv_nbx(message.communicator->worker, message.data, bytes, tag,
@@ -73,12 +77,38 @@ static struct message receipt_of(const struct request *request)
 /* UCX finishes the send by itself. */
 static bool send_unawaited(struct message message, uint64_t ticket, struct error *error)
 {
-    void *sent = start(message, true, ticket);
+    void *sent = start(message, true, ticket, NULL);
     if (UCS_PTR_IS_ERR(sent))
         return peer_failed(&message, UCS_PTR_STATUS(sent), error);
     if (sent)
         ucp_request_free(sent);
     return true;
+}
+
+/* When a peer fails in a long transfer, UCX 1.16 to 1.18 take the buffer out of their cache of
+ * registrations. They crash if there is no such cache, and there is none, since it needs UCX to
+ * patch mmap(). But they leave alone a buffer that the caller has registered. */
+static bool request_register(struct request *request, struct error *error)
+{
+    const struct message *message = &request->message;
+    if (message->bytes < PULLED_BYTES || message->datatype)
+        return true;
+    const ucp_mem_map_params_t buffer = {
+        .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
+        .address = message->data,
+        .length = (size_t)message->bytes,
+    };
+    ucs_status_t status =
+        ucp_mem_map(message->communicator->context, &buffer, &request->registration);
+    return status == UCS_OK || ucx_fail(error, ERROR_SYSTEM, "ucp_mem_map", status,
+                                        "check the limit on locked memory (ulimit -l)");
+}
+
+static void request_free(struct request *request)
+{
+    if (request->registration)
+        ucp_mem_unmap(request->message.communicator->context, request->registration);
+    free(request);
 }
 
 /* Pulls go to the front of a list, where requests_reap() looks for them. */
@@ -99,9 +129,12 @@ static bool post_part(struct message message, bool sending, struct request **lis
         request->offer = (struct offer){message.data, ++peer->tickets};
         if (!send_unawaited(offer_of(request), 0, error))
             return false;
-        request->awaited = start(receipt_of(request), false, request->offer.ticket);
+        request->awaited = start(receipt_of(request), false, request->offer.ticket, NULL);
     } else {
-        request->awaited = start(pulled ? offer_of(request) : message, sending, 0);
+        if (!pulled && !request_register(request, error))
+            return false;
+        request->awaited =
+            start(pulled ? offer_of(request) : message, sending, 0, request->registration);
     }
     return !UCS_PTR_IS_ERR(request->awaited) ||
            peer_failed(&message, UCS_PTR_STATUS(request->awaited), error);
@@ -164,7 +197,7 @@ static bool finish(const struct device *device, struct request **list, struct re
     DL_DELETE(*list, request);
     if (request->awaited)
         ucp_request_free(request->awaited);
-    free(request);
+    request_free(request);
     return true;
 }
 
@@ -213,7 +246,7 @@ void requests_free(struct request **orphans)
 {
     for (struct request *request = *orphans, *next; request; request = next) {
         next = request->next;
-        free(request);
+        request_free(request);
     }
     *orphans = NULL;
 }

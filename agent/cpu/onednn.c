@@ -71,6 +71,11 @@ bool onednn_is_native(enum dtype dtype)
     return dtype == DTYPE_BF16 && processor_has(dnnl_cpu_isa_avx512_core_bf16);
 }
 
+bool onednn_suits(const struct product *product)
+{
+    return product->target.rows > 1 && product->target.columns > 1 && product->left.columns > 1;
+}
+
 static dnnl_data_type_t argument_type(const struct key *key, enum argument argument)
 {
     if (argument == TARGET || key->dtype == DTYPE_F32)

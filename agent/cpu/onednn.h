@@ -14,7 +14,11 @@ const struct loops *onednn_choose_loops(void);
 /* Whether the processor multiplies bf16 or f16 without widening it first. */
 bool onednn_is_native(enum dtype dtype);
 
-/* The target is f32, and the sides are f32 or native. Makes *onednn if that is NULL. */
+/* Whether the product has no extent of 1. oneDNN 3.7 takes a single row or column to be dense,
+ * whatever its stride, and then reads and writes the wrong elements. */
+bool onednn_suits(const struct product *product);
+/* The product suits oneDNN, its target is f32, and its sides are f32 or native. Makes *onednn if
+ * that is NULL. */
 bool onednn_multiply(struct onednn **onednn, const struct product *product, struct error *error);
 /* Takes NULL. */
 void onednn_destroy(struct onednn *onednn);

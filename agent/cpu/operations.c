@@ -66,9 +66,7 @@
     BINARY(not_equal, type, a != b ? (type)1 : (type)0)                                            \
     BINARY(less, type, a < b ? (type)1 : (type)0)                                                  \
     BINARY(less_equal, type, a <= b ? (type)1 : (type)0)                                           \
-    WHERE(type)                                                                                    \
-    CONVERT(bool8, type, x != 0)                                                                   \
-    CONVERT(type, bool8, x != 0 ? (type)1 : (type)0)
+    WHERE(type)
 
 /* Three exponents have loops of their own. Any other loop treats them alike, since a value may not
  * depend on how its exponent is laid out. As in pow(), the root of -0 or -inf is positive. */
@@ -106,8 +104,6 @@
     UNARY(cos, type, cos##suffix(a))                                                               \
     UNARY(sin, type, sin##suffix(a))                                                               \
     UNARY(acos, type, acos##suffix(a))
-
-typedef uint8_t bool8;
 
 FLOATING_TYPE(f32, f)
 UNARY(exp, f32, f32_exponential(a))
@@ -165,8 +161,5 @@ const struct operation_loops FOR_THIS_SET(operation_loops) = {
             [DTYPE_F32] = {OF_ANY_TYPE(f32), OF_FLOATING_TYPE(f32)},
             [DTYPE_I64] = {OF_ANY_TYPE(i64)},
         },
-    .to_bool = {[DTYPE_F64] = bool8_of_f64, [DTYPE_F32] = bool8_of_f32, [DTYPE_I64] = bool8_of_i64},
-    .from_bool =
-        {[DTYPE_F64] = f64_of_bool8, [DTYPE_F32] = f32_of_bool8, [DTYPE_I64] = i64_of_bool8},
     .count_up = count_up,
 };

@@ -128,9 +128,10 @@ static void move_staged(const struct device *device, struct matrix target, struc
 
 convert_loop *tile_conversion(const struct loops *loops, enum dtype to, enum dtype from)
 {
-    if (to == DTYPE_BOOL)
-        return loops->operations->to_bool[from];
-    return from == DTYPE_BOOL ? loops->operations->from_bool[to] : loops->convert[to][from];
+    if ((int)to >= ARITHMETIC_TYPES)
+        return loops->conversions[to].store[from];
+    return (int)from >= ARITHMETIC_TYPES ? loops->conversions[from].load[to]
+                                         : loops->convert[to][from];
 }
 
 const void *tile_load(const struct device *device, const struct matrix *tile, enum dtype dtype,

@@ -29,6 +29,7 @@ struct peer {
 
 struct communicator {
     struct communicator *prev, *next;
+    ucp_context_h context; /* the transport's */
     ucp_worker_h worker;
     int descriptor;
     int member, size;

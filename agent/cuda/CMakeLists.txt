@@ -17,19 +17,27 @@ endif()
 if(NOT CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
 endif()
-# The driver compiles the PTX for any GPU from Turing on that the other two do not cover.
-set(CMAKE_CUDA_ARCHITECTURES 75-virtual 80-real 90-real CACHE STRING "GPUs to compile kernels for")
+# Machine code serves every GPU of its major version, and the driver compiles the PTX for any other
+# from Turing on. Sanitizers do not work with CUDA, so that build's module is only compiled.
+set(TSHARD_CUDA_CHOSEN "${CMAKE_CUDA_ARCHITECTURES}" CACHE INTERNAL "")
+if(NOT CMAKE_CUDA_ARCHITECTURES)
+  set(CMAKE_CUDA_ARCHITECTURES 75-virtual)
+  if(TSHARD_SANITIZE)
+    set(TSHARD_CUDA_CHOSEN 75-virtual CACHE INTERNAL "")
+  else()
+    list(APPEND CMAKE_CUDA_ARCHITECTURES 80-real 90-real 100-real 120-real)
+  endif()
+endif()
 set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
 enable_language(CUDA)
 
 tshard_backend_module(tshard_cuda cuda ${PROJECT_BINARY_DIR}/lib/tshard
-  communicator.c device.c elementwise.c failure.c formula.c gemm.c indexing.c launch.c memory.c
-  program.c ranking.c recipe.c slab.c staging.c stream.c walk.c
+  abort.c communicator.c device.c elementwise.c failure.c formula.c gemm.c indexing.c launch.c
+  memory.c program.c ranking.c recipe.c slab.c staging.c stream.c walk.c
   indexing_kernels.cu interpreter.cu kernels.cu ranking_kernels.cu)
 target_include_directories(tshard_cuda SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
 target_link_libraries(tshard_cuda PRIVATE CUDA::cudart CUDA::cublasLt ${NCCL_LIBRARY})
-set_target_properties(tshard_cuda PROPERTIES
-  CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(tshard_cuda PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden)
 set(kernel_options -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers
                    $<$<BOOL:${TSHARD_WERROR}>:-Werror=all-warnings>)
 target_compile_options(tshard_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${kernel_options}>")

@@ -3,9 +3,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "agent/cuda/abort.h"
 #include "agent/cuda/device.h"
 #include "proto/arena.h"
-#include "proto/log.h"
 
 struct communicator {
     struct watch watch;
@@ -14,9 +14,8 @@ struct communicator {
 };
 
 static const ncclDataType_t nccl_types[DTYPE_COUNT] = {
-    [DTYPE_F64] = ncclFloat64, [DTYPE_F32] = ncclFloat32, [DTYPE_BF16] = ncclBfloat16,
-    [DTYPE_F16] = ncclFloat16, [DTYPE_I64] = ncclInt64,   [DTYPE_I32] = ncclInt32,
-    [DTYPE_U8] = ncclUint8,
+    [DTYPE_F64] = ncclFloat64, [DTYPE_F32] = ncclFloat32, [DTYPE_I64] = ncclInt64,
+    [DTYPE_I32] = ncclInt32,   [DTYPE_U8] = ncclUint8,
 };
 
 static const ncclRedOp_t nccl_reductions[REDUCTION_COUNT] = {
@@ -95,36 +94,19 @@ bool communicator_connect(struct device *device, struct communicator *communicat
     return stream_finish(stream, error);
 }
 
-static bool is_in_progress(ncclComm_t handle)
-{
-    ncclResult_t state = ncclSuccess;
-    return handle && ncclCommGetAsyncError(handle, &state) == ncclSuccess &&
-           state == ncclInProgress;
-}
-
-/* One by one, an abort could wait for ever on a kernel of the next. A group first tells them all
- * to stop, and returns when they are freed, although they are non-blocking. Even so, aborting the
- * one that is in progress at once joins its thread, which the others' kernels may be holding up,
- * so it goes last. */
 void communicators_close(struct device *device, struct communicator **communicators, size_t count)
 {
-    struct error error;
-    bool ok = device_enter(device, &error);
-    ncclComm_t last = NULL;
-    ncclGroupStart();
+    ncclComm_t *handles = heap_allocate(count, sizeof(ncclComm_t));
+    size_t connected = 0;
     for (size_t i = 0; i < count; i++) {
         struct watch *watch = &communicators[i]->watch;
         stream_unwatch(&device->streams[LANE_EXECUTOR], watch);
-        if (!last && is_in_progress(watch->handle))
-            last = watch->handle;
-        else if (watch->handle)
-            ok = CALL_NCCL(&error, ncclCommAbort, watch->handle) && ok;
+        if (watch->handle)
+            handles[connected++] = watch->handle;
         free(communicators[i]);
     }
-    if (last)
-        ok = CALL_NCCL(&error, ncclCommAbort, last) && ok;
-    if (!check_nccl(ncclGroupEnd(), "ncclCommAbort", &error) || !ok)
-        log_event(LOG_WARNING, "%s", error.message);
+    abort_communicators(device->index, handles, connected);
+    free(handles);
 }
 
 static ncclResult_t enqueue(const struct transfer *transfer, cudaStream_t stream)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/cuda/abort.h"
 #include "agent/cuda/launch.h"
 #include "agent/cuda/recipe.h"
 #include "proto/arena.h"
@@ -149,6 +150,7 @@ __attribute__((visibility("default"))) const struct backend tshard_backend = {
     .communicator_open = communicator_open,
     .communicator_connect = communicator_connect,
     .communicators_close = communicators_close,
+    .communicators_lingering = abort_count_lingering,
     .communicate = communicate,
     .finish = device_finish,
     .recover = device_recover,

@@ -28,7 +28,7 @@ static const struct {
     {cudaErrorInsufficientDriver, ERROR_SYSTEM,
      "there is no NVIDIA driver, or it is too old for CUDA 13; " INSTALL_DRIVER},
     {cudaErrorStubLibrary, ERROR_SYSTEM, "take CUDA's stubs folder out of LD_LIBRARY_PATH"},
-    {cudaErrorNoDevice, ERROR_NOT_FOUND,
+    {cudaErrorNoDevice, ERROR_SYSTEM,
      "check nvidia-smi, CUDA_VISIBLE_DEVICES, and that this user may open /dev/nvidia*"},
     {cudaErrorDevicesUnavailable, ERROR_SYSTEM,
      "another process holds the GPU in exclusive mode; stop it, or run nvidia-smi -c DEFAULT"},

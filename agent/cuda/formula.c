@@ -10,6 +10,7 @@ enum {
     NEIGHBOURS = 8,         /* threads that read a row side by side, in whole cache lines */
     FAN_IN = 32,
     PARTIALS = STAGE_BYTES / sizeof(uint64_t),
+    SPILLED_WORDS = STAGE_BYTES / sizeof(uint64_t),
 };
 
 /* The views that are in use, with as few dims as possible. */
@@ -119,6 +120,35 @@ static void lay_out(struct layout *layout, const struct formula *formula,
     layout->large = max64(layout->cells, layout->steps) > INT32_MAX;
 }
 
+/* Finds room for the slots that local memory cannot hold, and for the partial totals of a batch of
+ * cells. Gives the cells in a batch, or 0 on failure. */
+static int64_t take_scratch(struct device *device, struct layout *layout,
+                            const struct program *program, struct error *error)
+{
+    int64_t batch = layout->cells, slot_words = 0, partial_words = 0;
+    if (layout->parts > 1) {
+        int64_t each = program->total_count * layout->parts * lanes_kept(layout);
+        batch = min64(PARTIALS / each, batch);
+        partial_words = batch * each;
+    }
+    /* Only the kernel that spills can count in 64 bits. */
+    if (layout->large ||
+        (program->slot_count > LOCAL_WIDE_SLOTS && !program_is_narrow_and_local(program))) {
+        int64_t each = max64(program->slot_count, 1) * LANES;
+        layout->spilling_threads = min64(SPILLED_WORDS / each, batch * layout->parts);
+        slot_words = layout->spilling_threads * each;
+    }
+    if (slot_words + partial_words == 0)
+        return batch;
+    struct buffer *scratch =
+        memory_scratch(device, (slot_words + partial_words) * (int64_t)sizeof(uint64_t), error);
+    if (!scratch)
+        return 0;
+    layout->spilled_slots = (uint64_t *)scratch->data;
+    layout->partials = layout->spilled_slots + slot_words;
+    return batch;
+}
+
 bool formula_run(struct device *device, const struct formula *formula, struct error *error)
 {
     struct program program;
@@ -126,17 +156,9 @@ bool formula_run(struct device *device, const struct formula *formula, struct er
     program_compile(&program, formula);
     lay_out(&layout, formula, &program);
     int64_t cells = layout.cells;
-    int64_t batch = cells;
-    bool ok = device_enter(device, error);
-    if (ok && layout.parts > 1) {
-        int64_t each = program.total_count * layout.parts * lanes_kept(&layout);
-        batch = min64(PARTIALS / each, cells);
-        struct buffer *scratch =
-            memory_scratch(device, batch * each * (int64_t)sizeof *layout.partials, error);
-        if (!scratch)
-            return false;
-        layout.partials = (uint64_t *)scratch->data;
-    }
+    int64_t batch =
+        device_enter(device, error) ? take_scratch(device, &layout, &program, error) : 0;
+    bool ok = batch > 0;
     for (; layout.first_cell < cells && ok; layout.first_cell += batch) {
         layout.cells = min64(batch, cells - layout.first_cell);
         ok = kernel_interpret(device, &program, &layout, error);

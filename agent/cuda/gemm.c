@@ -58,7 +58,7 @@ static bool multiply_plainly(struct device *device, const struct gemm *gemm, str
             product.stride[i][d] = operands[i].view.stride[d];
         }
     }
-    return kernel_multiply(device, gemm->target.view.dtype, &product, error);
+    return kernel_multiply(device, gemm->target.view.dtype, gemm->left.view.dtype, &product, error);
 }
 
 static bool multiply_slab(struct device *device, const struct gemm *gemm, struct error *error)
@@ -70,7 +70,8 @@ static bool multiply_slab(struct device *device, const struct gemm *gemm, struct
     struct product_data data = {operand_data(&gemm->right), operand_data(&gemm->left),
                                 operand_data(&gemm->bias), operand_data(&gemm->target)};
     struct product_form form = {
-        .dtype = target->dtype,
+        .dtype = gemm->left.view.dtype,
+        .target_dtype = target->dtype,
         .batch = target->shape.extent[BATCH],
         .bias_alignment = data.bias ? alignment_of((uintptr_t)data.bias) : 0,
         .a = matrix_form(&gemm->right),
@@ -78,7 +79,9 @@ static bool multiply_slab(struct device *device, const struct gemm *gemm, struct
         .d = matrix_form(&gemm->target),
     };
     struct recipe *recipe = NULL;
-    if ((!data.bias || form.bias_alignment >= FUSED_BIAS_ALIGNMENT) &&
+    /* An epilogue may add the bias to a product that is already rounded to 16 bits. */
+    bool may_fuse = form.bias_alignment >= FUSED_BIAS_ALIGNMENT && dtype_size(target->dtype) > 2;
+    if ((!data.bias || may_fuse) &&
         !recipe_find(device->recipes, stream, &form, data.bias, &recipe, error))
         return false;
     if (!recipe && data.bias) {

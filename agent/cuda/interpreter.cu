@@ -3,12 +3,6 @@
 namespace
 {
 
-/* The driver sets aside 1 KiB of local memory for each thread that the GPU can hold, and more only
- * once a kernel needs it. */
-constexpr int USUAL_SLOT_BYTES = 768;
-
-template <typename Word> constexpr int usual_slots = USUAL_SLOT_BYTES / sizeof(lanes<Word>);
-
 template <typename Index> struct position {
     Index coordinate[MAX_DIMS];
     int lane_count;
@@ -176,12 +170,21 @@ __device__ void hand_over(const program &program, const layout &layout, Index ce
     }
 }
 
-template <typename Word, typename Index, int SLOTS>
+/* With no local slots, they are spilled. */
+template <typename Word, typename Index, int LOCAL_SLOTS>
 __global__ void interpret_kernel(const program program, const layout layout)
 {
-    lanes<Word> slots[SLOTS];
+    lanes<Word> local_slots[LOCAL_SLOTS > 0 ? LOCAL_SLOTS : 1];
+    lanes<Word> *slots = local_slots;
+    int64_t threads = grid_size();
+    if constexpr (LOCAL_SLOTS == 0) {
+        threads = threads < layout.spilling_threads ? threads : layout.spilling_threads;
+        if (first_item() >= threads)
+            return;
+        slots = (lanes<Word> *)layout.spilled_slots + first_item() * program.slot_count;
+    }
     auto parts = (Index)layout.parts;
-    for (int64_t item = first_item(); item < layout.cells * layout.parts; item += grid_size()) {
+    for (int64_t item = first_item(); item < layout.cells * layout.parts; item += threads) {
         /* Neighbouring threads take neighbouring packs, whether those are cells or steps. */
         auto cell = (Index)item;
         Index part = 0;
@@ -244,14 +247,16 @@ __global__ void fold_kernel(const totals totals, const layout layout, int64_t fr
 
 bool kernel_interpret(device *device, const program *program, const layout *layout, error *error)
 {
-    auto *kernel = interpret_kernel<uint64_t, int64_t, MAX_SLOTS>;
-    if (!layout->large && program->slot_count <= usual_slots<uint64_t>)
-        kernel = interpret_kernel<uint64_t, uint32_t, usual_slots<uint64_t>>;
-    if (!layout->large && program->slot_count <= usual_slots<uint32_t> && program->narrow)
-        kernel = interpret_kernel<uint32_t, uint32_t, usual_slots<uint32_t>>;
-    return launch(device, layout->cells * layout->parts,
-                  (layout->steps / layout->parts + 1) * program->code_count, error, kernel,
-                  *program, *layout);
+    int64_t items = layout->cells * layout->parts, threads = items;
+    auto *kernel = interpret_kernel<uint64_t, uint32_t, LOCAL_WIDE_SLOTS>;
+    if (layout->spilling_threads) {
+        kernel = interpret_kernel<uint64_t, int64_t, 0>;
+        threads = min64(items, layout->spilling_threads);
+    } else if (program_is_narrow_and_local(program)) {
+        kernel = interpret_kernel<uint32_t, uint32_t, LOCAL_NARROW_SLOTS>;
+    }
+    int64_t steps = divide_up(items, threads) * (layout->steps / layout->parts + 1);
+    return launch(device, threads, steps * program->code_count, error, kernel, *program, *layout);
 }
 
 bool kernel_fold(device *device, const program *program, const layout *layout, int64_t from,

@@ -3,7 +3,8 @@
  *
  * A thread runs the codes on LANES neighbouring positions at once, which spreads the cost of
  * decoding them. The latest result stays in registers. Only one that is needed after the next code
- * goes to a slot, in the thread's local memory. */
+ * goes to a slot. Slots are in the thread's local memory if they are few, and else in scratch
+ * memory. More local memory would be taken for every thread that the GPU can hold, and for good. */
 #ifndef AGENT_CUDA_INTERPRETER_H
 #define AGENT_CUDA_INTERPRETER_H
 
@@ -25,6 +26,11 @@ enum {
     /* An argument is a slot, or one of these. */
     LATEST = MAX_SLOTS,
     FIRST_CONSTANT,
+    /* With the rest of a kernel's frame, this stays under the 1 KiB that every thread has anyway.
+     */
+    LOCAL_SLOT_BYTES = 768,
+    LOCAL_WIDE_SLOTS = LOCAL_SLOT_BYTES / LANES / sizeof(uint64_t),
+    LOCAL_NARROW_SLOTS = LOCAL_SLOT_BYTES / LANES / sizeof(uint32_t),
 };
 
 /* These follow enum operation, whose LOAD fetches bits, and whose CONVERT is one conversion. */
@@ -77,12 +83,20 @@ struct layout {
     int64_t columns; /* the innermost extent, in elements */
     int64_t first_cell, cells, steps, parts;
     uint64_t *partials;
+    /* If the slots are in scratch memory, only this many threads work, and else it is 0. */
+    int64_t spilling_threads;
+    uint64_t *spilled_slots; /* [thread][slot][lane] */
     struct access accesses[MAX_ACCESSES];
 };
 
 PORTABLE int lanes_kept(const struct layout *layout)
 {
     return layout->reduced & 1 ? 1 : LANES;
+}
+
+PORTABLE int program_is_narrow_and_local(const struct program *program)
+{
+    return program->narrow && program->slot_count <= LOCAL_NARROW_SLOTS;
 }
 
 /* program.c. Leaves out what no target needs. */

@@ -56,7 +56,8 @@ bool kernel_take(struct device *device, enum dtype dtype, const struct walk *wal
 bool kernel_spread(struct device *device, enum dtype dtype, const struct walk *walk,
                    const struct indexing_rule *rule, struct error *error);
 /* For what cuBLASLt cannot do: a thread for each element, with no tiling. */
-bool kernel_multiply(struct device *device, enum dtype dtype, const struct product *product,
-                     struct error *error);
+/* The target and the bias have the type `target`, which is that of the sides or else f32. */
+bool kernel_multiply(struct device *device, enum dtype target, enum dtype sides,
+                     const struct product *product, struct error *error);
 
 #endif

@@ -54,9 +54,36 @@ template <typename Word, typename Visit> static __device__ void on_computed(int 
     visit(float{});
 }
 
+/* These two convert from and to the types that are only stored and cast. They are calls, so that
+ * the interpreter's loop does not grow with those types. */
+template <typename T> static __device__ __attribute__((noinline)) T unpack(int dtype, uint64_t bits)
+{
+    T value = 0;
+    on_storage_type(dtype, [&](auto from) { value = convert<T>(from_word<decltype(from)>(bits)); });
+    return value;
+}
+
+template <typename T>
+static __device__ __attribute__((noinline)) uint64_t repack(int dtype, T value)
+{
+    uint64_t bits = 0;
+    on_storage_type(dtype, [&](auto to) { bits = to_word(convert<decltype(to)>(value)); });
+    return bits;
+}
+
 template <typename Word>
 static __device__ void lanes_convert(lanes<Word> &value, int from_dtype, int to_dtype)
 {
+    bool unpacks = is_storage_type(from_dtype);
+    if (unpacks || is_storage_type(to_dtype))
+        return on_computed<Word>(unpacks ? to_dtype : from_dtype, [&](auto zero) {
+            using T = decltype(zero);
+            for_each<LANES>([&](int i) {
+                Word &word = value.elements[i];
+                word = (Word)(unpacks ? to_word(unpack<T>(from_dtype, word))
+                                      : repack(to_dtype, from_word<T>(word)));
+            });
+        });
     on_type(from_dtype, [&](auto from) {
         on_type(to_dtype, [&](auto to) {
             using From = decltype(from);
@@ -173,13 +200,13 @@ struct span {
 template <typename Word, typename Visit> static __device__ void on_size(int dtype, Visit visit)
 {
     if constexpr (sizeof(Word) == 8)
-        if (dtype == DTYPE_F64 || dtype == DTYPE_I64)
+        if (is_among<DTYPE_F64, DTYPE_I64, DTYPE_U64>(dtype))
             return visit(uint64_t{});
-    if (dtype == DTYPE_BF16 || dtype == DTYPE_F16)
+    if (is_among<DTYPE_F32, DTYPE_I32, DTYPE_U32>(dtype))
+        return visit(uint32_t{});
+    if (is_among<DTYPE_BF16, DTYPE_F16, DTYPE_I16, DTYPE_U16>(dtype))
         return visit(uint16_t{});
-    if (dtype == DTYPE_BOOL)
-        return visit(uint8_t{});
-    visit(uint32_t{});
+    visit(uint8_t{});
 }
 
 /* A thread's elements as they lie in a dense view, in units that move 16 bytes at a time. */

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/cuda/abort.h"
 #include "agent/cuda/device.h"
 #include "proto/arena.h"
 #include "proto/units.h"
@@ -155,7 +156,11 @@ struct buffer *memory_allocate(struct device *device, int64_t bytes, struct erro
         CALL_CUDA(error, cudaEventRecord, block->allocated, stream->handle))
         return &block->buffer;
     block_free(device, block);
-    error_prefix(error, "cannot allocate %s", size_text(bytes).text);
+    bool lingers = error->code == ERROR_MEMORY && abort_count_lingering() > 0;
+    error_prefix(error, "cannot allocate %s%s", size_text(bytes).text,
+                 lingers ? " while NCCL keeps the memory of aborted communicators, which it frees "
+                           "once the frozen agent on this node resumes or is killed"
+                         : "");
     return NULL;
 }
 

@@ -90,7 +90,8 @@ void recipes_close(struct recipes *recipes)
 static bool describe_matrix(cublasLtMatrixLayout_t *layout, const struct product_form *form,
                             const struct matrix_form *matrix, struct error *error)
 {
-    return CALL_CUBLAS(error, cublasLtMatrixLayoutCreate, layout, cuda_types[form->dtype],
+    int64_t dtype = matrix == &form->d ? form->target_dtype : form->dtype;
+    return CALL_CUBLAS(error, cublasLtMatrixLayoutCreate, layout, cuda_types[dtype],
                        (uint64_t)matrix->rows, (uint64_t)matrix->columns, matrix->leading) &&
            SET_LAYOUT(error, *layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, int32_t, form->batch) &&
            SET_LAYOUT(error, *layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, int64_t,

@@ -14,7 +14,8 @@ struct matrix_form {
 
 /* d = op(a) x op(b). It is hashed as bytes, so it has no padding. */
 struct product_form {
-    int64_t dtype, batch;
+    int64_t dtype, target_dtype; /* of a and b; of d and the bias */
+    int64_t batch;
     int64_t bias_alignment; /* 0 if there is no bias */
     struct matrix_form a, b, d;
 };

@@ -44,7 +44,7 @@ bool slab_halve(const struct gemm *gemm, struct gemm halves[2])
     const struct view *target = &gemm->target.view;
     double multiplies =
         (double)shape_volume(&target->shape) * (double)gemm->left.view.shape.extent[COLUMN];
-    return (multiplies > slab_multiplies[target->dtype] ||
+    return (multiplies > slab_multiplies[gemm->left.view.dtype] ||
             target->shape.extent[BATCH] > MAX_SLAB_BATCH) &&
            slab_cut(gemm, halves);
 }

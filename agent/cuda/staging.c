@@ -3,9 +3,10 @@
 #include "agent/cuda/device.h"
 
 enum {
-    ELEMENT_BYTES = 2,
-    GRAIN = 8,         /* elements in 16 bytes */
-    SCRATCH_GRAIN = 64 /* and in a cache line */
+    SIDE_ELEMENT_BYTES = 2,
+    ALIGNED_BYTES = 16,
+    GRAIN = ALIGNED_BYTES / SIDE_ELEMENT_BYTES,
+    SCRATCH_GRAIN = 64 /* elements of a side in a cache line */
 };
 
 /* Estimates from data sheets, not measurements: below these the extra launches, or the copies,
@@ -28,7 +29,7 @@ static bool is_aligned(const struct view *view)
     int outer = ROW + COLUMN - contiguous_dim(view);
     int64_t steps = view->offset | (batch_of(view) > 1 ? view->stride[BATCH] : 0) |
                     (view->shape.extent[outer] > 1 ? view->stride[outer] : 0);
-    return steps % GRAIN == 0;
+    return steps * dtype_size(view->dtype) % ALIGNED_BYTES == 0;
 }
 
 static void set_aside_rest(struct staging *staging, int dim)
@@ -54,10 +55,10 @@ static void place(struct staging *staging, struct operand *matrix, int dim, int6
     int64_t leading = divide_up(view->shape.extent[inner], SCRATCH_GRAIN) * SCRATCH_GRAIN;
     int64_t size = leading * view->shape.extent[outer];
     matrix->buffer = NULL;
-    view->offset = staging->scratch_bytes / ELEMENT_BYTES;
+    view->offset = staging->scratch_bytes / dtype_size(view->dtype);
     view->stride[outer] = leading;
     view->stride[BATCH] = batch > 1 ? size : 0;
-    staging->scratch_bytes += batch * size * ELEMENT_BYTES;
+    staging->scratch_bytes += batch * size * dtype_size(view->dtype);
 }
 
 bool staging_plan(const struct gemm *gemm, struct staging *staging)
@@ -66,7 +67,7 @@ bool staging_plan(const struct gemm *gemm, struct staging *staging)
     int64_t depth = gemm->left.view.shape.extent[COLUMN];
     double multiplies = (double)shape_volume(&target->shape) * (double)depth;
     bool cuts_rows = contiguous_dim(&gemm->left.view) == ROW;
-    if (dtype_size(target->dtype) != ELEMENT_BYTES || multiplies < FEWEST_MULTIPLIES ||
+    if (dtype_size(gemm->left.view.dtype) != SIDE_ELEMENT_BYTES || multiplies < FEWEST_MULTIPLIES ||
         target->shape.extent[COLUMN] < GRAIN || (cuts_rows && target->shape.extent[ROW] < GRAIN))
         return false;
     *staging = (struct staging){.main = *gemm};
@@ -79,7 +80,7 @@ bool staging_plan(const struct gemm *gemm, struct staging *staging)
     place(staging, &staging->aligned.target, ROW, 0);
     place(staging, &staging->aligned.left, COLUMN, padding);
     place(staging, &staging->aligned.right, ROW, padding);
-    int64_t copied = staging->scratch_bytes / ELEMENT_BYTES;
+    int64_t copied = staging->scratch_bytes / SIDE_ELEMENT_BYTES;
     return (copied > 0 || staging->rest_count > 0) &&
            multiplies >= (double)copied * MULTIPLIES_PER_COPIED_ELEMENT;
 }

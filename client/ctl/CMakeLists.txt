@@ -9,4 +9,6 @@ add_executable(tshardctl
   janitor.c job.c keygen.c main.c node.c overview.c program.c results.c session.c status.c submit.c table.c
   tensor.c transfer.c values.c workload.c)
 target_link_libraries(tshardctl PRIVATE tshardctl_parts tshard_proto)
-set_target_properties(tshardctl PROPERTIES INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+# It finds libtshard where that is installed, and where it is built.
+file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(tshardctl PROPERTIES INSTALL_RPATH "$ORIGIN/${to_libraries};$ORIGIN/../lib")

@@ -6,7 +6,6 @@
 #include <inttypes.h>
 #include <libgen.h>
 #include <limits.h>
-#include <sched.h>
 #include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +14,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "proto/box.h"
+#include "proto/host.h"
 #include "proto/limits.h"
 
 enum {
@@ -149,7 +150,7 @@ static bool choose_devices(struct planner *planner, const char *device, struct e
         return true;
     if (strcmp(device, "cuda") == 0)
         return fail(error, ERROR_SYSTEM, "no GPU can be used: %s", reason);
-    plan->why_not_gpus = reason;
+    plan->why_not_gpus = host_has_gpu() ? reason : NULL;
     size_t count = 1;
     if (!planner->memory && !count_devices(planner, "cpu", &count, &reason, error))
         return false;
@@ -160,11 +161,9 @@ static bool choose_devices(struct planner *planner, const char *device, struct e
 static void add_resources(const struct planner *planner, struct words *arguments, size_t sharers)
 {
     struct arena *arena = planner->arena;
-    cpu_set_t cores = {0};
-    sched_getaffinity(0, sizeof cores, &cores);
     int64_t threads = planner->threads;
     if (!threads)
-        threads = CPU_COUNT(&cores) / (int64_t)planner->plan->agent_count;
+        threads = min64(host_core_count() / (int64_t)planner->plan->agent_count, MAX_AGENT_THREADS);
     add_flag(arena, arguments, "--threads", arena_format(arena, "%" PRId64, threads ? threads : 1));
     int64_t memory = planner->memory;
     if (!memory && sharers > 1)

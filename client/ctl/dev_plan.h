@@ -13,7 +13,7 @@ struct dev_plan {
     size_t agent_count; /* the spares included, which are the last */
     size_t spare_count;
     size_t gpu_count;         /* 0 on the CPU */
-    const char *why_not_gpus; /* if "auto" chose the CPU, else NULL */
+    const char *why_not_gpus; /* if "auto" chose the CPU on a host with a GPU, else NULL */
 };
 
 bool dev_plan_make(struct context *context, struct dev_plan *plan);

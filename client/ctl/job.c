@@ -8,6 +8,7 @@
 #include "client/ctl/session.h"
 #include "client/ctl/terminal.h"
 #include "proto/limits.h"
+#include "proto/output.h"
 #include "proto/units.h"
 
 static uint64_t id_parse(const struct context *context)
@@ -159,11 +160,10 @@ static bool run_cancel(struct context *context)
 
 static bool write_timeline(struct context *context, const char *path, const char *json)
 {
-    FILE *file = fopen(path, "we");
-    bool written = file && fprintf(file, "%s\n", json) >= 0;
-    if ((file && fclose(file) != 0) || !written)
-        return fail(&context->error, ERROR_SYSTEM, "cannot write %s: %s", path, strerror(errno));
-    return true;
+    struct output output;
+    return (output_open(&output, &context->arena, path, 0) &&
+            output_close(&output, dprintf(output.descriptor, "%s\n", json) >= 0)) ||
+           fail(&context->error, ERROR_SYSTEM, "cannot write %s: %s", path, strerror(errno));
 }
 
 static bool run_trace(struct context *context)

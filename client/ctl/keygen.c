@@ -12,6 +12,7 @@
 #include "client/ctl/terminal.h"
 #include "proto/entropy.h"
 #include "proto/keys.h"
+#include "proto/output.h"
 
 struct keygen {
     struct context *context;
@@ -39,8 +40,10 @@ static bool make_file(struct keygen *keygen, const char *name, mode_t mode, cons
                     errno == EEXIST ? "it exists, and keys are never overwritten"
                                     : strerror(errno));
     words_add(&context->arena, &keygen->made, path);
-    bool written = write_text(file, text) || fail(&context->error, ERROR_SYSTEM,
-                                                  "cannot write %s: %s", path, strerror(errno));
+    bool written =
+        (write_text(file, text) && output_sync_name(file, path) &&
+         output_sync_name(file, keygen->folder)) ||
+        fail(&context->error, ERROR_SYSTEM, "cannot write %s: %s", path, strerror(errno));
     close(file);
     return written;
 }

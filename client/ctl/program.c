@@ -20,7 +20,7 @@ const struct argp_option program_options[] = {
      "One .npy file for each returned value, or one .safetensors file for all"},
     {"detach", LONG_OPTION, NULL, 0, "Print the job's id, and do not wait"},
     {"donate", LONG_OPTION + 1, NULL, 0,
-     "Let the job overwrite the tensors that it replaces; if it fails, they may be lost"},
+     "Let the job overwrite the tensors that it replaces, which saves that much memory"},
     {"trace", LONG_OPTION + 2, NULL, 0,
      "Time each step exactly, even on GPUs, and keep that for `job trace`"},
     TIMEOUT_OPTION,

@@ -32,7 +32,8 @@ static bool run_submit(struct context *context)
         return false;
     tshard_program *program = program_open(context);
     tshard_job *job;
-    if (!program || !outputs_fit(context, paths, tshard_program_result_count(program)) ||
+    if (!program ||
+        (paths.count && !outputs_fit(context, paths, tshard_program_result_count(program))) ||
         !succeeded(context, tshard_submit(program, &options, &job)))
         return false;
     bool ok = options.detach ? report_detached(context, tshard_job_id(job))

@@ -18,6 +18,9 @@ static json_t *json_of_tensor(const tshard_tensor_info *tensor)
     json_set_text(object, "placement", tensor->placement);
     json_set_text(object, "state", tensor->state);
     json_set_text(object, "reason", tensor->reason);
+    json_t *files = json_set_list(object, "files");
+    for (size_t i = 0; i < tensor->file_count; i++)
+        json_array_append_new(files, json_of_text(tensor->files[i]));
     json_t *shards = json_set_list(object, "shards");
     for (size_t member = 0; member < tensor->shard_count; member++) {
         const tshard_shard_info *info = tensor->shards[member];
@@ -103,6 +106,8 @@ static void print_tensor(struct arena *arena, const tshard_tensor_info *tensor)
     print_field("group", tensor->group);
     print_field("placement", tensor->placement);
     print_state(tensor->state, tensor->reason);
+    for (size_t i = 0; i < tensor->file_count; i++)
+        print_field("file", tensor->files[i]);
     putchar('\n');
     grid_print(arena, tensor);
     print_shards(arena, tensor);

@@ -145,14 +145,16 @@ typedef struct tshard_job_options {
     size_t rank_count;
     int64_t timeout_ms; /* the deadline, past which it is cancelled and stores nothing; 10 min */
     bool detach;        /* it outlives the client; the call waits until it has an id */
-    /* A program may overwrite the tensors that it replaces. If it then fails, they may be lost. */
+    /* A program may overwrite the tensors that it replaces, once it has succeeded. */
     bool donate;
     bool trace; /* exact step times on GPUs too, which slows it; its trace is kept longer */
 } tshard_job_options;
 
 /* Checks the text with the daemon. A program outlives a lost connection. */
 tshard_status tshard_prepare(tshard_client *client, const char *text, tshard_program **program);
-/* How many values it returns. */
+/* How many values it returns with its present bindings. A bound number can change that, as the
+ * `training` of batch_norm does, so the daemon is asked if any is bound. A name that is not bound
+ * counts as true, and so do the bound ones if the daemon cannot be reached. */
 size_t tshard_program_result_count(const tshard_program *program);
 void tshard_program_free(tshard_program *program);
 
@@ -414,6 +416,9 @@ typedef struct tshard_tensor_info {
     const tshard_shard_info *const *shards; /* by member */
     size_t shard_count;
     bool kept;
+    /* The files that it was loaded from or saved to, and can be rebuilt from; the newest first. */
+    const char *const *files;
+    size_t file_count;
 } tshard_tensor_info;
 
 typedef struct tshard_tensor_list {

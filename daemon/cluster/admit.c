@@ -1,9 +1,13 @@
 /* Which waiting jobs start. A job that must wait holds back the later jobs of its client, those
  * that share a rank with it, and those that name what it will write. Any other may overtake it.
  *
+ * A job that waits for an agent's disk holds no rank. Nor, meanwhile, does one that waits for a
+ * tensor or for its client's earlier job, since it may be waiting for the stalled one.
+ *
  * A change to a node waits for the jobs that are past their first stage, so those pass it, and the
  * new jobs that have queued behind it. */
 #include "daemon/cluster/repair.h"
+#include "daemon/cluster/stalls.h"
 
 enum {
     MAX_RUNS_PER_RANK = 64
@@ -119,14 +123,43 @@ bool has_run_within(const struct cluster *cluster, const struct rank_set *ranks)
     return false;
 }
 
-/* A kept tensor hides the stored one of its name, so it takes its turn after that one's readers. */
+/* A kept tensor hides the stored one of its name, and a store ends the kept one. So a write of
+ * either takes its turn after the readers and writers of both. */
 static void survey_writes(struct survey *survey, const struct plan *plan)
 {
     for (size_t i = 0; i < plan->write_count; i++) {
         survey_find(survey, plan->writes[i].name, plan->writes[i].scope);
-        if (plan->writes[i].scope == SCOPE_KEPT)
-            survey_find(survey, plan->writes[i].name, SCOPE_STORED);
+        if (plan->writes[i].scope != SCOPE_JOB)
+            survey_find(survey, plan->writes[i].name,
+                        plan->writes[i].scope == SCOPE_KEPT ? SCOPE_STORED : SCOPE_KEPT);
     }
+}
+
+/* For a job that waits for a tensor, a save or its client. A detached job has been promised its
+ * place.
+ */
+static void make_way(const struct cluster *cluster, struct job *job)
+{
+    if (cluster->has_stall && !(job->detached && job->accepted))
+        job->footprint = (struct rank_set){0};
+}
+
+/* A save holds its values between its runs, and so keeps them from being freed or donated. One
+ * that comes later in the queue counts only while it runs, since it may be waiting for this job.
+ * One whose disk hangs may never let go. */
+static bool is_behind_a_save(const struct cluster *cluster, const struct job *job)
+{
+    bool is_earlier = true;
+    for (const struct job *other = cluster->active; other; other = other->next) {
+        is_earlier &= other != job;
+        if (other->work != &save_work || !(is_earlier || other->run) || job_is_hung(other))
+            continue;
+        for (const struct name_entry *held = other->values; held; held = held->hh.next)
+            if (rank_sets_meet(&group_entry_of(held->committed->layout.group)->ranks,
+                               &job->footprint))
+                return true;
+    }
+    return false;
 }
 
 /* Starts the job, ends it, or says what it waits for. */
@@ -151,21 +184,24 @@ static const char *try_start(struct cluster *cluster, struct job *job, const str
 
     /* A refusal that rests on unfinished jobs is not final. */
     bool valid = planned && (!plan || check_available(&survey, plan, found, &error));
-    if (survey.obstacle)
-        return survey.obstacle;
-    if (survey.promised || (!valid && survey.uncommitted))
-        return "an earlier job that stores a tensor it names";
+    if (survey.obstacle || survey.promised || (!valid && survey.uncommitted)) {
+        make_way(cluster, job);
+        return survey.obstacle ? survey.obstacle : "an earlier job that stores a tensor it names";
+    }
     if (!valid || !plan) {
         job_end(cluster, job, valid ? NULL : &error);
         return NULL;
     }
-    const char *obstacle = donation_obstacle(cluster, plan, found, &job->footprint);
+    const char *obstacle = donation_obstacle(cluster, plan, &job->footprint);
     if (obstacle || rank_sets_meet(&job->footprint, held) ||
         runs_on_ranks(cluster, plan) >= MAX_RUNS_PER_RANK) {
         obstacle = obstacle ? obstacle : "earlier jobs on its ranks";
     } else if (!plan_fits(cluster, plan, &error)) {
         if (has_run_within(cluster, &job->footprint)) {
             obstacle = "memory that earlier jobs may free";
+        } else if (is_behind_a_save(cluster, job)) {
+            obstacle = "memory that a save holds";
+            make_way(cluster, job);
         } else if (reuse) {
             return try_start(cluster, job, held, false);
         } else {
@@ -195,10 +231,14 @@ void queue_admit(struct cluster *cluster)
     uint64_t pass = ++cluster->admission_pass;
     for (struct job *job = cluster->active, *next; job; job = next) {
         next = job->next;
-        if (job->state == JOB_WAITING) {
+        if (job->state == JOB_WAITING && job_is_stalled(job)) {
+            job->footprint = (struct rank_set){0};
+        } else if (job->state == JOB_WAITING && job->peer->held_pass == pass) {
+            job->waits_for = "an earlier job of its client";
+            make_way(cluster, job);
+        } else if (job->state == JOB_WAITING) {
             const struct rank_set *barred = job->stage == 0 ? &held_from_new : &held;
-            job->waits_for = job->peer->held_pass == pass ? "an earlier job of its client"
-                             : rank_sets_meet(&job->footprint, barred)
+            job->waits_for = rank_sets_meet(&job->footprint, barred)
                                  ? "earlier jobs on its ranks"
                                  : try_start(cluster, job, barred, true);
         }
@@ -207,9 +247,10 @@ void queue_admit(struct cluster *cluster)
             rank_set_join(&held, &job->run->footprint);
             rank_set_join(&held_from_new, &job->run->footprint);
         }
-        /* Were it planned again, a glob would match what its client's later jobs had stored. */
-        if (job_has_ended(job) ||
-            (job->state == JOB_RUNNING && job->is_last_stage && !job->selects_by_glob))
+        /* Were it planned again, a glob would match what its client's later jobs had stored. And
+         * the ranks would not keep those jobs behind a task. */
+        if (job_has_ended(job) || (job->state == JOB_RUNNING && job->is_last_stage &&
+                                   !job->selects_by_glob && !run_has_task(&job->task)))
             continue;
         job->peer->held_pass = pass;
         if (job->state != JOB_WAITING)

@@ -16,6 +16,7 @@ uint64_t layout_fingerprint(const struct layout *layout)
     const struct placement *placement = layout->placement;
     uint64_t hash = mix(mix(group_entry_of(layout->group)->id, 1), layout->dtype);
     hash = mix(mix(hash, layout->shape.dims), placement->reduction);
+    hash = mix(hash, layout->rounding);
     for (const char *c = placement->text; *c; c++)
         hash = mix(hash, *c);
     for (int member = 0; member < placement->size; member++) {
@@ -74,7 +75,7 @@ void resident_release(struct cluster *cluster, struct resident *resident)
     group_release(group);
     DL_DELETE(cluster->residents, resident);
     arena_free(&resident->arena);
-    free(resident->packed_origin.data);
+    free(resident->packed_origins.data);
     free(resident->rebuild.trouble);
     free(resident);
 }
@@ -83,7 +84,7 @@ bool resident_is_on(const struct resident *resident, const struct rank *rank)
 {
     const struct group *group = resident->layout.group;
     return rank_set_has(&group_entry_of(group)->ranks, rank->number) &&
-           layout_shard_bytes(&resident->layout, group_member(group, rank->number)) > 0;
+           layout_shard_bytes(&resident->layout, group_member_of(group, rank->number)) > 0;
 }
 
 struct name_entry *name_find(struct name_entry *table, const char *name)
@@ -142,18 +143,19 @@ void names_suggest(struct name_entry *table, struct suggestion *suggestion)
             suggestion_offer(suggestion, entry->name);
 }
 
-static int compare_entries(const void *left, const void *right)
+static int compare_entries(const void *left, const void *right, void *stored)
 {
-    const char *a = (*(struct name_entry *const *)left)->name;
-    const char *b = (*(struct name_entry *const *)right)->name;
-    return strverscmp(a, b);
+    const struct name_entry *a = *(struct name_entry *const *)left;
+    const struct name_entry *b = *(struct name_entry *const *)right;
+    int order = strverscmp(a->name, b->name);
+    return order ? order : (a->table == stored) - (b->table == stored);
 }
 
-void names_sort(struct name_entry **entries, size_t *count)
+void names_sort(struct cluster *cluster, struct name_entry **entries, size_t *count)
 {
     if (*count == 0)
         return;
-    qsort(entries, *count, sizeof *entries, compare_entries);
+    qsort_r(entries, *count, sizeof *entries, compare_entries, &cluster->stored);
     size_t distinct = 1;
     for (size_t i = 1; i < *count; i++)
         if (entries[i] != entries[distinct - 1])
@@ -189,11 +191,12 @@ static size_t add_matches(struct cluster *cluster, const struct selection *selec
     for (size_t t = 0; t < COUNT_OF(tables); t++)
         for (struct name_entry *entry = tables[t]; entry; entry = entry->hh.next)
             if (name_matches(glob, entry->name) &&
-                visible(cluster, selection, entry->name) == entry)
+                (selection->with_hidden ? has_value(selection, entry)
+                                        : visible(cluster, selection, entry->name) == entry))
                 *ARENA_APPEND(cluster->arena, selected->entries, selected->count) = entry;
     size_t added = selected->count - before;
     if (added > 0)
-        names_sort(selected->entries + before, &added);
+        names_sort(cluster, selected->entries + before, &added);
     return added;
 }
 

@@ -3,6 +3,7 @@
 
 #include "daemon/cluster/monitor.h"
 #include "daemon/cluster/repair.h"
+#include "daemon/cluster/stalls.h"
 
 /* A longer gap between ticks means that the daemon itself was stopped. */
 enum {
@@ -15,8 +16,9 @@ struct cluster *cluster_create(const struct cluster_options *options, int64_t no
     cluster->options = *options;
     cluster->now = cluster->last_tick = now;
     cluster->next_job = options->first_job;
-    /* Ids of values, runs and communicators must not match those that an agent has from before. */
-    cluster->next_id = options->epoch << 44 | 1;
+    /* Ids of values, runs and communicators must not match those of any other daemon. A counter on
+     * the disk would repeat in a copy, so they start at random. Format 1 used the lower half. */
+    cluster->next_id = UINT64_C(1) << 63 | options->epoch >> 2;
     return cluster;
 }
 
@@ -53,6 +55,7 @@ void peer_release(struct cluster *cluster, struct peer *peer)
     if (--peer->references > 0)
         return;
     names_clear(cluster, &peer->kept);
+    free(peer->refusal);
     free(peer);
 }
 
@@ -152,14 +155,17 @@ static void handle_agent(struct cluster *cluster, struct peer *peer, const Wire_
     if (message->body_case == WIRE__TO_DAEMON__BODY_HEARTBEAT) {
         rank->current_run = message->heartbeat->run;
         rank->current_step = message->heartbeat->step;
+        rank->confirmed_revision = message->heartbeat->revision;
         rank->memory_allocated = message->heartbeat->memory_used;
         rank->is_empty = rank->memory_allocated == 0;
+        int lingering = (int)min64(message->heartbeat->lingering_communicators, UINT8_MAX);
+        cluster->queue_changed |= lingering < rank->lingering_communicators;
+        rank->lingering_communicators = lingering;
+        stalls_hear(cluster, rank, message->heartbeat);
     } else if (message->body_case == WIRE__TO_DAEMON__BODY_DONE) {
         run_take_report(cluster, rank, message->done);
     } else if (message->body_case == WIRE__TO_DAEMON__BODY_CARD) {
         communicator_take_card(cluster, rank, message->card);
-    } else if (message->body_case == WIRE__TO_DAEMON__BODY_CENSUS) {
-        donations_take_census(cluster, rank, message->census);
     }
 }
 
@@ -240,10 +246,21 @@ void cluster_tick(struct cluster *cluster, int64_t now)
     ranks_check_heartbeats(cluster);
     spares_replace_dead(cluster);
     jobs_check_deadlines(cluster);
-    /* Whether it keeps other jobs back depends on the time. */
-    cluster->queue_changed |= cluster->node_job != NULL;
+    stalls_tend(cluster);
+    /* Whether a node's job keeps others back, and whether a save waits on, depend on the time. */
+    cluster->queue_changed |= cluster->node_job || cluster->journal.is_awaited;
     runs_settle(cluster);
     end_event(cluster);
+}
+
+bool cluster_announce(struct cluster *cluster, int64_t now)
+{
+    struct arena arena = {0};
+    begin_event(cluster, &arena, now);
+    bool is_revision = cluster->lineage.is_being_written;
+    lineage_advance(cluster);
+    end_event(cluster);
+    return is_revision;
 }
 
 void cluster_written(struct cluster *cluster, int64_t now, const struct error *error)
@@ -300,6 +317,7 @@ void cluster_destroy(struct cluster *cluster)
     jobs_destroy(cluster);
     traces_destroy(cluster);
     journal_destroy(&cluster->journal);
+    arena_free(&cluster->lineage.arena);
     struct peer *peer = cluster->peers;
     HASH_CLEAR(hh, cluster->peers);
     while (peer) {

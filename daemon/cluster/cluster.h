@@ -28,9 +28,9 @@ enum right {
 
 struct cluster_options {
     uint64_t cluster;   /* not 0, and the same for as long as the records are */
-    uint64_t epoch;     /* differs at each start */
+    uint64_t epoch;     /* random, so that it differs even between copies of the records */
     uint64_t first_job; /* above every id of an earlier start */
-    uint64_t seed;      /* for the names of staging folders */
+    uint64_t seed;      /* random at each start: for draws, and the names of staging folders */
     int64_t heartbeat_timeout_ms;
     void *context;
     /* A peer is a connection, under a number that is not 0 and never reused. False if it is gone
@@ -55,7 +55,13 @@ void cluster_destroy(struct cluster *cluster);
 /* A packed Wire__ToDaemon, or any bytes at all. */
 void cluster_receive(struct cluster *cluster, int64_t now, uint64_t id, unsigned rights,
                      const void *data, size_t size);
-/* `error` is NULL if the write is durable. */
+/* The write is durable: tells the agents, and gives true, if it is a revision of the catalog. The
+ * caller can then hold cluster_written(), and so the clients' answers, back while
+ * cluster_is_announcing(). */
+bool cluster_announce(struct cluster *cluster, int64_t now);
+/* Whether an agent that has kept up so far is yet to confirm the last revision. */
+bool cluster_is_announcing(const struct cluster *cluster);
+/* `error` is NULL if the write is durable. It announces a revision that has not been announced. */
 void cluster_written(struct cluster *cluster, int64_t now, const struct error *error);
 /* The peer is gone, or its key was revoked. */
 void cluster_forget(struct cluster *cluster, int64_t now, uint64_t id);

@@ -52,7 +52,15 @@ struct job *job_find(struct cluster *cluster, struct peer *peer,
                   reference->job < cluster->next_job
                       ? " any more; the daemon remembers the last 1000"
                       : "");
-    return job;
+    const ProtobufCBinaryData token = reference->token;
+    if (!job || token.len == 0 ||
+        (job->token.len == token.len && memcmp(job->token.data, token.data, token.len) == 0))
+        return job;
+    error_set(error, ERROR_UNREACHABLE,
+              "the daemon now has another state folder, in which job %" PRIu64
+              " is another job, so whether this one took effect is unknown",
+              job->id);
+    return NULL;
 }
 
 void job_release_results(struct cluster *cluster, struct job *job)

@@ -3,7 +3,9 @@
  * A job is one or more stages, and each stage is a run: a plan, or a task such as inspecting a
  * file, sent to some ranks. Runs are pipelined. Each is planned as if those before it will succeed,
  * and two runs that could affect each other share a rank in their footprints, so they commit in
- * order. When one fails, every run connected to it is undone, and their jobs are planned again. */
+ * order. When one fails, every run connected to it is undone, and their jobs are planned again.
+ * A task touches no value, so its footprint is empty: it runs beside the others, and fails alone.
+ */
 #ifndef DAEMON_CLUSTER_JOB_H
 #define DAEMON_CLUSTER_JOB_H
 
@@ -17,6 +19,9 @@ struct prepared {
     uint64_t generation;
     uint64_t first_run;     /* which is its name among a rank's kept plans; 0 until then */
     uint64_t *fingerprints; /* of what each lookup found */
+    /* The ranks that are passed over if their disks do not answer, as stalls.h explains. */
+    struct rank_set dispensable;
+    bool needs_one_answer; /* so is any rank, once another has reported without declining */
     UT_hash_handle hh;
 };
 
@@ -62,12 +67,22 @@ struct waiter {
     uint64_t peer, request;
 };
 
+/* What the agents last said of a job's wait for their disks. stalls.h explains it. */
+struct stall {
+    uint64_t run; /* 0 if there is no such wait */
+    uint32_t rank;
+    int64_t heard, milliseconds;
+    bool is_set_aside;
+    int attempts; /* how often the job has been set aside */
+};
+
 struct job {
     uint64_t id;
     enum job_state state;
     const struct work *work;
     int64_t submitted, deadline, ended;
     bool detached, accepted;
+    bool is_unwanted; /* it was to be cancelled, though perhaps too late */
     uint64_t peer_id;
     uint64_t request_id;
 
@@ -95,6 +110,7 @@ struct job {
     } promises; /* of the names that it will write */
     const char *waits_for;
     struct run *run;
+    struct stall stall;
     struct name_entry *values; /* SCOPE_JOB */
     void *progress;            /* the work's own, in the request's arena */
     struct waiter *waiters;
@@ -120,7 +136,7 @@ struct job {
 
 bool job_submit(struct cluster *cluster, struct peer *peer, const Wire__Request *request,
                 struct error *error);
-/* A job of the daemon's own, at the head of the queue. */
+/* A job of the daemon's own, at the head of the queue. The group may be NULL. */
 struct job *job_submit_own(struct cluster *cluster, const struct work *work,
                            struct group_entry *group);
 bool job_is_for_admins(const Wire__Start *request);
@@ -144,8 +160,7 @@ void jobs_lose_uploads(struct cluster *cluster, const struct rank *rank);
 void jobs_check_deadlines(struct cluster *cluster);
 
 #define JOB_UNDONE                                                                                 \
-    "the job changed no tensor (a save has left either the old checkpoint or the new, whole; "     \
-    "donated tensors may be lost)"
+    "the job changed no tensor (a save has left either the old checkpoint or the new, whole)"
 
 /* history.c */
 
@@ -174,6 +189,16 @@ void journal_written(struct cluster *cluster, const struct error *error);
 void journal_note_job(struct cluster *cluster, struct job *job);
 /* Its record has changed, under whatever stored names it has. */
 void journal_note_value(struct cluster *cluster, struct resident *value);
+
+struct journal_mark {
+    uint64_t edits, failed_writes;
+};
+
+/* Has the changes to values written now. */
+struct journal_mark journal_hurry(struct cluster *cluster);
+/* Whether the changes up to the mark are on disk, or a write has failed since. Otherwise the queue
+ * is looked at again when the next write ends. */
+bool journal_has_passed(struct cluster *cluster, struct journal_mark mark);
 void journal_forget_job(struct cluster *cluster, const struct job *job);
 /* Takes a reference to the group, and answers the waiter once the change is saved. */
 void journal_note_group(struct cluster *cluster, struct group_entry *group, bool created,
@@ -203,12 +228,15 @@ struct run {
     struct rank_set footprint;
     struct resident **found, **outputs;
     struct name_entry **written; /* NULL for those of SCOPE_JOB */
+    /* For each write that stores a value: its client's kept tensor of that name, which it ends. */
+    struct name_entry **displaced;
     struct communicator **communicators;
     Wire__Done **reports; /* for each of the plan's ranks */
     struct arena *report_arenas;
     size_t reports_missing;
     struct error *failure;
-    bool undone;
+    int64_t sent;
+    bool is_task, undone;
     enum saving saving;   /* it has succeeded, and commits when its writes are on disk */
     int64_t settle_after; /* a failure that blames a peer waits for the real cause */
     struct run *prev, *next;
@@ -216,6 +244,10 @@ struct run {
 
 void run_start(struct cluster *cluster, struct job *job, struct resident **found);
 void run_take_report(struct cluster *cluster, struct rank *rank, Wire__Done *done);
+/* Has a rank abandon a task on which it has yet to report, and takes it to have declined. */
+void run_excuse(struct cluster *cluster, struct run *run, struct rank *rank,
+                const struct error *why);
+void rank_abandon_task(struct cluster *cluster, struct rank *rank, const struct run *run);
 /* Of a rank among the plan's; -1 if it takes no part. */
 ptrdiff_t plan_position(const struct plan *plan, uint32_t rank);
 struct resident *run_value(const struct run *run, struct reference reference);
@@ -238,19 +270,10 @@ void runs_undo(struct cluster *cluster, struct rank_set aborted, const struct ru
 
 /* donations.c */
 
-#define DOUBT_OBSTACLE "ranks to say whether a donated tensor is whole"
-
 bool survey_is_unshared(struct survey *survey, const char *name, enum scope scope);
 /* What a plan must wait for because it or a run donates; NULL if nothing. */
 const char *donation_obstacle(const struct cluster *cluster, const struct plan *plan,
-                              struct resident *const *found, const struct rank_set *footprint);
-/* The run is being undone. */
-void donations_doubt(struct cluster *cluster, const struct run *run);
-/* The values that the rank is to be asked about, in the event's arena. */
-uint64_t *donations_doubted(struct cluster *cluster, const struct rank *rank, size_t *count);
-/* Whether a rank that is up has yet to answer. */
-bool resident_is_doubted(const struct cluster *cluster, const struct resident *value);
-void donations_take_census(struct cluster *cluster, struct rank *rank, Wire__Census *census);
+                              const struct rank_set *footprint);
 
 /* work*.c: what each kind of job does in its stages. */
 
@@ -280,13 +303,15 @@ extern const struct work program_work, explain_work, get_work, delete_work, chec
 
 /* A plan with no steps, for a task on these ranks. */
 struct plan *plan_of_task(const struct group *group, struct rank_list ranks);
+/* The same, for a stage of the survey's job in its group. */
+struct prepared *task_on(struct survey *survey, struct rank_list ranks);
+/* Fails unless the path is absolute. */
+bool check_path(const char *path, struct error *error);
 /* Settles the job on the group that it names, else on `used` if not NULL, else on `default`. */
 bool job_fix_group(struct survey *survey, const struct group *used, struct error *error);
 /* The tensors that patterns select, as the job's turn sees them. */
 struct name_entry **survey_select(struct survey *survey, struct selection selection, size_t *count,
                                   struct error *error);
-/* Gives false, with the best of the reasons why no rank could inspect a checkpoint. */
-bool explain_decline(struct cluster *cluster, const struct run *run, struct error *error);
 /* A box of a value, for a client. Without a value its bytes are to ride inline. */
 Wire__Piece *piece_on_agent(struct cluster *cluster, struct arena *arena,
                             const struct resident *value, uint32_t rank, const struct box *box);

@@ -5,6 +5,7 @@
 
 #include "daemon/cluster/monitor.h"
 #include "daemon/cluster/repair.h"
+#include "daemon/cluster/stalls.h"
 
 enum {
     DETACHED_RESULTS_MS = 60 * 60 * 1000,
@@ -142,7 +143,8 @@ struct job *job_submit_own(struct cluster *cluster, const struct work *work,
     const Wire__Start *start = WIRE_NEW(&arena, wire__start);
     struct peer *nobody = heap_allocate(1, sizeof *nobody);
     nobody->gone = true;
-    group->references++;
+    if (group)
+        group->references++;
     struct job *job = create(cluster, nobody, work, start, arena, group);
     DL_PREPEND(cluster->active, job);
     return job;
@@ -281,10 +283,13 @@ bool job_cancel(struct cluster *cluster, struct job *job, const char *why, struc
 {
     if (job_has_ended(job))
         return fail(error, ERROR_INVALID, "job %" PRIu64 " has already ended", job->id);
-    if (job_is_committing(job) || (job->work->commits_by_itself && job->is_last_stage))
+    bool is_publishing = job->work->commits_by_itself && job->is_last_stage;
+    job->is_unwanted = true;
+    if (job_is_committing(job) || (is_publishing && !job_is_stalled(job)))
         return fail(error, ERROR_INVALID, "job %" PRIu64 " is about to end; it is too late",
                     job->id);
-    error_set(error, ERROR_CANCELLED, "job %" PRIu64 " was cancelled%s", job->id, why);
+    error_set(error, ERROR_CANCELLED, "job %" PRIu64 " was cancelled%s%s", job->id, why,
+              is_publishing ? "; it has left either the old checkpoint or the new, whole" : "");
     log_event(LOG_INFO, "%s", error->message);
     job_end(cluster, job, error);
     return true;

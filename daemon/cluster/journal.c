@@ -9,6 +9,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "daemon/cluster/origins.h"
 #include "daemon/cluster/repair.h"
 
 enum {
@@ -75,6 +76,7 @@ static void add_cluster(struct batch *batch)
         record->agent = (Wire__Register *)rank->agent;
         record->spare = role->spare;
         record->drained = role->drained;
+        record->seat = rank->seat;
         *ARENA_APPEND(arena, saved.ranks, saved.n_ranks) = record;
     }
     for (const struct group_entry *entry = cluster->groups; entry; entry = entry->next)
@@ -92,10 +94,12 @@ static void add_tensor(struct batch *batch, const char *name, const struct resid
     }
     struct arena arena = {0};
     Wire__SavedTensor saved = WIRE__SAVED_TENSOR__INIT;
-    const Wire__Origin *origin = origin_of(&arena, value);
+    const Wire__Origins origins = origins_of(&arena, value);
+    strays_save(&arena, value, &saved);
     value = value->successor ? value->successor : value;
     const struct layout *layout = &value->layout;
-    saved.origin = layout->placement->partial ? NULL : (Wire__Origin *)origin;
+    saved.origins = origins.items;
+    saved.n_origins = origins.n_items;
     if (value->full_placement)
         saved.full_placement = (char *)value->full_placement;
     saved.value = value->id;
@@ -103,6 +107,7 @@ static void add_tensor(struct batch *batch, const char *name, const struct resid
     saved.group = (char *)layout->group->name;
     saved.placement = (char *)layout->placement->text;
     saved.reduction = layout->placement->reduction;
+    saved.rounding = layout->rounding;
     for (int member = 0; member < layout->placement->size; member++) {
         const struct shard *shard = &layout->placement->shards[member];
         *ARENA_APPEND(&arena, saved.boxes, saved.n_boxes) = wire_box(&arena, &shard->box);
@@ -173,6 +178,15 @@ static void add_runs(struct batch *batch)
     }
 }
 
+static void add_revision(struct batch *batch)
+{
+    const struct revision revision = lineage_begin(batch->cluster);
+    Wire__SavedRevision saved = WIRE__SAVED_REVISION__INIT;
+    saved.epoch = revision.epoch;
+    saved.number = revision.number;
+    add_record(batch, arena_format(batch->arena, "revision/%016" PRIx64, saved.epoch), &saved.base);
+}
+
 static void add_changes(struct batch *batch)
 {
     struct journal *journal = &batch->cluster->journal;
@@ -191,9 +205,11 @@ void journal_flush(struct cluster *cluster)
     struct journal *journal = &cluster->journal;
     bool lazy = cluster->now >= journal->next_lazy &&
                 (journal->history == SAVING_DUE || journal->members == SAVING_DUE);
-    if (journal->writing || (!journal->urgent && !lazy))
+    if (journal->writing || (!journal->urgent && !journal->is_hurried && !lazy))
         return;
     struct batch batch = {cluster, &journal->arena};
+    if (!journal->failing && (journal->urgent || journal->edits != journal->edits_saved))
+        add_revision(&batch);
     if (!journal->failing)
         add_changes(&batch);
     lazy |= journal->failing;
@@ -203,7 +219,7 @@ void journal_flush(struct cluster *cluster)
         journal->next_lazy = cluster->now + LAZY_MS;
     }
     journal->has_history = lazy;
-    journal->urgent = false;
+    journal->urgent = journal->is_hurried = false;
     journal->writing = true;
     cluster->options.write(cluster->options.context, batch.records, batch.count);
 }
@@ -219,6 +235,22 @@ void journal_note_value(struct cluster *cluster, struct resident *value)
     value->edit = ++cluster->journal.edits;
     /* For a second attempt, should the first write fail. */
     cluster->journal.history = SAVING_DUE;
+}
+
+struct journal_mark journal_hurry(struct cluster *cluster)
+{
+    struct journal *journal = &cluster->journal;
+    journal->is_hurried = true;
+    return (struct journal_mark){journal->edits, journal->failed_writes};
+}
+
+bool journal_has_passed(struct cluster *cluster, struct journal_mark mark)
+{
+    struct journal *journal = &cluster->journal;
+    bool has_passed =
+        journal->edits_saved >= mark.edits || journal->failed_writes > mark.failed_writes;
+    journal->is_awaited |= !has_passed;
+    return has_passed;
 }
 
 void journal_forget_job(struct cluster *cluster, const struct job *job)
@@ -329,15 +361,24 @@ void journal_written(struct cluster *cluster, const struct error *error)
         journal->edits_saved = journal->edits_in_write;
     }
     journal->failing = error != NULL;
+    journal->failed_writes += journal->failing;
     /* From the end of the write, or a disk that is slow to fail would be written to for ever. */
     if (error)
         journal->next_lazy = cluster->now + LAZY_MS;
+    if (error)
+        lineage_abandon(&cluster->lineage);
+    else
+        lineage_advance(cluster);
     if (journal->has_history)
         conclude_history(cluster, error);
+    bool had_members = journal->members == SAVING_NOW;
     conclude(&journal->members, error);
     answer_changes(cluster, error);
     runs_written(cluster, error);
-    cluster->queue_changed |= cluster->node_job != NULL;
+    if (had_members)
+        strays_release_needless(cluster);
+    cluster->queue_changed |= cluster->node_job || journal->is_awaited;
+    journal->is_awaited = false;
 }
 
 void journal_destroy(struct journal *journal)

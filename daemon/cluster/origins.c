@@ -1,8 +1,16 @@
-/* Every load and save leaves the checksums of what passed, so a file can stand in for a replica. */
+#include "daemon/cluster/origins.h"
+
 #include <stdlib.h>
+#include <string.h>
 
 #include "daemon/cluster/repair.h"
 #include "daemon/planner/slabs.h"
+
+enum {
+    /* The two are counted apart, so that saves which fail can never crowd out a known file. */
+    MAX_KNOWN_ORIGINS = 16,
+    MAX_OTHER_ORIGINS = 8,
+};
 
 struct extent {
     uint32_t file;
@@ -65,13 +73,12 @@ static Wire__Span *span_at(const struct extents *extents, uint32_t file, int64_t
     return found ? &found->span : NULL;
 }
 
-/* A file has the sum of a partial value's terms, from which no term can be had. */
 static bool origin_suits(const Wire__Origin *origin, const struct layout *layout)
 {
-    if (layout->placement->partial || origin->dtype >= DTYPE_COUNT || origin->n_spans == 0 ||
-        !is_possible(origin->offset, 1) ||
+    if (origin->dtype >= DTYPE_COUNT || origin->n_spans == 0 || !is_possible(origin->offset, 1) ||
         (origin->dtype != layout->dtype &&
-         !(dtype_is_float(origin->dtype) && dtype_is_float(layout->dtype))))
+         !((dtype_is_float(origin->dtype) || dtype_is_float8(origin->dtype)) &&
+           dtype_is_float(layout->dtype))))
         return false;
     int64_t element = dtype_size(origin->dtype);
     int64_t end = origin->offset + shape_volume(&layout->shape) * element;
@@ -87,31 +94,162 @@ static bool origin_suits(const Wire__Origin *origin, const struct layout *layout
     return covered >= end;
 }
 
-bool origin_set(struct resident *value, const Wire__Origin *origin)
+static void set_origins(struct resident *value, const Wire__Origins *origins)
 {
-    if (!origin_suits(origin, &value->layout))
-        return false;
-    free(value->packed_origin.data);
-    value->packed_origin.len = wire__origin__get_packed_size(origin);
-    value->packed_origin.data = heap_allocate(value->packed_origin.len, 1);
-    wire__origin__pack(origin, value->packed_origin.data);
+    free(value->packed_origins.data);
+    value->packed_origins.len = wire__origins__get_packed_size(origins);
+    value->packed_origins.data = heap_allocate(value->packed_origins.len, 1);
+    wire__origins__pack(origins, value->packed_origins.data);
+}
+
+bool resident_has_origins(const struct resident *value)
+{
+    return value->packed_origins.len > 0;
+}
+
+Wire__Origins origins_of(struct arena *arena, const struct resident *value)
+{
+    const ProtobufCBinaryData *packed = &value->packed_origins;
+    if (!resident_has_origins(value))
+        return (Wire__Origins)WIRE__ORIGINS__INIT;
+    return *(Wire__Origins *)wire_unpack(arena, &wire__origins__descriptor, packed->data,
+                                         packed->len);
+}
+
+bool origins_restore(struct resident *value, const Wire__SavedTensor *saved, const char *name)
+{
+    Wire__Origins origins = WIRE__ORIGINS__INIT;
+    origins.items = saved->origins;
+    origins.n_items = saved->n_origins;
+    for (size_t i = 0; i < origins.n_items; i++) {
+        if (!origin_suits(origins.items[i], &value->layout))
+            return false;
+        /* Format 1 did not record the name in the file, which is most likely the tensor's own. */
+        if (!*origins.items[i]->name)
+            origins.items[i]->name = (char *)name;
+    }
+    if (origins.n_items > 0)
+        set_origins(value, &origins);
     return true;
 }
 
-const Wire__Origin *origin_of(struct arena *arena, const struct resident *value)
+char **origin_paths(struct arena *arena, const struct resident *value, size_t *count)
 {
-    const ProtobufCBinaryData *packed = &value->packed_origin;
-    return packed->data ? wire_unpack(arena, &wire__origin__descriptor, packed->data, packed->len)
-                        : NULL;
+    const Wire__Origins origins = origins_of(arena, value);
+    char **paths = ARENA_ARRAY(arena, char *, origins.n_items);
+    *count = 0;
+    for (size_t i = 0; i < origins.n_items; i++) {
+        size_t same = 0;
+        while (same < *count && strcmp(paths[same], origins.items[i]->path) != 0)
+            same++;
+        if (same == *count && origins.items[i]->standing != WIRE__ORIGIN__STANDING__SUPERSEDED)
+            paths[(*count)++] = origins.items[i]->path;
+    }
+    return paths;
 }
 
-void origin_record(struct cluster *cluster, struct resident *value, const struct extents *extents,
-                   const char *path, const struct file_place *place)
+static bool origins_are_alike(const Wire__Origin *a, const Wire__Origin *b)
 {
-    Wire__Origin origin = WIRE__ORIGIN__INIT;
-    origin.path = (char *)path;
+    bool alike = strcmp(a->path, b->path) == 0 && strcmp(a->resolved, b->resolved) == 0 &&
+                 a->offset == b->offset && a->dtype == b->dtype && a->n_spans == b->n_spans;
+    for (size_t i = 0; alike && i < a->n_spans; i++)
+        alike = a->spans[i]->bytes == b->spans[i]->bytes &&
+                a->spans[i]->checksum == b->spans[i]->checksum &&
+                a->spans[i]->rank == b->spans[i]->rank;
+    return alike;
+}
+
+static bool have_same_bytes(const Wire__Origin *a, const Wire__Origin *b)
+{
+    bool same = a->dtype == b->dtype && a->n_spans == b->n_spans;
+    for (size_t i = 0; same && i < a->n_spans; i++)
+        same = a->spans[i]->offset - a->offset == b->spans[i]->offset - b->offset &&
+               a->spans[i]->bytes == b->spans[i]->bytes &&
+               a->spans[i]->checksum == b->spans[i]->checksum;
+    return same;
+}
+
+bool origins_share_bytes(const struct resident *a, const struct resident *b)
+{
+    if (!shape_equal(&a->layout.shape, &b->layout.shape))
+        return false;
+    struct arena arena = {0};
+    const Wire__Origins of_a = origins_of(&arena, a), of_b = origins_of(&arena, b);
+    bool shared = false;
+    for (size_t i = 0; i < of_a.n_items; i++)
+        for (size_t j = 0; j < of_b.n_items; j++)
+            shared = shared || have_same_bytes(of_a.items[i], of_b.items[j]);
+    arena_free(&arena);
+    return shared;
+}
+
+static size_t count_origins(const Wire__Origins *origins, Wire__Origin__Standing standing)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < origins->n_items; i++)
+        count += origins->items[i]->standing == standing;
+    return count;
+}
+
+/* Forgets one of that standing, which has `newer` others before it. */
+static void forget_origin(Wire__Origins *origins, Wire__Origin__Standing standing, size_t newer)
+{
+    size_t kept = 0, seen = 0;
+    for (size_t i = 0; i < origins->n_items; i++)
+        if (origins->items[i]->standing != standing || seen++ != newer)
+            origins->items[kept++] = origins->items[i];
+    origins->n_items = kept;
+}
+
+/* The oldest known file stays: it is the published model that the value was loaded from, which
+ * outlasts the checkpoints that a training run saves and deletes in turn. */
+static void bound_origins(Wire__Origins *origins)
+{
+    for (;;) {
+        size_t known = count_origins(origins, WIRE__ORIGIN__STANDING__KNOWN);
+        size_t superseded = count_origins(origins, WIRE__ORIGIN__STANDING__SUPERSEDED);
+        size_t others = origins->n_items - known;
+        if (known > MAX_KNOWN_ORIGINS)
+            forget_origin(origins, WIRE__ORIGIN__STANDING__KNOWN, known - 2);
+        else if (others <= MAX_OTHER_ORIGINS)
+            return;
+        else if (superseded > 0)
+            forget_origin(origins, WIRE__ORIGIN__STANDING__SUPERSEDED, superseded - 1);
+        else
+            forget_origin(origins, WIRE__ORIGIN__STANDING__EXPECTED, others - 1);
+    }
+}
+
+static void change_origins(struct cluster *cluster, struct resident *value, Wire__Origins *origins)
+{
+    bound_origins(origins);
+    set_origins(value, origins);
+    journal_note_value(cluster, value);
+}
+
+static void add_origin(struct cluster *cluster, struct resident *value, Wire__Origin *origin)
+{
+    struct arena arena = {0};
+    const Wire__Origins old = origins_of(&arena, value);
+    Wire__Origins new = WIRE__ORIGINS__INIT;
+    *ARENA_APPEND(&arena, new.items, new.n_items) = origin;
+    for (size_t i = 0; i < old.n_items; i++) {
+        if (!origins_are_alike(origin, old.items[i]))
+            *ARENA_APPEND(&arena, new.items, new.n_items) = old.items[i];
+        else if (old.items[i]->standing == WIRE__ORIGIN__STANDING__KNOWN)
+            origin->standing = WIRE__ORIGIN__STANDING__KNOWN;
+    }
+    change_origins(cluster, value, &new);
+    arena_free(&arena);
+}
+
+void origin_record(struct cluster *cluster, struct resident *value, Wire__Origin origin,
+                   const struct extents *extents, const struct file_place *place)
+{
     origin.offset = place->offset;
     origin.dtype = place->dtype;
+    if (strcmp(origin.checkpoint, origin.path) == 0)
+        origin.checkpoint = "";
     int64_t end = place->offset + shape_bytes(&value->layout.shape, place->dtype);
     for (int64_t at = place->offset; at < end;) {
         Wire__Span *span = span_at(extents, place->file, at);
@@ -120,18 +258,84 @@ void origin_record(struct cluster *cluster, struct resident *value, const struct
         *ARENA_APPEND(cluster->arena, origin.spans, origin.n_spans) = span;
         at = span->offset + span->bytes;
     }
-    if (origin_set(value, &origin))
-        resident_note_trouble(value, NULL);
+    if (!origin_suits(&origin, &value->layout))
+        return;
+    add_origin(cluster, value, &origin);
+    resident_note_trouble(value, NULL);
+    if (value->missing_count > 0)
+        cluster->next_rebuild = cluster->now;
 }
 
-bool origin_is_refuted(const Wire__Origin *origin, const struct extents *extents)
+void origins_inherit(struct resident *heir, const struct resident *source)
 {
-    for (size_t i = 0; i < origin->n_spans; i++) {
-        const Wire__Span *span = origin->spans[i];
-        const Wire__Span *now = span_at(extents, 0, span->offset);
-        if (now && now->offset == span->offset && now->bytes == span->bytes &&
-            now->checksum != span->checksum)
-            return true;
+    if (!resident_has_origins(source))
+        return;
+    struct arena arena = {0};
+    const Wire__Origins own = origins_of(&arena, heir), older = origins_of(&arena, source);
+    Wire__Origins all = WIRE__ORIGINS__INIT;
+    for (size_t i = 0; i < own.n_items; i++)
+        *ARENA_APPEND(&arena, all.items, all.n_items) = own.items[i];
+    for (size_t i = 0; i < older.n_items; i++) {
+        bool is_new = true;
+        for (size_t j = 0; j < own.n_items; j++)
+            is_new = is_new && !origins_are_alike(own.items[j], older.items[i]);
+        if (is_new)
+            *ARENA_APPEND(&arena, all.items, all.n_items) = older.items[i];
     }
-    return false;
+    bound_origins(&all);
+    set_origins(heir, &all);
+    arena_free(&arena);
+}
+
+static bool is_within(const Wire__Origin *origin, const char *checkpoint, const char *const *paths,
+                      size_t path_count)
+{
+    bool within = strcmp(origin->checkpoint, checkpoint) == 0;
+    for (size_t i = 0; !within && i < path_count; i++)
+        within = strcmp(origin->path, paths[i]) == 0;
+    return within;
+}
+
+/* An expected origin stays as it is: the swap of a save that was given up may yet come. */
+void origins_supersede(struct cluster *cluster, const char *checkpoint, const char *const *paths,
+                       size_t path_count, const bool *writers)
+{
+    for (struct resident *value = cluster->residents; value; value = value->next) {
+        const ProtobufCBinaryData *packed = &value->packed_origins;
+        /* All of those paths begin with the checkpoint's, so most values need no unpacking. */
+        if (!packed->data || !memmem(packed->data, packed->len, checkpoint, strlen(checkpoint)))
+            continue;
+        struct arena arena = {0};
+        Wire__Origins origins = origins_of(&arena, value);
+        bool changed = false;
+        for (size_t i = 0; i < origins.n_items; i++) {
+            Wire__Origin *origin = origins.items[i];
+            uint32_t rank = origin->spans[0]->rank;
+            if (origin->standing == WIRE__ORIGIN__STANDING__KNOWN && rank < MAX_RANKS &&
+                writers[rank] && is_within(origin, checkpoint, paths, path_count)) {
+                origin->standing = WIRE__ORIGIN__STANDING__SUPERSEDED;
+                changed = true;
+            }
+        }
+        if (changed)
+            change_origins(cluster, value, &origins);
+        arena_free(&arena);
+    }
+}
+
+void origin_reinstate(struct cluster *cluster, struct resident *value, const char *path)
+{
+    Wire__Origins origins = origins_of(cluster->arena, value);
+    Wire__Origin *newest = NULL;
+    for (size_t i = origins.n_items; i-- > 0;) {
+        if (strcmp(origins.items[i]->path, path) != 0)
+            continue;
+        newest = origins.items[i];
+        if (newest->standing != WIRE__ORIGIN__STANDING__SUPERSEDED)
+            return;
+    }
+    if (!newest)
+        return;
+    newest->standing = WIRE__ORIGIN__STANDING__KNOWN;
+    change_origins(cluster, value, &origins);
 }

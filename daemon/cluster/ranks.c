@@ -66,7 +66,7 @@ int64_t rank_memory_free(const struct cluster *cluster, const struct rank *rank,
     /* Room for one communicator is always left, or a full rank could never hand anything over. */
     int64_t communicators = max64(rank->communicator_count + opening, cluster->rank_count > 1);
     return rank->agent->memory_limit - rank->memory_used -
-           communicators * rank->agent->communicator_bytes;
+           (communicators + rank->lingering_communicators) * rank->agent->communicator_bytes;
 }
 
 bool rank_is_gpu(const struct rank *rank)
@@ -186,6 +186,7 @@ static void record_agent(struct cluster *cluster, struct rank *rank, const Wire_
 {
     Wire__Register facts = *agent;
     facts.n_values = 0;
+    facts.standing = NULL;
     arena_free(&rank->arena);
     rank->agent = wire_copy(&rank->arena, &facts.base);
     cluster->journal.members = SAVING_DUE;
@@ -199,10 +200,11 @@ static void welcome(struct cluster *cluster, struct rank *rank)
     Wire__Welcome *body = WIRE_NEW(cluster->arena, wire__welcome);
     body->rank = rank->number;
     body->cluster = cluster->options.cluster;
+    body->standing = rank_standing(cluster, rank);
+    rank->confirmed_revision = body->standing->revision;
     for (const struct resident *value = cluster->residents; value; value = value->next)
         if (resident_is_held_by(value, rank))
             *ARENA_APPEND(cluster->arena, body->values, body->n_values) = value->id;
-    body->doubted = donations_doubted(cluster, rank, &body->n_doubted);
     Wire__ToAgent message = WIRE__TO_AGENT__INIT;
     message.body_case = WIRE__TO_AGENT__BODY_WELCOME;
     message.welcome = body;
@@ -211,20 +213,15 @@ static void welcome(struct cluster *cluster, struct rank *rank)
 }
 
 /* The rank for an agent, which is down or new. NULL if it cannot have one. */
-static struct rank *claim_rank(struct cluster *cluster, uint64_t incarnation,
+static struct rank *claim_rank(struct cluster *cluster, struct peer *peer, uint64_t incarnation,
                                const Wire__Register *agent, struct error *error)
 {
-    /* A daemon that was given the wrong state folder must not have the agents drop their shards. */
-    if (agent->n_values > 0 && agent->cluster != cluster->options.cluster) {
-        error_set(error, ERROR_DENIED,
-                  "this agent holds shards for a daemon with another state folder; start tshardd "
-                  "with that --state-dir, or restart the agent to give the shards up");
-        return NULL;
-    }
     struct rank *rank = NULL;
     for (int number = 0; number < cluster->rank_count && !rank; number++)
         if (cluster->ranks[number] && strcmp(cluster->ranks[number]->agent->name, agent->name) == 0)
             rank = cluster->ranks[number];
+    if (!lineage_admits(cluster, peer, rank, agent, error))
+        return NULL;
     if (!rank)
         return add_rank(cluster, agent->name, error);
     if (rank->peer && rank->incarnation != incarnation) {
@@ -243,7 +240,8 @@ static struct rank *claim_rank(struct cluster *cluster, uint64_t incarnation,
     if (rank->peer)
         rank_set_down(cluster, rank, "lost its connection", false);
     if (rank->incarnation != incarnation)
-        shards_lose(cluster, rank, agent->values, agent->n_values);
+        shards_lose(cluster, rank, agent->values,
+                    rank_has_seat_of(rank, agent) ? agent->n_values : 0);
     return rank;
 }
 
@@ -254,7 +252,7 @@ void rank_register(struct cluster *cluster, struct peer *peer, uint64_t incarnat
         return;
     struct error error;
     struct rank *rank =
-        check_agent(agent, &error) ? claim_rank(cluster, incarnation, agent, &error) : NULL;
+        check_agent(agent, &error) ? claim_rank(cluster, peer, incarnation, agent, &error) : NULL;
     if (!rank) {
         agent_reject(cluster, peer, incarnation, &error);
         return;
@@ -265,8 +263,9 @@ void rank_register(struct cluster *cluster, struct peer *peer, uint64_t incarnat
         rank->role.spare = agent->spare;
     record_agent(cluster, rank, agent);
     rank->has_left = false;
+    rank->takeover = (struct takeover_state){.is_under_way = rank->takeover.is_under_way};
     rank->is_empty = agent->n_values == 0;
-    rank->last_census = rank->incarnation == incarnation ? rank->last_census : 0;
+    rank->lingering_communicators = 0;
     rank->incarnation = incarnation;
     rank->peer = peer;
     rank->last_heard = cluster->now;

@@ -1,25 +1,34 @@
 /* The jobs that the daemon starts by itself, ahead of all others, to make missing shards again.
  *
- * One takes the values of a group that have a replica, or those that need the same file. A run
- * fails as a whole at the first wrong checksum, so the next job only reads the file, to learn which
- * values have changed in it. */
+ * One takes the values of a group that have a replica, or those that have the same newest file. Its
+ * first stages search the files, and its last makes the shards of every value that was found.
+ *
+ * The first attempt reads each span only once, and so fails as a whole at a wrong checksum or a
+ * read that hangs. The next one checks the spans beforehand. A value that no file holds is lost,
+ * and its files are searched again whenever it is asked for, and ever more rarely by themselves. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/cluster/origins.h"
 #include "daemon/cluster/repair.h"
+#include "daemon/cluster/search.h"
 
 enum {
     MAX_JOB_VALUES = 4096,
     FIRST_RETRY_MS = 100,
     MAX_DOUBLINGS = 8,
+    /* Between two searches for a value that is lost. */
+    LEAST_SEARCH_PAUSE_MS = 1000,
+    MOST_SEARCH_PAUSE_MS = 60 * 60 * 1000,
 };
 
 struct rebuilding {
     const char *path; /* empty if replicas will do */
-    bool has_suspects;
-    bool *readers;                    /* by rank, once the members have looked for the file */
+    struct search search;
+    bool has_found_lost;              /* a value whose files had failed before */
     const struct transplant *planned; /* in the arena of the event that planned them */
+    const char **first_paths;         /* of the file that each of those is read from, or NULL */
 };
 
 const char *job_hold_value(struct cluster *cluster, struct job *job, struct resident *value)
@@ -43,10 +52,12 @@ struct rank_list rank_list_of(struct cluster *cluster, const struct rank_set *se
     return list;
 }
 
-/* NULL if replicas will do. */
-static const Wire__Origin *origin_needed(struct cluster *cluster, const struct resident *value)
+/* Empty if replicas will do. */
+static const char *path_needed(struct cluster *cluster, const struct resident *value)
 {
-    return resident_remedy(cluster, value) == REMEDY_FILE ? origin_of(cluster->arena, value) : NULL;
+    return resident_remedy(cluster, value) == REMEDY_REPLICA
+               ? ""
+               : origins_of(cluster->arena, value).items[0]->path;
 }
 
 static struct job *job_for(struct cluster *cluster, struct group_entry *group, const char *path,
@@ -60,6 +71,7 @@ static struct job *job_for(struct cluster *cluster, struct group_entry *group, c
     struct rebuilding *rebuilding = job->progress =
         ARENA_NEW(&job->request_arena, struct rebuilding);
     rebuilding->path = arena_string(&job->request_arena, path);
+    rebuilding->search.trusts = true;
     job->record.summary = (char *)summary_of(&job->arena, *path ? path : "from replicas");
     return job;
 }
@@ -75,13 +87,26 @@ void rebuilds_start(struct cluster *cluster)
             cluster->next_rebuild = min64(cluster->next_rebuild, value->rebuild.not_before);
         if (value->rebuild.job || !resident_can_rebuild(cluster, value))
             continue;
-        const Wire__Origin *origin = origin_needed(cluster, value);
         struct job *job = job_for(cluster, group_entry_of(value->layout.group),
-                                  origin ? origin->path : "", first_job);
+                                  path_needed(cluster, value), first_job);
         job_hold_value(cluster, job, value);
         value->rebuild.job = job;
-        ((struct rebuilding *)job->progress)->has_suspects |= origin && value->rebuild.is_suspect;
+        ((struct rebuilding *)job->progress)->search.trusts &= !value->rebuild.is_suspect;
     }
+}
+
+static void search_again_by(struct cluster *cluster, struct resident *value, int64_t time)
+{
+    if (!value->rebuild.files_have_failed)
+        return;
+    value->rebuild.not_before = min64(value->rebuild.not_before, time);
+    cluster->next_rebuild = min64(cluster->next_rebuild, time);
+}
+
+static void search_again_for_all(struct cluster *cluster)
+{
+    for (struct resident *value = cluster->residents; value; value = value->next)
+        search_again_by(cluster, value, cluster->now);
 }
 
 void rebuilds_reconsider(struct cluster *cluster, const struct rank *rank)
@@ -89,41 +114,84 @@ void rebuilds_reconsider(struct cluster *cluster, const struct rank *rank)
     for (struct resident *value = cluster->residents; value; value = value->next)
         if (rank_set_has(&group_entry_of(value->layout.group)->ranks, rank->number))
             resident_note_trouble(value, NULL);
+    /* A rank outside a value's group may have its file, or a stray. */
+    search_again_for_all(cluster);
     cluster->next_rebuild = cluster->now;
 }
 
+void rebuild_request(struct cluster *cluster, struct resident *value, const struct job *job)
+{
+    if (!job)
+        search_again_by(cluster, value, value->rebuild.last_ended + LEAST_SEARCH_PAUSE_MS);
+    else if (job->id > value->rebuild.last_job)
+        search_again_by(cluster, value, cluster->now);
+}
+
+static void give_up_files(struct cluster *cluster, const struct job *job, struct resident *value,
+                          const char *why)
+{
+    struct rebuild_state *state = &value->rebuild;
+    int64_t pause = max64((cluster->now - value->missing_since) / 2, LEAST_SEARCH_PAUSE_MS);
+    resident_note_trouble(value, why);
+    state->files_have_failed = state->is_suspect = true;
+    state->not_before = cluster->now + min64(pause, MOST_SEARCH_PAUSE_MS);
+    state->last_job = job->id;
+    state->last_ended = cluster->now;
+}
+
+/* Spans that small tensors share in a record of format 1 are read once if their tensors adjoin. */
 static int compare_by_offset(const void *left, const void *right)
 {
     const struct transplant *a = left;
     const struct transplant *b = right;
-    int64_t first = a->origin ? a->origin->offset : -1;
-    int64_t second = b->origin ? b->origin->offset : -1;
+    int64_t first = a->reading_count ? a->readings[0].offset : -1;
+    int64_t second = b->reading_count ? b->readings[0].offset : -1;
     return first != second ? (first > second) - (first < second) : strverscmp(a->name, b->name);
 }
 
-/* Those of the job's values that are still its to rebuild: another rank may have died since. */
-static struct transplant *list_values(struct cluster *cluster, struct job *job, size_t *count)
+/* False unless all that the value lacks has been found. If it cannot be, the error says why. */
+static bool find_sources(struct cluster *cluster, struct job *job, struct resident *value,
+                         struct transplant *transplant, struct error *error)
 {
-    const struct rebuilding *rebuilding = job->progress;
+    struct rebuilding *rebuilding = job->progress;
+    const struct placement *placement = value->layout.placement;
+    const int *holders = transplant->holders = shards_holders(cluster, value, true);
+    bool *wanted = ARENA_ARRAY(cluster->arena, bool, placement->size);
+    bool *lacking = ARENA_ARRAY(cluster->arena, bool, placement->size);
+    for (int member = 0; member < placement->size; member++) {
+        wanted[member] = value->shards[member].is_missing;
+        lacking[member] = wanted[member] && replica_among(placement, holders, member) < 0;
+    }
+    bool is_anew = transplant_renew_if_partial(cluster, transplant, value, lacking);
+    transplant->wanted = is_anew ? lacking : wanted;
+    const char *trouble;
+    enum finding finding =
+        search_find(cluster, &rebuilding->search, value, lacking, transplant, &trouble);
+    if (finding == FINDING_NONE) {
+        give_up_files(cluster, job, value, trouble);
+        error_set(error, ERROR_LOST, "%s", trouble);
+    } else if (finding == FINDING_FOUND && value->rebuild.files_have_failed) {
+        /* What has come back for one value has most likely come back for others. */
+        rebuilding->has_found_lost = true;
+        value->rebuild.files_have_failed = false;
+    }
+    return finding == FINDING_FOUND;
+}
+
+/* Those of the job's values that are still its to rebuild: another rank may have died since. */
+static struct transplant *list_values(struct cluster *cluster, struct job *job, size_t *count,
+                                      struct error *error)
+{
     struct transplant *values =
         ARENA_ARRAY(cluster->arena, struct transplant, HASH_COUNT(job->values));
     struct rank_set ranks = job->group->ranks;
     *count = 0;
     for (const struct name_entry *entry = job->values; entry; entry = entry->hh.next) {
-        const struct resident *value = entry->committed;
-        const Wire__Origin *origin = origin_needed(cluster, value);
-        if (value->layout.group != &job->group->group || !resident_can_rebuild(cluster, value) ||
-            (origin && strcmp(origin->path, rebuilding->path) != 0))
-            continue;
-        const int *holders = shards_holders(cluster, value, true);
-        bool *wanted = ARENA_ARRAY(cluster->arena, bool, value->layout.placement->size);
-        for (int member = 0; member < value->layout.placement->size; member++) {
-            wanted[member] = value->shards[member].is_missing;
-            if (holders[member] != NO_RANK)
-                rank_set_add(&ranks, holders[member]);
-        }
-        values[(*count)++] = (struct transplant){entry->name, value->layout.group, holders, wanted,
-                                                 .origin = origin};
+        struct resident *value = entry->committed;
+        values[*count] = (struct transplant){entry->name, value->layout.group};
+        if (value->layout.group == &job->group->group && resident_can_rebuild(cluster, value) &&
+            find_sources(cluster, job, value, &values[*count], error))
+            transplant_add_sources(&values[(*count)++], value, &ranks);
     }
     const struct rank_list list = rank_list_of(cluster, &ranks, job->group);
     for (size_t i = 0; i < *count; i++)
@@ -137,49 +205,56 @@ static bool plan_rebuild_stage(struct survey *survey, struct job *job, bool reus
 {
     (void)reuse;
     struct rebuilding *rebuilding = job->progress;
-    size_t count;
-    rebuilding->planned = list_values(survey->cluster, job, &count);
     job->selects = true;
-    if (count == 0)
+    if (facts_plan(survey, &rebuilding->search.facts))
         return true;
-    struct plan *plan;
-    if (*rebuilding->path && !rebuilding->readers) {
-        job->task.task_case = WIRE__RUN__TASK_INSPECT;
-        job->task.inspect = WIRE_NEW(&job->request_arena, wire__inspect);
-        job->task.inspect->path = (char *)rebuilding->path;
-        plan = plan_of_task(&job->group->group, job->group->group.members);
-    } else {
-        job->is_last_stage = !rebuilding->has_suspects;
-        plan = (job->is_last_stage ? plan_transplants : plan_checksums)(
-            &survey->world, rebuilding->planned, count, rebuilding->readers, error);
-    }
-    job->prepared = prepared_create(survey, plan);
-    return plan != NULL;
+    size_t count;
+    error->code = ERROR_NONE;
+    const struct transplant *values = list_values(survey->cluster, job, &count, error);
+    if (facts_plan(survey, &rebuilding->search.facts))
+        return true;
+    if (count == 0)
+        return error->code == ERROR_NONE;
+    job->is_last_stage = true;
+    rebuilding->planned = values;
+    job->prepared = prepared_create(survey, plan_transplants(&survey->world, values, count, error));
+    if (!job->prepared)
+        return false;
+    /* The next attempt finds out whether another rank or file can stand in for a disk that hangs.
+     */
+    const struct plan *plan = job->prepared->plan;
+    for (size_t r = 0; r < plan->rank_count; r++)
+        rank_set_add(&job->prepared->dispensable, plan->ranks[r].rank);
+    return true;
 }
 
 static void adopt_rebuilt(struct cluster *cluster, struct job *job, struct run *run)
 {
-    const struct rebuilding *rebuilding = job->progress;
-    for (size_t i = 0; i < run->prepared->plan->output_count; i++)
-        transient_adopt(cluster, run->outputs[i], run->found[i], rebuilding->planned[i].wanted);
-}
-
-static void give_up_file(struct resident *value, const char *why)
-{
-    resident_note_trouble(value, why);
-    value->rebuild.file_has_failed = true;
-}
-
-static bool find_readers(struct cluster *cluster, struct job *job, const struct run *run,
-                         struct error *error)
-{
     struct rebuilding *rebuilding = job->progress;
-    const struct plan *plan = run->prepared->plan;
-    rebuilding->readers = ARENA_ARRAY(&job->request_arena, bool, MAX_RANKS);
-    bool found = false;
-    for (size_t r = 0; r < plan->rank_count; r++)
-        found |= rebuilding->readers[plan->ranks[r].rank] = !run->reports[r]->declined;
-    return found || explain_decline(cluster, run, error);
+    size_t count = run->prepared->plan->output_count;
+    rebuilding->first_paths = ARENA_ARRAY(&run->arena, const char *, count);
+    for (size_t i = 0; i < count; i++) {
+        const struct transplant *planned = &rebuilding->planned[i];
+        move_adopt(cluster, run->outputs[i], run->found[i], planned);
+        rebuilding->first_paths[i] = planned->reading_count ? planned->readings[0].path : NULL;
+    }
+}
+
+/* The values that were made anew are about to get new ids. They need not wait for the disk: a
+ * daemon that starts from the old record finds only old contributions, and reads the file again. */
+static void prepare_new_ids(struct cluster *cluster, const struct job *job, const struct run *run)
+{
+    size_t count = run->prepared->plan->output_count;
+    for (size_t i = 0; i < count; i++) {
+        if (run->outputs[i]->id == run->found[i]->id)
+            continue;
+        run->found[i]->successor = run->outputs[i];
+        journal_note_value(cluster, run->found[i]);
+        journal_hurry(cluster);
+    }
+    moves_keep_results(cluster, job);
+    for (size_t i = 0; i < count; i++)
+        run->found[i]->successor = NULL;
 }
 
 static bool complete_rebuild(struct cluster *cluster, struct job *job, const struct run *run,
@@ -187,41 +262,35 @@ static bool complete_rebuild(struct cluster *cluster, struct job *job, const str
 {
     struct rebuilding *rebuilding = job->progress;
     const struct plan *plan = run->prepared->plan;
-    if (job->is_last_stage) {
-        for (size_t i = 0; i < plan->output_count; i++) {
-            transient_exchange(cluster, run->outputs[i], run->found[i]);
-            record_tensor(job, run->found[i]);
-        }
-        log_event(LOG_INFO, "job %" PRIu64 " has rebuilt the shards of %zu values (%s)", job->id,
-                  plan->output_count, job->record.summary);
-        return record_run(cluster, job, run, error);
+    if (!job->is_last_stage) {
+        facts_learn(cluster, &rebuilding->search.facts, run);
+        return true;
     }
-    if (!rebuilding->readers)
-        return find_readers(cluster, job, run, error);
-    const struct extents extents = extents_of_run(cluster->arena, run);
-    for (size_t i = 0; i < plan->lookup_count; i++) {
-        const Wire__Origin *origin = origin_needed(cluster, run->found[i]);
-        if (origin && origin_is_refuted(origin, &extents))
-            give_up_file(run->found[i],
-                         arena_format(cluster->arena, "%s: the file has changed, by its checksum",
-                                      origin->path));
+    prepare_new_ids(cluster, job, run);
+    for (size_t i = 0; i < plan->output_count; i++) {
+        transient_exchange(cluster, run->outputs[i], run->found[i]);
+        record_tensor(job, run->found[i]);
+        if (rebuilding->first_paths[i])
+            origin_reinstate(cluster, run->found[i], rebuilding->first_paths[i]);
     }
-    rebuilding->has_suspects = false;
-    return true;
+    if (rebuilding->has_found_lost)
+        search_again_for_all(cluster);
+    log_event(LOG_INFO, "job %" PRIu64 " has rebuilt the shards of %zu values (%s)", job->id,
+              plan->output_count, job->record.summary);
+    return record_run(cluster, job, run, error);
 }
 
 static void note_failure(struct cluster *cluster, const struct job *job, struct resident *value,
                          const struct error *error)
 {
     const struct rebuilding *rebuilding = job->progress;
-    const Wire__Origin *origin = origin_needed(cluster, value);
-    bool blames_file = origin && strcmp(origin->path, rebuilding->path) == 0 &&
-                       (error->code == ERROR_INVALID || error->code == ERROR_NOT_FOUND ||
-                        error->code == ERROR_DENIED);
-    if (blames_file && job->is_last_stage && !value->rebuild.is_suspect) {
+    bool may_blame_file = (rebuilding->search.trusts || error->code == ERROR_TIMEOUT) &&
+                          job->is_last_stage && resident_remedy(cluster, value) == REMEDY_FILE &&
+                          error->code != ERROR_MEMORY;
+    if (value->rebuild.files_have_failed) {
+        give_up_files(cluster, job, value, error->message);
+    } else if (may_blame_file) {
         value->rebuild.is_suspect = true;
-    } else if (blames_file) {
-        give_up_file(value, error->message);
     } else {
         resident_note_trouble(value, error->message);
         value->rebuild.not_before =
@@ -232,12 +301,15 @@ static void note_failure(struct cluster *cluster, const struct job *job, struct 
 static void end_rebuild(struct cluster *cluster, struct job *job, const struct error *error)
 {
     for (const struct name_entry *entry = job->values; entry; entry = entry->hh.next) {
-        entry->committed->rebuild.job = NULL;
-        /* A rank that went down is cause enough to try again when it returns. */
-        if (error && error->code != ERROR_UNAVAILABLE &&
-            resident_can_rebuild(cluster, entry->committed))
-            note_failure(cluster, job, entry->committed, error);
+        struct resident *value = entry->committed;
+        value->rebuild.job = NULL;
+        /* A rank that went down is cause enough to try again when it returns. A value that the job
+         * has given up has had its turn already. */
+        if (error && error->code != ERROR_UNAVAILABLE && value->rebuild.last_job != job->id &&
+            resident_can_rebuild(cluster, value))
+            note_failure(cluster, job, value, error);
     }
+    facts_clear(&((struct rebuilding *)job->progress)->search.facts);
     cluster->next_rebuild = cluster->now;
 }
 

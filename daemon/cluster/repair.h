@@ -2,31 +2,18 @@
  *
  * A value's shards are made again in a run whose output is a *transient* value: one with no name,
  * which lacks every shard but those. If the run succeeds the two values exchange them, so whatever
- * points to the first sees the change, and the transient one leaves with what is to be freed. */
+ * points to the first sees the change, and the transient one leaves with what is to be freed.
+ *
+ * A partial value that is read from its file gets all of its shards anew, under a new id. So no
+ * rank, stray or older record can ever offer an old contribution in the place of a new one. */
 #ifndef DAEMON_CLUSTER_REPAIR_H
 #define DAEMON_CLUSTER_REPAIR_H
 
 #include "daemon/cluster/job.h"
 #include "daemon/planner/rebuild.h"
+#include "state.pb-c.h"
 
-/* origins.c: the file that a value was last loaded from or saved to. */
-
-/* What a run's ranks read or wrote. */
-struct extents {
-    struct extent *items;
-    size_t count;
-};
-
-struct extents extents_of_run(struct arena *arena, const struct run *run);
-/* Leaves the value as it is unless the extents cover it. */
-void origin_record(struct cluster *cluster, struct resident *value, const struct extents *extents,
-                   const char *path, const struct file_place *place);
-/* Copies it. False if it does not suit the value. */
-bool origin_set(struct resident *value, const Wire__Origin *origin);
-/* NULL if it has none. */
-const Wire__Origin *origin_of(struct arena *arena, const struct resident *value);
-/* Whether the extents, which are of its file, show that a span has changed. */
-bool origin_is_refuted(const Wire__Origin *origin, const struct extents *extents);
+struct search;
 
 /* shards.c: which shards of a value exist, and what follows from that. */
 
@@ -57,22 +44,40 @@ const char *resident_state(struct cluster *cluster, const struct resident *value
                            const char **reason);
 /* Since when it has not been ready. */
 int64_t resident_troubled_since(const struct cluster *cluster, const struct resident *value);
-/* Fails unless the value is ready. One that is being rebuilt is an obstacle. */
-bool survey_check(struct survey *survey, const struct resident *value, const char *name,
+/* Fails unless the value is ready. One that is being rebuilt is an obstacle, and so is a lost one
+ * until its files have been searched once more. */
+bool survey_check(struct survey *survey, struct resident *value, const char *name,
                   struct error *error);
-/* Whether its missing shards can be rebuilt now. */
+/* Whether its shards are of no more use: it has none, or lacks one that nothing can give back. */
+bool resident_is_past_saving(const struct resident *value);
+/* Whether it is time to try to rebuild its missing shards. */
 bool resident_can_rebuild(struct cluster *cluster, const struct resident *value);
 /* Makes a new value the transient one for `value`, with the `wanted` shards; NULL is none. It gets
- * the same id unless its group is of another size. */
+ * the same id, unless its group is of another size or `value` is NULL. */
 void transient_adopt(struct cluster *cluster, struct resident *transient,
                      const struct resident *value, const bool *wanted);
 /* The value gets the transient's group and shards, and gives up those that they replace. */
 void transient_exchange(struct cluster *cluster, struct resident *transient,
                         struct resident *value);
 /* A name that it has, in quotes, for a message. */
-const char *resident_label(struct cluster *cluster, const struct resident *value);
+const char *resident_label(const struct cluster *cluster, const struct resident *value);
 /* Why it cannot be rebuilt for now, which is copied; NULL forgets any earlier failure. */
 void resident_note_trouble(struct resident *value, const char *why);
+
+/* strays.c */
+
+/* Whether a rank that was replaced may still have this member's shard. */
+bool shard_has_stray(const struct resident *value, int member);
+/* Adds those that the value will have once its successor, if any, has taken over. */
+void strays_save(struct arena *arena, const struct resident *value, Wire__SavedTensor *saved);
+void strays_restore(struct cluster *cluster, struct resident *value,
+                    const Wire__SavedTensor *saved);
+/* Frees the member's stray if the member has the shard, and the disk says that it is the member. */
+void stray_release_if_needless(struct cluster *cluster, struct resident *value, int member);
+/* The same for every value, when the ranks and groups have been written. */
+void strays_release_needless(struct cluster *cluster);
+/* A value that has a stray on the rank; NULL if none. */
+const struct resident *strays_find_owner(const struct cluster *cluster, const struct rank *rank);
 
 /* rebuild.c */
 
@@ -80,6 +85,9 @@ void resident_note_trouble(struct resident *value, const char *why);
 void rebuilds_start(struct cluster *cluster);
 /* The rank has registered, so what has failed in its groups may now work. */
 void rebuilds_reconsider(struct cluster *cluster, const struct rank *rank);
+/* Has the files of a lost value searched again: at once for a job that is newer than the last
+ * search, and without a job, as for a client that only looks, within a second. */
+void rebuild_request(struct cluster *cluster, struct resident *value, const struct job *job);
 /* Has the job hold the value under a name of its own, which it gives. */
 const char *job_hold_value(struct cluster *cluster, struct job *job, struct resident *value);
 /* The set's ranks, as the group lists them if they are its own. In the event's arena. */
@@ -112,25 +120,45 @@ int *no_stand_ins(struct cluster *cluster);
 /* Why no spare takes this rank's place, though it is due and one is ready; else NULL. */
 const char *spare_obstacle(struct cluster *cluster, const struct rank *rank);
 void spares_replace_dead(struct cluster *cluster);
+/* The job that takeover_start() made for the rank has ended. `error` is NULL if it succeeded. */
+void spares_note_takeover(struct cluster *cluster, struct rank *rank, const struct error *error);
 
 /* moves.c */
 
 /* Has the job hold the old group's values, and appends where each goes, in the event's arena. Those
- * that are only a job's results stay where their client was told that they are. */
-bool group_list_moves(struct cluster *cluster, struct job *job, const struct group_entry *old,
-                      const struct group_entry *new, struct transplant **moves, size_t *count,
-                      struct error *error);
-/* transient_adopt(), for one of those. */
+ * that are only a job's results stay where their client was told that they are. The moves are
+ * not final while the search has questions. */
+bool group_list_moves(struct cluster *cluster, struct job *job, struct search *search,
+                      const struct group_entry *old, const struct group_entry *new,
+                      struct transplant **moves, size_t *count, struct error *error);
+/* `lacking` has the members whose shards are to be read from files. A file has only the reduction
+ * of a partial value, so if that lacks any, this has it lack them all, with no holders, and be made
+ * anew. False if nothing changes. */
+bool transplant_renew_if_partial(struct cluster *cluster, struct transplant *transplant,
+                                 const struct resident *value, bool *lacking);
+/* Adds the holders and the readers of the value's transplant to the set. */
+void transplant_add_sources(const struct transplant *transplant, const struct resident *value,
+                            struct rank_set *ranks);
+/* transient_adopt(), for the output of a transplant. */
 void move_adopt(struct cluster *cluster, struct resident *transient, const struct resident *value,
                 const struct transplant *move);
-/* Before values and their successors exchange shards: results keep the old ones until released. */
-void moves_keep_results(struct cluster *cluster);
+/* Before values and their successors exchange shards: results keep the old ones until released.
+ * If a rebuild is given, this concerns only its own values. */
+void moves_keep_results(struct cluster *cluster, const struct job *rebuild);
+
+/* removal.c */
+
+bool rank_check_removable(const struct cluster *cluster, const struct rank *rank,
+                          struct error *error);
+/* Whether its removal is being written, and can still go ahead. */
+bool rank_is_leaving(const struct cluster *cluster, const struct rank *rank);
 
 /* work_node.c */
 
 /* The ranks on which nothing else may start, because they are being drained or undrained. */
 struct rank_set node_fence(const struct cluster *cluster);
-bool rank_is_leaving(const struct cluster *cluster, const struct rank *rank);
+/* Starts a job that makes a silent rank's shards on a spare, and only then gives that its place. */
+void takeover_start(struct cluster *cluster, struct rank *rank);
 
 extern const struct work rebuild_work, drain_work, undrain_work, remove_node_work;
 

@@ -2,7 +2,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "daemon/cluster/origins.h"
 #include "daemon/cluster/repair.h"
+#include "daemon/cluster/stalls.h"
 
 enum {
     MAX_TENSOR_TROUBLES = 8
@@ -15,6 +17,8 @@ static const char *job_reason(struct cluster *cluster, const struct job *job)
         return "waiting for the ranks to reconnect to the daemon";
     if (job_is_committing(job))
         return "waiting for the daemon's disk";
+    if (job_is_stalled(job))
+        return stall_reason(cluster, job);
     if (blocker && blocker->job)
         return arena_format(cluster->arena, "waiting for job %" PRIu64, blocker->job->id);
     const struct rank *late =
@@ -38,8 +42,8 @@ Wire__Job *report_job(struct cluster *cluster, const struct job *job)
     report->id = job->id;
     report->kind = (char *)job->work->name;
     report->reason = (char *)job_reason(cluster, job);
-    report->state =
-        (char *)states[job->state == JOB_RUNNING && *report->reason ? JOB_WAITING : job->state];
+    bool is_queued = job->state == JOB_RUNNING && *report->reason && !job_is_stalled(job);
+    report->state = (char *)states[is_queued ? JOB_WAITING : job->state];
     report->age_ms = cluster->now - job->submitted;
     report->duration_ms = (job_has_ended(job) ? job->ended : cluster->now) - job->submitted;
     const struct run *run = job->run;
@@ -193,6 +197,9 @@ Wire__Status *report_status(struct cluster *cluster)
         *ARENA_APPEND(arena, status->groups, status->n_groups) = report_group(cluster, group);
     for (const struct job *job = cluster->active; job; job = job->next)
         *ARENA_APPEND(arena, status->jobs, status->n_jobs) = report_job(cluster, job);
+    const char *refusal = lineage_trouble(cluster);
+    if (refusal)
+        *ARENA_APPEND(arena, status->troubles, status->n_troubles) = (char *)refusal;
     if (cluster->journal.failing)
         *ARENA_APPEND(arena, status->troubles, status->n_troubles) =
             arena_format(arena, "the daemon's disk has been failing for %s: %s",
@@ -216,6 +223,7 @@ static Wire__Tensor *report_tensor(struct cluster *cluster, const struct name_en
     tensor->state = (char *)resident_state(cluster, entry->committed, &reason);
     tensor->reason = (char *)reason;
     tensor->kept = entry->table != &cluster->stored;
+    tensor->files = origin_paths(arena, entry->committed, &tensor->n_files);
     for (int member = 0; member < layout->placement->size; member++) {
         Wire__Shard *shard = WIRE_NEW(arena, wire__shard);
         shard->rank = layout->group->members.ranks[member];
@@ -228,13 +236,15 @@ static Wire__Tensor *report_tensor(struct cluster *cluster, const struct name_en
 Wire__Tensors *report_tensors(struct cluster *cluster, struct peer *peer,
                               const Wire__TensorQuery *query, struct error *error)
 {
-    const struct selection selection = {query->patterns, query->n_patterns, query->literal,
-                                        .may_miss = true, .kept = peer->kept};
+    const struct selection selection = {query->patterns,  query->n_patterns,  query->literal,
+                                        .may_miss = true, .kept = peer->kept, .with_hidden = true};
     size_t count;
     struct name_entry **entries = names_select(cluster, &selection, &count, error);
     if (!entries)
         return NULL;
-    names_sort(entries, &count);
+    names_sort(cluster, entries, &count);
+    for (size_t i = 0; query->literal && i < count; i++)
+        rebuild_request(cluster, entries[i]->committed, NULL);
     Wire__Tensors *tensors = WIRE_NEW(cluster->arena, wire__tensors);
     tensors->tensors = ARENA_ARRAY(cluster->arena, Wire__Tensor *, count);
     for (; tensors->n_tensors < count; tensors->n_tensors++)

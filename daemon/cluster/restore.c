@@ -2,6 +2,7 @@
  * settled as each agent registers and says what it holds. */
 #include <string.h>
 
+#include "daemon/cluster/origins.h"
 #include "daemon/cluster/repair.h"
 
 enum {
@@ -54,9 +55,11 @@ static bool restore_cluster(struct restoring *restoring, const char *name, const
         if (group->n_full_ranks > 0 && !restore_full(restoring, entry, group))
             return false;
     }
-    for (size_t i = 0; i < saved->n_ranks; i++)
-        cluster->ranks[saved->ranks[i]->rank]->role =
-            (struct rank_role){saved->ranks[i]->spare, saved->ranks[i]->drained};
+    for (size_t i = 0; i < saved->n_ranks; i++) {
+        struct rank *rank = cluster->ranks[saved->ranks[i]->rank];
+        rank->role = (struct rank_role){saved->ranks[i]->spare, saved->ranks[i]->drained};
+        rank->seat = saved->ranks[i]->seat;
+    }
     cluster->awaited_until = saved->n_ranks ? cluster->now + RECONNECT_MS : 0;
     cluster->journal.members = SAVING_NONE;
     return true;
@@ -77,6 +80,14 @@ static bool restore_job(struct restoring *restoring, const char *name, const voi
            fail(restoring->error, ERROR_INVALID, "it is not a job");
 }
 
+static bool restore_revision(struct restoring *restoring, const char *name, const void *message)
+{
+    (void)name;
+    const Wire__SavedRevision *saved = message;
+    lineage_add(&restoring->cluster->lineage, (struct revision){saved->epoch, saved->number});
+    return true;
+}
+
 static bool read_layout(struct restoring *restoring, const Wire__SavedTensor *saved,
                         struct layout *layout)
 {
@@ -95,6 +106,11 @@ static bool read_layout(struct restoring *restoring, const Wire__SavedTensor *sa
         if (!wire_read_box(saved->boxes[member], &layout->shape, &shard->box, error))
             return false;
     }
+    bool is_half = saved->rounding == DTYPE_BF16 || saved->rounding == DTYPE_F16;
+    if (saved->rounding != NO_ROUNDING &&
+        !(is_half && (layout->dtype == saved->rounding || layout->dtype == DTYPE_F32)))
+        return fail(error, ERROR_INVALID, "its rounding does not suit its type");
+    layout->rounding = saved->rounding;
     layout->group = &group->group;
     layout->placement = placement_finish(&restoring->arena, placement);
     return true;
@@ -121,7 +137,8 @@ static bool restore_tensor(struct restoring *restoring, const char *name, const 
     if (*saved->full_placement)
         known->resident->full_placement =
             arena_string(&known->resident->arena, saved->full_placement);
-    bool sound = !saved->origin || origin_set(known->resident, saved->origin);
+    strays_restore(cluster, known->resident, saved);
+    bool sound = origins_restore(known->resident, saved, name);
     resident_release(cluster, known->resident);
     return sound ||
            fail(restoring->error, ERROR_INVALID, "what it says of its file is not possible");
@@ -137,6 +154,7 @@ static bool restore_record(struct restoring *restoring, const struct record *rec
         {"cluster", &wire__saved_cluster__descriptor, restore_cluster},
         {"horizon", &wire__saved_horizon__descriptor, restore_horizon},
         {"job/", &wire__saved_job__descriptor, restore_job},
+        {"revision/", &wire__saved_revision__descriptor, restore_revision},
         {"tensor/", &wire__saved_tensor__descriptor, restore_tensor},
     };
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {

@@ -8,6 +8,7 @@ enum {
     BLAME_GRACE_MS = 1500,
     SILENT_MS = 1000, /* two heartbeats */
     MAX_NAMED_LAGGARDS = 4,
+    MAX_NAMED_TENSORS = 3,
 };
 
 struct resident *run_value(const struct run *run, struct reference reference)
@@ -53,23 +54,23 @@ static void send_run(struct cluster *cluster, const struct run *run, Wire__Run t
 {
     const struct plan *plan = run->prepared->plan;
     task.id = run->id;
+    task.entropy = cluster->options.seed + run->id;
     task.reads = ids_of(cluster->arena, run->found, task.n_reads = plan->lookup_count);
     task.writes = ids_of(cluster->arena, run->outputs, task.n_writes = plan->output_count);
     task.n_communicators = plan->communicator_count;
     task.communicators = ARENA_ARRAY(cluster->arena, uint64_t, task.n_communicators);
-    bool has_steps = task.task_case == WIRE__RUN__TASK__NOT_SET;
     Wire__ToAgent message = WIRE__TO_AGENT__INIT;
     message.body_case = WIRE__TO_AGENT__BODY_RUN;
     message.run = &task;
     for (size_t r = 0; r < plan->rank_count; r++) {
         struct rank *rank = cluster->ranks[plan->ranks[r].rank];
-        if (has_steps)
+        if (!run->is_task)
             attach_plan(&task, rank, run->prepared->first_run, plan->ranks[r].packed);
         for (size_t i = 0; i < task.n_communicators; i++)
             task.communicators[i] = rank_set_has(&run->communicators[i]->ranks, rank->number)
                                         ? run->communicators[i]->id
                                         : 0;
-        rank->run_count++;
+        rank->run_count += !run->is_task;
         rank_send(cluster, rank, &message);
     }
 }
@@ -82,6 +83,28 @@ void run_foresee_writes(struct run *run)
             run->written[i]->latest = run_value(run, plan->writes[i].value);
             run->written[i]->writer = run;
         }
+        if (run->displaced[i]) {
+            run->displaced[i]->latest = NULL;
+            run->displaced[i]->writer = run;
+        }
+    }
+}
+
+static void claim_names(struct cluster *cluster, struct run *run)
+{
+    const struct plan *plan = run->prepared->plan;
+    run->written = ARENA_ARRAY(&run->arena, struct name_entry *, plan->write_count);
+    run->displaced = ARENA_ARRAY(&run->arena, struct name_entry *, plan->write_count);
+    for (size_t i = 0; i < plan->write_count; i++) {
+        const struct plan_write *write = &plan->writes[i];
+        if (write->scope != SCOPE_JOB) {
+            run->written[i] = name_add(job_table(cluster, run->job, write->scope), write->name);
+            run->written[i]->pending++;
+        }
+        if (write->scope == SCOPE_STORED && write->value.kind != REFERENCE_NONE)
+            run->displaced[i] = name_find(run->peer->kept, write->name);
+        if (run->displaced[i])
+            run->displaced[i]->pending++;
     }
 }
 
@@ -90,12 +113,15 @@ void run_start(struct cluster *cluster, struct job *job, struct resident **found
     struct run *run = heap_allocate(1, sizeof *run);
     struct arena *arena = &run->arena;
     const struct plan *plan = job->prepared->plan;
+    bool is_task = run_has_task(&job->task);
     *run = (struct run){.id = cluster->next_id++,
                         .job = job,
                         .prepared = job->prepared,
                         .group = group_entry_of(plan->group),
                         .peer = job->peer,
-                        .footprint = job->footprint,
+                        .footprint = is_task ? (struct rank_set){0} : job->footprint,
+                        .sent = cluster->now,
+                        .is_task = is_task,
                         .reports_missing = plan->rank_count};
     run->prepared->references++;
     if (!run->prepared->first_run)
@@ -111,14 +137,7 @@ void run_start(struct cluster *cluster, struct job *job, struct resident **found
         run->outputs[i] = resident_create(cluster, &plan->outputs[i]);
     if (job->work->adopt)
         job->work->adopt(cluster, job, run);
-    run->written = ARENA_ARRAY(arena, struct name_entry *, plan->write_count);
-    for (size_t i = 0; i < plan->write_count; i++) {
-        const struct plan_write *write = &plan->writes[i];
-        if (write->scope != SCOPE_JOB) {
-            run->written[i] = name_add(job_table(cluster, job, write->scope), write->name);
-            run->written[i]->pending++;
-        }
-    }
+    claim_names(cluster, run);
     run_foresee_writes(run);
     run->communicators = ARENA_ARRAY(arena, struct communicator *, plan->communicator_count);
     for (size_t i = 0; i < plan->communicator_count; i++)
@@ -211,6 +230,34 @@ const char *run_laggards(struct cluster *cluster, const struct run *run)
                         count == 1 ? "was furthest" : "were equally far", where);
 }
 
+/* Names the donated tensors that have a shard on a rank that has failed, or else the first that the
+ * run uses there. */
+static const char *tensors_affected(struct cluster *cluster, const struct run *run,
+                                    const struct rank *rank)
+{
+    const struct plan *plan = run->prepared->plan;
+    const char *first = "";
+    const char *donated = "";
+    size_t count = 0;
+    for (size_t i = 0; i < plan->lookup_count; i++) {
+        if (!run->found[i] || plan->lookups[i].scope == SCOPE_JOB ||
+            !resident_is_on(run->found[i], rank))
+            continue;
+        bool is_named = plan->lookups[i].donation != DONATION_NONE && ++count <= MAX_NAMED_TENSORS;
+        if (*first && !is_named)
+            continue;
+        bool is_lost = resident_remedy(cluster, run->found[i]) == REMEDY_NONE;
+        first = arena_format(cluster->arena, "; \"%s\" is %s", plan->lookups[i].name,
+                             is_lost ? "lost" : "unavailable until it returns");
+        if (is_named)
+            donated = arena_format(cluster->arena, "%s%s", donated, first);
+    }
+    if (count > MAX_NAMED_TENSORS)
+        return arena_format(cluster->arena, "%s; it also had shards of %zu more donated tensors",
+                            donated, count - MAX_NAMED_TENSORS);
+    return count ? donated : first;
+}
+
 static void note_failure(struct cluster *cluster, struct run *run, const struct rank *rank,
                          size_t position, const Wire__Done *done)
 {
@@ -221,6 +268,8 @@ static void note_failure(struct cluster *cluster, struct run *run, const struct 
         return;
     error_prefix(&error, "%s%s", rank_label(rank).text,
                  step_text(cluster, run->prepared->plan, position, done->step));
+    if (error.code == ERROR_FATAL)
+        error_set(&error, error.code, "%s%s", error.message, tensors_affected(cluster, run, rank));
     run->failure = arena_copy(&run->arena, &error, sizeof error);
     run->settle_after = blames_peer ? cluster->now + BLAME_GRACE_MS : 0;
 }
@@ -245,18 +294,24 @@ void run_take_report(struct cluster *cluster, struct rank *rank, Wire__Done *don
     cluster->queue_changed |= run->reports_missing == 0 || run->failure;
 }
 
-static const char *tensors_affected(struct cluster *cluster, const struct run *run,
-                                    const struct rank *rank)
+void rank_abandon_task(struct cluster *cluster, struct rank *rank, const struct run *run)
 {
-    const struct plan *plan = run->prepared->plan;
-    for (size_t i = 0; i < plan->lookup_count; i++)
-        if (run->found[i] && plan->lookups[i].scope != SCOPE_JOB &&
-            resident_is_on(run->found[i], rank))
-            return arena_format(cluster->arena, "; \"%s\" is %s", plan->lookups[i].name,
-                                resident_remedy(cluster, run->found[i]) == REMEDY_NONE
-                                    ? "lost"
-                                    : "unavailable until it returns");
-    return "";
+    Wire__ToAgent message = WIRE__TO_AGENT__INIT;
+    message.body_case = WIRE__TO_AGENT__BODY_ABANDON;
+    message.abandon = WIRE_NEW(cluster->arena, wire__ids);
+    *ARENA_APPEND(cluster->arena, message.abandon->ids, message.abandon->n_ids) = run->id;
+    rank_send(cluster, rank, &message);
+}
+
+void run_excuse(struct cluster *cluster, struct run *run, struct rank *rank,
+                const struct error *why)
+{
+    rank_abandon_task(cluster, rank, run);
+    Wire__Done *done = WIRE_NEW(&run->arena, wire__done);
+    done->declined = wire_failure(&run->arena, why);
+    run->reports[plan_position(run->prepared->plan, rank->number)] = done;
+    run->reports_missing--;
+    cluster->queue_changed = true;
 }
 
 void runs_lose_rank(struct cluster *cluster, const struct rank *rank)

@@ -11,17 +11,22 @@ static void release_communicators(struct run *run)
     run->communicators = NULL;
 }
 
+static void release_name(struct name_entry *entry)
+{
+    if (!entry || --entry->pending > 0)
+        return;
+    entry->writer = NULL;
+    entry->latest = entry->committed;
+    name_tidy(entry);
+}
+
 /* Takes the run's writes out of the catalog's future, and frees it. */
 static void retire(struct cluster *cluster, struct run *run)
 {
     const struct plan *plan = run->prepared->plan;
     for (size_t i = 0; i < plan->write_count; i++) {
-        struct name_entry *entry = run->written[i];
-        if (entry && --entry->pending == 0) {
-            entry->writer = NULL;
-            entry->latest = entry->committed;
-            name_tidy(entry);
-        }
+        release_name(run->written[i]);
+        release_name(run->displaced[i]);
     }
     for (size_t i = 0; i < plan->lookup_count; i++)
         resident_release(cluster, run->found[i]);
@@ -29,7 +34,8 @@ static void retire(struct cluster *cluster, struct run *run)
         resident_release(cluster, run->outputs[i]);
     release_communicators(run);
     for (size_t r = 0; r < plan->rank_count; r++) {
-        cluster->ranks[plan->ranks[r].rank]->run_count--;
+        if (!run->is_task)
+            cluster->ranks[plan->ranks[r].rank]->run_count--;
         arena_free(&run->report_arenas[r]);
     }
     /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it assumes a list that is malformed */
@@ -51,6 +57,8 @@ static void commit(struct cluster *cluster, struct run *run, const struct error 
         struct name_entry *entry =
             run->written[i] ? run->written[i] : name_add(&job->values, write->name);
         name_commit(cluster, entry, run_value(run, write->value));
+        if (run->displaced[i])
+            name_commit(cluster, run->displaced[i], NULL);
     }
     job->run = NULL;
     retire(cluster, run);
@@ -80,7 +88,8 @@ static void conclude(struct cluster *cluster, struct run *run, bool stores)
         /* They may be dropped while it waits. */
         release_communicators(run);
         run->saving = SAVING_DUE;
-        cluster->journal.urgent = true;
+        cluster->journal.is_hurried = true;
+        cluster->journal.urgent |= !job->work->commits_by_itself;
     } else {
         commit(cluster, run, completed ? NULL : &error);
     }
@@ -123,7 +132,6 @@ void runs_undo(struct cluster *cluster, struct rank_set aborted, const struct ru
             continue;
         for (size_t r = 0; r < run->prepared->plan->rank_count; r++)
             rank_set_add(&aborted, run->prepared->plan->ranks[r].rank);
-        donations_doubt(cluster, run);
         if (run->job) {
             run->job->run = NULL;
             run->job->state = JOB_WAITING;
@@ -140,16 +148,22 @@ void runs_undo(struct cluster *cluster, struct rank_set aborted, const struct ru
     }
     Wire__ToAgent message = WIRE__TO_AGENT__INIT;
     message.body_case = WIRE__TO_AGENT__BODY_ABORT;
-    message.abort = WIRE_NEW(cluster->arena, wire__ids);
-    for (int number = 0; number < cluster->rank_count; number++) {
-        struct rank *rank = cluster->ranks[number];
-        if (!rank_set_has(&aborted, number))
-            continue;
-        message.abort->ids = donations_doubted(cluster, rank, &message.abort->n_ids);
-        rank_send(cluster, rank, &message);
-    }
+    message.abort = WIRE_NEW(cluster->arena, wire__empty);
+    for (int number = 0; number < cluster->rank_count; number++)
+        if (rank_set_has(&aborted, number))
+            rank_send(cluster, cluster->ranks[number], &message);
     communicators_drop(cluster, &aborted);
     cluster->queue_changed = true;
+}
+
+/* A task has no peers to abort, and nothing was planned on top of it. */
+static void abandon(struct cluster *cluster, struct run *run)
+{
+    const struct plan *plan = run->prepared->plan;
+    for (size_t r = 0; r < plan->rank_count; r++)
+        if (!run->reports[r])
+            rank_abandon_task(cluster, cluster->ranks[plan->ranks[r].rank], run);
+    retire(cluster, run);
 }
 
 const struct run *run_blocker(const struct cluster *cluster, const struct run *run)
@@ -202,7 +216,10 @@ void runs_settle(struct cluster *cluster)
         } else {
             if (run->job)
                 job_fail(cluster, run->job, run->failure);
-            runs_undo(cluster, (struct rank_set){0}, run);
+            if (run->is_task)
+                abandon(cluster, run);
+            else
+                runs_undo(cluster, (struct rank_set){0}, run);
             blocked = (struct rank_set){0};
             next = cluster->runs;
         }

@@ -1,6 +1,7 @@
 /* Which shards of a value exist, and so whether it is ready, can be rebuilt, or is lost. */
 #include <stdlib.h>
 
+#include "daemon/cluster/origins.h"
 #include "daemon/cluster/repair.h"
 
 static struct rank *rank_of(const struct cluster *cluster, const struct resident *value, int member)
@@ -17,7 +18,6 @@ void shard_set_missing(struct cluster *cluster, struct resident *value, int memb
     if (value->missing_count == 0)
         value->missing_since = rank->peer ? cluster->now : rank->state_since;
     value->shards[member].is_missing = missing;
-    value->shards[member].was_overwritten = false;
     value->missing_count += missing ? 1 : -1;
     rank->memory_used += missing ? -bytes : bytes;
 }
@@ -25,7 +25,7 @@ void shard_set_missing(struct cluster *cluster, struct resident *value, int memb
 bool resident_is_held_by(const struct resident *value, const struct rank *rank)
 {
     return resident_is_on(value, rank) &&
-           !value->shards[group_member(value->layout.group, rank->number)].is_missing;
+           !value->shards[group_member_of(value->layout.group, rank->number)].is_missing;
 }
 
 static int compare_ids(const void *left, const void *right)
@@ -54,7 +54,7 @@ void shards_lose(struct cluster *cluster, const struct rank *rank, const uint64_
     size_t count = 0;
     for (struct resident *value = cluster->residents; value; value = value->next) {
         if (resident_is_held_by(value, rank) && !ids_have(ids, held_count, value->id)) {
-            shard_set_missing(cluster, value, group_member(value->layout.group, rank->number),
+            shard_set_missing(cluster, value, group_member_of(value->layout.group, rank->number),
                               true);
             count += !value->is_transient;
         }
@@ -97,7 +97,8 @@ enum remedy shards_remedy(const struct resident *value, const int *holders)
 {
     if (first_without_replica(value, holders) < 0)
         return REMEDY_REPLICA;
-    return value->packed_origin.data && !value->rebuild.file_has_failed ? REMEDY_FILE : REMEDY_NONE;
+    return resident_has_origins(value) && !value->rebuild.files_have_failed ? REMEDY_FILE
+                                                                            : REMEDY_NONE;
 }
 
 enum remedy resident_remedy(struct cluster *cluster, const struct resident *value)
@@ -122,7 +123,21 @@ bool resident_can_rebuild(struct cluster *cluster, const struct resident *value)
 {
     return value->missing_count > 0 && !value->is_transient &&
            cluster->now >= value->rebuild.not_before && !first_down(cluster, value) &&
-           !resident_is_doubted(cluster, value) && resident_remedy(cluster, value) != REMEDY_NONE;
+           (resident_has_origins(value) || resident_remedy(cluster, value) != REMEDY_NONE);
+}
+
+bool resident_is_past_saving(const struct resident *value)
+{
+    const struct placement *placement = value->layout.placement;
+    int holders[MAX_RANKS];
+    bool has_any = false;
+    for (int member = 0; member < placement->size; member++) {
+        bool may_exist = !value->shards[member].is_missing || shard_has_stray(value, member);
+        holders[member] = may_exist ? member : NO_RANK;
+        has_any |= may_exist && placement->shards[member].cell >= 0;
+    }
+    bool files_can_complete = resident_has_origins(value) && !placement->partial;
+    return !has_any || (!files_can_complete && first_without_replica(value, holders) >= 0);
 }
 
 static const char *why_lost(struct cluster *cluster, const struct resident *value)
@@ -132,19 +147,15 @@ static const char *why_lost(struct cluster *cluster, const struct resident *valu
     const struct rank *rank = rank_of(cluster, value, member);
     const struct rank_label label = rank_label(rank);
     const char *what;
-    if (shard->was_overwritten)
-        what = arena_format(
-            cluster->arena,
-            "it was donated to a job that overwrote its shard on %s and then failed", label.text);
-    else if (shard->is_inherited)
+    if (shard->is_inherited)
         what = arena_format(cluster->arena, "its shard went with the rank that %s took over from",
                             label.text);
     else
         what =
             arena_format(cluster->arena, "its shard on %s went when that agent exited", label.text);
-    if (!value->rebuild.file_has_failed)
+    if (!value->rebuild.files_have_failed)
         return arena_format(cluster->arena, "%s, and it has no replica and no file", what);
-    return arena_format(cluster->arena, "%s, and its file cannot bring it back: %s", what,
+    return arena_format(cluster->arena, "%s, and no file can bring it back: %s", what,
                         value->rebuild.trouble);
 }
 
@@ -160,9 +171,6 @@ const char *resident_state(struct cluster *cluster, const struct resident *value
     }
     if (down)
         *reason = arena_format(cluster->arena, "%s %s", rank_label(down).text, down->reason);
-    else if (resident_is_doubted(cluster, value))
-        *reason =
-            "it was donated to a job that failed, and its ranks are being asked if it is whole";
     else if (remedy == REMEDY_NOT_NEEDED)
         return "ready";
     else if (cluster->now < value->rebuild.not_before)
@@ -178,12 +186,12 @@ const char *resident_state(struct cluster *cluster, const struct resident *value
 int64_t resident_troubled_since(const struct cluster *cluster, const struct resident *value)
 {
     const struct rank *down = first_down(cluster, value);
-    bool is_whole = value->missing_count == 0 && !resident_is_doubted(cluster, value);
+    bool is_whole = value->missing_count == 0;
     return min64(down ? down->state_since : cluster->now,
                  is_whole ? cluster->now : value->missing_since);
 }
 
-bool survey_check(struct survey *survey, const struct resident *value, const char *name,
+bool survey_check(struct survey *survey, struct resident *value, const char *name,
                   struct error *error)
 {
     struct cluster *cluster = survey->cluster;
@@ -191,16 +199,15 @@ bool survey_check(struct survey *survey, const struct resident *value, const cha
     const char *state = resident_state(cluster, value, &reason);
     if (!*reason)
         return true;
+    rebuild_request(cluster, value, survey->job);
     if (resident_can_rebuild(cluster, value))
         survey->obstacle = "a tensor to be rebuilt";
     bool lost = resident_remedy(cluster, value) == REMEDY_NONE;
-    if (!lost && resident_is_doubted(cluster, value))
-        survey->obstacle = DOUBT_OBSTACLE;
     return fail(error, lost ? ERROR_LOST : ERROR_UNAVAILABLE, "\"%s\" is %s: %s%s", name, state,
                 reason, lost ? "; load or put it again" : "");
 }
 
-const char *resident_label(struct cluster *cluster, const struct resident *value)
+const char *resident_label(const struct cluster *cluster, const struct resident *value)
 {
     const struct name_entry *entry = cluster->stored;
     while (entry && entry->committed != value)
@@ -222,7 +229,7 @@ void transient_adopt(struct cluster *cluster, struct resident *transient,
 {
     int size = transient->layout.placement->size;
     transient->is_transient = true;
-    if (size == value->layout.placement->size)
+    if (value && size == value->layout.placement->size)
         transient->id = value->id;
     for (int member = 0; member < size; member++)
         shard_set_missing(cluster, transient, member, !wanted || !wanted[member]);
@@ -245,10 +252,12 @@ static void exchange_shard(struct cluster *cluster, struct resident *transient,
     transient->missing_count -= change;
     SWAP(own->is_missing, other->is_missing);
     own->is_inherited = own->is_missing;
-    if (change == 0)
+    /* A stray on a rank that is up is worth more than one on the rank that has just gone. */
+    if (change <= 0 || holder_of(cluster, value, member, true) != NO_RANK)
         return;
+    journal_note_value(cluster, value);
     resident_release(cluster, own->stray);
-    own->stray = own->is_missing ? resident_hold(transient) : NULL;
+    own->stray = resident_hold(transient);
 }
 
 /* Each shard stays with its rank throughout, so no rank's memory changes. */
@@ -262,6 +271,8 @@ void transient_exchange(struct cluster *cluster, struct resident *transient, str
             if (old_ranks[member] != new_ranks[member] || !transient->shards[member].is_missing)
                 exchange_shard(cluster, transient, value, member);
         SWAP(value->layout.group, transient->layout.group);
+        for (int member = 0; member < value->layout.placement->size; member++)
+            stray_release_if_needless(cluster, value, member);
     } else {
         SWAP(value->id, transient->id);
         SWAP(value->layout, transient->layout);
@@ -271,11 +282,6 @@ void transient_exchange(struct cluster *cluster, struct resident *transient, str
         SWAP(value->full_placement, transient->full_placement);
         for (int member = 0; member < value->layout.placement->size; member++)
             value->shards[member].is_inherited = value->shards[member].is_missing;
-    }
-    /* In a group of one it had a single term, so a file could stand in for it. */
-    if (value->layout.placement->partial) {
-        free(value->packed_origin.data);
-        value->packed_origin = (ProtobufCBinaryData){0};
     }
     value->fingerprint = layout_fingerprint(&value->layout);
     resident_note_trouble(value, NULL);

@@ -1,12 +1,19 @@
-/* A spare takes a dead rank's place in all of its groups, and starts out with every shard missing.
+/* A spare takes a dead rank's place in all of its groups.
+ *
+ * A rank that is only silent may be alive, so it keeps its place until a job (work_node.c) has made
+ * all of its shards on the spare. One whose connection has ended is replaced at once, and the spare
+ * starts out with every shard missing.
  *
  * The rank that it replaces becomes a spare. Should that return after all, the shards that it still
  * has are strays, from which whatever is not yet rebuilt is copied. */
+#include "daemon/cluster/origins.h"
 #include "daemon/cluster/repair.h"
 
 enum {
     /* An agent that is restarted at once keeps its place. */
-    GRACE_MS = 1500
+    GRACE_MS = 1500,
+    FIRST_RETRY_MS = 1000,
+    MAX_DOUBLINGS = 6,
 };
 
 bool rank_is_spare(const struct cluster *cluster, const struct rank *rank)
@@ -19,8 +26,8 @@ static int64_t bytes_due(const struct cluster *cluster, const struct rank *rank)
     int64_t bytes = 0;
     for (const struct resident *value = cluster->residents; value; value = value->next)
         if (!value->is_transient && resident_is_on(value, rank))
-            bytes +=
-                layout_shard_bytes(&value->layout, group_member(value->layout.group, rank->number));
+            bytes += layout_shard_bytes(&value->layout,
+                                        group_member_of(value->layout.group, rank->number));
     return bytes;
 }
 
@@ -66,15 +73,16 @@ static bool is_missed(const struct cluster *cluster, const struct rank *rank)
     return false;
 }
 
-/* A value that keeps a silent rank from being replaced; NULL if none. */
+/* A value that keeps a silent rank from being replaced, whatever the files hold; NULL if none. */
 static const struct resident *only_copy_on(struct cluster *cluster, const struct rank *rank)
 {
     if (rank->has_left)
         return NULL;
     for (const struct resident *value = cluster->residents; value; value = value->next)
         if (!value->is_transient && resident_is_held_by(value, rank) &&
-            shards_remedy(value, shards_holders(cluster, value, true)) == REMEDY_NONE &&
-            resident_remedy(cluster, value) != REMEDY_NONE)
+            !resident_has_origins(value) && !resident_is_past_saving(value) &&
+            replica_among(value->layout.placement, shards_holders(cluster, value, true),
+                          group_member_of(value->layout.group, rank->number)) < 0)
             return value;
     return NULL;
 }
@@ -85,6 +93,8 @@ const char *spare_obstacle(struct cluster *cluster, const struct rank *rank)
         return NULL;
     if (spare_for(cluster, rank, &(struct rank_set){0})) {
         const struct resident *value = only_copy_on(cluster, rank);
+        if (!value && !rank->has_left && rank->takeover.failures > 0)
+            return rank->takeover.trouble.message;
         return value ? arena_format(cluster->arena,
                                     "it may still have the only copy of %s; start that agent "
                                     "again, or delete the tensor",
@@ -141,6 +151,7 @@ static void replace(struct cluster *cluster, struct rank *rank, struct rank *spa
 {
     log_event(LOG_WARNING, "the spare %s takes the place of %s", rank_label(spare).text,
               rank_label(rank).text);
+    rank_take_new_seat(cluster, spare);
     int *stand_ins = no_stand_ins(cluster);
     stand_ins[rank->number] = (int)spare->number;
     for (struct group_entry *group = cluster->groups, *next; group; group = next) {
@@ -153,6 +164,26 @@ static void replace(struct cluster *cluster, struct rank *rank, struct rank *spa
     rank->role.spare = true;
     spare->role.spare = false;
     cluster->journal.urgent = true;
+}
+
+static bool takeover_is_due(const struct cluster *cluster, const struct rank *rank)
+{
+    const struct takeover_state *state = &rank->takeover;
+    return !state->is_under_way &&
+           (cluster->now >= state->not_before || bytes_due(cluster, rank) != state->bytes_due);
+}
+
+void spares_note_takeover(struct cluster *cluster, struct rank *rank, const struct error *error)
+{
+    struct takeover_state *state = &rank->takeover;
+    if (!error) {
+        *state = (struct takeover_state){0};
+        return;
+    }
+    state->is_under_way = false;
+    state->trouble = *error;
+    state->not_before = cluster->now + (FIRST_RETRY_MS << min64(state->failures++, MAX_DOUBLINGS));
+    state->bytes_due = bytes_due(cluster, rank);
 }
 
 /* After a restart, what an agent holds is judged by the groups on disk. So a spare waits until they
@@ -171,7 +202,9 @@ void spares_replace_dead(struct cluster *cluster)
         if (!rank || !is_overdue(cluster, rank) || !is_missed(cluster, rank))
             continue;
         struct rank *spare = spare_for(cluster, rank, &unproven);
-        if (spare && !only_copy_on(cluster, rank))
+        if (spare && rank->has_left)
             replace(cluster, rank, spare);
+        else if (spare && takeover_is_due(cluster, rank) && !only_copy_on(cluster, rank))
+            takeover_start(cluster, rank);
     }
 }

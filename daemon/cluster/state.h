@@ -5,6 +5,7 @@
 #include <uthash.h>
 #include <utlist.h>
 
+#include "daemon/cluster/lineage.h"
 #include "daemon/cluster/rank_set.h"
 #include "daemon/cluster/statistics.h"
 #include "daemon/planner/planner.h"
@@ -24,11 +25,14 @@ struct journal {
     bool writing, failing;
     struct error failure; /* the first, while it is failing */
     int64_t failing_since;
-    bool urgent; /* someone waits for the next write */
+    bool urgent;     /* someone waits for the next write, which changes the catalog */
+    bool is_hurried; /* a save waits for it, and may have changed nothing */
     int64_t next_lazy;
     enum saving members, history; /* the ranks and groups; the jobs */
     /* Counts the changes to stored values: all, those in the write under way, and those saved. */
     uint64_t edits, edits_in_write, edits_saved;
+    uint64_t failed_writes;
+    bool is_awaited; /* a job goes on when a write ends */
     struct group_change *changes;
     struct forgotten_job *forgotten;
 };
@@ -72,8 +76,10 @@ struct cluster {
     int64_t next_rebuild;  /* when to look for values that can be rebuilt */
     struct job *node_job;  /* the one drain, undrain or removal whose turn it is */
     struct journal journal;
+    struct lineage lineage;
     struct trace_shelf shelves[2]; /* by whether the trace was asked for */
     struct job_counters counters;
+    bool has_stall; /* some job waited for an agent's disk at the last tick */
     bool queue_changed, has_frees, is_stopping;
 };
 
@@ -86,6 +92,7 @@ struct peer {
     int references;                    /* from its jobs, and one until it is gone */
     size_t active_count, active_bytes; /* its share of the queue */
     bool gone, is_broken, was_rejected;
+    char *refusal;      /* why it is an agent that this catalog must leave alone, or NULL */
     uint64_t held_pass; /* the admission pass in which one of its jobs had to wait */
     struct peer *next_broken;
     UT_hash_handle hh;
@@ -105,20 +112,31 @@ struct rank_role {
     bool spare, drained, removed;
 };
 
+/* The attempts to give a silent rank's place to a spare. */
+struct takeover_state {
+    bool is_under_way;
+    int failures;
+    int64_t not_before, bytes_due; /* the next comes earlier if the rank's share changes */
+    struct error trouble;
+};
+
 struct rank {
     uint32_t number;
     struct arena arena;
     const Wire__Register *agent; /* as it last registered */
-    uint64_t incarnation, last_census;
-    struct peer *peer; /* NULL while it is down */
+    uint64_t incarnation;
+    uint64_t seat, confirmed_revision; /* lineage.h */
+    struct peer *peer;                 /* NULL while it is down */
     const char *reason;
     bool has_left; /* its connection ended: it did not just fall silent */
     bool is_empty; /* by its own last word */
     struct rank_role role;
     struct rank_role *next_role; /* while that is being written */
+    struct takeover_state takeover;
     int64_t state_since, last_heard;
-    int64_t memory_used;      /* by resident values */
-    int64_t memory_allocated; /* by its last heartbeat */
+    int64_t memory_used;         /* by resident values */
+    int64_t memory_allocated;    /* by its last heartbeat */
+    int lingering_communicators; /* closed but still holding memory, by its last heartbeat */
     int communicator_count, run_count;
     uint64_t current_run;
     uint32_t current_step;
@@ -199,17 +217,18 @@ void groups_destroy(struct cluster *cluster);
 struct shard_state {
     bool is_missing;
     bool is_inherited;      /* it was missing when its rank took another's place */
-    bool was_overwritten;   /* by a job that it was donated to, and that failed */
     struct resident *stray; /* that has it on the other, as far as is known */
 };
 
 struct rebuild_state {
     struct job *job;
     char *trouble;
-    bool is_suspect; /* something in its file has changed, though perhaps not its own part */
-    bool file_has_failed;
+    bool is_suspect;        /* its spans are to be checked before a run depends on them */
+    bool files_have_failed; /* the last search found none that holds what it lacks */
     int failures;
     int64_t not_before;
+    uint64_t last_job; /* the id of the job that made that search */
+    int64_t last_ended;
 };
 
 /* Its elements never change, though its shards may move (repair.h). It is freed on the agents when
@@ -222,11 +241,10 @@ struct resident {
     int references;
     struct shard_state *shards; /* by member */
     int missing_count;
-    struct rank_set doubters; /* yet to say whether a job has overwritten their shards */
     int64_t missing_since;
     bool is_transient;
-    ProtobufCBinaryData packed_origin;
-    const char *full_placement; /* what it had before a drain made its group smaller */
+    ProtobufCBinaryData packed_origins; /* origins.h */
+    const char *full_placement;         /* what it had before a drain made its group smaller */
     struct rebuild_state rebuild;
     struct resident *successor; /* while that is being written */
     uint64_t edit;              /* the journal's count when it last changed */
@@ -267,6 +285,7 @@ struct selection {
     bool latest;   /* rather than committed */
     bool may_miss; /* a glob may match nothing */
     struct name_entry *kept;
+    bool with_hidden; /* a glob also selects the stored tensors that kept ones hide */
 };
 
 bool selection_is_glob(const struct selection *selection, const char *pattern);
@@ -274,7 +293,8 @@ bool selection_is_glob(const struct selection *selection, const char *pattern);
  * arena. NULL on failure. */
 struct name_entry **names_select(struct cluster *cluster, const struct selection *selection,
                                  size_t *count, struct error *error);
-void names_sort(struct name_entry **entries, size_t *count);
+/* By name, a kept tensor before the stored one that it hides, and without repeats. */
+void names_sort(struct cluster *cluster, struct name_entry **entries, size_t *count);
 void names_suggest(struct name_entry *table, struct suggestion *suggestion);
 
 /* communicators.c */

@@ -209,12 +209,14 @@ static bool plan_delete_stage(struct survey *survey, struct job *job, bool reuse
     (void)reuse;
     const Wire__Delete *remove = job->request->remove;
     size_t count;
-    struct name_entry **entries = survey_select(
-        survey, (struct selection){remove->patterns, remove->n_patterns, remove->literal}, &count,
-        error);
+    struct name_entry **entries =
+        survey_select(survey,
+                      (struct selection){remove->patterns, remove->n_patterns, remove->literal,
+                                         .with_hidden = true},
+                      &count, error);
     if (!entries)
         return false;
-    names_sort(entries, &count);
+    names_sort(survey->cluster, entries, &count);
     struct plan *plan = plan_of_task(NULL, (struct rank_list){0});
     for (size_t i = 0; i < count; i++) {
         const char *name = arena_string(&plan->arena, entries[i]->name);
@@ -268,3 +270,13 @@ static bool complete_checkup(struct cluster *cluster, struct job *job, const str
 
 const struct work checkup_work = {"checkup",       NULL, NULL, plan_checkup_stage, complete_checkup,
                                   .unlisted = true};
+
+bool check_path(const char *path, struct error *error)
+{
+    return path[0] == '/' || fail(error, ERROR_INVALID, "the path \"%s\" is not absolute", path);
+}
+
+struct prepared *task_on(struct survey *survey, struct rank_list ranks)
+{
+    return prepared_create(survey, plan_of_task(&survey->job->group->group, ranks));
+}

@@ -2,13 +2,16 @@
  *
  * Each is one run, which has the groups concerned to itself. It makes the shards that the new
  * groups lack beside the old ones, and its commit is the write of the new state. So until then
- * nothing has changed, and the old shards are freed only afterwards.
+ * nothing has changed, and the old shards are freed only afterwards. What no rank that is up can
+ * give, that run reads from files, which earlier stages have searched.
  *
  * A drained rank gives its place to a spare, and is one itself when it is undrained. With no spare
- * its groups do without it, and grow back when it is undrained. */
+ * its groups do without it, and grow back when it is undrained. A takeover is the daemon's own
+ * drain of one silent rank, which needs a spare and leaves that rank a spare. */
 #include <string.h>
 
 #include "daemon/cluster/repair.h"
+#include "daemon/cluster/search.h"
 
 enum {
     /* For this much of each period a drain keeps new jobs back, so that the loads, saves and
@@ -22,6 +25,10 @@ struct succession {
 };
 
 struct node_change {
+    /* Only these two outlast each planning. */
+    struct search search;
+    uint32_t silent; /* the rank of a takeover */
+
     struct arena arena;
     struct rank_set ranks; /* of the node */
     struct rank_set replaced, recruits;
@@ -30,6 +37,8 @@ struct node_change {
     struct transplant *values; /* in the arena of the event that planned them */
     size_t value_count;
 };
+
+static const struct work takeover_work;
 
 /* The three requests are one union of the same type. */
 static const char *node_of(const struct job *job)
@@ -65,11 +74,10 @@ static void forget_change(struct cluster *cluster, struct job *job)
     }
     names_clear(cluster, &job->values);
     arena_free(&change->arena);
-    *change = (struct node_change){0};
+    *change = (struct node_change){change->search, change->silent};
 }
 
-/* Finds the node's ranks, once it is this job's turn. */
-static bool begin_change(struct survey *survey, struct job *job, struct error *error)
+static bool take_turn(struct survey *survey, struct job *job, struct error *error)
 {
     struct cluster *cluster = survey->cluster;
     job->selects = job->is_last_stage = true;
@@ -80,8 +88,15 @@ static bool begin_change(struct survey *survey, struct job *job, struct error *e
         job->progress = ARENA_NEW(&job->request_arena, struct node_change);
     forget_change(cluster, job);
     /* A change to a group that cannot be saved is taken back. */
-    if (cluster->journal.changes)
-        return survey_wait(survey, "the daemon's disk", error);
+    return !cluster->journal.changes || survey_wait(survey, "the daemon's disk", error);
+}
+
+/* Finds the node's ranks, once it is this job's turn. */
+static bool begin_change(struct survey *survey, struct job *job, struct error *error)
+{
+    if (!take_turn(survey, job, error))
+        return false;
+    struct cluster *cluster = survey->cluster;
     struct node_change *change = job->progress;
     struct suggestion suggestion = {.wanted = node_of(job)};
     for (int number = 0; number < cluster->rank_count; number++) {
@@ -121,7 +136,7 @@ static bool plan_groups(struct survey *survey, struct job *job, struct error *er
 {
     struct cluster *cluster = survey->cluster;
     struct node_change *change = job->progress;
-    bool drains = job->work == &drain_work;
+    bool drains = job->work != &undrain_work;
     const int *stand_ins = drains ? recruit_spares(cluster, change) : no_stand_ins(cluster);
     for (struct group_entry *old = cluster->groups; old; old = old->next) {
         struct rank_set absent = {0};
@@ -157,9 +172,10 @@ static bool is_changing(const struct node_change *change, const struct group *gr
     return false;
 }
 
+/* A first stage that is a task counts too: it has no footprint by which it would be waited for. */
 static bool is_under_way(const struct node_change *change, const struct job *job)
 {
-    if (job->stage == 0 && job->work != &rebuild_work)
+    if (job->stage == 0 && job->work != &rebuild_work && !(job->run && job->run->is_task))
         return false;
     bool concerned = job->group && is_changing(change, &job->group->group);
     for (const struct name_entry *own = job->values; own && !concerned; own = own->hh.next)
@@ -196,27 +212,65 @@ static bool check_ranks_up(const struct cluster *cluster, const struct plan *pla
     return true;
 }
 
-static bool plan_node_stage(struct survey *survey, struct job *job, bool reuse, struct error *error)
+static bool plan_moves(struct survey *survey, struct job *job, struct error *error)
 {
-    (void)reuse;
-    if (!begin_change(survey, job, error) || !plan_groups(survey, job, error) ||
-        !await_quiet(survey, job, error))
+    if (!plan_groups(survey, job, error) || !await_quiet(survey, job, error))
         return false;
     struct cluster *cluster = survey->cluster;
     struct node_change *change = job->progress;
+    if (facts_plan(survey, &change->search.facts))
+        return true;
     for (size_t i = 0; i < change->group_count; i++)
-        if (!group_list_moves(cluster, job, change->groups[i].old, change->groups[i].new,
-                              &change->values, &change->value_count, error))
+        if (!group_list_moves(cluster, job, &change->search, change->groups[i].old,
+                              change->groups[i].new, &change->values, &change->value_count, error))
             return false;
+    if (facts_plan(survey, &change->search.facts)) {
+        names_clear(cluster, &job->values);
+        return true;
+    }
     struct plan *plan =
-        plan_transplants(&survey->world, change->values, change->value_count, NULL, error);
+        plan_transplants(&survey->world, change->values, change->value_count, error);
     job->prepared = prepared_create(survey, plan);
     return plan && check_ranks_up(cluster, plan, error);
 }
 
+static bool plan_node_stage(struct survey *survey, struct job *job, bool reuse, struct error *error)
+{
+    (void)reuse;
+    return begin_change(survey, job, error) && plan_moves(survey, job, error);
+}
+
+/* There is nothing to do if the rank has returned or been replaced, or the spare has gone. */
+static bool plan_takeover(struct survey *survey, struct job *job, bool reuse, struct error *error)
+{
+    (void)reuse;
+    if (!take_turn(survey, job, error))
+        return false;
+    struct cluster *cluster = survey->cluster;
+    struct node_change *change = job->progress;
+    const struct rank *rank = cluster->ranks[change->silent];
+    rank_set_add(&change->ranks, change->silent);
+    return !rank || rank->peer || !group_with_rank(cluster, rank) ||
+           !spare_for(cluster, rank, &change->ranks) || plan_moves(survey, job, error);
+}
+
+void takeover_start(struct cluster *cluster, struct rank *rank)
+{
+    struct job *job = job_submit_own(cluster, &takeover_work, NULL);
+    struct node_change *change = job->progress = ARENA_NEW(&job->request_arena, struct node_change);
+    change->silent = rank->number;
+    job->record.summary = arena_format(&job->arena, "rank %u on a spare", rank->number);
+    rank->takeover.is_under_way = true;
+}
+
 static void adopt_moved(struct cluster *cluster, struct job *job, struct run *run)
 {
+    if (!job->is_last_stage)
+        return;
     const struct node_change *change = job->progress;
+    for (int number = 0; number < cluster->rank_count; number++)
+        if (rank_set_has(&change->recruits, number))
+            rank_take_new_seat(cluster, cluster->ranks[number]);
     for (size_t i = 0; i < change->value_count; i++)
         move_adopt(cluster, run->outputs[i], run->found[i], &change->values[i]);
 }
@@ -226,6 +280,10 @@ static bool complete_node_job(struct cluster *cluster, struct job *job, const st
                               struct error *error)
 {
     struct node_change *change = job->progress;
+    if (!job->is_last_stage) {
+        facts_learn(cluster, &change->search.facts, run);
+        return true;
+    }
     for (size_t i = 0; i < change->group_count; i++)
         change->groups[i].old->successor = change->groups[i].new;
     for (size_t i = 0; i < change->value_count; i++) {
@@ -272,7 +330,7 @@ static void end_node_job(struct cluster *cluster, struct job *job, const struct 
         return;
     struct node_change *change = job->progress;
     if (!error)
-        moves_keep_results(cluster);
+        moves_keep_results(cluster, NULL);
     for (const struct name_entry *own = job->values; own; own = own->hh.next) {
         struct resident *value = own->committed;
         if (value->successor && !error)
@@ -288,38 +346,24 @@ static void end_node_job(struct cluster *cluster, struct job *job, const struct 
             group_succeed(cluster, change->groups[i].old, change->groups[i].new);
     }
     settle_roles(cluster, !error);
-    if (!error)
+    if (!error && job->work != &takeover_work)
         log_event(LOG_INFO, "%s of node %s is done", job->work->name, node_of(job));
     forget_change(cluster, job);
+    facts_clear(&change->search.facts);
     cluster->node_job = NULL;
 }
 
-static bool check_removable(const struct cluster *cluster, const struct rank *rank,
-                            struct error *error)
+static void end_takeover(struct cluster *cluster, struct job *job, const struct error *error)
 {
-    const struct group_entry *group = group_with_rank(cluster, rank);
-    if (rank->peer)
-        return fail(error, ERROR_INVALID, "%s is running; drain the node and stop its agents first",
-                    rank_label(rank).text);
-    if (group)
-        return fail(error, ERROR_INVALID, "%s is a member of group \"%s\"; drain the node first",
-                    rank_label(rank).text, group->group.name);
-    bool is_used = rank->run_count > 0;
-    for (const struct resident *value = cluster->residents; value; value = value->next)
-        is_used |= !value->is_transient &&
-                   rank_set_has(&group_entry_of(value->layout.group)->ranks, rank->number);
-    for (const struct job *job = cluster->active; job; job = job->next)
-        is_used |= job->group && rank_set_has(&job->group->ranks, rank->number);
-    return !is_used || fail(error, ERROR_BUSY,
-                            "a job, or a result that has not been released, still refers to %s",
-                            rank_label(rank).text);
-}
-
-/* Its agent may start again while the removal is being written, and then it stays. */
-bool rank_is_leaving(const struct cluster *cluster, const struct rank *rank)
-{
-    struct error reason;
-    return rank->next_role && rank->next_role->removed && check_removable(cluster, rank, &reason);
+    const struct node_change *change = job->progress;
+    struct rank *rank = cluster->ranks[change->silent];
+    for (int number = 0; !error && number < cluster->rank_count; number++)
+        if (rank_set_has(&change->recruits, number))
+            log_event(LOG_WARNING, "the spare %s takes the place of %s",
+                      rank_label(cluster->ranks[number]).text, rank_label(rank).text);
+    end_node_job(cluster, job, error);
+    if (rank)
+        spares_note_takeover(cluster, rank, error);
 }
 
 static bool plan_removal(struct survey *survey, struct job *job, bool reuse, struct error *error)
@@ -331,7 +375,7 @@ static bool plan_removal(struct survey *survey, struct job *job, bool reuse, str
     const struct node_change *change = job->progress;
     for (int number = 0; number < cluster->rank_count; number++)
         if (rank_set_has(&change->ranks, number) &&
-            !check_removable(cluster, cluster->ranks[number], error))
+            !rank_check_removable(cluster, cluster->ranks[number], error))
             return false;
     job->prepared = prepared_create(survey, plan_of_task(NULL, (struct rank_list){0}));
     return true;
@@ -346,6 +390,10 @@ static bool plan_removal(struct survey *survey, struct job *job, bool reuse, str
             .memory_advice = MEMORY_ADVICE, .is_journaled = true, .is_for_admins = true            \
     }
 
+/* Users know it as one of the rebuilds. */
+static const struct work takeover_work = {
+    "rebuild",           .plan = plan_takeover, .complete = complete_node_job,
+    .end = end_takeover, .adopt = adopt_moved,  .is_journaled = true};
 const struct work drain_work = NODE_WORK("drain", plan_node_stage);
 const struct work undrain_work = NODE_WORK("undrain", plan_node_stage);
 const struct work remove_node_work = NODE_WORK("remove", plan_removal);

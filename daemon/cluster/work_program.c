@@ -1,5 +1,5 @@
 /* Programs, and explain. */
-#include "daemon/cluster/job.h"
+#include "daemon/cluster/origins.h"
 
 enum {
     MEASUREMENT_MS = 10 * 1000, /* after which explain assumes the rates */
@@ -51,11 +51,24 @@ static bool plan_program_stage(struct survey *survey, struct job *job, bool reus
     return true;
 }
 
+/* Earlier runs have been completed by now, so a load just ahead has recorded its files. */
+static void pass_origins_on(const struct run *run)
+{
+    const struct plan *plan = run->prepared->plan;
+    for (size_t i = 0; i < plan->write_count; i++) {
+        const struct plan_write *write = &plan->writes[i];
+        if (write->value.kind == REFERENCE_OUTPUT && write->source.kind == REFERENCE_LOOKUP)
+            origins_inherit(run_value(run, write->value), run_value(run, write->source));
+    }
+}
+
 static bool complete_program(struct cluster *cluster, struct job *job, const struct run *run,
                              struct error *error)
 {
-    if (job->is_last_stage)
+    if (job->is_last_stage) {
+        pass_origins_on(run);
         return record_run(cluster, job, run, error);
+    }
     struct arena *arena = cluster->arena;
     const struct plan *plan = run->prepared->plan;
     Wire__Reply reply = WIRE__REPLY__INIT;

@@ -17,6 +17,11 @@ enum {
     MIN_CROWDED_SCRATCH_BYTES = 1 << 20,
     /* About a million steps or transfers, and a second or two. */
     PLANNING_BUDGET = 1 << 30,
+    /* The memory for planning a program. The budget bounds it too. */
+    BASE_ALLOWANCE = 128 << 20,
+    ALLOWANCE_PER_TEXT_BYTE = 4 << 10,
+    ALLOWANCE_PER_RANK = 2 << 20,
+    SENT_BYTES_PER_ALLOWED_BYTE = 256,
 };
 
 void plan_destroy(struct plan *plan)
@@ -26,30 +31,75 @@ void plan_destroy(struct plan *plan)
     free(plan);
 }
 
+enum dtype layout_held_type(const struct layout *layout)
+{
+    bool is_wide = layout->placement->partial && layout->rounding != NO_ROUNDING;
+    return is_wide ? DTYPE_F32 : layout->dtype;
+}
+
 int64_t layout_shard_bytes(const struct layout *layout, int member)
 {
-    return box_volume(&layout->placement->shards[member].box) * dtype_size(layout->dtype);
+    return box_volume(&layout->placement->shards[member].box) *
+           dtype_size(layout_held_type(layout));
 }
 
 struct builder *builder_create(const struct world *world, struct error *error)
 {
+    struct builder *builder = heap_allocate(1, sizeof *builder);
     struct arena *arena = heap_allocate(1, sizeof *arena);
-    struct builder *builder = ARENA_NEW(arena, struct builder);
+    arena->allowance = &builder->allowance;
     *builder = (struct builder){
         .arena = arena,
+        .scratch = {.allowance = &builder->allowance},
+        .allowance = {.limit = PLANNING_BUDGET},
         .world = world,
         .plan = heap_allocate(1, sizeof(struct plan)),
-        .ranks = ARENA_ARRAY(arena, struct rank_builder *, world->rank_count),
         .scratch_bytes = MAX_TENSOR_BYTES,
         .error = error,
     };
+    builder->plan->arena.allowance = &builder->allowance;
+    builder->ranks = ARENA_ARRAY(arena, struct rank_builder *, world->rank_count);
     return builder;
+}
+
+static void allow(struct builder *builder, size_t bytes)
+{
+    builder->allowance.limit = bytes < PLANNING_BUDGET ? bytes : PLANNING_BUDGET;
+}
+
+void builder_limit_memory(struct builder *builder, size_t text_bytes)
+{
+    allow(builder, BASE_ALLOWANCE + ALLOWANCE_PER_TEXT_BYTE * text_bytes);
+}
+
+void builder_allow_traffic(struct builder *builder, int64_t bytes)
+{
+    allow(builder, builder->allowance.limit + bytes / SENT_BYTES_PER_ALLOWED_BYTE);
+}
+
+bool builder_run(struct builder *builder, bool (*pass)(void *context), void *context)
+{
+    jmp_buf escape;
+    builder->allowance.escape = &escape;
+    if (setjmp(escape) == 0) {
+        bool passed = pass(context);
+        builder->allowance.escape = NULL;
+        return passed;
+    }
+    builder->allowance.escape = NULL;
+    builder->failed = true;
+    return fail(builder->error, ERROR_INVALID,
+                "the job is too large to plan: that takes over %s of the daemon's memory, which "
+                "is the limit for a job of its length and size; split it into several jobs",
+                size_text((int64_t)builder->allowance.limit).text);
 }
 
 struct rank_builder *builder_rank(struct builder *builder, uint32_t rank)
 {
     if (!builder->ranks[rank]) {
         builder->ranks[rank] = ARENA_NEW(builder->arena, struct rank_builder);
+        builder->ranks[rank]->arena.allowance = &builder->allowance;
+        allow(builder, builder->allowance.limit + ALLOWANCE_PER_RANK);
         const struct rank_facts *facts = &builder->world->ranks[rank];
         int64_t share = min64(facts->memory_limit / SCRATCH_SHARE,
                               max64(facts->memory_free / SCRATCH_SHARE, MIN_CROWDED_SCRATCH_BYTES));
@@ -70,8 +120,7 @@ void builder_use_group(struct builder *builder, const struct group *group)
 bool builder_spend(struct builder *builder, size_t effort)
 {
     builder->effort += effort;
-    size_t spent = builder->effort + builder->arena->bytes + builder->plan->arena.bytes;
-    if (spent > PLANNING_BUDGET && !builder->failed) {
+    if (builder->effort + builder->allowance.used > PLANNING_BUDGET && !builder->failed) {
         builder->failed = true;
         error_set(builder->error, ERROR_INVALID,
                   "the job is too large to plan: the limit is about a million steps and transfers "
@@ -131,7 +180,6 @@ struct part part_of_buffer(struct builder *builder, uint32_t rank, Wire__Buffer_
     if (bytes == 0)
         return part;
     Wire__Buffer *message = WIRE_NEW(&owner->arena, wire__buffer);
-    builder->effort += sizeof *message;
     message->kind = kind;
     message->index = index;
     message->bytes = bytes;
@@ -177,31 +225,39 @@ struct part part_dense(struct builder *builder, const struct part *part, enum dt
 
 static struct rank_plan pack_rank(struct builder *builder, uint32_t number)
 {
-    struct arena scratch = {0};
     struct rank_builder *rank = builder->ranks[number];
     if (!builder->is_unfused)
-        steps_optimize(&scratch, builder, number);
-    struct rank_plan packed =
-        steps_pack(&scratch, &builder->plan->arena, rank, builder->files, builder->file_count);
+        steps_optimize(&builder->scratch, builder, number);
+    struct rank_plan packed = steps_pack(&builder->scratch, &builder->plan->arena, rank,
+                                         builder->files, builder->file_count);
     packed.rank = number;
-    arena_free(&scratch);
+    arena_free(&builder->scratch);
+    arena_free(&rank->arena);
     return packed;
+}
+
+static bool pack_ranks(void *context)
+{
+    struct builder *builder = context;
+    struct plan *plan = builder->plan;
+    for (int rank = 0; rank < builder->world->rank_count; rank++) {
+        if (builder->ranks[rank]) {
+            struct rank_plan packed = pack_rank(builder, rank);
+            *ARENA_APPEND(&plan->arena, plan->ranks, plan->rank_count) = packed;
+        }
+    }
+    for (size_t i = 0; i < plan->stage_count; i++) {
+        plan->launches += plan->stages[i].launches;
+        plan->bytes_moved += plan->stages[i].bytes_moved;
+    }
+    return true;
 }
 
 struct plan *builder_finish(struct builder *builder, bool succeeded)
 {
     struct plan *plan = builder->plan;
-    if (succeeded && !builder->failed) {
-        for (int rank = 0; rank < builder->world->rank_count; rank++) {
-            if (builder->ranks[rank]) {
-                struct rank_plan packed = pack_rank(builder, rank);
-                *ARENA_APPEND(&plan->arena, plan->ranks, plan->rank_count) = packed;
-            }
-        }
-        for (size_t i = 0; i < plan->stage_count; i++) {
-            plan->launches += plan->stages[i].launches;
-            plan->bytes_moved += plan->stages[i].bytes_moved;
-        }
+    if (succeeded && !builder->failed && builder_run(builder, pack_ranks, builder)) {
+        plan->arena.allowance = NULL;
     } else {
         plan_destroy(plan);
         plan = NULL;
@@ -209,8 +265,9 @@ struct plan *builder_finish(struct builder *builder, bool succeeded)
     for (int rank = 0; rank < builder->world->rank_count; rank++)
         if (builder->ranks[rank])
             arena_free(&builder->ranks[rank]->arena);
-    struct arena *arena = builder->arena;
-    arena_free(arena);
-    free(arena);
+    arena_free(&builder->scratch);
+    arena_free(builder->arena);
+    free(builder->arena);
+    free(builder);
     return plan;
 }

@@ -26,6 +26,7 @@ struct tensor {
     struct part *parts;       /* for each member; meaningless where its shard is empty */
     struct reference value;   /* the resident value that it is exactly, if any */
     struct reference base;    /* the lookup that it is a view of, if any */
+    struct reference source;  /* the lookup that it was moved from, if any; see tensor_source() */
     const Wire__Input *input; /* if it is still just as the client gave it */
     uint32_t input_index;
     struct tensor *near; /* that input on the ranks, once tensor_near() has put it there */
@@ -57,7 +58,9 @@ struct remembered_scalar {
 };
 
 struct builder {
-    struct arena *arena; /* for what the plan does not keep */
+    struct arena *arena;        /* for what the plan does not keep */
+    struct arena scratch;       /* for what one function needs, and frees when it returns */
+    struct allowance allowance; /* of these two, the plan's arena and each rank's */
     const struct world *world;
     struct plan *plan;
     struct rank_builder **ranks; /* by rank; NULL for those that take no part */
@@ -71,6 +74,7 @@ struct builder {
     struct remembered_placement placements[REMEMBERED_PLACEMENTS];
     struct remembered_scalar scalars[REMEMBERED_SCALARS];
     size_t scalar_count;     /* ever remembered; the oldest make way */
+    uint64_t draw_count;     /* of the calls that draw without a seed */
     size_t effort;           /* see builder_spend() */
     struct reference *heirs; /* by lookup: the output that may overwrite it; NULL if none may */
     bool is_unfused;         /* steps are to run as they are emitted */
@@ -79,6 +83,14 @@ struct builder {
 };
 
 struct builder *builder_create(const struct world *world, struct error *error);
+/* Limits the builder's memory to what suits a program of this length, so that a short text cannot
+ * stand for a huge plan. Each rank that takes part then raises the limit. */
+void builder_limit_memory(struct builder *builder, size_t text_bytes);
+/* Raises the limit for bytes that a rank sends, since a large move takes many rounds. */
+void builder_allow_traffic(struct builder *builder, int64_t bytes);
+/* Runs a pass. An allocation past the builder's limit ends it on the spot and fails the builder, so
+ * a pass must own nothing but memory from the builder's arenas. */
+bool builder_run(struct builder *builder, bool (*pass)(void *context), void *context);
 /* Destroys the builder. NULL if it failed or `succeeded` is false. */
 struct plan *builder_finish(struct builder *builder, bool succeeded);
 /* Its members take part in the job, whether or not they get steps. */
@@ -132,7 +144,15 @@ struct fill_source {
     enum fill_kind kind;
     struct scalar first, step;
     uint64_t seed;
+    bool is_fresh; /* the seed only numbers the draw, and each run gives it other values */
 };
+
+struct value;
+
+/* The fill for all members of one call that draws. With `none` for a seed, no other call and no
+ * other run of the plan has its values. */
+struct fill_source fill_of_draw(struct builder *builder, enum fill_kind kind,
+                                const struct value *seed);
 
 void emit_copy(struct builder *builder, const struct part *target, const struct part *source);
 void emit_formula(struct builder *builder, const struct formula_source *source);

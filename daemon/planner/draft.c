@@ -76,7 +76,8 @@ static int add_instruction(struct draft *draft, const struct instruction *new)
 static bool is_representable(const struct draft *draft, const struct instruction *value,
                              enum dtype stored)
 {
-    if (value->dtype == stored || operation_compares(value->operation))
+    /* A comparison gives 0 or 1, which every type holds but f8_e8m0. */
+    if (value->dtype == stored || (operation_compares(value->operation) && stored != DTYPE_F8_E8M0))
         return true;
     if (value->dtype != computing_type(stored))
         return false;

@@ -5,6 +5,7 @@
 
 #include "daemon/planner/draft.h"
 #include "daemon/planner/split.h"
+#include "daemon/planner/terms.h"
 
 enum {
     MAX_OPERANDS = 3
@@ -54,26 +55,19 @@ static const struct tensor *compute(struct builder *builder, const struct layout
     return result;
 }
 
-const struct tensor *tensor_cast_terms(struct builder *builder, const struct tensor *tensor,
-                                       enum dtype dtype)
-{
-    if (tensor->layout.dtype == dtype)
-        return tensor;
-    struct layout layout = tensor->layout;
-    const struct instruction load = {OPERATION_LOAD, computing_type(layout.dtype)};
-    struct formula_source formula = {
-        .source_count = 1, .instruction_count = 1, .target_count = 1, .instructions = &load};
-    layout.dtype = dtype;
-    return compute(builder, &layout, &formula, &tensor);
-}
-
 const struct tensor *tensor_cast(struct builder *builder, const struct tensor *tensor,
                                  enum dtype dtype)
 {
     if (tensor->layout.dtype == dtype)
         return tensor;
     /* Rounding each term is not rounding their reduction. */
-    return tensor_cast_terms(builder, tensor_reduced(builder, tensor), dtype);
+    tensor = tensor_reduced(builder, tensor);
+    struct layout layout = tensor->layout;
+    const struct instruction load = cast_instruction(layout.dtype, dtype);
+    struct formula_source formula = {
+        .source_count = 1, .instruction_count = 1, .target_count = 1, .instructions = &load};
+    layout.dtype = dtype;
+    return compute(builder, &layout, &formula, &tensor);
 }
 
 bool operation_compares(enum operation operation)
@@ -119,7 +113,7 @@ static bool is_linear_in_terms(const struct value *operand, const struct layout 
     const struct layout *layout = &operand->tensor->layout;
     enum reduction reduction = layout->placement->reduction;
     return layout->dtype == result->dtype && layout->group == result->group &&
-           shape_equal(&layout->shape, &result->shape) &&
+           shape_equal(&layout->shape, &result->shape) && !layout_awaits_rounding(layout) &&
            (reduction == REDUCTION_SUM ||
             (reduction == REDUCTION_AVG && dtype_is_float(layout->dtype)));
 }

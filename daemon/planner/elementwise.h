@@ -14,8 +14,5 @@ const struct tensor *lower_elementwise(struct builder *builder, enum operation o
 /* A member's part of a tensor, repeated over a box of a shape that it broadcasts to. The member
  * must hold what that takes. */
 struct part part_broadcast(const struct tensor *tensor, int member, const struct box *box);
-/* Converts each term of a partial value by itself, where tensor_cast() would reduce them first. */
-const struct tensor *tensor_cast_terms(struct builder *builder, const struct tensor *tensor,
-                                       enum dtype dtype);
 
 #endif

@@ -1,6 +1,5 @@
 /* The primitives, as steps. */
 #include <assert.h>
-#include <stdlib.h>
 
 #include "daemon/planner/graph.h"
 
@@ -26,7 +25,7 @@ static struct step *add_step(struct builder *builder, const char *primitive,
     step->target_count = target_count;
     step->parts = arena_copy(&rank->arena, parts, step_part_count(step) * sizeof *parts);
     *ARENA_APPEND(builder->arena, rank->steps, rank->step_count) = step;
-    builder_spend(builder, STEP_EFFORT + sizeof *step + step_part_count(step) * sizeof *parts);
+    builder_spend(builder, STEP_EFFORT);
     return step;
 }
 
@@ -35,7 +34,6 @@ static void set_instructions(struct builder *builder, struct step *step,
 {
     step->instructions = arena_copy(&builder->ranks[step->parts->rank]->arena, instructions,
                                     count * sizeof *instructions);
-    builder_spend(builder, count * sizeof *instructions);
     step->instruction_count = count;
 }
 
@@ -52,12 +50,15 @@ void emit_copy(struct builder *builder, const struct part *target, const struct 
     if (is_dropped(builder, target))
         return;
     assert(target->rank == source->rank && shape_equal(&target->view.shape, &source->view.shape));
-    enum dtype dtype = source->view.dtype;
-    struct step *step = add_step(builder, target->view.dtype == dtype ? "copy" : "cast",
-                                 WIRE__STEP__ACTION_COPY, (struct part[]){*source, *target}, 1, 1);
-    if (dtype_is_computable(dtype))
-        set_instructions(builder, step,
-                         &(struct instruction){OPERATION_LOAD, computing_type(dtype)}, 1);
+    enum dtype from = source->view.dtype, to = target->view.dtype;
+    /* The primitive `copy` converts only between arithmetic types. */
+    bool copies = to == from || (dtype_is_arithmetic(to) && dtype_is_arithmetic(from));
+    struct step *step = add_step(builder, to == from ? "copy" : "cast",
+                                 copies ? WIRE__STEP__ACTION_COPY : WIRE__STEP__ACTION_FORMULA,
+                                 (struct part[]){*source, *target}, 1, 1);
+    const struct instruction load = cast_instruction(from, to);
+    if (!copies || dtype_is_computable(from))
+        set_instructions(builder, step, &load, 1);
 }
 
 void emit_formula(struct builder *builder, const struct formula_source *source)
@@ -169,6 +170,14 @@ static void express_fill(struct builder *builder, struct step *step,
     set_instructions(builder, step, &instruction, 1);
 }
 
+struct fill_source fill_of_draw(struct builder *builder, enum fill_kind kind,
+                                const struct value *seed)
+{
+    if (seed->kind == VALUE_NONE)
+        return (struct fill_source){kind, .seed = builder->draw_count++, .is_fresh = true};
+    return (struct fill_source){kind, .seed = seed->number.integer};
+}
+
 void emit_fill(struct builder *builder, const struct fill_source *source, const struct part *target,
                const struct box *box, const struct shape *shape)
 {
@@ -180,6 +189,7 @@ void emit_fill(struct builder *builder, const struct fill_source *source, const 
     fill->first = scalar_message(builder, source->first);
     fill->step = scalar_message(builder, source->step);
     fill->seed = source->seed;
+    fill->fresh = source->is_fresh;
     fill->position = box_start(box, shape);
     const struct view whole = view_dense(target->view.dtype, shape);
     fill->n_position_stride = shape->dims;
@@ -223,6 +233,7 @@ void queue_transfer(struct builder *builder, enum transfer_kind kind, uint32_t c
 {
     const struct part *either = source ? source : target;
     assert(either);
+    builder_allow_traffic(builder, source ? view_bytes(&source->view) : 0);
     struct arena *arena = builder->arena;
     struct rank_builder *rank = builder->ranks[either->rank];
     Wire__Transfer *transfer = WIRE_NEW(arena, wire__transfer);
@@ -240,7 +251,7 @@ void emit_launch(struct builder *builder, uint32_t number, const char *primitive
     struct rank_builder *rank = builder->ranks[number];
     if (rank->transfer_count == 0)
         return;
-    struct part *parts = heap_allocate(2 * rank->transfer_count, sizeof *parts);
+    struct part *parts = ARENA_ARRAY(&builder->scratch, struct part, 2 * rank->transfer_count);
     int count = 0;
     for (size_t i = 0; i < rank->transfer_count; i++)
         if (rank->transfers[i].source)
@@ -251,7 +262,7 @@ void emit_launch(struct builder *builder, uint32_t number, const char *primitive
             parts[count++] = *rank->transfers[i].target;
     struct step *step = add_step(builder, primitive, WIRE__STEP__ACTION_COMMUNICATE, parts,
                                  source_count, count - source_count);
-    free(parts);
+    arena_free(&builder->scratch);
     step->transfers = rank->transfers;
     step->transfer_count = rank->transfer_count;
     rank->transfers = NULL;

@@ -73,7 +73,7 @@ static bool evaluate_name(struct evaluator *evaluator, const struct expression *
     struct suggestion suggestion = {.wanted = name->text};
     if (words_first) {
         error_set(error, ERROR_INVALID,
-                  "\"%.100s\" is not a type (f64, f32, bf16, f16, i64, i32), a reduction (sum, "
+                  "\"%.100s\" is not a type (f32, bf16, i64, u8, f8_e4m3, ...), a reduction (sum, "
                   "avg, max, min, prod) or a placement (auto, replicate, on(I), shard(D), "
                   "boxes(...), partial(sum))",
                   name->text);

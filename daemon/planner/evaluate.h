@@ -51,4 +51,11 @@ bool value_apply(struct evaluator *evaluator, const char *name, struct value *va
 /* Turns a bf16 or f16 tensor into f32, and leaves anything else. */
 bool value_widen(struct evaluator *evaluator, struct value *value);
 
+static inline struct number number_as_bound(const Wire__Number *given)
+{
+    return given->value_case == WIRE__NUMBER__VALUE_INTEGER
+               ? (struct number){false, given->integer, (double)given->integer}
+               : (struct number){true, 0, given->real};
+}
+
 #endif

@@ -13,7 +13,7 @@ struct move {
     struct move *next;
     struct channel *channel;
     enum transfer_kind kind; /* TRANSFER_SEND unless it is a native collective */
-    enum reduction reduction;
+    struct combining combining;
     bool complete;
     union {
         struct {
@@ -33,7 +33,7 @@ struct move {
 struct arrival {
     struct arrival *next;
     struct part target, landed;
-    enum reduction reduction;
+    struct combining combining;
     int count;
     bool is_native_average; /* the target holds the sum, and nothing has landed elsewhere */
 };
@@ -89,38 +89,46 @@ void exchange_relay(struct exchange *exchange, struct channel *channel, const st
         add_move(builder, &exchange->relays, plain_move(builder, channel, target, source));
 }
 
-void exchange_combine(struct exchange *exchange, struct channel *channel, const struct part *target,
-                      const struct part *sources, int count, enum reduction reduction)
+/* Whether such terms reduce to a wider type than their value has. */
+static bool must_round(const struct part *term, struct combining combining)
 {
-    if (count == 1)
+    return combining.rounding != NO_ROUNDING && combining.rounding != term->view.dtype;
+}
+
+void exchange_combine(struct exchange *exchange, struct channel *channel, const struct part *target,
+                      const struct part *sources, int count, struct combining combining)
+{
+    if (count == 1 && !must_round(sources, combining))
         exchange_move(exchange, channel, target, sources);
     else
         add_move(exchange->builder, &exchange->moves,
                  (struct move){.channel = channel,
-                               .reduction = reduction,
+                               .combining = combining,
                                .target = *target,
                                .sources = sources,
                                .count = count});
 }
 
-bool reduces_natively(enum dtype dtype, enum reduction reduction)
+bool reduces_natively(enum dtype dtype, struct combining combining)
 {
+    enum reduction reduction = combining.reduction;
     /* NCCL's max and min drop NaN, and its narrow sums would overflow before the division. */
     if (reduction == REDUCTION_MAX || reduction == REDUCTION_MIN)
         return !dtype_is_float(dtype);
     if (reduction == REDUCTION_AVG)
-        return dtype == DTYPE_F64 || dtype == DTYPE_F32 || dtype == DTYPE_C64;
+        return combining.rounding == NO_ROUNDING &&
+               (dtype == DTYPE_F64 || dtype == DTYPE_F32 || dtype == DTYPE_C64);
     return true;
 }
 
 void exchange_collective(struct exchange *exchange, struct channel *channel,
-                         enum transfer_kind kind, int root, enum reduction reduction,
+                         enum transfer_kind kind, int root, struct combining combining,
                          const struct part **targets, const struct part **sources)
 {
     add_move(exchange->builder, &exchange->moves,
              (struct move){.channel = channel,
                            .kind = kind,
-                           .reduction = reduction,
+                           .combining = combining,
                            .member_targets = targets,
                            .member_sources = sources,
                            .root = root});
@@ -160,39 +168,78 @@ static void note_traffic(struct launch *launch, enum transfer_kind kind, int64_t
     launch->bytes_moved += bytes;
 }
 
+static bool has_room(const struct builder *builder, const struct rank_builder *rank, int64_t bytes)
+{
+    return rank->transfer_count < MAX_LAUNCH_TRANSFERS &&
+           (bytes == 0 || rank->scratch == 0 || rank->scratch + bytes <= builder->scratch_bytes);
+}
+
+/* The scratch bytes in which a member receives the result of a collective that is to be rounded. */
+static int64_t unrounded_bytes(const struct move *move, int member)
+{
+    const struct part *target = move->member_targets[member];
+    return target && move->combining.rounding != NO_ROUNDING
+               ? shape_bytes(&target->view.shape, DTYPE_F32)
+               : 0;
+}
+
+/* NCCL would round a 16-bit reduction at each step, so one runs in f32. */
+static void queue_collective(struct launch *launch, const struct move *move, int member)
+{
+    struct builder *builder = launch->builder;
+    const struct part *source = move->member_sources[member];
+    const struct part *target = move->member_targets[member];
+    enum reduction reduction = move->combining.reduction;
+    struct part from = source ? *source : (struct part){0};
+    struct part to = target ? *target : (struct part){0};
+    if (source && move->combining.rounding != NO_ROUNDING)
+        from = part_dense(builder, source, DTYPE_F32);
+    if (target && move->combining.rounding != NO_ROUNDING) {
+        to = part_allocate(builder, target->rank, DTYPE_F32, &target->view.shape);
+        builder->ranks[to.rank]->scratch += unrounded_bytes(move, member);
+        add_arrival(launch,
+                    (struct arrival){
+                        .target = *target, .landed = to, .combining = move->combining, .count = 1});
+    }
+    enum dtype dtype = reduction == REDUCTION_NONE ? DTYPE_U8 : arithmetic_type(&from);
+    from = source ? part_flat(&from, dtype) : from;
+    to = target ? part_flat(&to, dtype) : to;
+    queue_transfer(builder, move->kind, move->channel->index, move->root,
+                   reduction == REDUCTION_AVG ? REDUCTION_SUM : reduction, source ? &from : NULL,
+                   target ? &to : NULL);
+    if (reduction == REDUCTION_AVG && target)
+        add_arrival(launch, (struct arrival){.target = to,
+                                             .count = move->channel->members.count,
+                                             .is_native_average = true});
+}
+
 /* False if there is no room. */
 static bool launch_collective(struct launch *launch, struct move *move)
 {
     struct builder *builder = launch->builder;
     int size = move->channel->members.count;
     for (int member = 0; member < size; member++)
-        if (builder->ranks[move->channel->members.ranks[member]]->transfer_count >=
-            MAX_LAUNCH_TRANSFERS)
+        if (!has_room(builder, builder->ranks[move->channel->members.ranks[member]],
+                      unrounded_bytes(move, member)))
             return false;
     channel_open(builder, move->channel);
-    const struct part *model = move->member_sources[move->root];
-    enum dtype dtype = move->reduction == REDUCTION_NONE ? DTYPE_U8 : arithmetic_type(model);
-    bool average = move->reduction == REDUCTION_AVG;
-    for (int member = 0; member < size; member++) {
-        const struct part *source = move->member_sources[member];
-        const struct part *target = move->member_targets[member];
-        struct part flat_source = source ? part_flat(source, dtype) : (struct part){0};
-        struct part flat_target = target ? part_flat(target, dtype) : (struct part){0};
-        queue_transfer(builder, move->kind, move->channel->index, move->root,
-                       average ? REDUCTION_SUM : move->reduction, source ? &flat_source : NULL,
-                       target ? &flat_target : NULL);
-        if (average && target)
-            add_arrival(
-                launch,
-                (struct arrival){.target = flat_target, .count = size, .is_native_average = true});
-    }
+    for (int member = 0; member < size; member++)
+        queue_collective(launch, move, member);
+    const struct view *model = &move->member_sources[move->root]->view;
+    enum dtype dtype = move->combining.rounding == NO_ROUNDING ? model->dtype : DTYPE_F32;
     /* Each block of an all-gather goes to all others, and an all-reduce goes in and out again. */
-    int64_t bytes = view_bytes(&model->view) * (size - 1);
+    int64_t bytes = shape_bytes(&model->shape, dtype) * (size - 1);
     if (move->kind == TRANSFER_ALL_GATHER)
         bytes *= size;
     note_traffic(launch, move->kind, move->kind == TRANSFER_ALL_REDUCE ? 2 * bytes : bytes);
     move->complete = true;
     return true;
+}
+
+/* Whether what a move delivers needs more work before it is the target's value. */
+static bool combines(const struct move *move)
+{
+    return move->count > 1 || must_round(move->sources, move->combining);
 }
 
 /* The scratch bytes that each element of a move takes: on the rank of source `end`, or of the
@@ -203,11 +250,11 @@ static int64_t scratch_weight(const struct move *move, int end, struct rank_buil
     const struct part *part = end < move->count ? &move->sources[end] : &move->target;
     *rank = builder->ranks[part->rank];
     int64_t copies = !view_is_dense(&part->view);
-    if (end == move->count && move->count > 1)
+    if (end == move->count && combines(move))
         copies += move->count;
     else if (end < move->count && part->rank == move->target.rank)
         copies = 0;
-    return copies * dtype_size(part->view.dtype);
+    return copies * dtype_size(move->sources->view.dtype);
 }
 
 /* Gives each move a share of its ranks' scratch in proportion to what it needs. */
@@ -244,8 +291,7 @@ static bool reserve_piece(struct builder *builder, const struct move *move, int6
     struct rank_builder *rank;
     for (int end = move->count; end >= 0; end--) {
         int64_t bytes = scratch_weight(move, end, &rank, builder) * volume;
-        if (rank->transfer_count >= MAX_LAUNCH_TRANSFERS ||
-            (bytes > 0 && rank->scratch > 0 && rank->scratch + bytes > builder->scratch_bytes))
+        if (!has_room(builder, rank, bytes))
             return false;
     }
     for (int end = 0; end <= move->count; end++) {
@@ -288,18 +334,18 @@ static bool launch_piece(struct launch *launch, struct move *move)
 
     const struct part target = part_slice(&move->target, &whole, &box);
     struct part landed = target;
-    if (move->count > 1 || !view_is_dense(&target.view)) {
+    if (combines(move) || !view_is_dense(&target.view)) {
         const struct shape stacked = {3, {1, move->count, volume}};
-        landed = part_allocate(builder, target.rank, target.view.dtype, &stacked);
+        landed = part_allocate(builder, target.rank, move->sources->view.dtype, &stacked);
         add_arrival(launch, (struct arrival){.target = target,
                                              .landed = landed,
-                                             .reduction = move->reduction,
+                                             .combining = move->combining,
                                              .count = move->count});
     }
     for (int i = 0; i < move->count; i++) {
         struct part source = part_slice(&move->sources[i], &whole, &box);
         struct part slot = {landed.rank, landed.buffer,
-                            view_dense(target.view.dtype, &target.view.shape)};
+                            view_dense(landed.view.dtype, &target.view.shape)};
         slot.view.offset = landed.view.offset + i * volume;
         deliver(launch, move->channel, &slot, &source);
     }
@@ -332,20 +378,24 @@ static void finish_arrival(struct builder *builder, const struct arrival *arriva
         return;
     }
     struct part dense = arrival->landed;
-    dense.view = view_dense(target->view.dtype, &target->view.shape);
+    dense.view = view_dense(dense.view.dtype, &target->view.shape);
+    bool rounds = must_round(&dense, arrival->combining);
     if (arrival->count > 1) {
-        dense = view_is_dense(&target->view)
+        dense = view_is_dense(&target->view) && !rounds
                     ? *target
-                    : part_allocate(builder, target->rank, target->view.dtype, &target->view.shape);
-        struct part result = part_flat(&dense, arithmetic_type(target));
+                    : part_allocate(builder, target->rank, dense.view.dtype, &target->view.shape);
+        struct part result = part_flat(&dense, arithmetic_type(&dense));
         int64_t length = result.view.shape.extent[0];
         struct part terms = arrival->landed;
         terms.view = view_dense(result.view.dtype, &(struct shape){3, {1, arrival->count, length}});
         result.view.shape = (struct shape){2, {1, length}};
         result.view.stride[0] = length;
         result.view.stride[1] = 1;
-        emit_reduce(builder, arrival->reduction, &result, &terms);
+        emit_reduce(builder, arrival->combining.reduction, &result, &terms);
     }
+    /* The last copy rounds by itself, unless the target is f32. */
+    if (rounds && target->view.dtype != arrival->combining.rounding)
+        dense = part_dense(builder, &dense, arrival->combining.rounding);
     if (dense.buffer != target->buffer)
         emit_copy(builder, target, &dense);
 }

@@ -236,7 +236,7 @@ static Wire__Alternative *suppose(struct arena *arena, struct supposition *suppo
     *fits = true;
     for (size_t r = 0; r < explanation->n_memory; r++) {
         const Wire__RankMemory *memory = explanation->memory[r];
-        int member = group_member(supposed->group, memory->rank);
+        int member = group_member_of(supposed->group, memory->rank);
         int64_t peak = memory->peak + (member < 0 ? 0 : layout_shard_bytes(supposed, member));
         int64_t freed = member < 0 ? 0 : layout_shard_bytes(supposition->original, member);
         alternative->peak = max64(alternative->peak, peak);

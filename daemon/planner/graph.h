@@ -188,6 +188,8 @@ bool read_dims(const struct value *list, const struct tensor *tensor, unsigned *
 bool dtype_is_half(enum dtype dtype);
 /* f64, f32 or i64: the type of the instructions for elements of this type. */
 enum dtype computing_type(enum dtype dtype);
+/* The only instruction of a formula that converts its source from one real type to another. */
+struct instruction cast_instruction(enum dtype from, enum dtype to);
 bool read_dim(const struct value *value, const struct tensor *tensor, int *dim,
               struct error *error);
 /* The array lives in the arena. */

@@ -137,7 +137,8 @@ static size_t batch_length(const struct loading *loading, size_t first, int64_t 
     return end - first;
 }
 
-/* With one read and one broadcast, not a message for each tensor. */
+/* With one broadcast, not a message for each tensor. Each has a read of its own, and so a checksum
+ * that its neighbours in the file cannot spoil. */
 static void read_batch(struct loading *loading, struct checkpoint_item *items, size_t count,
                        int64_t bytes)
 {
@@ -148,7 +149,12 @@ static void read_batch(struct loading *loading, struct checkpoint_item *items, s
         placement_from_rule(builder->arena, (struct rule){.kind = RULE_ON, .index = reader},
                             &layout.shape, &layout.group->mesh);
     const struct tensor *batch = tensor_allocate(builder, &layout);
-    read_run(builder, items, 0, &batch->parts[reader]);
+    for (const struct checkpoint_item *item = items; item < items + count; item++) {
+        struct part piece = batch->parts[reader];
+        piece.view =
+            view_flat(DTYPE_U8, item->entry->offset - items->entry->offset, file_bytes(item));
+        read_run(builder, item, 0, &piece);
+    }
     loading->slabs.load[batch->parts[reader].rank] += bytes;
     layout.placement = placement_replicated(builder, &layout);
     batch = reshard_now(builder, batch, &layout);
@@ -231,6 +237,10 @@ static bool select_items(struct loading *loading, const Wire__Manifest *manifest
                 wanted = used[p] = true;
         if (!wanted)
             continue;
+        if (*item.entry->obstacle)
+            return fail(builder->error, ERROR_INVALID,
+                        "%s: tensor \"%.200s\" cannot be loaded: %s; select the others with --only",
+                        request->path, item.entry->name, item.entry->obstacle);
         if (!name_check(item.name, "a tensor", builder->error) ||
             !wire_read_type(item.entry->type, &item.file_dtype, &item.layout.shape, builder->error))
             return false;
@@ -279,7 +289,8 @@ static bool choose_dtype(struct loading *loading)
                     "\"%.40s\"",
                     name);
     for (size_t i = 0; *name && i < loading->count; i++)
-        if (dtype_is_float(loading->items[i].file_dtype))
+        if (dtype_is_float(loading->items[i].file_dtype) ||
+            dtype_is_float8(loading->items[i].file_dtype))
             loading->items[i].layout.dtype = dtype;
     return true;
 }

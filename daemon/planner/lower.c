@@ -83,10 +83,13 @@ static bool lower_store(struct builder *builder, struct node *node)
     if (!*layout.group->name)
         return fail(builder->error, ERROR_INVALID,
                     "a job that lists its ranks cannot leave tensors there; create a group");
+    const struct reference source = tensor_source(value, &layout);
     if (layout.group != value->layout.group || layout.placement != value->layout.placement)
         value = reshard_now(builder, tensor_near(builder, value, layout.group), &layout);
     plan_add_write(builder, node->access.name, node->access.scope, tensor_keep(builder, value));
     node_set_result(node, 0, value);
+    builder->plan->writes[builder->plan->write_count - 1].source = source;
+    node->results[0]->source = source;
     return true;
 }
 

@@ -16,7 +16,7 @@ static const char *const expectations[] = {
     [PARAMETER_NUMBER] = "a number",
     [PARAMETER_INTEGERS] = "a list of integers",
     [PARAMETER_DATA] = "a number or a list of numbers",
-    [PARAMETER_DTYPE] = "a type (f64, f32, bf16, f16, i64 or i32)",
+    [PARAMETER_DTYPE] = "a type, such as f32, bf16, i64, u8 or f8_e4m3",
     [PARAMETER_REDUCTION] = "a reduction (sum, avg, max, min or prod)",
     [PARAMETER_PLACEMENT] = "a placement, such as replicate, on(0), shard(0) or partial(sum)",
     [PARAMETER_GROUP] = "a group's name in \"quotes\"",
@@ -272,77 +272,4 @@ bool node_bind(struct arena *arena, struct node *node, int parameter, struct val
         *argument = value;
     }
     return true;
-}
-
-static bool check_calls(struct arena *arena, const struct expression *expression,
-                        struct error *error)
-{
-    if (expression->kind == EXPRESSION_CALL) {
-        const struct op *op = op_find(expression->text, false, error);
-        if (op && !call_match(arena, op, expression, error))
-            error_prefix(error, "%s", op->name);
-        if (error->code != ERROR_NONE)
-            return fail_at(error, expression->position);
-    }
-    for (size_t i = 0; i < expression->count; i++)
-        if (!check_calls(arena, expression->items[i].value, error))
-            return false;
-    return true;
-}
-
-static bool has_argument(struct arena *arena, const struct op *op, const struct expression *call,
-                         const char *name, struct error *error)
-{
-    const int *parameters = call_match(arena, op, call, error);
-    for (size_t i = 0; parameters && i < call->count; i++) {
-        const struct expression *given = call->items[i].value;
-        if (strcmp(op->parameters[parameters[i]].name, name) != 0)
-            continue;
-        if (given->kind == EXPRESSION_NAME)
-            return strcasecmp(given->text, "false") != 0 && strcasecmp(given->text, "none") != 0;
-        return given->kind != EXPRESSION_NUMBER || given->number.real != 0;
-    }
-    return false;
-}
-
-static uint32_t value_count(struct arena *arena, const struct expression *expression,
-                            struct error *error)
-{
-    const struct op *op =
-        expression->kind == EXPRESSION_CALL ? op_find(expression->text, false, error) : NULL;
-    if (!op)
-        return 1;
-    if (op->parameters[1].kind == PARAMETER_TENSORS) {
-        uint32_t count = 0;
-        for (size_t i = 0; i < expression->count; i++) {
-            const char *keyword = expression->items[i].label;
-            count += keyword ? strcmp(keyword, op->parameters[1].name) == 0 : i > 0;
-        }
-        return count;
-    }
-    for (size_t i = 0; i < COUNT_OF(op->results_with); i++)
-        if (op->results_with[i] && !has_argument(arena, op, expression, op->results_with[i], error))
-            return 1;
-    if (op->result_count)
-        return op->result_count;
-    return op->has_no_result ? 0 : leading_count(op, expression);
-}
-
-bool program_check(const char *text, uint32_t *result_count, struct error *error)
-{
-    struct arena arena = {0};
-    struct syntax syntax;
-    *result_count = 0;
-    error->code = ERROR_NONE;
-    bool valid = syntax_parse(&arena, text, &syntax, error);
-    for (size_t s = 0; valid && s < syntax.count; s++) {
-        const struct statement *statement = &syntax.statements[s];
-        for (size_t i = 0; valid && i < statement->value_count; i++) {
-            valid = check_calls(&arena, statement->values[i], error);
-            if (valid && statement->kind == STATEMENT_RETURN)
-                *result_count += value_count(&arena, statement->values[i], error);
-        }
-    }
-    arena_free(&arena);
-    return valid;
 }

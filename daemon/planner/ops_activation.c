@@ -23,6 +23,9 @@ static bool check_dropout(struct builder *builder, struct node *node)
 #define INPUT {"input", PARAMETER_OPERAND}
 #define OTHER {"other", PARAMETER_OPERAND}
 #define INPLACE {"inplace", PARAMETER_FALSE, OPTIONAL}
+#define BOUND(name, text) {name, PARAMETER_OPERAND, OPTIONAL, .gradient = (text)}
+#define CLAMPED \
+    "if(given(max), minimum(if(given(min), maximum(input, min), input), max), maximum(input, min))"
 #define ROOT_OF_HALF "0.7071067811865476"
 #define ROOT_OF_TWO_OVER_PI "0.7978845608028654"
 #define GELU_CURVE \
@@ -57,29 +60,35 @@ const struct op activation_ops[] = {
            "0.5 * grad * (1 + curve + " ROOT_OF_TWO_OVER_PI " * input * slope)"},
       {"approximate", PARAMETER_STRING, OPTIONAL, "'none'"}},
      check_gelu, .definition = GELU_CURVE "0.5 * input * (1 + curve)", .widens = true},
-    /* At a bound that is a number the gradient is 0; a bound that is a tensor takes half. */
-    {"clamp",
-     {{"input", PARAMETER_OPERAND,
-       .gradient = "if(is_tensor(min) + is_tensor(max) == 0,"
-                   "   where(logical_and(input > low, input < high), grad, 0),"
-                   "   where(logical_or(input < low, input > high), 0, grad - tie))"},
-      {"min", PARAMETER_OPERAND, OPTIONAL,
-       .gradient = "where(low > high, 0, where(input < low, grad, where(input == low, tie, 0)))"},
-      {"max", PARAMETER_OPERAND, OPTIONAL,
-       .gradient = "where(logical_or(input > high, low > high), grad,"
-                   "      where(input == high, tie, 0))"}},
-     .backward = "low = if(given(min), min, -inf); high = if(given(max), max, inf);"
-                 "tie = where((input == low) != (input == high), grad / 2, 0)",
+    {"clamp", {INPUT, BOUND("min", NULL), BOUND("max", NULL)},
      .definition = "require(given(min) + given(max), 'give min, max or both');"
-                   "raised = if(given(min), maximum(input, min), input);"
-                   "if(given(max), minimum(raised, max), raised)"},
+                   "if(is_tensor(min) + is_tensor(max) == 0, clamp_to_numbers(input, min, max),"
+                   "   if(given(min) * given(max), clamp_to_tensors(input, min, max), " CLAMPED "))"},
+    /* At a bound that is a number the gradient is 0. */
+    {"clamp_to_numbers",
+     {{"input", PARAMETER_OPERAND,
+       .gradient = "g = if(given(min), where(input > min, grad, 0), grad);"
+                   "if(given(max), where(input < max, g, 0), g)"},
+      BOUND("min", NULL), BOUND("max", NULL)},
+     .definition = CLAMPED, .is_internal = true},
+    /* A bound that is a tensor takes half of the gradient there, unless the two bounds meet. */
+    {"clamp_to_tensors",
+     {{"input", PARAMETER_OPERAND,
+       .gradient = "where(logical_or(input < min, input > max), 0,"
+                   "      where(logical_or(at_min, at_max), grad / 2, grad))"},
+      BOUND("min", "where(logical_and(input < min, min <= max), grad, where(at_min, grad / 2, 0))"),
+      BOUND("max", "where(logical_or(logical_and(input > max, min <= max), min > max), grad,"
+                   "      where(at_max, grad / 2, 0))")},
+     .backward = "at_min = logical_and(input == min, min < max);"
+                 "at_max = logical_and(input == max, min < max)",
+     .definition = CLAMPED, .is_internal = true},
     {"masked_fill",
      {{"input", PARAMETER_TENSOR}, {"mask", PARAMETER_TENSOR}, {"value", PARAMETER_OPERAND}},
      .definition = "cast(where(mask, value, input), dtype(input))"},
     {"dropout",
      {{"input", PARAMETER_FLOATING}, {"p", PARAMETER_NUMBER, OPTIONAL, "0.5"},
       {"training", PARAMETER_BOOLEAN, OPTIONAL, "true"}, INPLACE,
-      {"seed", PARAMETER_INTEGER, KEYWORD, "0"}},
+      {"seed", PARAMETER_INTEGER, KEYWORD}},
      check_dropout,
      .definition = "if(training * p == 0, input,"
                    "   input * (rand_like(input, seed=seed, dtype=f32) >= p)"

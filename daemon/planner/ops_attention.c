@@ -115,12 +115,14 @@ static bool infer_grouped_matmul(struct builder *builder, struct node *node)
     return true;
 }
 
+/* As in PyTorch's fused kernels, a given mask is added, and so does not hide a score that is NaN
+ * or infinite, while a causal query never looks at a later key. */
 static const char attention[] =
     "q = query * if(given(scale), scale, 1 / sqrt(size(query, -1))); k = transpose(key, -2, -1);"
     "s = reduced(if(enable_gqa, grouped_matmul(q, k), q @ k));"
     "s = if(is_causal, where(position(s, -1) <= position(s, -2), s, -inf), s);"
     "s = if(given(attn_mask),"
-    "       if(dtype(attn_mask) == bool, where(attn_mask, s, -inf), s + attn_mask), s);"
+    "       s + if(dtype(attn_mask) == bool, where(attn_mask, 0, -inf), attn_mask), s);"
     "p = masked_softmax(s, -1);"
     "p = if(dropout_p > 0, dropout(p, dropout_p, seed=seed), p);"
     "if(enable_gqa, grouped_matmul(p, value), p @ value)";
@@ -158,7 +160,7 @@ const struct op attention_ops[] = {
       {"is_causal", PARAMETER_BOOLEAN, OPTIONAL, "false"},
       {"scale", PARAMETER_NUMBER, KEYWORD},
       {"enable_gqa", PARAMETER_BOOLEAN, KEYWORD, "false"},
-      {"seed", PARAMETER_INTEGER, KEYWORD, "0"}},
+      {"seed", PARAMETER_INTEGER, KEYWORD}},
      infer_attention,
      .definition = attention,
      .widens = true},

@@ -85,8 +85,9 @@ static const struct placement *placement_after(struct builder *builder, const st
     return placement_from_rules(builder->arena, &rules, &result->shape, mesh, builder->error);
 }
 
+/* Also sets the result's rounding. */
 static const struct placement *choose_placement(struct builder *builder, const struct node *node,
-                                                const struct layout *result, int dim)
+                                                struct layout *result, int dim)
 {
     const struct value *inputs = &node->arguments[0];
     const struct tensor *model = NULL;
@@ -101,11 +102,13 @@ static const struct placement *choose_placement(struct builder *builder, const s
     if (!placement)
         return placement_auto(builder, result);
     int terms = uniform_terms(placement);
+    result->rounding = model->layout.rounding;
     for (size_t i = 0; i < inputs->count; i++) {
         const struct layout *input = &inputs->items[i].tensor->layout;
         if (shape_volume(&input->shape) > 0 &&
-            (input->dtype != result->dtype || input->placement->reduction != placement->reduction ||
-             terms == 0 || uniform_terms(input->placement) != terms))
+            (input->dtype != result->dtype || input->rounding != result->rounding ||
+             input->placement->reduction != placement->reduction || terms == 0 ||
+             uniform_terms(input->placement) != terms))
             return placement_without_terms(builder->arena, placement);
     }
     return placement;

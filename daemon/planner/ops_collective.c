@@ -20,6 +20,14 @@ static bool add_placed_result(struct builder *builder, struct node *node, enum d
     return true;
 }
 
+static void set_moved_result(struct builder *builder, struct node *node, size_t index,
+                             const struct tensor *input, const struct tensor *result)
+{
+    tensor_remember(builder, input, result);
+    node_set_result(node, index, result);
+    node->results[index]->source = tensor_source(input, &result->layout);
+}
+
 static bool infer_reshard(struct builder *builder, struct node *node)
 {
     const struct layout *input = &node->arguments[0].tensor->layout;
@@ -32,8 +40,7 @@ static bool lower_reshard(struct builder *builder, struct node *node)
     if (!layout_place(builder, &layout, node->arguments[1].rules))
         return false;
     const struct tensor *result = reshard_now(builder, node->arguments[0].tensor, &layout);
-    tensor_remember(builder, node->arguments[0].tensor, result);
-    node_set_result(node, 0, result);
+    set_moved_result(builder, node, 0, node->arguments[0].tensor, result);
     return true;
 }
 
@@ -118,9 +125,7 @@ static bool lower_collective(struct builder *builder, struct node *node)
         if (!collective_rules(builder, node, input, rules) ||
             !layout_place(builder, &layout, rules))
             return false;
-        const struct tensor *result = reshard(&exchange, input, &layout);
-        tensor_remember(builder, input, result);
-        node_set_result(node, i, result);
+        set_moved_result(builder, node, i, input, reshard(&exchange, input, &layout));
     }
     exchange_run(&exchange);
     return true;

@@ -32,9 +32,9 @@ static bool add_result(struct builder *builder, struct node *node, size_t dims,
     const struct value *given = argument_of(node, PARAMETER_DTYPE);
     enum dtype dtype = given->kind == VALUE_NONE ? DTYPE_F32 : given->dtype;
     bool is_random = node->op->variant == RAND || node->op->variant == RANDN;
-    if (is_random ? !dtype_is_float(dtype) : !dtype_is_arithmetic(dtype))
-        return fail(builder->error, ERROR_INVALID, "dtype cannot be %s; use f64, f32, bf16%s",
-                    dtype_name(dtype), is_random ? " or f16" : ", f16, i64 or i32");
+    if (is_random ? !dtype_is_float(dtype) : !dtype_is_real(dtype))
+        return fail(builder->error, ERROR_INVALID, "dtype cannot be %s; use %s", dtype_name(dtype),
+                    is_random ? "f64, f32, bf16 or f16" : "a real type");
     struct shape shape;
     if (!shape_make(&shape, dtype, dims, extent, builder->error) ||
         !node_add_result(builder, node, dtype, &shape))
@@ -43,17 +43,33 @@ static bool add_result(struct builder *builder, struct node *node, size_t dims,
     return true;
 }
 
+/* A type that has no arithmetic is made in this one, and then cast. */
+static enum dtype made_as(enum dtype dtype)
+{
+    if (dtype_is_arithmetic(dtype))
+        return dtype;
+    return dtype_is_float8(dtype) || dtype == DTYPE_BOOL ? DTYPE_F64 : DTYPE_I64;
+}
+
+static bool integer_fits(int64_t integer, enum dtype dtype)
+{
+    int bits = 8 * dtype_size(dtype);
+    if (dtype >= DTYPE_U64 && dtype <= DTYPE_U8)
+        return integer >= 0 && (bits == 64 || integer >> bits == 0);
+    return integer >> (bits - 1) == 0 || integer >> (bits - 1) == -1;
+}
+
 /* A real number in an integer type loses its fraction, as in PyTorch. */
 static bool to_scalar(struct number number, enum dtype dtype, struct scalar *scalar,
                       struct error *error)
 {
     *scalar = (struct scalar){number.real, number.integer};
-    if (dtype_is_float(dtype))
+    if (dtype_is_float(made_as(dtype)))
         return true;
     bool fits = !number.is_real || fabs(number.real) < 0x1p63;
     if (fits && number.is_real)
         scalar->integer = (int64_t)number.real;
-    if (fits && (dtype == DTYPE_I64 || scalar->integer == (int32_t)scalar->integer))
+    if (fits && integer_fits(scalar->integer, dtype))
         return true;
     return fail(error, ERROR_INVALID, "%.17g does not fit in %s", number.real, dtype_name(dtype));
 }
@@ -91,12 +107,12 @@ static bool infer_arange(struct builder *builder, struct node *node)
     if (!add_result(builder, node, 1, &count))
         return false;
     enum dtype dtype = node->results[0]->layout.dtype;
-    if (!dtype_is_float(dtype) &&
+    if (!dtype_is_float(made_as(dtype)) &&
         (start.real != trunc(start.real) || step.real != trunc(step.real)))
         return fail(builder->error, ERROR_INVALID, "start and step must be whole numbers for %s",
                     dtype_name(dtype));
     struct scalar last;
-    return dtype != DTYPE_I32 || count == 0 ||
+    return dtype == DTYPE_I64 || count == 0 ||
            to_scalar((struct number){true, 0, start.real + step.real * (double)(count - 1)}, dtype,
                      &last, builder->error);
 }
@@ -143,8 +159,8 @@ static bool flatten(const struct value *value, const struct layout *layout, int 
     struct scalar scalar;
     if (!to_scalar(value->number, layout->dtype, &scalar, error))
         return false;
-    *next =
-        mempcpy(*next, dtype_is_float(layout->dtype) ? (void *)&scalar.real : &scalar.integer, 8);
+    *next = mempcpy(
+        *next, dtype_is_float(made_as(layout->dtype)) ? (void *)&scalar.real : &scalar.integer, 8);
     return true;
 }
 
@@ -155,7 +171,7 @@ static bool write_literal(struct builder *builder, const struct node *node, stru
     size_t bytes = 8 * box_volume(&whole);
     char *data = arena_allocate(builder->arena, 1, bytes);
     char *next = data;
-    if (!flatten(&node->arguments[0], layout, 0, &next, builder->error))
+    if (!flatten(&node->arguments[0], &node->results[0]->layout, 0, &next, builder->error))
         return false;
     for (int member = 0; member < layout->placement->size; member++) {
         if (layout_shard_bytes(layout, member) == 0)
@@ -176,17 +192,18 @@ static bool write_fill(struct builder *builder, const struct node *node, struct 
     const struct layout *layout = &tensor->layout;
     const struct value *arguments = node->arguments;
     enum constructor constructor = node->op->variant;
+    enum dtype dtype = node->results[0]->layout.dtype;
     struct fill_source source = {.first = {constructor == ONES, constructor == ONES}};
     if (constructor == RAND || constructor == RANDN) {
-        source.kind = constructor == RAND ? FILL_UNIFORM : FILL_NORMAL;
-        source.seed = arguments[1].kind == VALUE_NONE ? 0 : arguments[1].number.integer;
+        source =
+            fill_of_draw(builder, constructor == RAND ? FILL_UNIFORM : FILL_NORMAL, &arguments[1]);
     } else if (constructor == ARANGE) {
         source.kind = FILL_RANGE;
-        if (!to_scalar(arguments[0].number, layout->dtype, &source.first, builder->error) ||
+        if (!to_scalar(arguments[0].number, dtype, &source.first, builder->error) ||
             !to_scalar(arguments[2].number, layout->dtype, &source.step, builder->error))
             return false;
     } else if (constructor == FULL &&
-               !to_scalar(arguments[1].number, layout->dtype, &source.first, builder->error)) {
+               !to_scalar(arguments[1].number, dtype, &source.first, builder->error)) {
         return false;
     }
     for (int member = 0; member < layout->placement->size; member++)
@@ -204,10 +221,12 @@ static bool lower_constructor(struct builder *builder, struct node *node)
         return false;
     struct layout plain = layout;
     plain.placement = placement_without_terms(builder->arena, layout.placement);
+    plain.dtype = made_as(layout.dtype);
     struct tensor *tensor = tensor_allocate(builder, &plain);
     if (!(node->op->variant == LITERAL ? write_literal : write_fill)(builder, node, tensor))
         return false;
-    node_set_result(node, 0, reshard_now(builder, tensor, &layout));
+    node_set_result(node, 0,
+                    reshard_now(builder, tensor_cast(builder, tensor, layout.dtype), &layout));
     return true;
 }
 

@@ -157,10 +157,11 @@ static const char convolution[] =
     "x = reshape(input, batch, groups, inputs, size(input, -2), size(input, -1));"
     "columns = permute(windows(facing(x, w), slides), 1, 2, 3, 4, 0, 5, 6);"
     "depth = inputs * kh * kw;"
-    "y = reshape(w, groups, outputs, depth) @ reshape(columns, groups, depth, batch * height * "
-    "width);"
+    "a = reshape(w, groups, outputs, depth);"
+    "b = reshape(columns, groups, depth, batch * height * width);"
+    "y = if(given(bias), unrounded_matmul(a, b), a @ b);"
     "y = transpose(reshape(y, size(weight, 0), batch, height, width), 0, 1);"
-    "y = if(given(bias), y + reshape(bias, size(bias, 0), 1, 1), y);"
+    "y = if(given(bias), cast(y + reshape(bias, size(bias, 0), 1, 1), dtype(bias)), y);"
     "if(dims(input) == 4, y, squeeze(y, 0))";
 
 const struct op convolution_ops[] = {

@@ -15,11 +15,10 @@ static bool infer_cast(struct builder *builder, struct node *node)
     enum dtype dtype = node->arguments[1].dtype;
     if (dtype == input->layout.dtype)
         return true;
-    if (!require_computable(input, "the input", builder->error))
-        return false;
-    if (!dtype_is_computable(dtype))
+    if (!dtype_is_real(input->layout.dtype) || !dtype_is_real(dtype))
         return fail(builder->error, ERROR_INVALID,
-                    "cannot convert to %s; use f64, f32, bf16, f16, i64, i32 or bool",
+                    "cannot convert %s from %s to %s; only real types can be cast",
+                    tensor_label(input, "the input"), dtype_name(input->layout.dtype),
                     dtype_name(dtype));
     return node_add_result(builder, node, dtype, &input->layout.shape);
 }
@@ -188,6 +187,17 @@ static bool infer_operation(struct builder *builder, struct node *node)
            node_add_result(builder, node, dtype, &shape);
 }
 
+/* PyTorch takes these two powers as roots, which differ from pow() at -inf and -0. */
+static bool infer_power(struct builder *builder, struct node *node)
+{
+    const struct value *exponent = &node->arguments[1];
+    if (node->arguments[0].kind != VALUE_TENSOR || exponent->kind != VALUE_NUMBER ||
+        fabs(exponent->number.real) != 0.5)
+        return infer_operation(builder, node);
+    node->definition = "if(exponent > 0, sqrt(input), rsqrt(input))";
+    return true;
+}
+
 static bool lower_operation(struct builder *builder, struct node *node)
 {
     node_set_result(
@@ -207,8 +217,10 @@ const struct op elementwise_ops[] = {
     {"+", SIDES("grad", "grad"), AS(ADD)},
     {"-", SIDES("grad", "-grad"), AS(SUBTRACT)},
     {"*", SIDES("grad * `the right side`", "grad * `the left side`"), AS(MULTIPLY)},
-    {"/", SIDES("grad / `the right side`", "-grad * (result / `the right side`)"), AS(DIVIDE),
-     .widens = true},
+    {"/",
+     SIDES("grad / `the right side`",
+           "-grad * (`the left side` / `the right side` / `the right side`)"),
+     AS(DIVIDE), .widens = true},
     {"==", SIDES(NULL, NULL), AS(EQUAL)},
     {"!=", SIDES(NULL, NULL), AS(NOT_EQUAL)},
     {"<", SIDES(NULL, NULL), AS(LESS)},
@@ -221,7 +233,7 @@ const struct op elementwise_ops[] = {
     {"le", PAIR(NULL, NULL), AS(LESS_EQUAL)},
     {"gt", PAIR(NULL, NULL), AS(LESS) | SWAPPED},
     {"ge", PAIR(NULL, NULL), AS(LESS_EQUAL) | SWAPPED},
-    {"abs", INPUT("where(input > 0, grad, where(input < 0, -grad, 0))"), AS(ABS)},
+    {"abs", INPUT("where(input > 0, grad, where(input < 0, -grad, grad * 0))"), AS(ABS)},
     {"sqrt", INPUT("grad / (2 * result)"), AS(SQRT)},
     {"exp", INPUT("grad * result"), AS(EXP)},
     {"log", INPUT("grad / input"), AS(LOG)},
@@ -233,9 +245,9 @@ const struct op elementwise_ops[] = {
     {"pow",
      {OPERAND("input", "where(exponent == 0, 0, grad * exponent * pow(input, exponent - 1))"),
       OPERAND("exponent", "base = input * ones_like(result);"
-                          "where(logical_and(base == 0, exponent >= 0), 0,"
-                          "      grad * result * log(base))")},
-     AS(POWER), .widens = true},
+                          "grad * where(logical_and(base == 0, exponent >= 0), 0,"
+                          "             pow(base, exponent) * log(base))")},
+     infer_power, lower_operation, OPERATION_POWER, .widens = true},
     {"maximum",
      PAIR("where(input < other, 0, where(input == other, grad / 2, grad))",
           "where(input > other, 0, where(input == other, grad / 2, grad))"),
@@ -248,7 +260,10 @@ const struct op elementwise_ops[] = {
      {OPERAND("condition", NULL), OPERAND("input", "where(condition, grad, 0)"),
       OPERAND("other", "where(condition, 0, grad)")},
      AS(WHERE)},
-    {"cast", {{"input", PARAMETER_TENSOR, .gradient = "grad"}, {"dtype", PARAMETER_DTYPE}},
+    {"cast",
+     {{"input", PARAMETER_TENSOR,
+       .gradient = "if(is_float8(input), cast(cast(grad, dtype(input)), f32), grad)"},
+      {"dtype", PARAMETER_DTYPE}},
      infer_cast, lower_cast},
     {NULL},
 };

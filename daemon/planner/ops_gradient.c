@@ -35,7 +35,7 @@ static struct adjoint *adjoint_of(const struct backward *backward, const struct 
 static void follow(const struct backward *backward, struct tensor *tensor)
 {
     const struct adjoint adjoint = {backward, {.kind = VALUE_LIST}};
-    if (dtype_is_float(tensor->layout.dtype))
+    if (dtype_is_float(tensor->layout.dtype) || dtype_is_float8(tensor->layout.dtype))
         tensor->adjoint = arena_copy(backward->builder->arena, &adjoint, sizeof adjoint);
 }
 

@@ -39,6 +39,17 @@ static bool lower_in_range(struct builder *builder, struct node *node)
     return true;
 }
 
+/* PyTorch rewrites the rows that it looks up. Here the new table is a second result. */
+static const char bounded_embedding[] =
+    "i = in_range(input, 0, size(weight, 0) - 1, 'index');"
+    "table = bound_rows(weight, i, max_norm, norm_type);"
+    "return embedding(i, table, padding_idx, scale_grad_by_freq=scale_grad_by_freq), table";
+
+static const char bound_rows[] =
+    "norm = reduced(vector_norm(weight, p, 1));"
+    "is_over = logical_and(row_uses(weight, index) > 0, norm > most);"
+    "place_like(where(is_over, weight * (most / (norm + 1e-7)), weight), weight)";
+
 static bool infer_embedding(struct builder *builder, struct node *node)
 {
     struct error *error = builder->error;
@@ -48,6 +59,8 @@ static bool infer_embedding(struct builder *builder, struct node *node)
         return false;
     if (weight->dims != 2)
         return refuse_shape(node, 1, "it must be [rows, width]", error);
+    if (argument_is_given(node, 3))
+        node->definition = bounded_embedding;
     double rows = (double)weight->extent[0];
     if (!require_between(&node->arguments[2], "padding_idx", -rows, rows - 1, error))
         return false;
@@ -151,13 +164,35 @@ const struct op index_ops[] = {
      {{"input", PARAMETER_TENSOR},
       {"weight", PARAMETER_TENSOR},
       {"padding_idx", PARAMETER_INTEGER, OPTIONAL},
-      {"max_norm", PARAMETER_NONE, OPTIONAL},
-      {"norm_type", PARAMETER_NUMBER, OPTIONAL},
-      {"scale_grad_by_freq", PARAMETER_FALSE, OPTIONAL},
-      {"sparse", PARAMETER_FALSE, OPTIONAL}},
+      {"max_norm", PARAMETER_NUMBER, OPTIONAL},
+      {"norm_type", PARAMETER_NUMBER, OPTIONAL, "2"},
+      {"scale_grad_by_freq", PARAMETER_BOOLEAN, OPTIONAL, "false"},
+      {"sparse", PARAMETER_BOOLEAN, OPTIONAL, "false"}},
      infer_embedding,
      .definition =
-         "take_rows(weight, in_range(input, 0, size(weight, 0) - 1, 'index'), padding_idx)"},
+         "i = in_range(input, 0, size(weight, 0) - 1, 'index');"
+         "take_rows(if(scale_grad_by_freq, by_frequency(weight, i), weight), i, padding_idx)",
+     .result_count = 2,
+     .results_with = {"max_norm"}},
+    {"bound_rows",
+     {{"weight", PARAMETER_FLOATING, .gradient = "grad"},
+      {"index", PARAMETER_TENSOR},
+      {"most", PARAMETER_NUMBER},
+      {"p", PARAMETER_NUMBER}},
+     .definition = bound_rows,
+     .widens = true,
+     .is_internal = true},
+    {"by_frequency",
+     {{"weight", PARAMETER_TENSOR, .gradient = "widen(grad) / clamp(row_uses(weight, index), 1)"},
+      {"index", PARAMETER_TENSOR}},
+     .definition = "weight",
+     .is_internal = true},
+    /* How often each row of the table is looked up, as [rows, 1]. */
+    {"row_uses",
+     {{"table", PARAMETER_TENSOR}, {"index", PARAMETER_TENSOR}},
+     .definition = "column = zeros(size(table, 0), 1, dtype=i64, placement=replicate);"
+                   "spread_rows(column, index, 0, unsqueeze(ones_like(index, dtype=i64), -1))",
+     .is_internal = true},
     {"take_along_dim",
      {{"input", PARAMETER_TENSOR},
       {"indices", PARAMETER_TENSOR},

@@ -2,6 +2,7 @@
  * nothing else. They are what keeps a gradient as sharded as its value. */
 #include "daemon/planner/elementwise.h"
 #include "daemon/planner/split.h"
+#include "daemon/planner/terms.h"
 
 static struct layout layout_like(struct builder *builder, const struct tensor *like,
                                  enum dtype dtype)
@@ -60,10 +61,12 @@ static bool lower_place_like(struct builder *builder, struct node *node)
     return true;
 }
 
+/* The 8-bit types have no arithmetic, so their gradients are held in f32. */
 static bool infer_accumulate(struct builder *builder, struct node *node)
 {
     const struct layout *like = &node->arguments[1].tensor->layout;
-    return node_add_result(builder, node, like->dtype, &like->shape);
+    return node_add_result(builder, node, dtype_is_float8(like->dtype) ? DTYPE_F32 : like->dtype,
+                           &like->shape);
 }
 
 /* In f32 at least. `sum` may be NULL. */
@@ -74,13 +77,14 @@ static const struct tensor *add_to(struct builder *builder, const struct tensor 
         return term;
     struct layout layout = sum->layout;
     layout.dtype = computing_type(promote_types(layout.dtype, term->layout.dtype));
-    const struct value sides[] = {value_of_tensor(tensor_cast_terms(builder, sum, layout.dtype)),
-                                  value_of_tensor(tensor_cast_terms(builder, term, layout.dtype))};
+    const struct value sides[] = {
+        value_of_tensor(tensor_cast_unreduced(builder, sum, layout.dtype)),
+        value_of_tensor(tensor_cast_unreduced(builder, term, layout.dtype))};
     return lower_elementwise(builder, OPERATION_ADD, layout, sides);
 }
 
 /* The sum of the gradients that reach a tensor. Those that are partial alike are added first, so
- * that they are reduced together or not at all. */
+ * that they are reduced together or not at all, unless each has yet to be rounded. */
 static bool lower_accumulate(struct builder *builder, struct node *node)
 {
     const struct value *terms = &node->arguments[0];
@@ -92,9 +96,11 @@ static bool lower_accumulate(struct builder *builder, struct node *node)
             continue;
         const struct tensor *sum = terms->items[i].tensor;
         const struct layout first = sum->layout;
-        for (size_t j = i + 1; first.placement->partial && j < terms->count; j++) {
+        bool joins = first.placement->partial && !layout_awaits_rounding(&first);
+        for (size_t j = i + 1; joins && j < terms->count; j++) {
             const struct tensor *other = terms->items[j].tensor;
             if (builder_spend(builder, VISIT_EFFORT) && other->layout.group == first.group &&
+                !layout_awaits_rounding(&other->layout) &&
                 placement_equal(other->layout.placement, first.placement)) {
                 sum = add_to(builder, sum, other);
                 added[j] = true;
@@ -103,7 +109,8 @@ static bool lower_accumulate(struct builder *builder, struct node *node)
         total = add_to(builder, total, place_like(builder, sum, like));
     }
     if (total)
-        node_set_result(node, 0, tensor_cast_terms(builder, total, like->layout.dtype));
+        node_set_result(node, 0,
+                        tensor_cast_unreduced(builder, total, node->results[0]->layout.dtype));
     return total != NULL;
 }
 
@@ -137,6 +144,7 @@ static bool lower_unnarrow(struct builder *builder, struct node *node)
     if (!read_dim(&node->arguments[2], input, &dim, builder->error))
         return false;
     const struct placement *partial = stretched(builder, &input->layout, &layout, dim);
+    layout.rounding = input->layout.rounding;
     if (partial)
         layout.placement = partial;
     else
@@ -209,8 +217,7 @@ static bool lower_random(struct builder *builder, struct node *node)
 {
     const struct layout layout =
         layout_like(builder, node->arguments[0].tensor, node->results[0]->layout.dtype);
-    const struct fill_source source = {node->op->variant,
-                                       .seed = node->arguments[1].number.integer};
+    const struct fill_source source = fill_of_draw(builder, node->op->variant, &node->arguments[1]);
     const struct tensor *result = tensor_allocate(builder, &layout);
     for (int member = 0; member < layout.placement->size; member++)
         if (layout_shard_bytes(&layout, member) > 0)
@@ -226,13 +233,12 @@ static bool lower_random(struct builder *builder, struct node *node)
 #define LIKE {"like", PARAMETER_TENSOR}
 #define DIM {"dim", PARAMETER_INTEGER}
 #define DTYPE {"dtype", PARAMETER_DTYPE, KEYWORD}
-#define SEED {"seed", PARAMETER_INTEGER, KEYWORD, "0"}
+#define SEED {"seed", PARAMETER_INTEGER, KEYWORD}
 
 const struct op like_ops[] = {
     {"full_like", {INPUT, {"fill_value", PARAMETER_NUMBER}, DTYPE},
      .definition = "type = if(given(dtype), dtype, dtype(input));"
-                   "one = full([], fill_value, dtype=if(type == bool, f64, type));"
-                   "expand_like(cast(one, type), input)"},
+                   "expand_like(full([], fill_value, dtype=type), input)"},
     {"zeros_like", {INPUT, DTYPE}, .definition = "full_like(input, 0, dtype=dtype)"},
     {"ones_like", {INPUT, DTYPE}, .definition = "full_like(input, 1, dtype=dtype)"},
     {"rand_like", {INPUT, SEED, DTYPE}, infer_random, lower_random, FILL_UNIFORM},

@@ -99,9 +99,9 @@ static const char class_entropy[] =
     "share = if(given(weight), where(counts, take(w, t, axis), 0), cast(counts, dtype(top)));"
     "all = if(given(weight), sum(w), classes);"
     "loss = (top - widen(take(logits, t, axis)) + log(total)) * share;"
-    "gaps = sum(if(given(weight), (top - widen(logits)) * w, top - widen(logits)), axis, true);"
-    "loss = if(smoothing > 0,"
-    "          loss * (1 - label_smoothing) + (gaps + log(total) * all) * smoothing, loss);"
+    "surprise = if(given(weight), sum((top - widen(logits) + log(total)) * w, axis, true),"
+    "            sum(top - widen(logits), axis, true) + log(total) * classes);"
+    "loss = if(smoothing > 0, loss * (1 - label_smoothing) + surprise * smoothing, loss);"
     "loss = where(counts, loss, 0);"
     "divisor = if(reduction == 'mean', reduced(sum(share)), 1);"
     "cast(if(reduction == 'none', squeeze(loss, axis), sum(loss) / divisor), dtype(input))";

@@ -2,10 +2,12 @@
  * vector, then the columns unless the right side is. */
 #include "daemon/planner/elementwise.h"
 #include "daemon/planner/split.h"
+#include "daemon/planner/terms.h"
 
 enum {
     MATMUL,
-    LINEAR, /* the right side is stored transposed */
+    LINEAR,    /* the right side is stored transposed */
+    UNROUNDED, /* a matmul whose result is f32 if its sides are bf16 or f16 */
 };
 
 struct product {
@@ -55,6 +57,11 @@ static bool check_types(const struct node *node, struct error *error)
     return true;
 }
 
+static enum dtype unrounded_type(enum dtype dtype)
+{
+    return dtype_is_half(dtype) ? DTYPE_F32 : dtype;
+}
+
 static bool infer_product(struct builder *builder, struct node *node)
 {
     if (!check_types(node, builder->error))
@@ -93,7 +100,9 @@ static bool infer_product(struct builder *builder, struct node *node)
             "%s is %s but the result is %s; a bias has one value for each row of the weight",
             tensor_label(product.bias, "bias"), shape_text(&product.bias->layout.shape).text,
             shape_text(&shape).text);
-    return node_add_result(builder, node, product.left->layout.dtype, &shape);
+    enum dtype dtype = product.left->layout.dtype;
+    return node_add_result(builder, node,
+                           node->op->variant == UNROUNDED ? unrounded_type(dtype) : dtype, &shape);
 }
 
 /* A member's matrices: the work's batch dims, and then two more. */
@@ -238,6 +247,10 @@ static bool lower_product(struct builder *builder, struct node *node)
     const struct shape *bias = product.bias ? &product.bias->layout.shape : NULL;
     bool fuses_bias = bias && split.depth > 0 && product.column_axis >= 0 && bias->dims == 1 &&
                       bias->extent[0] == split.result.shape.extent[product.column_axis];
+    /* A bias that a step of its own adds is still added before the sum is rounded. */
+    if (bias && !fuses_bias)
+        split.result.dtype = unrounded_type(split.result.dtype);
+    layout_widen_terms(&split.result);
     const struct split_operand bias_operand = {product.bias, {product.column_axis}};
     struct exchange exchange = {.builder = builder};
     const struct tensor *fetched[3] = {0};
@@ -259,20 +272,27 @@ static bool lower_product(struct builder *builder, struct node *node)
     return true;
 }
 
+static const char matmul_backward[] = "a = if(dims(input) == 1, unsqueeze(input, 0), input);"
+                                      "b = if(dims(other) == 1, unsqueeze(other, 1), other);"
+                                      "g = cast(reduced(grad), dtype(input));"
+                                      "g = if(dims(other) == 1, unsqueeze(g, -1), g);"
+                                      "g = if(dims(input) == 1, unsqueeze(g, -2), g)";
+
 /* A weight's gradient is one product over all rows, and not a sum of one for each batch. */
+static const char other_gradient[] =
+    "d = if(dims(b) == 2, transpose(rows(a)) @ rows(g), transpose(a, -1, -2) @ g);"
+    "if(dims(other) == 1, squeeze(d, 1), d)";
+
+// clang-format off
+#define MATMUL_OF(variant) \
+    {{"input", PARAMETER_TENSOR, .gradient = "g @ transpose(b, -1, -2)"}, \
+     {"other", PARAMETER_TENSOR, .gradient = other_gradient}}, \
+    infer_product, lower_product, variant, .backward = matmul_backward
+// clang-format on
+
 const struct op matmul_ops[] = {
-    {"matmul",
-     {{"input", PARAMETER_TENSOR, .gradient = "g @ transpose(b, -1, -2)"},
-      {"other", PARAMETER_TENSOR,
-       .gradient = "d = if(dims(b) == 2, transpose(rows(a)) @ rows(g), transpose(a, -1, -2) @ g);"
-                   "if(dims(other) == 1, squeeze(d, 1), d)"}},
-     infer_product,
-     lower_product,
-     MATMUL,
-     .backward = "a = if(dims(input) == 1, unsqueeze(input, 0), input);"
-                 "b = if(dims(other) == 1, unsqueeze(other, 1), other);"
-                 "g = if(dims(other) == 1, unsqueeze(reduced(grad), -1), reduced(grad));"
-                 "g = if(dims(input) == 1, unsqueeze(g, -2), g)"},
+    {"matmul", MATMUL_OF(MATMUL)},
+    {"unrounded_matmul", MATMUL_OF(UNROUNDED), .is_internal = true},
     {"linear",
      {{"input", PARAMETER_TENSOR, .gradient = "g @ rows(weight)"},
       {"weight", PARAMETER_TENSOR, .gradient = "transpose(rows(g)) @ rows(input)"},

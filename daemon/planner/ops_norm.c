@@ -1,12 +1,13 @@
 /* Normalizations. Each is reductions and elementwise ops, so over a split dim only statistics move.
  * Their gradients are written out, which keeps fewer tensors alive and takes fewer passes. */
+#include <math.h>
+
 #include "daemon/planner/layers.h"
 
 static bool infer_normalize(struct builder *builder, struct node *node)
 {
-    double p = node->arguments[1].number.real;
-    return p > 0 ||
-           fail(builder->error, ERROR_INVALID, "p is %g; it must be more than 0, or inf", p);
+    return !isnan(node->arguments[1].number.real) ||
+           fail(builder->error, ERROR_INVALID, "p is nan; it must be a number, inf or -inf");
 }
 
 /* For layer_norm and rms_norm, whose variant is the position of eps. */
@@ -69,39 +70,44 @@ static bool infer_batch_norm(struct builder *builder, struct node *node)
     const struct shape *input = argument_shape(node, INPUT);
     bool training = node->arguments[TRAINING].number.integer;
     bool tracks = argument_is_given(node, RUNNING_MEAN);
-    if (input->dims < 2)
+    bool is_empty = shape_volume(input) == 0;
+    if (input->dims < 2 && !is_empty)
         return refuse_shape(node, INPUT, "it must be [N, C, ...]", error);
     if (tracks != argument_is_given(node, RUNNING_VAR) || (!tracks && !training))
         return fail(error, ERROR_INVALID,
                     "give both running_mean and running_var; with training=true both may be none");
-    struct shape channel = {1, {input->extent[1]}};
+    struct shape channel = {1, {input->extent[input->dims > 1]}};
     for (int p = RUNNING_MEAN; p <= BIAS; p++)
         if (!require_shape(node, p, &channel, INPUT, error))
             return false;
-    if (training && shape_volume(input) <= input->extent[1])
+    if (training && !is_empty && shape_volume(input) == input->extent[1])
         return refuse_shape(node, INPUT, "training needs more than one value in each channel",
                             error);
     while (channel.dims < input->dims - 1)
         channel.extent[channel.dims++] = 1;
     define_shape(builder, node, "channel", &channel);
     if (training && tracks)
-        node->definition = batch_norm_tracking;
+        node->definition = is_empty ? BATCH_NORM_STATISTICS "return y, running_mean, running_var"
+                                    : batch_norm_tracking;
     return true;
 }
 
-static const char normalize[] =
-    "x = reduced(input);"
-    "norm = if(p == 2, sqrt(sum(square(x), dim, true)),"
-    "       if(p == inf, amax(abs(x), dim, true), pow(sum(pow(abs(x), p), dim, true), 1 / p)));"
-    "divisor = clamp(norm, eps); y = x / divisor; y";
+static const char vector_norm[] = "if(p == 2, sqrt(sum(square(input), dim, true)),"
+                                  "if(p == 0, sum(input != 0, dim, true, dtype=dtype(input)),"
+                                  "if(p == inf, amax(abs(input), dim, true),"
+                                  "if(p == -inf, amin(abs(input), dim, true),"
+                                  "   pow(sum(pow(abs(input), p), dim, true), 1 / p)))))";
+
+static const char normalize[] = "x = reduced(input); norm = vector_norm(x, p, dim); divisor = "
+                                "clamp(norm, eps); y = x / divisor; y";
 
 /* `slope` is the gradient of the norm, which does not count where eps has taken its place. */
 static const char normalize_gradient[] =
-    "g = reduced(grad); pull = where(norm >= eps, sum(g * y, dim, true), 0);"
+    "g = reduced(grad); pull = where(norm > eps, sum(g * y, dim, true), 0);"
     "top = where(abs(x) == norm, y, 0);"
-    "slope = if(p == 2, y, if(p == inf, top / clamp(sum(abs(top), dim, true), 1),"
+    "slope = if(p == 2, y, if(abs(p) == inf, top / clamp(sum(abs(top), dim, true), 1),"
     "                         where(y == 0, 0, pow(abs(y), p) / y)));"
-    "(g - pull * slope) / divisor";
+    "if(p == 0, g, g - pull * slope) / divisor";
 
 // clang-format off
 #define NORMALIZED_SHAPE {"normalized_shape", PARAMETER_INTEGERS}
@@ -117,6 +123,10 @@ const struct op norm_ops[] = {
      infer_normalize,
      .definition = normalize,
      .widens = true},
+    {"vector_norm",
+     {{"input", PARAMETER_FLOATING}, {"p", PARAMETER_NUMBER}, {"dim", PARAMETER_INTEGERS}},
+     .definition = vector_norm,
+     .is_internal = true},
     {"layer_norm",
      {{"input", PARAMETER_FLOATING,
        .gradient = "h = if(given(weight), g * weight, g);"
@@ -152,8 +162,10 @@ const struct op norm_ops[] = {
        .gradient = "if(training, g - (shift + n * slope) / count(x, axes), g) * gain"},
       {"running_mean", PARAMETER_FLOATING, OPTIONAL},
       {"running_var", PARAMETER_FLOATING, OPTIONAL},
-      {"weight", PARAMETER_FLOATING, OPTIONAL, .gradient = "flatten(slope)"},
-      {"bias", PARAMETER_FLOATING, OPTIONAL, .gradient = "flatten(shift)"},
+      {"weight", PARAMETER_FLOATING, OPTIONAL,
+       .gradient = "if(numel(x), flatten(slope), zeros_like(weight))"},
+      {"bias", PARAMETER_FLOATING, OPTIONAL,
+       .gradient = "if(numel(x), flatten(shift), zeros_like(bias))"},
       {"training", PARAMETER_BOOLEAN, OPTIONAL, "false"},
       {"momentum", PARAMETER_NUMBER, OPTIONAL, "0.1"},
       {"eps", PARAMETER_NUMBER, OPTIONAL, "1e-5"}},

@@ -60,7 +60,10 @@ static bool check_arguments(struct builder *builder, struct node *node)
 #define FETCH(home)                                                                                \
     "p = widen(reduced(place_like(w, " home ")));"                                                 \
     "g = cast(reduced(place_like(dw, " home ")), dtype(p));"
-#define DECAY "g = if(decays, g + p * weight_decay, g);"
+/* As in PyTorch, a decay of 0 is left out, so that an infinite weight does not become NaN. */
+#define DECAY                                                                                      \
+    "decaying = if(is_tensor(weight_decay), where(weight_decay == 0, 0, p), p);"                   \
+    "g = if(decays, g + decaying * weight_decay, g);"
 
 static const char plain_sgd[] = FETCH("w") DECAY "place_like(cast(p - g * lr, dtype(w)), w)";
 

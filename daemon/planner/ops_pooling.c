@@ -9,8 +9,23 @@ enum {
     STRIDE,
     PADDING,
     DILATION,
-    CEIL_MODE
+    CEIL_MODE,
+    RETURN_INDICES
 };
+
+/* `spots` has the place of each cell in its image, and is negative in the padding. PyTorch chooses
+ * a window's last NaN, or else its first maximum, so that cell is given the least key. */
+#define MAX_POOL                                                                                   \
+    "taps = [-4, -3]; cells = windows(input, slides, true); top = amax(cells, taps);"              \
+    "area = count(input, [-2, -1]); spots = arange(area, dtype=i64, placement=replicate);"         \
+    "spots = windows(reshape(spots, size(input, -2), size(input, -1)), slides, true);"             \
+    "is_top = logical_and(cells == unreduce(top, cells, taps), spots >= 0);"                       \
+    "key = amin(where(cells != cells, -1 - spots, where(is_top, spots, area)), taps);"             \
+    "chosen = where(key < 0, -1 - key, key);"
+
+static const char max_pool_gradient[] =
+    "is_chosen = spots == unreduce(chosen, cells, taps);"
+    "fold(where(is_chosen, unreduce(grad, cells, taps), 0), slides, input)";
 
 static int64_t along(const struct node *node, int parameter, int axis)
 {
@@ -40,7 +55,24 @@ static bool infer_max_pool2d(struct builder *builder, struct node *node)
             return false;
     }
     define_slides(builder, node, slides);
+    if (node->arguments[RETURN_INDICES].number.integer)
+        node->definition = MAX_POOL "return top, chosen";
     return true;
+}
+
+/* An entry that is `none` keeps the input's size. */
+static bool read_output_size(const struct node *node, int axis, int64_t extent, int64_t *size,
+                             struct error *error)
+{
+    const struct value *given = &node->arguments[1];
+    bool is_list = given->kind == VALUE_LIST && (given->count == 1 || given->count == 2);
+    if (is_list)
+        given = &given->items[axis % given->count];
+    *size = given->kind == VALUE_NUMBER ? given->number.integer : extent;
+    if (given->kind == VALUE_NUMBER ? given->number.is_real : !is_list || given->kind != VALUE_NONE)
+        return fail(error, ERROR_INVALID,
+                    "output_size must be an integer, or a list of two that are integers or none");
+    return require_between(given, "output_size", 0, INT32_MAX, error);
 }
 
 static bool infer_adaptive_avg_pool2d(struct builder *builder, struct node *node)
@@ -51,16 +83,20 @@ static bool infer_adaptive_avg_pool2d(struct builder *builder, struct node *node
     struct slide slides[2];
     bool divides = true;
     for (int axis = 0; axis < 2; axis++) {
-        const struct value *size = &node->arguments[1].items[axis];
-        if (!require_between(size, "output_size", 1, INT32_MAX, builder->error))
+        int64_t extent = input->extent[input->dims - 2 + axis], size;
+        if (!read_output_size(node, axis, extent, &size, builder->error))
             return false;
-        int64_t extent = input->extent[input->dims - 2 + axis];
-        int64_t kernel = extent / size->number.integer;
-        slides[axis] = (struct slide){kernel, kernel, 1, 0, size->number.integer};
-        divides &= extent % size->number.integer == 0;
+        int64_t kernel = extent / max64(size, 1);
+        slides[axis] = (struct slide){kernel, kernel, 1, 0, size};
+        divides &= kernel * size == extent;
+        define_integer(builder, node, axis ? "width" : "height", size);
     }
     define_slides(builder, node, slides);
-    if (slides[0].count == 1 && slides[1].count == 1)
+    if (slides[0].count == 0 || slides[1].count == 0)
+        node->definition =
+            "y = narrow(narrow(input, -2, 0, height > 0), -1, 0, width > 0);"
+            "expand(y, if(dims(y) == 4, [-1, -1, height, width], [-1, height, width]))";
+    else if (slides[0].count == 1 && slides[1].count == 1)
         node->definition = "mean(input, [-2, -1], true)";
     else if (divides)
         node->definition = "mean(windows(input, slides), [-4, -3])";
@@ -84,14 +120,6 @@ static bool infer_average_bins(struct builder *builder, struct node *node)
     return true;
 }
 
-static const char max_pool_gradient[] =
-    "taps = [-4, -3]; area = count(cells, taps);"
-    "order = arange(area, dtype=i32, placement=replicate);"
-    "order = reshape(order, size(cells, -4), size(cells, -3), 1, 1);"
-    "hit = logical_or(cells == unreduce(result, cells, taps), cells != cells);"
-    "first = amin(where(hit, order, area), taps, true);"
-    "fold(where(order == first, unreduce(grad, cells, taps), 0), slides, input)";
-
 static const char average_bins[] =
     "n = size(input, -1); bin = arange(bins, dtype=f64, placement=replicate);"
     "start = cast(bin * n / bins, i64); end = cast((bin * n + (n + bins - 1)) / bins, i64);"
@@ -107,14 +135,16 @@ const struct op pooling_ops[] = {
       {"padding", PARAMETER_PAIR, OPTIONAL, "0"},
       {"dilation", PARAMETER_PAIR, OPTIONAL, "1"},
       {"ceil_mode", PARAMETER_BOOLEAN, OPTIONAL, "false"},
-      {"return_indices", PARAMETER_FALSE, OPTIONAL}},
+      {"return_indices", PARAMETER_BOOLEAN, OPTIONAL, "false"}},
      infer_max_pool2d,
-     .definition = "cells = windows(input, slides, true); amax(cells, [-4, -3])"},
+     .definition = MAX_POOL "top",
+     .result_count = 2,
+     .results_with = {"return_indices"}},
     {"adaptive_avg_pool2d",
-     {{"input", PARAMETER_FLOATING}, {"output_size", PARAMETER_PAIR}},
+     {{"input", PARAMETER_FLOATING}, {"output_size", PARAMETER_ANY}},
      infer_adaptive_avg_pool2d,
-     .definition = "y = transpose(average_bins(input, at(output_size, 1)), -2, -1);"
-                   "transpose(average_bins(y, at(output_size, 0)), -2, -1)",
+     .definition = "y = transpose(average_bins(input, width), -2, -1);"
+                   "transpose(average_bins(y, height), -2, -1)",
      .widens = true},
     {"average_bins",
      {{"input", PARAMETER_FLOATING}, {"bins", PARAMETER_INTEGER}},

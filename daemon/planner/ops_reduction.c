@@ -1,6 +1,7 @@
 /* Reductions over dims. Each member reduces its own shard, and the result is partial where members
  * hold different parts of those dims, so only statistics ever travel. */
 #include "daemon/planner/graph.h"
+#include "daemon/planner/terms.h"
 
 enum {
     INPUT,
@@ -133,8 +134,10 @@ static bool lower_reduction(struct builder *builder, struct node *node)
     struct layout layout = node_layout(node, 0);
     const struct layout *input = &r.input->layout;
     layout.group = input->group;
-    /* Terms can wait if they are to be reduced in the same way, unless their sum may wrap. */
-    if (input->placement->reduction != r.reduction || input->dtype == DTYPE_I32)
+    /* Terms can wait if they are to be reduced in the same way, unless their sum may wrap or is
+     * rounded. */
+    if (input->placement->reduction != r.reduction || input->dtype == DTYPE_I32 ||
+        layout_awaits_rounding(input))
         r.input = tensor_reduced(builder, r.input);
     layout.placement = shape_volume(&input->shape) > 0 ? place_result(&r, &layout.shape)
                                                        : placement_auto(builder, &layout);
@@ -167,8 +170,10 @@ static bool check_size(struct builder *builder, struct node *node)
         if (shape->extent[d] != (own < 0 ? 1 : wanted.extent[own]))
             dims[count++] = d;
     node_define(builder, node, "dim", value_of_integers(builder->arena, dims, count));
+    /* PyTorch sums, and so gives i64 for integers, unless it can return a tensor that has dims. */
+    bool sums = !dtype_is_float(input->layout.dtype) && (wanted.dims < shape->dims || !wanted.dims);
     if (count == 0)
-        node->definition = "reshape(input, size)";
+        node->definition = sums ? "reshape(cast(input, i64), size)" : "reshape(input, size)";
     return true;
 }
 

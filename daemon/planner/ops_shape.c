@@ -2,7 +2,7 @@
  * transpose, permute and narrow are views, and so is reshape where the boxes allow. */
 #include <inttypes.h>
 
-#include "daemon/planner/graph.h"
+#include "daemon/planner/layers.h"
 
 enum {
     MAX_RUNS = 64 /* in one shard of a reshape that has to move data */
@@ -25,6 +25,7 @@ static struct tensor *view_result(struct builder *builder, struct node *node,
     struct layout layout = node_layout(node, 0);
     layout.group = input->layout.group;
     layout.placement = placement_finish(builder->arena, placement);
+    layout.rounding = input->layout.rounding;
     struct tensor *result = tensor_create(builder, &layout);
     for (int member = 0; member < placement->size; member++)
         result->parts[member] = input->parts[member];
@@ -117,6 +118,30 @@ static bool lower_permute(struct builder *builder, struct node *node)
     return true;
 }
 
+/* The result's shape does not depend on the start, so that may be a value on the agents. */
+static const char narrow_at_tensor[] =
+    "n = size(input, dim); first = cast(in_range(start, -n, n - length, 'start'), i64);"
+    "first = in_range(where(first < 0, first + n, first), 0, n - length, 'start');"
+    "index = reshape(first + arange(length, dtype=i64, placement=replicate), line);"
+    "take_along_dim(input, index, dim)";
+
+static bool infer_narrow_at_tensor(struct builder *builder, struct node *node, int dim)
+{
+    struct shape line = *argument_shape(node, 0);
+    if (argument_shape(node, 2)->dims > 0)
+        return refuse_shape(node, 2, "it must be 0-d", builder->error);
+    if (!require_indices(node, 2, builder->error) ||
+        !require_between(&node->arguments[3], "length", 0, (double)line.extent[dim],
+                         builder->error))
+        return false;
+    for (int d = 0; d < line.dims; d++)
+        line.extent[d] = d == dim ? node->arguments[3].number.integer : 1;
+    define_shape(builder, node, "line", &line);
+    define_integer(builder, node, "dim", dim);
+    node->definition = narrow_at_tensor;
+    return true;
+}
+
 /* Leaves dim and start as plain positions. */
 static bool infer_narrow(struct builder *builder, struct node *node)
 {
@@ -128,6 +153,10 @@ static bool infer_narrow(struct builder *builder, struct node *node)
                     tensor_label(input, "the input"));
     if (!read_dim(&node->arguments[1], input, &dim, builder->error))
         return false;
+    if (node->arguments[2].kind == VALUE_TENSOR)
+        return infer_narrow_at_tensor(builder, node, dim);
+    if (node->arguments[2].number.is_real)
+        return fail(builder->error, ERROR_INVALID, "start must be an integer, not a real number");
     int64_t given = node->arguments[2].number.integer;
     int64_t start = given < 0 ? given + shape.extent[dim] : given;
     int64_t length = node->arguments[3].number.integer;
@@ -144,6 +173,11 @@ static bool infer_narrow(struct builder *builder, struct node *node)
 static bool lower_narrow(struct builder *builder, struct node *node)
 {
     const struct tensor *input = node->arguments[0].tensor;
+    /* Cells of one term may be all that is left, and then nothing would round them. */
+    if (input->layout.rounding != NO_ROUNDING && uniform_terms(input->layout.placement) == 0) {
+        input = tensor_reduced(builder, input);
+        node->arguments[0] = value_of_tensor(input);
+    }
     int64_t dim = node->arguments[1].number.integer;
     int64_t start = node->arguments[2].number.integer;
     int64_t length = node->arguments[3].number.integer;
@@ -286,7 +320,7 @@ static bool reshape_in_place(struct builder *builder, struct node *node)
         const struct shape own = box_shape(tensor_box(result, member));
         if (reshape_view(&part->view, &own))
             continue;
-        *part = part_dense(builder, part, input->dtype);
+        *part = part_dense(builder, part, part->view.dtype);
         reshape_view(&part->view, &own);
     }
     return true;
@@ -331,6 +365,7 @@ static bool lower_reshape(struct builder *builder, struct node *node)
     int dim;
     layout.group = input->layout.group;
     layout.placement = chunks_for_reshape(builder, input->layout.placement, &layout.shape, &dim);
+    layout.rounding = input->layout.rounding;
     struct tensor *result = tensor_allocate(builder, &layout);
     struct exchange exchange = {.builder = builder};
     struct channel *channel = channel_of(builder, layout.group->members);
@@ -344,7 +379,7 @@ static bool lower_reshape(struct builder *builder, struct node *node)
             const struct box box = box_of_run(&input->layout.shape, position, run - done % run);
             const struct shape shape = box_shape(&box);
             struct part place = result->parts[member];
-            place.view = view_dense(layout.dtype, &shape);
+            place.view = view_dense(place.view.dtype, &shape);
             place.view.offset = done;
             fetch_box(&exchange, channel, input, &box, shard->term, &place);
             done += box_volume(&box);
@@ -368,9 +403,11 @@ const struct op shape_ops[] = {
      infer_permute,
      lower_permute},
     {"narrow",
-     {{"input", PARAMETER_TENSOR, .gradient = "unnarrow(grad, input, dim, start)"},
+     {{"input", PARAMETER_TENSOR,
+       .gradient = "if(is_tensor(start), spread(input, index, dim, grad),"
+                   "   unnarrow(grad, input, dim, start))"},
       {"dim", PARAMETER_INTEGER},
-      {"start", PARAMETER_INTEGER},
+      {"start", PARAMETER_OPERAND},
       {"length", PARAMETER_INTEGER}},
      infer_narrow,
      lower_narrow},

@@ -6,6 +6,7 @@
  */
 #include "daemon/planner/layers.h"
 #include "daemon/planner/split.h"
+#include "daemon/planner/terms.h"
 
 enum {
     ALONG_DIM,
@@ -177,6 +178,7 @@ static bool lower_spread(struct builder *builder, struct node *node)
     }
     if (!layout.placement) /* nothing was picked */
         layout.placement = placement_auto(builder, &layout);
+    layout_widen_terms(&layout);
     const struct split_operand lined_up = split_broadcast(values, shape->dims, shape, shape->dims);
     struct exchange exchange = {.builder = builder};
     const struct tensor *picked = split_fetch(split, &exchange, &lined_up);
@@ -191,8 +193,11 @@ static bool lower_spread(struct builder *builder, struct node *node)
             emit_constant(builder, &result->parts[member], (struct scalar){0});
             continue;
         }
-        const struct indexing_source source = member_indexing(
-            &pairing, member, result->parts[member], index->parts[member], picked->parts[member]);
+        struct part added = picked->parts[member];
+        if (added.view.dtype != layout_held_type(&layout))
+            added = part_dense(builder, &added, layout_held_type(&layout));
+        const struct indexing_source source =
+            member_indexing(&pairing, member, result->parts[member], index->parts[member], added);
         emit_spread(builder, &source);
     }
     node_set_result(node, 0, result);

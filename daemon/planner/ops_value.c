@@ -9,6 +9,7 @@ enum question {
     IS_TENSOR,
     IS_FLOATING,
     IS_HALF,
+    IS_FLOAT8,
     DIMS,
     NUMEL,
     SHAPE,
@@ -35,6 +36,8 @@ static bool infer_question(struct builder *builder, struct node *node)
         return give(node, value_of_boolean(dtype_is_float(layout.dtype)));
     case IS_HALF:
         return give(node, value_of_boolean(is_tensor && dtype_is_half(layout.dtype)));
+    case IS_FLOAT8:
+        return give(node, value_of_boolean(dtype_is_float8(layout.dtype)));
     case DIMS:
         return give(node, value_of_integer(layout.shape.dims));
     case NUMEL:
@@ -102,6 +105,7 @@ const struct op value_ops[] = {
     {"is_tensor", ASKS(PARAMETER_ANY, IS_TENSOR)},
     {"is_floating", ASKS(PARAMETER_TENSOR, IS_FLOATING)},
     {"is_half", ASKS(PARAMETER_ANY, IS_HALF)},
+    {"is_float8", ASKS(PARAMETER_TENSOR, IS_FLOAT8)},
     {"dims", ASKS(PARAMETER_TENSOR, DIMS)},
     {"numel", ASKS(PARAMETER_TENSOR, NUMEL)},
     {"shape", ASKS(PARAMETER_TENSOR, SHAPE)},

@@ -53,6 +53,9 @@ static bool check_squeeze(struct builder *builder, struct node *node)
     unsigned dims;
     if (!read_dims(&node->arguments[1], input, &dims, builder->error))
         return false;
+    /* An empty list names every dim of a reduction, but no dim here. */
+    if (node->arguments[1].kind == VALUE_LIST && node->arguments[1].count == 0)
+        dims = 0;
     struct shape kept = {0};
     for (int d = 0; d < shape->dims; d++)
         if (!(dims >> d & 1) || shape->extent[d] != 1)
@@ -121,6 +124,7 @@ static bool lower_expand(struct builder *builder, struct node *node)
     }
     layout.group = input->layout.group;
     layout.placement = placement_finish(builder->arena, placement);
+    layout.rounding = input->layout.rounding;
     struct tensor *result = tensor_create(builder, &layout);
     for (int member = 0; member < known->size; member++)
         if (layout_shard_bytes(&layout, member) > 0)

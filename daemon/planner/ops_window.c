@@ -5,6 +5,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "daemon/planner/terms.h"
+
 enum {
     SLIDE_FIELDS = 5
 };
@@ -211,12 +213,13 @@ static void add_windows(struct builder *builder, const struct part *sums, const 
     }
 }
 
-/* A partial sum stays one: folded, it is smaller to reduce. */
+/* A partial sum stays one unless it has yet to be rounded: folded, it is smaller to reduce. */
 static bool lower_fold(struct builder *builder, struct node *node)
 {
     int leading = argument_shape(node, 0)->dims - 4;
     const struct tensor *values = split_by_leading(builder, node->arguments[0].tensor, leading);
-    if (values->layout.placement->reduction != REDUCTION_SUM)
+    if (values->layout.placement->reduction != REDUCTION_SUM ||
+        layout_awaits_rounding(&values->layout))
         values = tensor_reduced(builder, values);
     struct slide slides[2];
     read_slides(builder, node, slides);

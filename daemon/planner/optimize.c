@@ -84,9 +84,9 @@ static void survey(struct optimizer *optimizer)
 
 void steps_optimize(struct arena *scratch, struct builder *builder, uint32_t number)
 {
-    static void (*const passes[])(struct optimizer *) = {steps_inline,        steps_merge,
-                                                         steps_place_results, steps_pair_products,
-                                                         steps_reuse_buffers, steps_tile_products};
+    static void (*const passes[])(struct optimizer *) = {
+        steps_inline,         steps_merge,         steps_place_results, steps_pair_products,
+        steps_take_donations, steps_reuse_buffers, steps_tile_products};
     struct rank_builder *rank = builder->ranks[number];
     struct optimizer optimizer = {scratch, builder, rank, builder->world->ranks[number].is_gpu,
                                   ARENA_ARRAY(scratch, struct usage, rank->buffer_count)};

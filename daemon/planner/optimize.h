@@ -58,8 +58,15 @@ void steps_merge(struct optimizer *optimizer);
 void steps_place_results(struct optimizer *optimizer);
 /* tiles.c: moves a large product next to the one formula that reads it. */
 void steps_pair_products(struct optimizer *optimizer);
+bool steps_are_paired(const struct optimizer *optimizer, const struct step *product,
+                      const struct step *reader);
+/* donate.c: has outputs overwrite donated values, in steps that it defers until the commit. */
+void steps_take_donations(struct optimizer *optimizer);
 /* reuse.c: has results overwrite what is no longer needed. */
 void steps_reuse_buffers(struct optimizer *optimizer);
+/* Whether the step can write that target over a buffer that it may be reading. */
+bool step_may_overwrite(const struct optimizer *optimizer, const struct step *step, int target,
+                        uint32_t buffer);
 /* tiles.c: has each such pair take turns on a few rows at a time. */
 void steps_tile_products(struct optimizer *optimizer);
 

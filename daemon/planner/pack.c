@@ -38,6 +38,8 @@ static Wire__View **view_messages(struct packer *packer, const struct step *step
         struct view *view = &step->parts[i].view;
         Wire__View *message = views[i] = WIRE_NEW(packer->arena, wire__view);
         message->buffer = use_buffer(packer, step->parts[i].buffer);
+        packer->plan.buffers[message->buffer]->deferred |=
+            step->is_deferred && i >= step->source_count;
         message->dtype = view->dtype;
         message->offset = view->offset;
         message->n_shape = message->n_stride = view->shape.dims;
@@ -161,19 +163,20 @@ static void set_action(struct arena *arena, Wire__Step *message, const struct st
     }
 }
 
-/* Gives the peak. */
+/* Gives the peak. The buffers of deferred steps exist from before the first of them to the end. */
 static int64_t schedule_releases(struct packer *packer)
 {
     const Wire__Plan *plan = &packer->plan;
     int64_t *change = ARENA_ARRAY(packer->arena, int64_t, plan->n_steps + 1);
+    size_t commit = plan->n_steps - plan->deferred_steps;
     for (size_t i = 0; i < plan->n_buffers; i++) {
         const Wire__Buffer *buffer = plan->buffers[i];
         const struct lifetime *lifetime = &packer->lifetimes[i];
         if (buffer->kind == WIRE__BUFFER__KIND__VALUE ||
             buffer->kind == WIRE__BUFFER__KIND__DONATED)
             continue;
-        change[lifetime->first] += buffer->bytes;
-        if (buffer_outlives_run(buffer))
+        change[lifetime->first < commit ? lifetime->first : commit] += buffer->bytes;
+        if (buffer_outlives_run(buffer) || lifetime->last >= commit)
             continue;
         change[lifetime->last + 1] -= buffer->bytes;
         Wire__Step *step = plan->steps[lifetime->last];
@@ -208,6 +211,7 @@ struct rank_plan steps_pack(struct arena *scratch, struct arena *kept,
         set_action(scratch, message, step, view_messages(&packer, step));
         stage_of[plan->n_steps] = step->stage;
         plan->steps[plan->n_steps++] = message;
+        plan->deferred_steps += step->is_deferred;
     }
     for (size_t i = 0; i < rank->buffer_count; i++)
         if (buffer_outlives_run(rank->buffers[i].message))

@@ -22,12 +22,18 @@ struct group {
     bool on_gpus;
 };
 
+/* The default of a layout's `rounding`. */
+#define NO_ROUNDING DTYPE_F64
+
 /* All that the planner knows of a value on the agents. */
 struct layout {
     enum dtype dtype;
     struct shape shape;
     const struct group *group;
     const struct placement *placement;
+    /* If this is bf16 or f16 and the value is partial, its terms are held in f32, and their
+     * reduction is rounded to this type. `dtype` is then this type too, or f32. See terms.h. */
+    enum dtype rounding;
 };
 
 enum scope {
@@ -84,6 +90,8 @@ struct plan_write {
     const char *name;
     enum scope scope;       /* STORED, KEPT or JOB */
     struct reference value; /* none deletes the name */
+    /* The lookup whose elements the value has, bit for bit, if the program only moved them. */
+    struct reference source;
 };
 
 /* Where a tensor is in a checkpoint. */
@@ -147,12 +155,14 @@ struct plan {
 };
 
 void plan_destroy(struct plan *plan);
+/* The type of the elements in its shards. */
+enum dtype layout_held_type(const struct layout *layout);
 int64_t layout_shard_bytes(const struct layout *layout, int member);
 /* -1 if the rank is not in it. */
-int group_member(const struct group *group, uint32_t rank);
+int group_member_of(const struct group *group, uint32_t rank);
 
-/* Checks what can be checked without the tensors. */
-bool program_check(const char *text, uint32_t *result_count, struct error *error);
+/* Checks what can be checked without the tensors. It reads only the text and the numbers. */
+bool program_check(const Wire__Program *request, uint32_t *result_count, struct error *error);
 
 /* Each of these is NULL if the request is refused. */
 

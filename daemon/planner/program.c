@@ -20,6 +20,7 @@ struct symbol {
 struct program {
     struct evaluator evaluator; /* first, so that its callbacks can find the rest */
     struct builder *builder;
+    const Wire__Program *request;
     struct symbol *symbols;
     const struct group *group;    /* of the stored tensors that are read */
     const char *group_from;       /* one of them */
@@ -225,9 +226,7 @@ static bool declare_all(struct program *program, const Wire__Program *request)
             return false;
         symbol->is_local = true;
         symbol->local.kind = VALUE_NUMBER;
-        symbol->local.number = given->value_case == WIRE__NUMBER__VALUE_INTEGER
-                                   ? (struct number){false, given->integer, (double)given->integer}
-                                   : (struct number){true, 0, given->real};
+        symbol->local.number = number_as_bound(given);
     }
     for (size_t i = 0; i < request->n_bindings; i++) {
         struct symbol *symbol = declare(program, request->bindings[i]->name);
@@ -278,8 +277,10 @@ static void offer_donations(struct builder *builder, const struct node *first)
     }
 }
 
-static bool build(struct program *program, const Wire__Program *request)
+static bool build(void *context)
 {
+    struct program *program = context;
+    const Wire__Program *request = program->request;
     struct builder *builder = program->builder;
     struct syntax syntax;
     if (!syntax_parse(builder->arena, request->text, &syntax, builder->error) ||
@@ -339,8 +340,10 @@ static struct plan *plan_either(const struct world *world, const Wire__Program *
 {
     struct builder *builder = builder_create(world, error);
     struct program program = {.evaluator = {builder, .resolve = resolve, .suggest = suggest},
-                              .builder = builder};
-    bool built = build(&program, request);
+                              .builder = builder,
+                              .request = request};
+    builder_limit_memory(builder, strlen(request->text));
+    bool built = builder_run(builder, build, &program);
     HASH_CLEAR(hh, program.symbols);
     struct plan *uploads = built ? plan_uploads(builder, program.evaluator.first) : NULL;
     struct plan *whole = builder_finish(builder, built);

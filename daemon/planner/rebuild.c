@@ -1,37 +1,32 @@
 #include "daemon/planner/rebuild.h"
 
+#include <string.h>
+
 #include "daemon/planner/graph.h"
 #include "daemon/planner/reshard.h"
 
-enum {
-    /* A range of a tensor climbs and then descends its dims. */
-    MAX_SPAN_BOXES = 2 * MAX_DIMS
+/* A box of the value that is to come from its files, and the shard that it is part of. */
+struct need {
+    struct box box;
+    const struct part *part;
+    const struct box *held;
 };
 
 struct rebuilding {
     struct builder *builder;
-    const bool *readers;
-    bool only_reads;
     struct exchange exchange;
     struct channel *channel;
     int64_t slab_bytes; /* since the exchange last ran */
-    /* Small tensors that were read together share a span. */
-    const Wire__Span *last_span;
+    /* In a record of format 1, small tensors that were loaded together share a span. */
+    const struct reading *last_reading;
     struct part last_slab;
 
     /* The value at hand. */
     const struct transplant *value;
     struct layout layout;
     struct part *parts; /* of the wanted members */
-    int *unserved;      /* the members that read the file: one of each cell at most */
-    int unserved_count;
-};
-
-/* The part of the tensor that is in a span. */
-struct stretch {
-    int64_t start, end; /* positions */
-    struct box boxes[MAX_SPAN_BOXES];
-    int box_count;
+    struct need *needs;
+    size_t need_count;
 };
 
 int replica_among(const struct placement *placement, const int *holders, int member)
@@ -54,139 +49,105 @@ static const struct box *box_of(const struct rebuilding *r, int member)
     return &r->layout.placement->shards[member].box;
 }
 
-static struct stretch stretch_of(const struct rebuilding *r, const Wire__Span *span)
+static size_t file_number(struct builder *builder, const char *path)
 {
-    const Wire__Origin *origin = r->value->origin;
-    int64_t element = dtype_size(origin->dtype);
-    struct stretch stretch = {max64(span->offset - origin->offset, 0) / element,
-                              min64((span->offset + span->bytes - origin->offset) / element,
-                                    shape_volume(&r->layout.shape))};
-    for (int64_t at = stretch.start; at < stretch.end; stretch.box_count++) {
-        stretch.boxes[stretch.box_count] = box_of_run(&r->layout.shape, at, stretch.end - at);
-        at += box_volume(&stretch.boxes[stretch.box_count]);
-    }
-    return stretch;
+    for (size_t i = builder->file_count; i-- > 0;)
+        if (strcmp(builder->files[i]->path, path) == 0)
+            return i;
+    Wire__File *file = WIRE_NEW(builder->arena, wire__file);
+    file->path = (char *)path;
+    *ARENA_APPEND(builder->arena, builder->files, builder->file_count) = file;
+    return builder->file_count - 1;
 }
 
-/* -1 if no member needs any of it. */
-static int first_to_need(const struct rebuilding *r, const struct stretch *stretch)
+static void read_span(struct rebuilding *r, const struct reading *reading, const struct part *part)
 {
-    for (int i = 0; i < r->unserved_count; i++) {
-        for (int b = 0; b < stretch->box_count; b++) {
-            const struct box common = box_intersect(box_of(r, r->unserved[i]), &stretch->boxes[b]);
-            if (box_volume(&common) > 0)
-                return r->unserved[i];
-        }
-    }
-    return -1;
-}
-
-/* Another node may have a different file of that name, so the span's own node comes first. */
-static uint32_t choose_reader(const struct rebuilding *r, const Wire__Span *span, uint32_t target)
-{
-    const struct world *world = r->builder->world;
-    int node = span->rank < (uint32_t)world->rank_count ? world->ranks[span->rank].node : -1;
-    uint32_t best = target;
-    int best_score = 0;
-    for (int member = 0; member < r->layout.group->members.count; member++) {
-        uint32_t rank = r->layout.group->members.ranks[member];
-        int score = 1 + 2 * (world->ranks[rank].node == node) + (rank == target);
-        if (r->readers[rank] && score > best_score) {
-            best = rank;
-            best_score = score;
-        }
-    }
-    return best;
-}
-
-static void read_span(struct rebuilding *r, const Wire__Span *span, const struct part *part)
-{
-    emit_file_access(r->builder, false, 0, span->offset, part);
-    if (r->builder->failed || r->only_reads)
+    emit_file_access(r->builder, false, file_number(r->builder, reading->path), reading->offset,
+                     part);
+    if (r->builder->failed)
         return;
     const struct rank_builder *rank = builder_rank(r->builder, part->rank);
     Wire__FileAccess *read = rank->steps[rank->step_count - 1]->read;
     read->verify = true;
-    read->checksum = span->checksum;
+    read->checksum = reading->checksum;
 }
 
-static struct part slab_of(struct rebuilding *r, const Wire__Span *span, uint32_t reader)
+static struct part slab_of(struct rebuilding *r, const struct reading *reading)
 {
-    const Wire__Span *last = r->last_span;
-    if (last && last->offset == span->offset && last->bytes == span->bytes &&
-        last->checksum == span->checksum && r->last_slab.rank == reader)
+    const struct reading *last = r->last_reading;
+    if (last && last->offset == reading->offset && last->bytes == reading->bytes &&
+        last->checksum == reading->checksum && last->reader == reading->reader)
         return r->last_slab;
-    if (r->slab_bytes + span->bytes > r->builder->scratch_bytes / 2) {
+    if (r->slab_bytes + reading->bytes > r->builder->scratch_bytes / 2) {
         exchange_run(&r->exchange);
         r->slab_bytes = 0;
     }
-    r->slab_bytes += span->bytes;
-    r->last_span = span;
-    r->last_slab = part_allocate(r->builder, reader, DTYPE_U8, &(struct shape){1, {span->bytes}});
-    read_span(r, span, &r->last_slab);
+    r->slab_bytes += reading->bytes;
+    r->last_reading = reading;
+    r->last_slab =
+        part_allocate(r->builder, reading->reader, DTYPE_U8, &(struct shape){1, {reading->bytes}});
+    read_span(r, reading, &r->last_slab);
     return r->last_slab;
 }
 
-static bool read_in_place(struct rebuilding *r, const Wire__Span *span,
-                          const struct stretch *stretch, int member)
+/* The span must be one stretch of a shard that its reader lacks whole, and no other shard's. */
+static bool read_in_place(struct rebuilding *r, const struct reading *reading)
 {
-    const struct box *box = box_of(r, member);
-    int64_t start = stretch->start - box_start(box, &r->layout.shape);
-    int64_t count = stretch->end - stretch->start;
-    if (r->value->origin->dtype != r->layout.dtype || !box_is_run(box, &r->layout.shape) ||
-        count * dtype_size(r->layout.dtype) != span->bytes || start < 0 ||
-        start + count > box_volume(box))
+    int64_t count = reading->end - reading->start;
+    if (!r->value->wanted || reading->dtype != r->layout.dtype ||
+        count * dtype_size(reading->dtype) != reading->bytes)
         return false;
-    struct part piece = r->parts[member];
-    piece.view = view_flat(r->layout.dtype, start, count);
-    read_span(r, span, &piece);
-    return true;
+    for (const struct need *need = r->needs; need < r->needs + r->need_count; need++) {
+        int64_t start = reading->start - box_start(need->held, &r->layout.shape);
+        if (need->part->rank != reading->reader || !box_is_run(need->held, &r->layout.shape) ||
+            start < 0 || start + count > box_volume(need->held))
+            continue;
+        struct part piece = *need->part;
+        piece.view = view_flat(r->layout.dtype, start, count);
+        read_span(r, reading, &piece);
+        return true;
+    }
+    return false;
 }
 
-static void hand_out(struct rebuilding *r, const Wire__Span *span, const struct box *box,
+static void hand_out(struct rebuilding *r, const struct reading *reading, const struct box *box,
                      struct part slab)
 {
-    const Wire__Origin *origin = r->value->origin;
     const struct shape shape = box_shape(box);
-    slab.view = view_dense(origin->dtype, &shape);
-    slab.view.offset = (origin->offset - span->offset) / dtype_size(origin->dtype) +
+    slab.view = view_dense(reading->dtype, &shape);
+    slab.view.offset = (reading->tensor_offset - reading->offset) / dtype_size(reading->dtype) +
                        box_start(box, &r->layout.shape);
-    for (int i = 0; i < r->unserved_count; i++) {
-        const struct box *held = box_of(r, r->unserved[i]);
-        const struct box common = box_intersect(held, box);
+    for (const struct need *need = r->needs; need < r->needs + r->need_count; need++) {
+        const struct box common = box_intersect(&need->box, box);
         if (box_volume(&common) == 0)
             continue;
-        const struct part target = part_slice(&r->parts[r->unserved[i]], held, &common);
+        const struct part target = part_slice(need->part, need->held, &common);
         struct part source = part_slice(&slab, box, &common);
-        if (source.rank != target.rank && origin->dtype != r->layout.dtype)
+        if (source.rank != target.rank && reading->dtype != r->layout.dtype)
             source = part_dense(r->builder, &source, r->layout.dtype);
         exchange_move(&r->exchange, r->channel, &target, &source);
     }
 }
 
-static void read_origin(struct rebuilding *r)
+static void read_needs(struct rebuilding *r)
 {
-    const Wire__Origin *origin = r->value->origin;
-    if (r->builder->file_count == 0) {
-        Wire__File *file = WIRE_NEW(r->builder->arena, wire__file);
-        file->path = origin->path;
-        *ARENA_APPEND(r->builder->arena, r->builder->files, r->builder->file_count) = file;
-    }
-    size_t effort = VISIT_EFFORT * (size_t)r->layout.placement->size;
-    for (size_t i = 0; i < origin->n_spans && builder_spend(r->builder, effort); i++) {
-        const Wire__Span *span = origin->spans[i];
-        const struct stretch stretch = stretch_of(r, span);
-        int member = first_to_need(r, &stretch);
-        if (member < 0)
+    size_t effort = VISIT_EFFORT * (r->need_count + r->builder->file_count);
+    for (size_t i = 0; i < r->value->reading_count && builder_spend(r->builder, effort); i++) {
+        const struct reading *reading = &r->value->readings[i];
+        if (read_in_place(r, reading))
             continue;
-        uint32_t target = r->layout.group->members.ranks[member];
-        uint32_t reader = choose_reader(r, span, target);
-        if (!r->only_reads && reader == target && read_in_place(r, span, &stretch, member))
-            continue;
-        const struct part slab = slab_of(r, span, reader);
-        for (int b = 0; !r->only_reads && b < stretch.box_count; b++)
-            hand_out(r, span, &stretch.boxes[b], slab);
+        const struct part slab = slab_of(r, reading);
+        for (int64_t at = reading->start; at < reading->end;) {
+            const struct box box = box_of_run(&r->layout.shape, at, reading->end - at);
+            hand_out(r, reading, &box, slab);
+            at += box_volume(&box);
+        }
     }
+}
+
+static void add_need(struct rebuilding *r, struct need need)
+{
+    *ARENA_APPEND(r->builder->arena, r->needs, r->need_count) = need;
 }
 
 static void add_output(struct builder *builder, struct layout layout)
@@ -208,9 +169,18 @@ static void use_ranks(struct rebuilding *r, struct rank_list ranks)
 static void copy_shard(struct rebuilding *r, int member, uint32_t holder, struct reference lookup)
 {
     const struct part *target = &r->parts[member];
-    const struct part source = part_of_buffer(r->builder, holder, WIRE__BUFFER__KIND__VALUE,
-                                              lookup.index, r->layout.dtype, &target->view.shape);
+    const struct part source =
+        part_of_buffer(r->builder, holder, WIRE__BUFFER__KIND__VALUE, lookup.index,
+                       target->view.dtype, &target->view.shape);
     exchange_move(&r->exchange, r->channel, target, &source);
+}
+
+/* As in reshard(), one term has the value. An average has no identity, so there all terms do. */
+static bool gets_identity(const struct rebuilding *r, int member)
+{
+    const struct placement *placement = r->layout.placement;
+    return r->value->is_anew && placement->reduction != REDUCTION_AVG &&
+           placement->shards[member].term > 0;
 }
 
 static void fill_shards(struct rebuilding *r, struct reference lookup)
@@ -219,35 +189,34 @@ static void fill_shards(struct rebuilding *r, struct reference lookup)
     const struct transplant *value = r->value;
     const struct placement *placement = r->layout.placement;
     use_ranks(r, value->ranks);
+    /* A file's value has been rounded already. */
+    if (value->is_anew)
+        r->layout.rounding = NO_ROUNDING;
     r->parts = ARENA_ARRAY(builder->arena, struct part, placement->size);
-    r->unserved = ARENA_ARRAY(builder->arena, int, placement->cell_count);
-    r->unserved_count = 0;
     const struct part **read =
         ARENA_ARRAY(builder->arena, const struct part *, placement->cell_count);
     for (int member = 0; member < placement->size; member++) {
         if (!value->wanted[member])
             continue;
         const struct shape shape = box_shape(box_of(r, member));
-        if (!r->only_reads)
-            r->parts[member] =
-                part_of_buffer(builder, value->group->members.ranks[member],
-                               WIRE__BUFFER__KIND__OUTPUT, lookup.index, r->layout.dtype, &shape);
+        r->parts[member] =
+            part_of_buffer(builder, value->group->members.ranks[member], WIRE__BUFFER__KIND__OUTPUT,
+                           lookup.index, layout_held_type(&r->layout), &shape);
         int replica = replica_among(placement, value->holders, member);
-        if (replica >= 0 && !r->only_reads) {
+        if (replica >= 0) {
             copy_shard(r, member, value->holders[replica], lookup);
-        } else if (replica < 0 && !read[placement->shards[member].cell]) {
+        } else if (gets_identity(r, member)) {
+            emit_identity(builder, &r->parts[member], placement->reduction);
+        } else if (!read[placement->shards[member].cell]) {
             read[placement->shards[member].cell] = &r->parts[member];
-            r->unserved[r->unserved_count++] = member;
+            add_need(r, (struct need){*box_of(r, member), &r->parts[member], box_of(r, member)});
         }
     }
-    if (r->unserved_count > 0)
-        read_origin(r);
-    if (r->only_reads)
-        return;
+    read_needs(r);
     for (int member = 0; member < placement->size; member++) {
         const struct part *first =
             value->wanted[member] ? read[placement->shards[member].cell] : NULL;
-        if (first && first != &r->parts[member])
+        if (first && first != &r->parts[member] && !gets_identity(r, member))
             exchange_relay(&r->exchange, r->channel, &r->parts[member], first);
     }
     add_output(builder, r->layout);
@@ -293,8 +262,47 @@ static struct tensor *held_tensor(struct rebuilding *r, const struct layout *fou
     struct group *group = ARENA_NEW(arena, struct group);
     *group = (struct group){"", {count, ranks}, {1, {count}}, found->group->on_gpus};
     const struct layout layout = {found->dtype, found->shape, group,
-                                  placement_finish(arena, placement)};
+                                  placement_finish(arena, placement), found->rounding};
     return tensor_of_value(r->builder, &layout, lookup);
+}
+
+/* Has every member of the tensor get its part of one of the value's cells. */
+static void gather_cell(struct rebuilding *r, const struct tensor *tensor, const struct cell *cell,
+                        const struct layout *found, struct reference lookup)
+{
+    int replica = replica_among(found->placement, r->value->holders, cell->members[0]);
+    const struct shape shape = box_shape(cell->box);
+    struct part whole;
+    if (replica >= 0)
+        whole = part_of_buffer(r->builder, r->value->holders[replica], WIRE__BUFFER__KIND__VALUE,
+                               lookup.index, found->dtype, &shape);
+    for (int member = 0; member < tensor->layout.placement->size; member++) {
+        const struct box *held = tensor_box(tensor, member);
+        const struct box common = box_intersect(held, cell->box);
+        if (box_volume(&common) > 0 && replica < 0) {
+            add_need(r, (struct need){common, &tensor->parts[member], held});
+        } else if (box_volume(&common) > 0) {
+            const struct part target = part_slice(&tensor->parts[member], held, &common);
+            const struct part source = part_slice(&whole, cell->box, &common);
+            exchange_move(&r->exchange, r->channel, &target, &source);
+        }
+    }
+}
+
+/* The value in its new group, from its holders and its files. A partial one has only files. */
+static struct tensor *gathered_tensor(struct rebuilding *r, const struct layout *found,
+                                      struct reference lookup)
+{
+    struct layout plain = r->layout;
+    plain.placement = placement_without_terms(r->builder->arena, plain.placement);
+    struct tensor *tensor = tensor_allocate(r->builder, &plain);
+    use_ranks(r, r->value->ranks);
+    size_t effort = VISIT_EFFORT * (size_t)plain.placement->size;
+    for (int c = 0; c < found->placement->cell_count && builder_spend(r->builder, effort); c++)
+        gather_cell(r, tensor, &found->placement->cells[c], found, lookup);
+    read_needs(r);
+    exchange_run(&r->exchange);
+    return tensor;
 }
 
 static void resize(struct rebuilding *r, const struct layout *found, struct reference lookup)
@@ -302,15 +310,19 @@ static void resize(struct rebuilding *r, const struct layout *found, struct refe
     struct builder *builder = r->builder;
     builder_use_group(builder, r->layout.group);
     r->layout.placement = place_anew(r);
-    if (r->value->holders && shape_volume(&found->shape) > 0)
+    if (r->value->reading_count > 0)
+        tensor_keep(builder, reshard_now(builder, gathered_tensor(r, found, lookup), &r->layout));
+    else if (r->value->holders && shape_volume(&found->shape) > 0)
         tensor_keep(builder, reshard_now(builder, held_tensor(r, found, lookup), &r->layout));
     else
         add_output(builder, r->layout);
 }
 
-static struct plan *build(struct rebuilding *r, const struct transplant *values, size_t count)
+struct plan *plan_transplants(const struct world *world, const struct transplant *values,
+                              size_t count, struct error *error)
 {
-    struct builder *builder = r->exchange.builder = r->builder;
+    struct builder *builder = builder_create(world, error);
+    struct rebuilding *r = &(struct rebuilding){builder, {.builder = builder}};
     builder->plan->group = builder->world->group;
     builder_begin(builder, "rebuild", 0);
     for (size_t i = 0; i < count && builder_spend(builder, 0); i++) {
@@ -318,6 +330,8 @@ static struct plan *build(struct rebuilding *r, const struct transplant *values,
         const struct layout *found = builder_look_up(builder, values[i].name, SCOPE_JOB, &lookup);
         builder->plan->lookups[lookup.index].read = true;
         r->value = &values[i];
+        r->needs = NULL;
+        r->need_count = 0;
         r->layout = *found;
         r->layout.group = values[i].group;
         if (values[i].wanted)
@@ -327,17 +341,4 @@ static struct plan *build(struct rebuilding *r, const struct transplant *values,
     }
     exchange_run(&r->exchange);
     return builder_finish(builder, true);
-}
-
-struct plan *plan_transplants(const struct world *world, const struct transplant *values,
-                              size_t count, const bool *readers, struct error *error)
-{
-    return build(&(struct rebuilding){builder_create(world, error), readers}, values, count);
-}
-
-struct plan *plan_checksums(const struct world *world, const struct transplant *values,
-                            size_t count, const bool *readers, struct error *error)
-{
-    return build(&(struct rebuilding){builder_create(world, error), readers, .only_reads = true},
-                 values, count);
 }

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "daemon/planner/terms.h"
+
 enum {
     /* Up to this many bytes on the wire, every replica reduces for itself in one launch. Beyond
      * it each reduces a share, and a second launch passes the shares round. */
@@ -66,6 +68,14 @@ static const int *nearest_holders(struct builder *builder, const struct tensor *
     return holders;
 }
 
+static struct combining combining_of(const struct layout *layout)
+{
+    struct combining combining = {layout->placement->reduction, NO_ROUNDING};
+    if (layout_awaits_rounding(layout))
+        combining.rounding = layout->dtype == DTYPE_F32 ? layout->rounding : layout->dtype;
+    return combining;
+}
+
 static void fetch_from_cell(struct exchange *exchange, struct channel *channel,
                             const struct tensor *source, const struct cell *cell,
                             const struct box *box, int term, const struct part *target)
@@ -80,7 +90,8 @@ static void fetch_from_cell(struct exchange *exchange, struct channel *channel,
         terms[i] =
             part_slice(&source->parts[holders[term == ALL_TERMS ? i : term]], cell->box, &common);
     const struct part place = part_slice(target, box, &common);
-    exchange_combine(exchange, channel, &place, terms, count, source->layout.placement->reduction);
+    exchange_combine(exchange, channel, &place, terms, count,
+                     term == ALL_TERMS ? combining_of(&source->layout) : (struct combining){0});
 }
 
 void fetch_box(struct exchange *exchange, struct channel *channel, const struct tensor *source,
@@ -101,7 +112,8 @@ static bool serve_locally(struct resharding *r, int member, int term)
     const struct box *wanted = tensor_box(r->target, member);
     if (!shard || !box_contains(&shard->box, wanted))
         return false;
-    if (term == ALL_TERMS ? from->placement->cells[shard->cell].terms > 1 : shard->term != term)
+    bool is_value = from->placement->cells[shard->cell].terms == 1 && from->rounding == NO_ROUNDING;
+    if (term == ALL_TERMS ? !is_value : shard->term != term)
         return false;
     r->target->parts[member] = part_slice(&r->source->parts[own], &shard->box, wanted);
     return true;
@@ -112,7 +124,7 @@ static void allocate_shard(struct resharding *r, int member)
     const struct layout *to = &r->target->layout;
     const struct shape shape = box_shape(tensor_box(r->target, member));
     r->target->parts[member] =
-        part_allocate(r->builder, to->group->members.ranks[member], to->dtype, &shape);
+        part_allocate(r->builder, to->group->members.ranks[member], layout_held_type(to), &shape);
 }
 
 /* Whether the members' boxes in `placement` are equal runs of `whole`, in order. */
@@ -170,7 +182,7 @@ static void add_collective(struct resharding *r, const struct cell *team, enum t
     bool reduces = kind != TRANSFER_ALL_GATHER && kind != TRANSFER_BROADCAST;
     exchange_collective(
         r->exchange, channel_of(r->builder, (struct rank_list){team->count, ranks}), kind, root,
-        reduces ? r->source->layout.placement->reduction : REDUCTION_NONE, targets, sources);
+        reduces ? combining_of(&r->source->layout) : (struct combining){0}, targets, sources);
     for (int i = 0; i < team->count; i++)
         r->served[team->members[i]] |= targets[i] != NULL;
 }
@@ -194,12 +206,24 @@ static void try_gathering(struct resharding *r, const struct cell *team)
         add_collective(r, team, TRANSFER_ALL_GATHER, 0);
 }
 
+/* A collective does a 16-bit reduction in f32 throughout, and into scratch memory. Sends and
+ * receives move fewer bytes and go piece by piece, but take a message for each pair of members. */
+static bool suits_collective(const struct resharding *r, const struct cell *team)
+{
+    const struct layout *from = &r->source->layout;
+    if (!reduces_natively(from->dtype, combining_of(from)))
+        return false;
+    const struct shape shape = box_shape(team->box);
+    return !layout_awaits_rounding(from) || team->count > MOST_MEMBERS_IN_PAIRS ||
+           (layout_held_type(from) == DTYPE_F32 &&
+            shape_bytes(&shape, DTYPE_F32) <= r->builder->scratch_bytes);
+}
+
 /* `team` is a cell of a partial source. */
 static void try_reducing(struct resharding *r, const struct cell *team)
 {
     const struct placement *to = r->target->layout.placement;
-    if (team->terms != team->count ||
-        !reduces_natively(r->source->layout.dtype, r->source->layout.placement->reduction))
+    if (team->terms != team->count || !suits_collective(r, team))
         return;
     int root = 0;
     int wanting = 0;
@@ -370,7 +394,7 @@ static const int *members_in(struct builder *builder, const struct group *from,
 {
     int *members = ARENA_ARRAY(builder->arena, int, to->members.count);
     for (int member = 0; member < to->members.count; member++)
-        members[member] = from == to ? member : group_member(from, to->members.ranks[member]);
+        members[member] = from == to ? member : group_member_of(from, to->members.ranks[member]);
     builder_spend(builder, from == to ? 0 : (size_t)from->members.count * to->members.count);
     return members;
 }
@@ -387,6 +411,7 @@ struct tensor *reshard(struct exchange *exchange, const struct tensor *source,
                                 .parts = source->parts,
                                 .base = source->base,
                                 .forms = source->forms};
+        same->layout.rounding = source->layout.rounding;
         if (from == to || (from->text && to->text && strcmp(from->text, to->text) == 0))
             same->value = source->value;
         return same;
@@ -403,6 +428,7 @@ struct tensor *reshard(struct exchange *exchange, const struct tensor *source,
     };
     bool by_term = from->partial && to->partial && from->reduction == to->reduction &&
                    uniform_terms(from) > 0 && uniform_terms(from) == uniform_terms(to);
+    target->layout.rounding = by_term ? source->layout.rounding : NO_ROUNDING;
     /* An average has no identity, but it is the value itself if every term is. */
     if (by_term || !to->partial || to->reduction == REDUCTION_AVG)
         serve_all(&r, by_term);

@@ -1,6 +1,5 @@
 /* Lays a checkpoint out in files, and plans their writing in one pass. */
 #include <inttypes.h>
-#include <jansson.h>
 #include <libgen.h>
 #include <string.h>
 
@@ -8,32 +7,6 @@
 #include "proto/safetensors.h"
 
 #define DEFAULT_FILE_BYTES 5000000000LL
-
-static Wire__StagedFile *add_file(struct arena *arena, Wire__Staging *staging, const char *name)
-{
-    Wire__StagedFile *file = WIRE_NEW(arena, wire__staged_file);
-    file->name = arena_string(arena, name);
-    return *ARENA_APPEND(arena, staging->files, staging->n_files) = file;
-}
-
-static void add_index(struct arena *arena, const struct save_layout *layout,
-                      const struct safetensors_entry *entries)
-{
-    json_t *map = json_object();
-    json_int_t total = 0;
-    for (size_t i = 0; i < layout->count; i++) {
-        json_object_set_new(map, entries[i].name,
-                            json_string(layout->staging->files[layout->file[i]]->name));
-        total += safetensors_entry_bytes(&entries[i]);
-    }
-    json_t *index = json_pack("{s:{s:I},s:o}", "metadata", "total_size", total, "weight_map", map);
-    Wire__StagedFile *file = add_file(arena, layout->staging, "model.safetensors.index.json");
-    file->head.len = json_dumpb(index, NULL, 0, JSON_INDENT(2));
-    file->head.data = arena_allocate(arena, 1, file->head.len);
-    json_dumpb(index, (char *)file->head.data, file->head.len, JSON_INDENT(2));
-    file->bytes = (int64_t)file->head.len;
-    json_decref(index);
-}
 
 /* Fills files in order. A tensor is never split, so one over the limit gets a file of its own. */
 static size_t assign_files(struct save_layout *layout, const struct safetensors_entry *entries,
@@ -92,11 +65,8 @@ bool save_layout_make(struct arena *arena, const struct world *world, const Wire
         struct safetensors_header header = {.entries = entries + first};
         while (first + header.count < layout->count && layout->file[first + header.count] == f)
             header.count++;
-        Wire__StagedFile *file =
-            add_file(arena, staging,
-                     file_count == 1 ? "model.safetensors"
-                                     : arena_format(arena, "model-%05zu-of-%05zu.safetensors",
-                                                    f + 1, file_count));
+        Wire__StagedFile *file = WIRE_NEW(arena, wire__staged_file);
+        *ARENA_APPEND(arena, staging->files, staging->n_files) = file;
         void *head;
         if (!safetensors_build(arena, &header, &head, &file->head.len, &file->bytes, error))
             return false;
@@ -104,8 +74,6 @@ bool save_layout_make(struct arena *arena, const struct world *world, const Wire
         for (size_t i = 0; i < header.count; i++, first++)
             layout->offset[first] = entries[first].offset;
     }
-    if (file_count > 1)
-        add_index(arena, layout, entries);
     return true;
 }
 
@@ -186,7 +154,7 @@ static void write_tensor(struct saving *saving)
     for (int c = 0; c < layout->placement->cell_count; c++) {
         const struct cell *cell = &layout->placement->cells[c];
         int writer = slabs_idlest(&saving->slabs, layout->group, cell);
-        if (writer >= 0 && cell->terms == 1)
+        if (writer >= 0 && cell->terms == 1 && layout->rounding == NO_ROUNDING)
             write_in_place(saving, cell, writer);
         else
             write_in_slabs(saving, cell->box);

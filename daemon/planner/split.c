@@ -336,9 +336,7 @@ const struct tensor *split_fetch(const struct split *split, struct exchange *exc
 struct part split_part(const struct split *split, const struct split_operand *operand,
                        const struct tensor *fetched, int member, int64_t *summed_stride)
 {
-    struct part own = fetched->parts[member];
-    if (own.view.dtype != split->result.dtype)
-        own = part_dense(split->builder, &own, split->result.dtype);
+    const struct part own = fetched->parts[member];
     struct part part = own;
     part.view = (struct view){own.view.dtype, own.view.offset, box_shape(&split->work[member].box)};
     for (int d = 0; d < own.view.shape.dims; d++) {

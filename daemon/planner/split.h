@@ -45,8 +45,8 @@ void split_choose(struct split *split);
 /* The part of an operand that each member's work needs. */
 const struct tensor *split_fetch(const struct split *split, struct exchange *exchange,
                                  const struct split_operand *operand);
-/* A member's part of a fetched operand, in the type of the result and with the dims of its work.
- * Those that the operand lacks have the stride 0. */
+/* A member's part of a fetched operand, with the dims of its work. Those that the operand lacks
+ * have the stride 0. */
 struct part split_part(const struct split *split, const struct split_operand *operand,
                        const struct tensor *fetched, int member, int64_t *summed_stride);
 

@@ -27,6 +27,7 @@ struct queued_transfer {
 struct step {
     Wire__Step__ActionCase action;
     size_t stage;
+    bool is_deferred; /* it runs after the commit, and so do all later steps */
     int source_count, target_count;
     struct part *parts; /* the sources, then the targets */
 

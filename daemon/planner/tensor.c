@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "daemon/planner/reshard.h"
+#include "daemon/planner/terms.h"
 
 int64_t tensor_bytes(const struct tensor *tensor)
 {
@@ -19,7 +20,7 @@ const struct box *tensor_box(const struct tensor *tensor, int member)
     return &tensor->layout.placement->shards[member].box;
 }
 
-int group_member(const struct group *group, uint32_t rank)
+int group_member_of(const struct group *group, uint32_t rank)
 {
     const struct rank_list *members = &group->members;
     if (rank < (uint32_t)members->count && members->ranks[rank] == rank)
@@ -34,6 +35,8 @@ struct tensor *tensor_create(struct builder *builder, const struct layout *layou
 {
     struct tensor *tensor = ARENA_NEW(builder->arena, struct tensor);
     tensor->layout = *layout;
+    if (!layout->placement->partial)
+        tensor->layout.rounding = NO_ROUNDING;
     tensor->parts = ARENA_ARRAY(builder->arena, struct part, layout->placement->size);
     tensor->forms = ARENA_NEW(builder->arena, struct forms);
     builder_use_group(builder, layout->group);
@@ -48,7 +51,7 @@ static struct tensor *tensor_of_buffers(struct builder *builder, const struct la
         const struct shape shape = box_shape(tensor_box(tensor, member));
         if (layout_shard_bytes(layout, member) > 0)
             tensor->parts[member] = part_of_buffer(builder, layout->group->members.ranks[member],
-                                                   kind, index, layout->dtype, &shape);
+                                                   kind, index, layout_held_type(layout), &shape);
     }
     return tensor;
 }
@@ -84,6 +87,14 @@ struct tensor *tensor_near(struct builder *builder, struct tensor *tensor,
     return tensor->near;
 }
 
+struct reference tensor_source(const struct tensor *tensor, const struct layout *layout)
+{
+    if (!tensor->layout.placement || tensor->layout.placement->reduction != REDUCTION_NONE ||
+        layout->placement->reduction != REDUCTION_NONE)
+        return (struct reference){REFERENCE_NONE};
+    return tensor->value.kind == REFERENCE_LOOKUP ? tensor->value : tensor->source;
+}
+
 struct reference tensor_keep(struct builder *builder, struct tensor *tensor)
 {
     if (tensor->value.kind != REFERENCE_NONE)
@@ -99,7 +110,8 @@ struct reference tensor_keep(struct builder *builder, struct tensor *tensor)
         Wire__Buffer *buffer = part_buffer(builder, part);
         if (buffer->kind != WIRE__BUFFER__KIND__TEMPORARY || buffer->bytes != bytes ||
             !view_is_dense(&part->view)) {
-            struct part own = part_allocate(builder, part->rank, layout.dtype, &part->view.shape);
+            struct part own =
+                part_allocate(builder, part->rank, part->view.dtype, &part->view.shape);
             emit_copy(builder, &own, part);
             buffer = part_buffer(builder, &own);
         }
@@ -150,7 +162,8 @@ void plan_add_results(struct builder *builder, struct tensor **tensors, size_t c
     struct tensor **ready = ARENA_ARRAY(builder->arena, struct tensor *, count);
     for (size_t i = 0; i < count; i++) {
         bool reduces = member < 0 && tensors[i]->layout.placement->partial;
-        ready[i] = reduces ? reduced_once(&exchange, tensors[i]) : tensors[i];
+        ready[i] =
+            reduces ? reduced_once(&exchange, tensors[i]) : tensor_show_terms(builder, tensors[i]);
     }
     exchange_run(&exchange);
 

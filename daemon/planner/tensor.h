@@ -38,6 +38,10 @@ bool layout_place(struct builder *builder, struct layout *layout, const struct r
 /* The layout's placement with its text, in the plan's arena. */
 const struct placement *placement_keep(struct builder *builder, const struct layout *layout);
 
+/* The lookup whose elements the tensor will have, bit for bit, once it is moved to `layout`. There
+ * is none if the tensor was computed, or has or had a pending reduction. */
+struct reference tensor_source(const struct tensor *tensor, const struct layout *layout);
+
 /* Makes the tensor outlive the run, copying only shards that are views or belong to another. */
 struct reference tensor_keep(struct builder *builder, struct tensor *tensor);
 void plan_add_write(struct builder *builder, const char *name, enum scope scope,

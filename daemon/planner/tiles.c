@@ -40,6 +40,12 @@ static int64_t tile_rows(const struct optimizer *optimizer, const struct step *p
     return is_read && pays ? rows : 0;
 }
 
+bool steps_are_paired(const struct optimizer *optimizer, const struct step *product,
+                      const struct step *reader)
+{
+    return tile_rows(optimizer, product, reader) > 0;
+}
+
 void steps_pair_products(struct optimizer *optimizer)
 {
     struct rank_builder *rank = optimizer->rank;
@@ -109,30 +115,49 @@ static void append_tile(struct optimizer *optimizer, const struct step *product,
     }
 }
 
+/* The buffers of deferred steps all exist before the commit. Each of these products is used up by
+ * the next step, so one buffer does for all. `room` is 1 + that buffer, or 0. */
+static void share_room(struct rank_builder *rank, const struct step *product, uint32_t *room)
+{
+    uint32_t buffer = step_targets(product)->buffer;
+    struct buffer_record *record = &rank->buffers[buffer];
+    if (!product->is_deferred || record->successor)
+        return;
+    record->successor = *room;
+    *room = *room ? *room : buffer + 1;
+    Wire__Buffer *shared = rank->buffers[*room - 1].message;
+    shared->bytes = max64(shared->bytes, record->message->bytes);
+}
+
 void steps_tile_products(struct optimizer *optimizer)
 {
     struct rank_builder *rank = optimizer->rank;
     struct step **steps = rank->steps;
     size_t count = rank->step_count;
     int tiles = 0;
+    uint32_t room = 0;
     rank->steps = NULL;
     rank->step_count = 0;
     for (size_t position = 0; position < count; position++) {
         struct step *step = steps[position];
         assert(step);
         const struct step *reader = position + 1 < count ? steps[position + 1] : NULL;
-        int64_t rows = reader && tiles < MOST_RANK_TILES ? tile_rows(optimizer, step, reader) : 0;
-        if (rows == 0 || overwrites_operand(optimizer, step, reader)) {
+        int64_t rows = reader && reader->is_deferred == step->is_deferred
+                           ? tile_rows(optimizer, step, reader)
+                           : 0;
+        if (rows == 0 || tiles >= MOST_RANK_TILES || overwrites_operand(optimizer, step, reader)) {
             *ARENA_APPEND(optimizer->arena, rank->steps, rank->step_count) = step;
-            continue;
+        } else {
+            const struct part *result = step_targets(step);
+            int64_t all = result->view.shape.extent[1];
+            struct buffer_record *record = &rank->buffers[result->buffer];
+            record->successor = 0;
+            record->message->bytes = record->message->bytes / all * rows;
+            for (int64_t first = 0; first < all; first += rows, tiles++)
+                append_tile(optimizer, step, reader, first, min64(rows, all - first));
+            position++;
         }
-        const struct part *result = step_targets(step);
-        int64_t all = result->view.shape.extent[1];
-        struct buffer_record *record = &rank->buffers[result->buffer];
-        record->successor = 0;
-        record->message->bytes = record->message->bytes / all * rows;
-        for (int64_t first = 0; first < all; first += rows, tiles++)
-            append_tile(optimizer, step, reader, first, min64(rows, all - first));
-        position++;
+        if (rows > 0)
+            share_room(rank, step, &room);
     }
 }

@@ -111,9 +111,9 @@ bool require_arithmetic(const struct tensor *tensor, const char *label, struct e
 {
     return dtype_is_arithmetic(tensor->layout.dtype) ||
            fail(error, ERROR_INVALID,
-                "%s is %s, which can be stored and moved; arithmetic takes f64, f32, bf16, f16, "
-                "i64 or i32",
-                tensor_label(tensor, label), dtype_name(tensor->layout.dtype));
+                "%s is %s, but arithmetic takes f64, f32, bf16, f16, i64 or i32%s",
+                tensor_label(tensor, label), dtype_name(tensor->layout.dtype),
+                dtype_is_real(tensor->layout.dtype) ? "; use cast" : "");
 }
 
 bool require_computable(const struct tensor *tensor, const char *label, struct error *error)
@@ -146,9 +146,16 @@ bool dtype_is_half(enum dtype dtype)
 
 enum dtype computing_type(enum dtype dtype)
 {
-    if (!dtype_is_float(dtype))
+    if (!dtype_is_float(dtype) && !dtype_is_float8(dtype))
         return DTYPE_I64;
     return dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
+}
+
+struct instruction cast_instruction(enum dtype from, enum dtype to)
+{
+    /* An i64 cannot hold every u64, and a GPU is quicker at a formula that has only f32. */
+    bool is_other_integer = computing_type(from) == DTYPE_I64 && !dtype_is_computable(from);
+    return (struct instruction){OPERATION_LOAD, computing_type(is_other_integer ? to : from)};
 }
 
 enum dtype promote_types(enum dtype a, enum dtype b)

@@ -60,7 +60,7 @@ static int listen_at(const struct addrinfo *place, struct error *error)
         setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
         bind(listener, place->ai_addr, place->ai_addrlen) == 0 && listen(listener, SOMAXCONN) == 0)
         return listener;
-    error_set(error, ERROR_SYSTEM, "%s", strerror(errno));
+    error_set(error, error_code_of(errno), "%s", strerror(errno));
     if (listener >= 0)
         close(listener);
     return -1;
@@ -75,7 +75,7 @@ static int open_listener(const char *text, struct error *error)
     struct addrinfo *places;
     int status = getaddrinfo(address.host, address.port, &hints, &places);
     if (status != 0) {
-        error_set(error, ERROR_SYSTEM, "%s", gai_strerror(status));
+        error_set(error, ERROR_UNREACHABLE, "%s", gai_strerror(status));
         return -1;
     }
     int listener = listen_at(places, error);

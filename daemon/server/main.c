@@ -1,6 +1,9 @@
+#include <errno.h>
+#include <libgen.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <systemd/sd-daemon.h>
 
 #include "daemon/server/http.h"
@@ -8,6 +11,8 @@
 #include "proto/entropy.h"
 #include "proto/flags.h"
 #include "proto/log.h"
+#include "proto/stacks.h"
+#include "proto/startup.h"
 #include "proto/units.h"
 
 const char *argp_program_version = "tshardd " TSHARD_VERSION;
@@ -49,7 +54,7 @@ struct settings {
 static void check_settings(struct settings *settings, struct argp_state *state)
 {
     struct error error;
-    if (!settings->state_dir)
+    if (!settings->state_dir || !*settings->state_dir)
         argp_error(state, "--state-dir is needed");
     if (settings->endpoint_count == 0)
         *ARENA_APPEND(&settings->arena, settings->endpoints, settings->endpoint_count) =
@@ -114,19 +119,36 @@ static void raise_descriptor_limit(void)
     }
 }
 
-static bool serve(const struct settings *settings, struct error *error)
+/* The daemon makes the state folder itself, but nothing above it, and nothing behind a link. */
+static bool check_folders(const struct settings *settings, struct error *error)
+{
+    const char *state = settings->state_dir;
+    struct arena arena = {0};
+    bool is_missing = lstat(state, &(struct stat){0}) != 0 && errno == ENOENT;
+    bool ready = is_missing ? startup_check_folder("the folder that holds --state-dir,",
+                                                   dirname(arena_string(&arena, state)), error)
+                            : startup_check_folder("--state-dir", state, error);
+    arena_free(&arena);
+    return ready && startup_check_mounts("--keys", settings->access.keys, error);
+}
+
+/* False if it could not start. */
+static bool serve(const struct settings *settings, const sigset_t *stopping, struct error *error)
 {
     struct server_options options = {settings->endpoints,   settings->endpoint_count,
                                      settings->access.keys, settings->state_dir,
                                      settings->cluster,     settings->metrics};
-    if (!entropy_fill(&options.cluster.seed, sizeof options.cluster.seed, error))
+    if (!check_folders(settings, error) ||
+        !entropy_fill(&options.cluster.seed, sizeof options.cluster.seed, error) ||
+        !entropy_fill(&options.cluster.epoch, sizeof options.cluster.epoch, error))
         return false;
     struct server *server = server_create(&options, error);
     if (!server)
         return false;
     log_event(LOG_INFO, "version " TSHARD_VERSION " is ready, with its state in %s",
               settings->state_dir);
-    sd_notify(0, "READY=1");
+    startup_finish();
+    pthread_sigmask(SIG_UNBLOCK, stopping, NULL);
     server_run(server);
     sd_notify(0, "STOPPING=1");
     server_destroy(server);
@@ -143,13 +165,15 @@ int main(int argc, char **argv)
     struct settings settings = {.cluster.heartbeat_timeout_ms = 4000};
     log_open("tshardd", "info");
     flags_parse(&argp, argc, argv, &settings);
+    stacks_print_on_signal();
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     raise_descriptor_limit();
     struct error error;
-    bool served = serve(&settings, &error);
-    if (!served)
-        log_event(LOG_ERR, "%s", error.message);
+    sigset_t stopping = startup_hold_signals();
+    int status = EXIT_SUCCESS;
+    while (!serve(&settings, &stopping, &error) && startup_wait(&error, &status))
+        ;
     arena_free(&settings.arena);
-    return served ? EXIT_SUCCESS : EXIT_FAILURE;
+    return status;
 }

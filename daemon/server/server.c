@@ -20,6 +20,8 @@ enum {
     IDLE_TICK_MS = 500,
     FIRST_PROBE_MS = 1,
     LAST_PROBE_MS = 4096,
+    /* How long a change waits for agents to confirm it, before its client is answered anyway. */
+    ANNOUNCE_MS = 500,
     BURST_MESSAGES = 256, /* read before timers get their turn */
     /* What a burst makes the daemon send is held back, for no longer than this and one event. */
     HOLD_NANOSECONDS = 200 * 1000,
@@ -30,6 +32,7 @@ struct server {
     uv_poll_t socket_poll, monitor_poll;
     uv_idle_t more;
     uv_timer_t tick, probe;
+    uv_timer_t announcement; /* runs while a durable write waits for the agents */
     uv_signal_t signals[2];
     uv_async_t keys_changed;
     void *context, *socket, *monitor;
@@ -157,6 +160,17 @@ static bool flush(struct server *server)
     return any;
 }
 
+static bool is_announcing(struct server *server)
+{
+    return uv_is_active((uv_handle_t *)&server->announcement);
+}
+
+static void end_announcement(struct server *server)
+{
+    uv_timer_stop(&server->announcement);
+    cluster_written(server->cluster, now_of(server), NULL);
+}
+
 static void on_tick(uv_timer_t *timer);
 static void on_more(uv_idle_t *idle);
 
@@ -169,6 +183,8 @@ static void drain(struct server *server)
         bool received = receive_one(server);
         if (received && clock_nanoseconds() < due)
             continue;
+        if (is_announcing(server) && !cluster_is_announcing(server->cluster))
+            end_announcement(server);
         if (!flush(server) && !received)
             break;
         due = clock_nanoseconds() + HOLD_NANOSECONDS;
@@ -268,10 +284,21 @@ static void write_records(void *context, const struct record *records, size_t co
     writer_start(&((struct server *)context)->writer, records, count);
 }
 
+static void on_announced(uv_timer_t *timer)
+{
+    end_announcement(timer->loop->data);
+    drain(timer->loop->data);
+}
+
+/* What is sent just before the daemon is killed may never arrive. So a client hears of a change
+ * only after the agents have, or an older copy of the state folder could pass for the newest. */
 static void on_written(uv_loop_t *loop, const struct error *error)
 {
     struct server *server = loop->data;
-    cluster_written(server->cluster, now_of(server), error);
+    if (!error && cluster_announce(server->cluster, now_of(server)))
+        uv_timer_start(&server->announcement, on_announced, ANNOUNCE_MS, 0);
+    else
+        cluster_written(server->cluster, now_of(server), error);
     drain(server);
 }
 
@@ -360,6 +387,7 @@ struct server *server_create(const struct server_options *options, struct error 
     watch(server, &server->monitor_poll, server->monitor, on_monitor);
     uv_idle_init(&server->loop, &server->more);
     uv_timer_init(&server->loop, &server->probe);
+    uv_timer_init(&server->loop, &server->announcement);
     uv_timer_init(&server->loop, &server->tick);
     uv_timer_start(&server->tick, on_tick, 0, 0);
     return server;
@@ -374,7 +402,7 @@ void server_run(struct server *server)
     for (int round = 0; round < 2; round++) {
         cluster_stop(server->cluster, now_of(server));
         flush(server);
-        while (server->writer.busy)
+        while (server->writer.busy || is_announcing(server))
             uv_run(&server->loop, UV_RUN_ONCE);
     }
 }

@@ -1,5 +1,5 @@
 /* The daemon's state folder: a lock, and an SQLite database with a format version.
- * It holds the cluster core's records, and the counters that must differ after a restart. */
+ * It holds the cluster core's records, the cluster's id, and the next job id. */
 #ifndef DAEMON_SERVER_STORE_H
 #define DAEMON_SERVER_STORE_H
 
@@ -11,11 +11,13 @@ struct records {
     size_t count;
 };
 
-/* Makes the folder if need be, reads the records, and sets the options' cluster, epoch and first
- * job. NULL if another daemon has it, or its database is unusable, which is then left as it is. */
+/* Makes the folder if need be, reads the records, and sets the options' cluster and first job.
+ * NULL if another daemon has it, or its database cannot be read, which is then left as it is. On a
+ * disk that is full or read-only it succeeds, and writes fail until the disk is mended. */
 struct store *store_open(const char *folder, struct cluster_options *options,
                          struct records *records, struct error *error);
-/* All or none, and synced. It blocks, and may run on any one thread at a time. */
+/* All or none, and synced. It blocks, also while another program has the database locked, and may
+ * run on any one thread at a time. */
 bool store_write(struct store *store, const struct record *records, size_t count,
                  struct error *error);
 void store_close(struct store *store, uint64_t next_job);

@@ -16,6 +16,7 @@ void fill_tests(TCase *tests);
 void transfer_tests(TCase *tests);
 void failure_tests(TCase *tests);
 void cpu_tests(TCase *tests);
+void cpu_product_tests(TCase *tests);
 void pull_tests(TCase *tests);
 
 #endif

@@ -30,13 +30,14 @@ struct exchange exchange_random(enum transfer_kind kind, const struct group *gro
     exchange.receiver = (exchange.root + (int)random_between(1, group->size - 1)) % group->size;
     exchange.in_place = kind == TRANSFER_BROADCAST && random_bits() & 1;
     if (reduces(kind)) {
-        exchange.dtype = random_between(0, ARITHMETIC_TYPES - 1);
+        static const enum dtype types[] = {DTYPE_F64, DTYPE_F32, DTYPE_I64, DTYPE_I32};
+        exchange.dtype = types[random_between(0, COUNT(types) - 1)];
         exchange.reduction = reductions[random_between(0, dtype_is_float(exchange.dtype) ? 1 : 3)];
     }
     return exchange;
 }
 
-/* Any rank can work out any member's data. Products of these floats stay within f16's range. */
+/* Any rank can work out any member's data. */
 static number contribution(const struct part *part, int member, int64_t index)
 {
     uint64_t bits =

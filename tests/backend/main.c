@@ -4,8 +4,10 @@
  *   TSHARD_TEST_MAX_RANKS   skips the tests that need more processes than this
  *   CK_RUN_CASE             one case of the table below
  *   CK_INCLUDE_TAGS         "local" for the cases of one process, which also run with CK_FORK=no;
- *                           "ranks" for those that fork
+ *                           "ranks" for those that fork; each case is also a tag
  */
+#include <stdio.h>
+
 #include "tests/backend/cases.h"
 
 static const struct {
@@ -20,7 +22,7 @@ static const struct {
     {"select", select_tests, true},     {"gemm", gemm_tests, true},
     {"fill", fill_tests, true},         {"transfer", transfer_tests, false},
     {"failure", failure_tests, false},  {"cpu", cpu_tests, false, "cpu"},
-    {"pull", pull_tests, false, "cpu"},
+    {"pull", pull_tests, false, "cpu"}, {"products", cpu_product_tests, false, "cpu"},
 };
 
 static void open_default_device(void)
@@ -35,7 +37,9 @@ Suite *suite_build(void)
         if (cases[i].only && !harness_backend_is(cases[i].only))
             continue;
         TCase *tests = suite_add_case(suite, cases[i].name);
-        tcase_set_tags(tests, cases[i].local ? "local" : "ranks");
+        char tags[64];
+        snprintf(tags, sizeof tags, "%s %s", cases[i].local ? "local" : "ranks", cases[i].name);
+        tcase_set_tags(tests, tags);
         if (cases[i].local)
             tcase_add_checked_fixture(tests, open_default_device, harness_close);
         cases[i].add_tests(tests);

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "tests/backend/float8.h"
 #include "tests/backend/harness.h"
 
 static const struct format {
@@ -46,29 +47,34 @@ union element {
     double f64;
     float f32;
     uint16_t half;
-    int64_t i64;
-    int32_t i32;
-    uint8_t u8;
+    uint64_t bits;
 };
+
+static bool is_unsigned(enum dtype dtype)
+{
+    return dtype >= DTYPE_U64 && dtype <= DTYPE_BOOL;
+}
+
+static bool is_floating(enum dtype dtype)
+{
+    return dtype_is_float(dtype) || dtype_is_float8(dtype);
+}
 
 number number_load(enum dtype dtype, const void *element)
 {
-    union element value = {0};
+    union element value = {.bits = 0};
     memcpy(&value, element, (size_t)dtype_size(dtype));
     switch (dtype) {
     case DTYPE_F64:
         return value.f64;
     case DTYPE_F32:
         return value.f32;
-    case DTYPE_I64:
-        return value.i64;
-    case DTYPE_I32:
-        return value.i32;
-    case DTYPE_U8:
-    case DTYPE_BOOL:
-        return value.u8;
-    default:
+    case DTYPE_BF16:
+    case DTYPE_F16:
         return half_decode(formats[dtype], value.half);
+    default:
+        return dtype_is_float8(dtype) ? float8_decode(dtype, (int)value.bits)
+                                      : number_wrap(dtype, value.bits);
     }
 }
 
@@ -79,14 +85,12 @@ void number_store(enum dtype dtype, void *element, number value)
         stored.f64 = (double)value;
     else if (dtype == DTYPE_F32)
         stored.f32 = (float)value;
-    else if (dtype == DTYPE_I64)
-        stored.i64 = (int64_t)value;
-    else if (dtype == DTYPE_I32)
-        stored.i32 = (int32_t)value;
-    else if (dtype == DTYPE_U8 || dtype == DTYPE_BOOL)
-        stored.u8 = (uint8_t)value;
-    else
+    else if (dtype_is_float(dtype))
         stored.half = half_encode(formats[dtype], (double)value);
+    else if (dtype_is_float8(dtype))
+        stored.bits = float8_encode(dtype, (double)value);
+    else
+        stored.bits = value < 0 ? (uint64_t)(int64_t)value : (uint64_t)value;
     memcpy(element, &stored, (size_t)dtype_size(dtype));
 }
 
@@ -94,6 +98,8 @@ number number_round(enum dtype dtype, number value)
 {
     if (dtype == DTYPE_F64)
         return (double)value;
+    if (dtype_is_float8(dtype))
+        return float8_decode(dtype, float8_encode(dtype, (double)value));
     double single = (float)value;
     if (dtype == DTYPE_F32 || !isfinite(single))
         return single;
@@ -105,21 +111,22 @@ number number_round(enum dtype dtype, number value)
 
 number number_wrap(enum dtype dtype, unsigned __int128 bits)
 {
-    if (dtype == DTYPE_U8)
-        return (uint8_t)bits;
-    return dtype == DTYPE_I32 ? (int32_t)(uint32_t)bits : (int64_t)(uint64_t)bits;
+    int unused = 64 - 8 * dtype_size(dtype);
+    uint64_t high = (uint64_t)bits << unused;
+    return is_unsigned(dtype) ? (number)(high >> unused) : (number)((int64_t)high >> unused);
 }
 
 number number_convert(enum dtype to, enum dtype from, number value)
 {
     if (to == DTYPE_BOOL || from == DTYPE_BOOL)
-        return value != 0;
-    if (dtype_is_float(to))
-        return number_round(to, value);
-    if (!dtype_is_float(from))
-        return number_wrap(to, (int64_t)value);
-    number limit = ldexpl(1, 8 * dtype_size(to) - 1);
-    return isnan(value) ? 0 : (int64_t)fminl(fmaxl(value, -limit), limit - 1);
+        value = value != 0;
+    if (is_floating(to))
+        return number_round(to, dtype_is_float8(to) && !is_floating(from) ? (float)value : value);
+    if (is_floating(from)) {
+        number limit = ldexpl(1, 8 * dtype_size(to) - !is_unsigned(to));
+        value = isnan(value) ? 0 : fminl(fmaxl(value, is_unsigned(to) ? 0 : -limit), limit - 1);
+    }
+    return number_wrap(to, value < 0 ? (uint64_t)(int64_t)value : (uint64_t)value);
 }
 
 enum dtype number_working_type(enum dtype dtype)
@@ -153,6 +160,8 @@ number number_random(enum dtype dtype)
         return random_bits() & 1 ? 0 : random_between(1, UINT8_MAX);
     if (dtype_is_float(dtype))
         return number_round(dtype, random_real());
+    if (dtype_is_float8(dtype))
+        return float8_decode(dtype, (int)random_between(0, UINT8_MAX));
     return number_wrap(dtype, random_bits());
 }
 

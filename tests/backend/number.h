@@ -11,7 +11,7 @@ enum {
     FLOAT_TYPES = DTYPE_F16 + 1,
 };
 
-/* Holds any value of any arithmetic type exactly. */
+/* Holds any value of any real type exactly. */
 typedef long double number;
 _Static_assert(LDBL_MANT_DIG >= 64, "a long double must hold an i64");
 
@@ -20,7 +20,7 @@ number number_load(enum dtype dtype, const void *element);
 /* `value` is one that the type holds. */
 void number_store(enum dtype dtype, void *element, number value);
 
-/* To the nearest value of a floating type, by way of f32 for bf16 and f16. */
+/* To the nearest value of a floating type of any size, by way of f32 for bf16 and f16. */
 number number_round(enum dtype dtype, number value);
 number number_wrap(enum dtype dtype, unsigned __int128 bits);
 number number_convert(enum dtype to, enum dtype from, number value);
@@ -31,7 +31,7 @@ number number_roundoff(enum dtype dtype);
 /* One step of a sum, product, max or min, in the working type. */
 number number_combine(enum dtype dtype, enum reduction reduction, number a, number b);
 
-/* In [-1, 1] for a floating type, and anything for an integer one. */
+/* In [-1, 1] for an arithmetic floating type, and anything for another type. */
 number number_random(enum dtype dtype);
 /* Often NaN, infinite, subnormal, the end of a type's range, or on or beside a rounding tie. */
 number number_awkward(enum dtype dtype);

@@ -39,6 +39,11 @@ static union element *elements_of(const struct tensor *tensor)
     return elements;
 }
 
+static enum dtype target_type(enum dtype dtype, struct product product)
+{
+    return product.form & WIDE_TARGET && dtype_size(dtype) == 2 ? DTYPE_F32 : dtype;
+}
+
 static struct answer dot(enum dtype dtype, struct product product, union element *const *sides,
                          int64_t index, number bias)
 {
@@ -74,8 +79,9 @@ void product_check(enum dtype dtype, struct product product, number (*draw)(enum
         tensor_random(matrix_view(dtype, product, m, k, LEFT_TRANSPOSED, LEFT_SHARED), draw);
     struct tensor right =
         tensor_random(matrix_view(dtype, product, k, n, RIGHT_TRANSPOSED, RIGHT_SHARED), draw);
-    struct tensor bias = tensor_random(view_flat(dtype, 0, n), draw);
-    struct tensor target = tensor_poisoned(matrix_view(dtype, product, m, n, 0, 0));
+    struct tensor bias = tensor_random(view_flat(target_type(dtype, product), 0, n), draw);
+    struct tensor target =
+        tensor_poisoned(matrix_view(target_type(dtype, product), product, m, n, 0, 0));
     struct gemm gemm = {target.operand, left.operand, right.operand};
     if (product.form & BIASED)
         gemm.bias = bias.operand;
@@ -85,7 +91,7 @@ void product_check(enum dtype dtype, struct product product, number (*draw)(enum
     union element *sides[] = {elements_of(&left), elements_of(&right)};
     for (int64_t i = 0; i < target.count; i++) {
         number offset = product.form & BIASED ? tensor_get(&bias, i % n) : 0;
-        tensor_expect(&target, i, dot(dtype, product, sides, i, offset));
+        tensor_expect(&target, i, dot(target_type(dtype, product), product, sides, i, offset));
     }
     for (int side = 0; side < COUNT(sides); side++)
         free(sides[side]);

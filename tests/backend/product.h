@@ -13,7 +13,8 @@ enum {
     LEFT_SHARED = 16, /* a batch stride of 0 */
     RIGHT_SHARED = 32,
     BATCH_INTERLEAVED = 64, /* as when the heads of an attention layer are permuted */
-    FORM_COUNT = 128,
+    WIDE_TARGET = 128,      /* if the sides are bf16 or f16, the target and the bias are f32 */
+    FORM_COUNT = 256,
 };
 
 struct product {

@@ -1,4 +1,4 @@
-/* What only the CPU back end promises: its tiling and threads, its memory, and its transports. */
+/* What only the CPU back end promises: its threads, its memory, and its transports. */
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,41 +11,11 @@
 
 #include "tests/backend/cases.h"
 #include "tests/backend/launch.h"
-#include "tests/backend/product.h"
+#include "tests/backend/tensor.h"
 
 enum {
     MIB = 1 << 20
 };
-
-/* Each passes the edge of some kernel's tile, often by a single row, column or step. */
-START_TEST(products_of_many_tiles_are_right)
-{
-    static const struct product products[] = {
-        {1, 2, 6200, 9, RIGHT_TRANSPOSED | BIASED},
-        {1, 127, 13, 1025, RIGHT_TRANSPOSED | PADDED},
-        {1, 27, 97, 769, RIGHT_TRANSPOSED},
-        {1, 9, 7, 4097, RIGHT_TRANSPOSED | BIASED},
-        {1, 7, 1600, 33, PADDED | BIASED},
-        {1, 3, 50, 4097, 0},
-        {1, 1030, 5, 3, BIASED},
-        {1, 130, 49, 321, RIGHT_TRANSPOSED},
-        {2, 5, 49, 1025, LEFT_TRANSPOSED | RIGHT_TRANSPOSED | BIASED},
-        {1, 17, 512, 321, 0},
-        {1, 4, 1600, 5, LEFT_TRANSPOSED | PADDED},
-        {1, 33, 530, 259, BIASED | PADDED},
-        {1, 29, 101, 1030, RIGHT_TRANSPOSED | LEFT_TRANSPOSED},
-        {1, 131, 530, 18, LEFT_TRANSPOSED | PADDED},
-        {1, 259, 261, 5, RIGHT_TRANSPOSED | BIASED},
-        {1, 11, 53, 35, PADDED},
-        {70, 1, 130, 130, RIGHT_SHARED | RIGHT_TRANSPOSED | PADDED},
-    };
-    harness_open(_i / ARITHMETIC_TYPES ? 3 : 1, NULL);
-    random_seed(110 + _i);
-    for (int i = 0; i < COUNT(products); i++)
-        product_check(_i % ARITHMETIC_TYPES, products[i], number_random);
-    harness_close();
-}
-END_TEST
 
 static struct buffer *allocate_touched(int64_t bytes)
 {
@@ -337,7 +307,6 @@ END_TEST
 
 void cpu_tests(TCase *tests)
 {
-    tcase_add_loop_test(tests, products_of_many_tiles_are_right, 0, 2 * ARITHMETIC_TYPES);
     tcase_add_loop_test(tests, long_arithmetic_is_aborted, 0, ARITHMETIC_TYPES);
     tcase_add_loop_test(tests, a_long_reduction_and_a_long_search_are_aborted, 0, 2);
     if (THREADS_ARE_SANITIZED) {

@@ -123,9 +123,9 @@ START_TEST(every_type_is_loaded_converted_and_stored)
 {
     enum dtype dtype = value_types[_i];
     random_seed(210 + _i);
-    for (int s = 0; s < STORED_TYPES; s++) {
-        for (int v = 0; v < VALUE_TYPES; v++) {
-            enum dtype stored = stored_types[s], other = value_types[v];
+    for (enum dtype stored = 0; stored < DTYPE_COUNT; stored++) {
+        for (int v = 0; v < VALUE_TYPES && dtype_is_real(stored); v++) {
+            enum dtype other = value_types[v];
             harness_describe("%s as %s to %s", dtype_name(dtype), dtype_name(stored),
                              dtype_name(other));
             struct recipe recipe = {.formula.shape = {2, {7, 43}}};
@@ -137,6 +137,49 @@ START_TEST(every_type_is_loaded_converted_and_stored)
             recipe_store(&recipe, converted, REDUCTION_NONE, random_target(&recipe, other));
             check_recipe(&recipe);
         }
+    }
+}
+END_TEST
+
+/* The reals around code `index / 8` of an 8-bit type: its value, the point halfway to the next
+ * code's, and the neighbours of that point in `dtype`, each with both signs. */
+static number around_code(enum dtype stored, enum dtype dtype, int64_t index)
+{
+    number values[3];
+    for (int i = 0; i < 3; i++) {
+        uint8_t code = (uint8_t)(index / 8 + i - 1);
+        values[i] = number_load(stored, &code);
+    }
+    /* Past the last number, the spacing goes on as it was. */
+    number step = isfinite(values[2]) ? values[2] - values[1] : values[1] - values[0];
+    number middle = values[1] + step / 2;
+    number nudge = 2 * number_roundoff(dtype) * middle;
+    const number choices[] = {values[1], middle - nudge, middle, middle + nudge};
+    return number_round(dtype, index & 4 ? -choices[index % 4] : choices[index % 4]);
+}
+
+START_TEST(every_code_of_a_byte_is_loaded_and_rounded_to)
+{
+    enum dtype dtype = value_types[_i], real = dtype == DTYPE_F32 ? DTYPE_F32 : DTYPE_F64;
+    for (enum dtype stored = 0; stored < DTYPE_COUNT; stored++) {
+        if (dtype_size(stored) > 1)
+            continue;
+        harness_describe("%s with %s", dtype_name(stored), dtype_name(dtype));
+        struct view bytes = view_flat(stored, 0, 8 * 256);
+        struct tensor codes = tensor_poisoned(bytes);
+        struct tensor reals = tensor_poisoned(view_flat(real, 0, codes.count));
+        for (int64_t i = 0; i < codes.count; i++) {
+            *(uint8_t *)tensor_element(&codes, i) = (uint8_t)i;
+            number_store(real, tensor_element(&reals, i), around_code(stored, real, i));
+        }
+        tensor_upload(&codes);
+        tensor_upload(&reals);
+        struct recipe recipe = {.formula.shape = bytes.shape};
+        recipe_store(&recipe, recipe_load(&recipe, dtype, codes), REDUCTION_NONE,
+                     tensor_poisoned(view_flat(dtype, 0, codes.count)));
+        recipe_store(&recipe, recipe_load(&recipe, dtype, reals), REDUCTION_NONE,
+                     tensor_poisoned(bytes));
+        check_recipe(&recipe);
     }
 }
 END_TEST
@@ -274,6 +317,7 @@ void formula_tests(TCase *tests)
     tcase_add_loop_test(tests, every_operation_is_right_with_views_and_constants, 0, VALUE_TYPES);
     tcase_add_test(tests, functions_of_f32_are_accurate_over_its_whole_range);
     tcase_add_loop_test(tests, every_type_is_loaded_converted_and_stored, 0, VALUE_TYPES);
+    tcase_add_loop_test(tests, every_code_of_a_byte_is_loaded_and_rounded_to, 0, VALUE_TYPES);
     tcase_add_loop_test(tests, random_programs_are_exact_with_several_targets_and_in_place, 0, 3);
     tcase_add_test(tests, two_tensors_trade_places);
     tcase_add_test(tests, fusing_changes_no_bit);

@@ -61,9 +61,28 @@ START_TEST(nan_and_infinity_reach_only_their_own_sums)
 }
 END_TEST
 
+/* Small integers, whose sums are exact in f32 and often need more bits than bf16 and f16 have. */
+static number exact_in_sums(enum dtype dtype)
+{
+    (void)dtype;
+    return random_between(-40, 40);
+}
+
+START_TEST(sums_and_their_bias_are_rounded_once)
+{
+    random_seed(48);
+    for (int round = 0; round < 32; round++) {
+        int form = BIASED | round % 4 | (round & 4 ? WIDE_TARGET : 0);
+        struct product product = {1, 3 + round, 64, round & 8 ? 4100 / (1 + round) : 9, form};
+        product_check(round & 16 ? DTYPE_F16 : DTYPE_BF16, product, exact_in_sums);
+    }
+}
+END_TEST
+
 void gemm_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, every_form_of_product_is_right, 0, ARITHMETIC_TYPES);
     tcase_add_test(tests, layers_of_real_proportions_are_right);
+    tcase_add_test(tests, sums_and_their_bias_are_rounded_once);
     tcase_add_test(tests, nan_and_infinity_reach_only_their_own_sums);
 }

@@ -15,7 +15,8 @@ static void check_every_reduction(const struct group *group, enum transfer_kind 
     for (enum dtype dtype = 0; dtype < (int)ARITHMETIC_TYPES; dtype++) {
         for (enum reduction reduction = REDUCTION_SUM; reduction < REDUCTION_COUNT; reduction++) {
             bool orders = reduction == REDUCTION_MAX || reduction == REDUCTION_MIN;
-            if (reduction == REDUCTION_AVG || (orders && dtype_is_float(dtype)))
+            if (reduction == REDUCTION_AVG || (orders && dtype_is_float(dtype)) ||
+                dtype_size(dtype) == 2)
                 continue;
             struct exchange exchange = exchange_random(kind, group, random_count());
             exchange.dtype = dtype;

@@ -65,10 +65,15 @@ def training(bench, dtype, speed_target, memory_target):
         client.put("w", w, "shard(0)")
         client.run("store m = zeros_like(w)")
         program, results = client.prepare(STEP, donate=True), []
+        barrier = client.prepare("barrier()")
+
+        def step():
+            results.append(program(x=x, y=y))
+            # The ranks write a donated update after the job's answer, and before the next job.
+            barrier()
+
         reset_peaks(pids[0] + pids[1])
-        ours, theirs = bench.interleave(
-            lambda: seconds_of(lambda: results.append(program(x=x, y=y))), peer.time, rounds=7
-        )
+        ours, theirs = bench.interleave(lambda: seconds_of(step), peer.time, rounds=7)
         grown = [[peak_bytes(side) - before] for side, before in zip(pids, idle, strict=True)]
         # The last loss and gradient depend on every update before them.
         for actual, expected in zip(results[-1], peer.results()[0], strict=True):

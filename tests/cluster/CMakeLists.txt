@@ -1,10 +1,15 @@
 # Suites that start real daemons and agents. support/cluster.h lists the variables that steer them.
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 add_library(tshard_cluster_support STATIC support/array.c support/calls.c support/checkpoint.c
-  support/cluster.c support/faults.c support/fixture.c support/layout.c support/raw.c
-  support/reference.c support/upgrader.c support/usage.c)
+  support/cluster.c support/faults.c support/fixture.c support/folders.c support/layout.c
+  support/loan.c support/raw.c support/reference.c support/upgrader.c support/usage.c)
 target_link_libraries(tshard_cluster_support PUBLIC
   tshard tshard_proto tshard_suite PkgConfig::JANSSON)
+add_executable(cluster_keeper support/keeper.c support/folders.c)
+target_include_directories(cluster_keeper PRIVATE ${PROJECT_SOURCE_DIR})
+set_target_properties(cluster_keeper PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+add_dependencies(tshard_cluster_support cluster_keeper)
 
 set(cpu_variables TSHARD_TEST_BACKEND=cpu)
 set(standin_variables
@@ -49,4 +54,6 @@ endif()
 
 add_subdirectory(ctl)
 add_subdirectory(access)
+add_subdirectory(released)
 add_subdirectory(install)
+add_subdirectory(stuck)

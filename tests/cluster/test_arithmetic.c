@@ -105,7 +105,7 @@ START_TEST(arithmetic_matches_the_reference_in_any_placement)
 {
     const struct group *groups[2];
     random_seed(200 + _i);
-    cluster_start_with_mesh(cluster_size(_i), groups);
+    cluster_share_with_mesh(cluster_size(_i), groups);
     for (int i = 0; i < random_cases(150); i++) {
         check_two_tensors(PICK(groups));
         check_tensor_and_number(PICK(groups));
@@ -123,7 +123,7 @@ START_TEST(operators_bind_as_in_python)
         {"-x + 1", -3},      {"x - -x", 8},       {"2 * 3 + x", 10},    {"1 / 2 * x", 2},
         {"x * 1e-1 * 5", 2}, {"x / 0", INFINITY}, {"(x - 4) / 0", NAN},
     };
-    CLUSTER_START(1);
+    cluster_share(1);
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         expect_close(cases[i].expression,
                      EVALUATE(TEXT("x = tensor(4); return %s", cases[i].expression)), DTYPE_F32,
@@ -133,7 +133,7 @@ END_TEST
 
 START_TEST(operands_that_are_placed_alike_move_nothing)
 {
-    const struct group *all = CLUSTER_START(3);
+    const struct group *all = cluster_share(3);
     struct array x = array_exact(DTYPE_F32, SHAPE(10, 7)), row = array_exact(DTYPE_F32, SHAPE(7));
     put(all, "x", x, "shard(1)");
     put(all, "row", row, "replicate");
@@ -154,7 +154,7 @@ START_TEST(only_sums_and_floating_averages_stay_partial_when_scaled_or_added)
         {DTYPE_F32, REDUCTION_AVG, true},  {DTYPE_I32, REDUCTION_AVG, false},
         {DTYPE_F32, REDUCTION_MAX, false}, {DTYPE_F32, REDUCTION_PROD, false},
     };
-    const struct group *all = CLUSTER_START(4);
+    const struct group *all = cluster_share(4);
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         enum dtype dtype = cases[i].dtype;
         struct layout layout = layout_partial(all, SHAPE(9), cases[i].reduction);

@@ -39,7 +39,7 @@ START_TEST(each_collective_takes_any_source_and_fixes_the_placement)
 {
     const struct group *groups[2];
     random_seed(500 + _i);
-    cluster_start_with_mesh(cluster_size(_i), groups);
+    cluster_share_with_mesh(cluster_size(_i), groups);
     for (int round = 0; round < random_cases(4); round++)
         for (size_t i = 0; i < COUNT_OF(collectives); i++)
             for (enum reduction reduction = 0; reduction < REDUCTION_COUNT; reduction++)
@@ -52,7 +52,7 @@ END_TEST
 START_TEST(long_reductions_are_right_in_every_type)
 {
     random_seed(510 + _i);
-    const struct group *all = CLUSTER_START(cluster_size(_i));
+    const struct group *all = cluster_share(cluster_size(_i));
     for (enum dtype dtype = DTYPE_F64; dtype <= DTYPE_I32; dtype++) {
         enum reduction reduction = REDUCTION_SUM + (dtype + _i) % (REDUCTION_COUNT - 1);
         struct shape shape = SHAPE(dtype == DTYPE_F32 ? 300007 : 30011);
@@ -72,7 +72,7 @@ END_TEST
 START_TEST(as_partial_gives_each_member_its_contribution_from_any_placement)
 {
     random_seed(520);
-    const struct group *all = CLUSTER_START(3);
+    const struct group *all = cluster_share(3);
     for (int i = 0; i < random_cases(30); i++) {
         struct array stack = array_exact(random_arithmetic_dtype(), SHAPE(3, random_between(1, 9)));
         struct operand x =
@@ -93,7 +93,7 @@ END_TEST
 START_TEST(all_members_get_the_same_rounding)
 {
     random_seed(530);
-    const struct group *all = CLUSTER_START(4);
+    const struct group *all = cluster_share(4);
     struct array stack = array_random(DTYPE_F32, SHAPE(4, 1001));
     RUN("keep total = all_reduce(as_partial(x, sum))", all, {{"x", stack, "shard(0)"}});
     struct array total = get("total");
@@ -106,7 +106,7 @@ END_TEST
 START_TEST(several_tensors_in_a_collective_are_one_launch)
 {
     random_seed(540);
-    const struct group *all = CLUSTER_START(4);
+    const struct group *all = cluster_share(4);
     struct shape shapes[] = {SHAPE(5, 10), SHAPE(8, 3)};
     enum dtype dtypes[] = {DTYPE_F32, DTYPE_I64};
     const char *names[] = {"x", "y"}, *results[] = {"a", "b"};
@@ -144,7 +144,7 @@ START_TEST(on_a_mesh_a_collective_works_along_one_axis)
         {"[replicate, shard(0)]", "all_to_all(x, dim=1, axis=1)", "[replicate, shard(1)]"},
     };
     random_seed(550);
-    CLUSTER_START(8, .communicators = 3);
+    cluster_share(8);
     const struct group *mesh = GROUP("mesh", SHAPE(2, 4), 7, 6, 5, 4, 0, 1, 2, 3);
     struct array value = array_exact(DTYPE_F32, SHAPE(5, 9));
     put(mesh, "value", value, "replicate");
@@ -161,7 +161,7 @@ END_TEST
 START_TEST(on_a_mesh_as_partial_takes_one_contribution_for_each_step_of_an_axis)
 {
     random_seed(560);
-    CLUSTER_START(8, .communicators = 3);
+    cluster_share(8);
     const struct group *mesh = GROUP("mesh", SHAPE(2, 4), 0, 1, 2, 3, 4, 5, 6, 7);
     for (int axis = 0; axis < 2; axis++) {
         for (enum reduction reduction = REDUCTION_SUM; reduction < REDUCTION_COUNT; reduction++) {
@@ -179,7 +179,7 @@ END_TEST
 
 START_TEST(a_barrier_waits_for_every_member)
 {
-    CLUSTER_START(3);
+    cluster_share(3);
     RUN("barrier()");
     agent_freeze(2);
     tshard_job *job = SUBMIT("barrier()");

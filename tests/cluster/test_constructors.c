@@ -96,7 +96,7 @@ START_TEST(constructors_and_cast_work_in_any_placement)
 {
     const struct group *groups[2];
     random_seed(100 + _i);
-    cluster_start_with_mesh(cluster_size(_i), groups);
+    cluster_share_with_mesh(cluster_size(_i), groups);
     const struct group *alone = GROUP("alone", FLAT, 0);
     for (int i = 0; i < random_cases(90); i++) {
         check_constructor(PICK(groups));
@@ -108,7 +108,7 @@ END_TEST
 
 START_TEST(constructors_make_f32_unless_told)
 {
-    CLUSTER_START(2);
+    cluster_share(2);
     struct outcome outcome = RUN("return tensor([[1, 2], [3, 4]]), arange(3), full([2], 7), "
                                  "arange(0, 1, 0.25), tensor(2.5), tensor([])");
     struct array expected[] = {
@@ -127,7 +127,7 @@ END_TEST
 
 START_TEST(an_i64_keeps_digits_that_f64_lacks)
 {
-    CLUSTER_START(2);
+    cluster_share(2);
     const int64_t *values = EVALUATE("big = full([2], 9007199254740993, dtype=i64)\n"
                                      "return all_reduce(as_partial(big, sum)) + 1")
                                 .data;
@@ -137,7 +137,7 @@ END_TEST
 
 START_TEST(a_partial_is_reduced_before_it_is_truncated)
 {
-    CLUSTER_START(2);
+    cluster_share(2);
     expect_equal("0.75 + 0.5", EVALUATE("return cast(as_partial(tensor([0.75, 0.5]), sum), i32)"),
                  ARRAY(DTYPE_I32, SCALAR, 1));
 }
@@ -151,7 +151,7 @@ static double mean_of_product(struct array a, struct array b)
 /* With 100000 draws, each tolerance is more than four standard errors. */
 START_TEST(random_values_have_their_distribution_and_follow_the_seed)
 {
-    CLUSTER_START(3);
+    cluster_share(3);
     struct array *draws = RUN("return rand([100000], seed=1, placement=shard(0)), "
                               "randn([100000], seed=1, placement=shard(0)), "
                               "randn([100000], seed=2, placement=shard(0))")

@@ -144,6 +144,7 @@ Suite *suite_build(void)
 {
     Suite *suite = suite_create("faults");
     TCase *killed = cluster_add_case(suite, "killed");
+    tcase_set_tags(killed, "recovery"); /* a step of its own in the GPU bundle */
     tcase_add_loop_test(killed, an_agent_killed_in_an_all_reduce_is_named_and_the_rest_work_on, 2,
                         5);
     TCase *tests = cluster_add_case(suite, "faults");

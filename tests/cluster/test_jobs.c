@@ -10,7 +10,7 @@
 static void start_log(int agents)
 {
     /* Or the first job would be held in the queue, while its communicator forms. */
-    expect_group_works(CLUSTER_START(agents));
+    expect_group_works(cluster_share(agents));
     RUN("store log = zeros([5], dtype=i64, placement=shard(0))");
 }
 
@@ -180,7 +180,7 @@ START_TEST(overlapping_groups_finish_under_concurrent_load)
     enum {
         ROUNDS = 40
     };
-    CLUSTER_START(3, .communicators = 2);
+    cluster_share(3);
     const struct group *groups[] = {GROUP("ab", FLAT, 0, 1), GROUP("bc", FLAT, 1, 2),
                                     GROUP("ca", FLAT, 2, 0)};
     tshard_client *clients[3];

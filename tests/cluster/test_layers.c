@@ -11,7 +11,7 @@ static void expect_f32(const char *text, struct array expected)
 
 START_TEST(a_mean_weighs_uneven_shards_by_their_size)
 {
-    CLUSTER_START(2);
+    cluster_share(2);
     expect_f32("return mean(reshard(reshape(arange(12), 3, 4), shard(0)))",
                ARRAY(DTYPE_F64, SCALAR, 5.5));
     expect_f32("return sum(arange(10, placement=shard(0))) + 10", ARRAY(DTYPE_F64, SCALAR, 55));
@@ -20,7 +20,7 @@ END_TEST
 
 START_TEST(cross_entropy_of_logits_that_are_split_by_class)
 {
-    CLUSTER_START(2);
+    cluster_share(2);
     RUN("keep x, y = tensor([[0, 1, 2, 3]], placement=shard(1)), tensor([3], dtype=i64)\n"
         "keep rows, w = cat([x, x, x]), tensor([1, 2, 3, 4], placement=shard(0))\n"
         "keep targets = tensor([3, 7, 1], dtype=i64)");
@@ -47,7 +47,7 @@ static const struct {
 
 START_TEST(an_index_out_of_range_fails_the_job_and_the_agents_live)
 {
-    const struct group *all = CLUSTER_START(2);
+    const struct group *all = cluster_share(2);
     RUN("keep x = ones(3, 4, placement=shard(1))");
     for (size_t i = 0; i < COUNT_OF(out_of_range); i++) {
         EXPECT_FAILURE(TRY(TEXT("store y = %s", out_of_range[i].call)), ANY_FAILURE,
@@ -59,7 +59,7 @@ END_TEST
 
 START_TEST(a_convolution_that_is_split_by_output_channel)
 {
-    const struct group *all = CLUSTER_START(4);
+    const struct group *all = cluster_share(4);
     struct outcome outcome =
         RUN("w = reshard(reshape(arange(8), 8, 1, 1, 1) * ones(8, 2, 3, 3), shard(0))\n"
             "store y = conv2d(ones(1, 2, 4, 4), w)");
@@ -74,7 +74,7 @@ END_TEST
 
 START_TEST(ties_take_the_lowest_index_whatever_the_order_of_members)
 {
-    CLUSTER_START(3);
+    cluster_share(3);
     RUN("keep x = tensor([[1, 7, 1, 7, 7, 1], [2, 0, 3, nan, 0, nan]],"
         "                placement=shard(1, order=[2, 1, 0]))");
     struct outcome outcome =
@@ -88,7 +88,7 @@ END_TEST
 
 START_TEST(a_first_step_of_either_optimizer_with_settings_that_are_tensors)
 {
-    CLUSTER_START(2);
+    cluster_share(2);
     RUN("keep w, m = tensor([1, 2, 3]), zeros(3, placement=shard(0))\n"
         "keep dw = as_partial(tensor([[1, -1, 4], [1, -3, 4]], dtype=bf16), sum)\n"
         "keep t, rate, beta = 1, 0.5, tensor(0.75, dtype=f64, placement=on(1))");
@@ -159,7 +159,7 @@ START_TEST(no_placement_changes_a_layer_or_its_gradients)
 {
     random_seed(1600 + _i);
     const struct group *groups[2];
-    cluster_start_with_mesh(3 + _i, groups);
+    cluster_share_with_mesh(3 + _i, groups);
     for (int round = 0; round < random_cases(8); round++) {
         for (size_t layer = 0; layer < COUNT_OF(layers); layer++) {
             const struct group *group = groups[round % 2];

@@ -25,7 +25,7 @@ START_TEST(every_type_loads_bit_for_bit_in_any_placement)
 {
     const struct group *groups[2];
     random_seed(900 + _i);
-    cluster_start_with_mesh(cluster_size(_i), groups);
+    cluster_share_with_mesh(cluster_size(_i), groups);
     struct model model = model_random();
     const char *path = write_model(model);
     ck_assert_uint_eq(job_succeed(LOAD(path, NULL)).result_count, 0);
@@ -60,7 +60,7 @@ static void replace_by_link(const char *name, const char *blob)
 START_TEST(an_index_or_a_folder_loads_and_links_are_followed)
 {
     random_seed(910);
-    CLUSTER_START(3);
+    cluster_share(3);
     struct model model = model_random();
     folder_write(test_path("data/model"), model, 2);
     make_folder(test_path("data/blobs"));
@@ -83,7 +83,7 @@ END_TEST
 
 START_TEST(only_selects_and_prefix_renames)
 {
-    CLUSTER_START(2);
+    cluster_share(2);
     struct model model = matrices(STRINGS("h.0.weight", "h.0.bias", "h.1.weight", "head"), 4);
     const char *path = write_model(model);
     job_succeed(
@@ -103,7 +103,7 @@ START_TEST(the_most_specific_place_wins_in_any_order)
 {
     static const char *const patterns[] = {"*", "h.*.weight", "h.1.weight", "*", "h.*.weight"};
     static const char *const placements[] = {"on(1)", "shard(0)", "shard(1)", "on(1)", "shard(0)"};
-    const struct group *all = CLUSTER_START(3);
+    const struct group *all = cluster_share(3);
     struct model model = matrices(STRINGS("h.0.weight", "h.1.weight", "head"), 3);
     const char *path = write_model(model);
     for (int first = 0; first < 3; first++) {
@@ -120,7 +120,7 @@ END_TEST
 START_TEST(dtype_converts_the_floating_tensors_only)
 {
     random_seed(920);
-    CLUSTER_START(3);
+    cluster_share(3);
     struct model model = {0}, expected = {0};
     for (enum dtype dtype = DTYPE_F64; dtype <= DTYPE_I32; dtype++) {
         struct array value = array_random(dtype, SHAPE(11, 7));
@@ -136,7 +136,7 @@ END_TEST
 
 START_TEST(an_empty_entry_and_a_tied_weight_load)
 {
-    const struct group *all = CLUSTER_START(4);
+    const struct group *all = cluster_share(4);
     struct array a = array_noise(DTYPE_F32, SHAPE(5, 2));
     const char *path = test_path("data/model.safetensors");
     safetensors_write_raw(path,
@@ -156,7 +156,7 @@ END_TEST
 START_TEST(a_malformed_file_is_refused_by_cause_and_nothing_is_stored)
 {
     static const char pickle[] = "PK\x03\x04\x00\x00\x08\x08\x00\x00\x00\x00archive/data.pkl";
-    CLUSTER_START(2);
+    cluster_share(2);
     struct model old = matrices(STRINGS("a"), 1);
     const char *path = write_model(old);
     job_succeed(LOAD(path, NULL));
@@ -202,7 +202,7 @@ START_TEST(nothing_outside_the_data_folder_is_read)
     static const char *const paths[] = {
         "data-other/model.safetensors", "data/../data-other/model.safetensors",
         "data/link.safetensors", "data/model.safetensors.index.json"};
-    CLUSTER_START(2);
+    cluster_share(2);
     make_folder(test_path("data-other"));
     safetensors_write(test_path(paths[0]), matrices(STRINGS("a"), 1));
     ck_assert_int_eq(symlink(test_path(paths[0]), test_path(paths[2])), 0);
@@ -236,7 +236,7 @@ END_TEST
 START_TEST(many_small_tensors_do_not_cost_a_launch_each)
 {
     random_seed(940);
-    CLUSTER_START(3);
+    cluster_share(3);
     struct model model = {0};
     for (int i = 0; i < (backend_is_cuda() ? 2000 : 20000); i++)
         model_add(&model, TEXT("expert.%d", i), array_noise(DTYPE_F16, SHAPE(1 + i % 5, 3)));

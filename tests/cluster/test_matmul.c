@@ -72,7 +72,7 @@ START_TEST(products_match_the_reference_in_any_placement)
 {
     const struct group *groups[2];
     random_seed(300 + _i);
-    cluster_start_with_mesh(cluster_size(_i), groups);
+    cluster_share_with_mesh(cluster_size(_i), groups);
     for (int i = 0; i < random_cases(90); i++) {
         check_matmul(PICK(groups));
         check_matmul(PICK(groups));
@@ -106,7 +106,7 @@ static struct operand matrix_of_kind(const struct group *group, const char *name
 START_TEST(every_pair_of_placements_works_in_every_type)
 {
     random_seed(310);
-    const struct group *all = CLUSTER_START(3);
+    const struct group *all = cluster_share(3);
     for (enum dtype dtype = DTYPE_F64; dtype <= DTYPE_I32; dtype++) {
         for (int left = 0; left < PLACEMENT_KINDS; left++) {
             struct operand x = matrix_of_kind(all, "x", dtype, SHAPE(5, 7), left);
@@ -125,7 +125,7 @@ START_TEST(a_big_weight_is_not_moved_for_a_small_input)
                                           "[shard(0), shard(1)]"};
     static const char *const inputs[] = {"replicate", "on(0)", "shard(0)", "shard(1)"};
     random_seed(320);
-    CLUSTER_START(4, .communicators = 3);
+    cluster_share(4);
     const struct group *mesh = GROUP("mesh", SHAPE(2, 2), 0, 1, 2, 3);
     struct array x = array_random(DTYPE_F32, SHAPE(2, 515));
     struct array w = array_random(DTYPE_F32, SHAPE(1031, 515));
@@ -150,7 +150,7 @@ START_TEST(a_weight_is_unchanged_by_being_multiplied_often)
 {
     static const enum dtype dtypes[] = {DTYPE_F32, DTYPE_BF16};
     random_seed(330);
-    const struct group *all = CLUSTER_START(2);
+    const struct group *all = cluster_share(2);
     for (size_t i = 0; i < COUNT_OF(dtypes); i++) {
         struct array w = array_random(dtypes[i], SHAPE(1205, 600));
         struct array transposed = reference_transpose(w, 0, 1);

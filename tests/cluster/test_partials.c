@@ -53,7 +53,7 @@ static struct layout uneven_quarters(const struct group *group, struct shape sha
 START_TEST(each_member_gets_its_part_of_the_reduction)
 {
     random_seed(700);
-    const struct group *all = CLUSTER_START(4);
+    const struct group *all = cluster_share(4);
     for (size_t i = 0; i < COUNT_OF(contributions); i++) {
         struct shape shape = SHAPE(contributions[i].rows, contributions[i].columns);
         enum reduction reduction = contributions[i].reduction;
@@ -75,7 +75,7 @@ END_TEST
 START_TEST(subgroups_reduce_within_themselves)
 {
     random_seed(710);
-    CLUSTER_START(4);
+    cluster_share(4);
     const struct group *groups[] = {GROUP("even", FLAT, 0, 2), GROUP("odd", FLAT, 3, 1)};
     for (int i = 0; i < 4; i++) {
         const struct group *group = groups[i % 2];
@@ -103,7 +103,7 @@ static void expect_still_partial(const struct group *group, const char *expressi
 START_TEST(transpose_and_cat_stay_partial_without_traffic)
 {
     random_seed(720);
-    const struct group *all = CLUSTER_START(4);
+    const struct group *all = cluster_share(4);
     struct array a = partial(all, "a", DTYPE_F32, SHAPE(5, 10), REDUCTION_SUM).value;
     struct array b = partial(all, "b", DTYPE_F32, SHAPE(3, 10), REDUCTION_SUM).value;
     struct array c = partial(all, "c", DTYPE_F32, SHAPE(4, 10), REDUCTION_SUM).value;
@@ -118,7 +118,7 @@ END_TEST
 START_TEST(cat_of_unlike_kinds_gives_the_right_value)
 {
     random_seed(730);
-    const struct group *all = CLUSTER_START(4);
+    const struct group *all = cluster_share(4);
     struct array sum = partial(all, "s", DTYPE_F32, SHAPE(5, 10), REDUCTION_SUM).value;
     struct array max = partial(all, "m", DTYPE_F32, SHAPE(3, 10), REDUCTION_MAX).value;
     struct array plain = array_exact(DTYPE_F32, SHAPE(4, 10));
@@ -130,7 +130,7 @@ END_TEST
 
 START_TEST(a_bias_or_a_number_is_added_once)
 {
-    CLUSTER_START(2);
+    cluster_share(2);
     RUN("store x = tensor([1, 2], placement=shard(0)); store b = tensor([10])\n"
         "store w = tensor([[3, 4]], placement=shard(1))\n"
         "store halves = as_partial(tensor([10, 35], placement=shard(0)), sum)");
@@ -147,7 +147,7 @@ START_TEST(max_and_min_keep_a_nan_from_either_member)
 {
     static const char *const forms[] = {"p", "all_reduce(p)", "reduce_scatter(p)",
                                         "reduce(p, root=1)"};
-    const struct group *all = CLUSTER_START(2);
+    const struct group *all = cluster_share(2);
     for (enum dtype dtype = DTYPE_F64; dtype <= DTYPE_F16; dtype++) {
         struct array stacks[] = {ARRAY(dtype, SHAPE(2, 3), 1, NAN, 3, 1, 2, 3),
                                  ARRAY(dtype, SHAPE(2, 3), 1, 2, 3, 1, NAN, 3)};
@@ -163,7 +163,7 @@ END_TEST
 
 START_TEST(an_integer_average_truncates_the_exact_sum)
 {
-    const struct group *all = CLUSTER_START(2);
+    const struct group *all = cluster_share(2);
     const char *text = "return all_reduce(as_partial(x, avg))";
     struct array narrow = ARRAY(DTYPE_I32, SHAPE(2, 5), 2, 1, -1, INT32_MAX, INT32_MIN, 4, 2, -2,
                                 INT32_MAX - 1, INT32_MIN);

@@ -8,7 +8,7 @@ static struct array scalar(double value)
 
 START_TEST(stored_is_for_everyone_and_kept_is_private)
 {
-    CLUSTER_START(2);
+    cluster_share(2);
     tshard_client *other = cluster_connect();
     RUN("store shared = tensor(1); keep mine = tensor(2); local = tensor(3)");
     expect_equal("stored", EVALUATE("return shared", .client = other), scalar(1));
@@ -23,7 +23,7 @@ END_TEST
 
 START_TEST(a_name_is_a_local_then_an_input_then_a_tensor)
 {
-    const struct group *all = CLUSTER_START(2);
+    const struct group *all = cluster_share(2);
     RUN("store x = tensor(1)");
     expect_equal("input", EVALUATE("return x", all, {{"x", scalar(2)}}), scalar(2));
     expect_equal("local", EVALUATE("x = x + 1; return x", all, {{"x", scalar(2)}}), scalar(3));
@@ -34,7 +34,7 @@ END_TEST
 
 START_TEST(stored_values_do_not_share_their_fate)
 {
-    const struct group *all = CLUSTER_START(2);
+    const struct group *all = cluster_share(2);
     struct array x = array_random(DTYPE_F32, SHAPE(5, 3)), y = array_random(DTYPE_F32, SHAPE(5, 3));
     put(all, "x", x, "shard(0)");
     put(all, "y", y, "shard(0)");
@@ -47,7 +47,7 @@ END_TEST
 
 START_TEST(replacing_a_tensor_keeps_its_place_unless_told)
 {
-    const struct group *all = CLUSTER_START(3, .communicators = 2);
+    const struct group *all = cluster_share(3);
     const struct group *pair = GROUP("pair", FLAT, 2, 0);
     struct array w = array_random(DTYPE_F32, SHAPE(5, 4));
     put(pair, "w", w, "shard(1)");
@@ -70,7 +70,7 @@ END_TEST
 
 START_TEST(a_job_runs_on_the_group_of_its_tensors)
 {
-    CLUSTER_START(3, .communicators = 3);
+    cluster_share(3);
     const struct group *left = GROUP("left", FLAT, 0, 1), *right = GROUP("right", FLAT, 2, 1);
     struct array x = array_exact(DTYPE_F32, SHAPE(7));
     put(left, "l", x, "shard(0)");
@@ -87,7 +87,7 @@ END_TEST
 START_TEST(a_prepared_program_follows_its_bindings)
 {
     static const char *const names[] = {"plain", "odd `name`; return 1\n", "*"};
-    const struct group *all = CLUSTER_START(2);
+    const struct group *all = cluster_share(2);
     tshard_program *program;
     MUST(tshard_prepare(client, "store w = w * scale + x + step", &program));
     for (int round = 0; round < 6; round++) {
@@ -109,12 +109,30 @@ START_TEST(a_prepared_program_follows_its_bindings)
 }
 END_TEST
 
+START_TEST(the_count_of_results_follows_the_bound_numbers)
+{
+    cluster_share(2);
+    tshard_program *program;
+    MUST(tshard_prepare(
+        client, "return batch_norm(ones(4, 2), zeros(2), ones(2), training=`a``b` * t > 0.25)",
+        &program));
+    for (int round = 0; round < 3; round++) {
+        tshard_job *job;
+        MUST(tshard_bind_real(program, "a`b", round ? 0.3 : 0.25));
+        MUST(tshard_bind_integer(program, "t", round < 2));
+        ck_assert_uint_eq(tshard_program_result_count(program), round % 2 ? 3 : 1);
+        MUST(tshard_submit(program, NULL, &job));
+        ck_assert_uint_eq(job_succeed(job).result_count, round % 2 ? 3 : 1);
+    }
+}
+END_TEST
+
 /* The daemon caches plans, and must not reuse one for a tensor that only has the same name. */
 START_TEST(the_same_text_follows_a_tensor_that_has_changed)
 {
     const struct group *groups[2];
     random_seed(800);
-    cluster_start_with_mesh(4, groups);
+    cluster_share_with_mesh(4, groups);
     for (int i = 0; i < random_cases(60); i++) {
         enum dtype dtype = random_between(0, 1) ? DTYPE_F32 : DTYPE_I32;
         struct operand x = operand_random(PICK(groups), "x", dtype, SHAPE(4, random_between(3, 4)),
@@ -127,7 +145,7 @@ END_TEST
 
 START_TEST(a_program_may_be_saved_by_any_editor)
 {
-    CLUSTER_START(1);
+    cluster_share(1);
     RUN("store `a/b c` = tensor(2); store mlp.fc1.weight = tensor(3)");
     expect_equal("result",
                  EVALUATE("\xef\xbb\xbf# a comment; return 0\r\n\r\n"
@@ -143,7 +161,7 @@ START_TEST(inputs_and_results_of_any_size_arrive_whole)
     static const int64_t sizes[] = {1, MAX_INLINE_BYTES, MAX_INLINE_BYTES + 1,
                                     2 * MAX_CHUNK_BYTES + 3};
     random_seed(810);
-    const struct group *all = CLUSTER_START(3);
+    const struct group *all = cluster_share(3);
     for (size_t i = 0; i < 3 * COUNT_OF(sizes); i++) {
         int64_t size = sizes[i / 3];
         struct array x = array_noise(DTYPE_U8, i % 3 ? SHAPE(3, (size + 2) / 3) : SHAPE(size));
@@ -161,7 +179,7 @@ END_TEST
 
 START_TEST(a_result_outlives_the_tensor_that_it_was)
 {
-    const struct group *all = CLUSTER_START(2);
+    const struct group *all = cluster_share(2);
     struct array w = array_noise(DTYPE_I32, SHAPE(600, 600));
     put(all, "w", w, "shard(1)");
     tshard_job *job = SUBMIT("return w");
@@ -204,6 +222,7 @@ Suite *suite_build(void)
     tcase_add_test(tests, replacing_a_tensor_keeps_its_place_unless_told);
     tcase_add_test(tests, a_job_runs_on_the_group_of_its_tensors);
     tcase_add_test(tests, a_prepared_program_follows_its_bindings);
+    tcase_add_test(tests, the_count_of_results_follows_the_bound_numbers);
     tcase_add_test(tests, the_same_text_follows_a_tensor_that_has_changed);
     tcase_add_test(tests, a_program_may_be_saved_by_any_editor);
     tcase_add_test(tests, inputs_and_results_of_any_size_arrive_whole);

@@ -109,7 +109,7 @@ START_TEST(the_last_save_is_the_source_and_outlasts_the_daemon)
     expect_sharded("a", all, 0, model_find(model, "a"));
     expect_sharded("b", all, 1, model_find(model, "b"));
     EXPECT_FAILURE(TRY("return newer"), TSHARD_LOST, "no replica and no file");
-    EXPECT_FAILURE(TRY("return sum"), TSHARD_LOST, "no replica and no file");
+    expect_bytes("sum", get("sum"), ARRAY(DTYPE_F32, SHAPE(5), 2, 2, 2, 2, 2));
 }
 END_TEST
 

@@ -154,7 +154,7 @@ static struct outcome try_group(const char *name, tshard_group_options options)
 
 START_TEST(a_wrong_group_is_refused)
 {
-    CLUSTER_START(3);
+    cluster_share(3);
     const struct group *pair = GROUP("pair", FLAT, 0, 1);
     uint32_t twice[] = {1, 1}, unknown[] = {0, 7}, all[] = {0, 1, 2}, mesh[] = {2, 2};
     EXPECT_FAILURE(try_group("g", (tshard_group_options){0, twice, 2}), TSHARD_INVALID, "rank 1");

@@ -86,7 +86,7 @@ START_TEST(each_member_gets_its_bytes_and_only_those_move)
 {
     const struct group *groups[GROUPS];
     random_seed(600 + _i);
-    CLUSTER_START(cluster_size(_i), .communicators = 4);
+    cluster_share(cluster_size(_i));
     create_groups(cluster_size(_i), groups);
     /* Runs of cases share their groups, since a GPU takes long to form a communicator. */
     for (int run = 0; run < random_cases(_i ? 60 : 6); run++) {

@@ -335,6 +335,17 @@ START_TEST(a_token_runs_at_most_once)
 }
 END_TEST
 
+START_TEST(the_first_draws_of_two_daemons_differ)
+{
+    CLUSTER_START(1);
+    struct array first = EVALUATE("return rand(4, dtype=f64)");
+    restart(SIGKILL);
+    await_rank(0, "ready");
+    struct array second = EVALUATE("return rand(4, dtype=f64)");
+    ck_assert_mem_ne(first.data, second.data, 4 * sizeof(double));
+}
+END_TEST
+
 Suite *suite_build(void)
 {
     Suite *suite = suite_create("restart");
@@ -351,5 +362,6 @@ Suite *suite_build(void)
     tcase_add_test(tests, a_token_runs_at_most_once);
     tests = cluster_add_case(suite, "kills");
     tcase_add_test(tests, a_job_is_reported_done_exactly_if_it_took_effect);
+    tcase_add_test(tests, the_first_draws_of_two_daemons_differ);
     return suite;
 }

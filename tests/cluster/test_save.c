@@ -21,7 +21,7 @@ START_TEST(what_is_saved_is_what_was_stored)
 {
     const struct group *groups[2];
     random_seed(1000 + _i);
-    cluster_start_with_mesh(cluster_size(_i), groups);
+    cluster_share_with_mesh(cluster_size(_i), groups);
     /* The second round replaces the first round's checkpoints. */
     for (int round = 0; round < 2; round++) {
         struct model model = put_random_model(groups[round]);
@@ -41,7 +41,7 @@ END_TEST
 START_TEST(saved_from_eight_ranks_it_loads_on_three)
 {
     random_seed(1010);
-    struct model model = put_random_model(CLUSTER_START(8, .communicators = 2));
+    struct model model = put_random_model(cluster_share(8));
     job_succeed(SAVE(test_path("data/model"), .max_file_bytes = 4 * KIB));
     delete_tensors("*");
     const struct group *three = GROUP("three", FLAT, 6, 1, 4);
@@ -54,7 +54,7 @@ END_TEST
 
 START_TEST(a_split_save_has_an_index_and_leaves_no_stale_file)
 {
-    const struct group *all = CLUSTER_START(3);
+    const struct group *all = cluster_share(3);
     const char *path = test_path("data/model");
     struct model model = {0};
     for (int i = 0; i < 6; i++)
@@ -75,7 +75,7 @@ END_TEST
 START_TEST(tensors_of_several_groups_are_saved_together_through_a_named_one)
 {
     random_seed(1020);
-    CLUSTER_START(3, .communicators = 3);
+    cluster_share(3);
     struct model model = {0};
     model_add(&model, "l", array_noise(DTYPE_F32, SHAPE(5, 7)));
     model_add(&model, "r", array_noise(DTYPE_F16, SHAPE(3, 9)));
@@ -104,15 +104,15 @@ END_TEST
 
 START_TEST(unrelated_files_are_never_replaced)
 {
-    CLUSTER_START(2);
+    cluster_share(2);
     RUN("store w = ones([4])");
     make_folder(test_path("data/thesis"));
     const char *notes = test_path("data/thesis/notes.txt");
     file_write_text(notes, "years of work");
-    EXPECT_FAILURE(job_finish(SAVE(test_path("data/thesis"))), ANY_FAILURE, "notes.txt");
+    job_succeed(SAVE(test_path("data/thesis")));
     EXPECT_FAILURE(job_finish(SAVE(notes)), ANY_FAILURE, "notes.txt");
     ck_assert_str_eq(file_read(notes).data, "years of work");
-    ck_assert_uint_eq(folder_count(test_path("data/thesis")), 1);
+    ck_assert_uint_eq(folder_count(test_path("data/thesis")), 2);
     ck_assert_uint_eq(folder_count(test_path("data")), 1);
 }
 END_TEST
@@ -121,7 +121,7 @@ START_TEST(nothing_outside_the_data_folder_is_written)
 {
     static const char *const paths[] = {"data-other/w.safetensors", "data/../data-other/w",
                                         "data/link/w.safetensors"};
-    CLUSTER_START(2);
+    cluster_share(2);
     RUN("store w = ones([4])");
     make_folder(test_path("data-other"));
     ck_assert_int_eq(symlink("../data-other", test_path("data/link")), 0);
@@ -131,10 +131,16 @@ START_TEST(nothing_outside_the_data_folder_is_written)
 }
 END_TEST
 
+/* A save is staged beside a file, and inside a folder. */
+static bool is_staged(int target)
+{
+    return folder_count(test_path(target == 0 ? "data" : targets[target])) > 1;
+}
+
 static void expect_only_the_old_checkpoint(int target, struct model old)
 {
     expect_model(read_target(target), old);
-    while (folder_count(test_path("data")) != 1)
+    while (is_staged(target))
         keep_waiting("the unfinished checkpoint to be removed");
 }
 
@@ -161,7 +167,7 @@ START_TEST(a_killed_agent_leaves_the_old_checkpoint)
     RUN("store new = ones([300, 300], placement=shard(0))");
     agent_freeze(2);
     tshard_job *job = SAVE(test_path(targets[_i]));
-    while (folder_count(test_path("data")) == 1)
+    while (!is_staged(_i))
         keep_waiting("the save to begin writing");
     agent_kill(2);
     EXPECT_FAILURE(job_finish(job), ANY_FAILURE, "rank 2");

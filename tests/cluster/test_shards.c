@@ -15,7 +15,7 @@ static void expect_chunks(const struct group *group, int64_t length, const char 
 
 START_TEST(chunks_over_four_follow_pytorch)
 {
-    const struct group *all = CLUSTER_START(4);
+    const struct group *all = cluster_share(4);
     expect_chunks(all, 13, "shard(0)", (int64_t[MOST_RANKS]){4, 4, 4, 1});
     expect_chunks(all, 5, "shard(0)", (int64_t[MOST_RANKS]){2, 2, 1, 0});
     expect_chunks(all, 0, "shard(0)", (int64_t[MOST_RANKS]){0, 0, 0, 0});
@@ -27,7 +27,7 @@ END_TEST
 
 START_TEST(chunks_over_eight_follow_pytorch)
 {
-    const struct group *all = CLUSTER_START(8);
+    const struct group *all = cluster_share(8);
     expect_chunks(all, 85742, "shard(0)",
                   (int64_t[]){10718, 10718, 10718, 10718, 10718, 10718, 10718, 10716});
     expect_chunks(all, 3, "shard(0)", (int64_t[]){1, 1, 1, 0, 0, 0, 0, 0});
@@ -36,7 +36,7 @@ END_TEST
 
 START_TEST(order_names_the_member_of_each_chunk)
 {
-    CLUSTER_START(3);
+    cluster_share(3);
     RUN("store x = arange(5, placement=shard(0, order=[2, 0, 1]))");
     struct array held[] = {ARRAY(DTYPE_F32, SHAPE(2), 2, 3), ARRAY(DTYPE_F32, SHAPE(1), 4),
                            ARRAY(DTYPE_F32, SHAPE(2), 0, 1)};
@@ -64,7 +64,7 @@ START_TEST(a_member_with_an_empty_shard_takes_part_in_everything)
         "reduce_scatter(reshard(x, partial(max)), dim=0)",
         "reduce(reshard(x, partial(prod)), root=3)",
     };
-    const struct group *all = CLUSTER_START(4);
+    const struct group *all = cluster_share(4);
     struct array x = ARRAY(DTYPE_F32, SHAPE(2, 3), 1, -2, 3, -4, 5, -6);
     put(all, "x", x, "shard(0)");
     ck_assert_int_eq(describe("x").boxes[3].extent[0], 0);
@@ -76,7 +76,7 @@ END_TEST
 
 START_TEST(no_padding_shows_in_what_is_gathered)
 {
-    const struct group *all = CLUSTER_START(4);
+    const struct group *all = cluster_share(4);
     struct array x = array_noise(DTYPE_F32, SHAPE(5, 10));
     struct layout whole = layout_replicate(all, x.shape);
     for (int dim = 0; dim < 2; dim++) {
@@ -130,7 +130,7 @@ static struct outcome try_boxes(int second_offset, int first_rows, int second_ro
 
 START_TEST(boxes_that_do_not_tile_are_refused_by_place)
 {
-    CLUSTER_START(2);
+    cluster_share(2);
     EXPECT_FAILURE(try_boxes(4, 7, 6), TSHARD_INVALID, "overlap", "4:7");
     EXPECT_FAILURE(try_boxes(7, 4, 3), TSHARD_INVALID, "gap", "[4");
     EXPECT_FAILURE(try_boxes(5, 5, 7), TSHARD_INVALID, "box 1", "dim 0", "[10, 5]");

@@ -1,7 +1,7 @@
 /* A spare takes a dead rank's place. */
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "tests/cluster/support/checkpoint.h"
 
@@ -57,12 +57,13 @@ START_TEST(a_spare_takes_the_place_and_the_dead_rank_returns_as_a_spare)
 }
 END_TEST
 
-START_TEST(a_silent_rank_is_replaced_once_it_has_no_only_copy_and_still_gives_what_it_has)
+START_TEST(a_silent_rank_is_replaced_only_once_all_of_its_shards_have_been_read)
 {
     const struct group *all =
         CLUSTER_START(3, .spares = 1, .communicators = 2, .heartbeat_timeout = "4s");
     struct array w = array_noise(DTYPE_F32, SHAPE(10, 7));
-    ck_assert_int_eq(unlink(load_sharded(all, w)), 0);
+    const char *path = load_sharded(all, w), *away = test_path("away");
+    ck_assert_int_eq(rename(path, away), 0);
     put(all, "only", w, "shard(0)");
     agent_freeze(1);
     await_rank(1, "down");
@@ -73,11 +74,14 @@ START_TEST(a_silent_rank_is_replaced_once_it_has_no_only_copy_and_still_gives_wh
     await_trouble("the only copy of \"only\"");
 
     delete_tensors("only");
-    all = await_group("default", "[0, 2]");
-    await_tensor("w", "lost");
+    await_trouble(path);
+    ck_assert_str_eq(describe("w").state, "unavailable");
+    ck_assert(rank_info(2).spare);
+
+    ck_assert_int_eq(rename(away, path), 0);
+    expect_sharded("w", await_group("default", "[0, 2]"), 0, w);
     agent_thaw(1);
-    await_tensor("w", "ready");
-    expect_sharded("w", all, 0, w);
+    await_rank(1, "ready");
     while (rank_info(1).memory_used > 0 || rank_info(1).memory_allocated > 0)
         keep_waiting("the replaced rank to hold nothing");
     ck_assert(rank_info(1).spare);
@@ -89,7 +93,6 @@ Suite *suite_build(void)
     Suite *suite = suite_create("spares");
     TCase *tests = cluster_add_case(suite, "spares");
     tcase_add_test(tests, a_spare_takes_the_place_and_the_dead_rank_returns_as_a_spare);
-    tcase_add_test(tests,
-                   a_silent_rank_is_replaced_once_it_has_no_only_copy_and_still_gives_what_it_has);
+    tcase_add_test(tests, a_silent_rank_is_replaced_only_once_all_of_its_shards_have_been_read);
     return suite;
 }

@@ -1,9 +1,9 @@
-/* A state folder that is wrong, in use, newer, damaged or full. None of them destroys anything. */
-#include <errno.h>
-#include <fcntl.h>
+/* A state folder that is wrong, in use, newer, damaged, full, read-only or locked. None of them
+ * destroys anything. */
 #include <signal.h>
 #include <sqlite3.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <unistd.h>
 
 #include "tests/cluster/support/checkpoint.h"
@@ -24,12 +24,12 @@ static const char *database_path(void)
 }
 
 /* Another daemon on the cluster's state exits, says why, and leaves the database as it was. */
-static void expect_daemon_refuses(const char *cause)
+static void expect_daemon_refuses(const char *cause, int status)
 {
     struct array before = file_read(database_path());
     struct command command = daemon_command(TEXT("ipc://%s", test_path("other.sock")), "state");
     command.log = test_path("log");
-    ck_assert_int_eq(process_wait(command_start(command)), 1);
+    ck_assert_int_eq(process_wait(command_start(command)), status);
     struct outcome said = {TSHARD_SYSTEM, file_read(command.log).data};
     EXPECT_FAILURE(said, ANY_FAILURE, test_path("state"), cause);
     expect_bytes("the database", file_read(database_path()), before);
@@ -55,7 +55,7 @@ END_TEST
 START_TEST(a_second_daemon_on_the_same_state_is_refused)
 {
     start_with_weights();
-    expect_daemon_refuses("another tshardd");
+    expect_daemon_refuses("another tshardd", 1);
     RUN("store second = weights");
     daemon_stop(SIGKILL);
     daemon_start("state");
@@ -110,22 +110,12 @@ START_TEST(a_newer_or_damaged_database_is_refused_and_a_backup_serves)
     daemon_stop(SIGTERM);
     struct array backup = file_read(database_path());
     harms[_i].apply(file_read(database_path()));
-    expect_daemon_refuses(harms[_i].cause);
+    expect_daemon_refuses(harms[_i].cause, 2);
     file_write(database_path(), backup.data, array_bytes(backup));
     daemon_start("state");
     expect_sharded("weights", all, 0, weights);
 }
 END_TEST
-
-static void fill_disk(const char *path)
-{
-    static const char block[4096];
-    int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    while (write(file, block, sizeof block) > 0)
-        continue;
-    ck_assert_int_eq(errno, ENOSPC);
-    close(file);
-}
 
 static void expect_full(struct outcome outcome)
 {
@@ -169,6 +159,89 @@ START_TEST(a_full_disk_refuses_changes_until_there_is_room)
 }
 END_TEST
 
+static void set_disk_broken(bool is_read_only, bool broken)
+{
+    if (is_read_only)
+        ck_assert_int_eq(
+            mount(NULL, test_path("state"), NULL, MS_REMOUNT | (broken ? MS_RDONLY : 0), NULL), 0);
+    else if (broken)
+        fill_disk(test_path("state/filler"));
+    else
+        ck_assert_int_eq(unlink(test_path("state/filler")), 0);
+}
+
+/* The disk is full or read-only, and the last daemon stopped cleanly or left its log behind. */
+START_TEST(a_daemon_starts_on_a_disk_that_it_cannot_write_and_saves)
+{
+    bool is_read_only = _i & 1;
+    make_folder(test_path("state"));
+    mount_private_tmpfs(test_path("state"), "1m");
+    start_with_weights();
+    uint64_t ids[3] = {RUN("return weights").id};
+    daemon_stop(_i & 2 ? SIGKILL : SIGTERM);
+    set_disk_broken(is_read_only, true);
+    /* Twice, since neither start leaves a trace for the next to count on from. */
+    for (int start = 1; start <= 2; start++) {
+        if (start == 2)
+            daemon_stop(SIGKILL);
+        daemon_start("state");
+        ids[start] = RUN("keep mine = weights + 1").id;
+        expect_sharded("weights", all, 0, weights);
+    }
+    ck_assert(ids[1] > ids[0] && ids[2] > ids[0] && ids[1] != ids[2]);
+    const char *path = test_path("data/rescued.safetensors");
+    job_succeed(SAVE(path, 0));
+    expect_bytes("the file", model_find(safetensors_read(path), "weights"), weights);
+    EXPECT_FAILURE(TRY("store other = weights * 2"), TSHARD_SYSTEM, database_path());
+
+    set_disk_broken(is_read_only, false);
+    uint64_t last = RUN("store other = weights * 1").id;
+    daemon_stop(SIGKILL);
+    daemon_start("state");
+    ck_assert_uint_gt(RUN("return other").id, last);
+    expect_sharded("weights", all, 0, weights);
+}
+END_TEST
+
+START_TEST(a_first_daemon_on_a_full_disk_creates_its_database_when_there_is_room)
+{
+    make_folder(test_path("state"));
+    mount_private_tmpfs(test_path("state"), "1m");
+    set_disk_broken(false, true);
+    all = CLUSTER_START(1);
+    expect_full(TRY("store t = ones([2])"));
+    set_disk_broken(false, false);
+    RUN("store t = ones([2])");
+    daemon_stop(SIGKILL);
+    daemon_start("state");
+    expect_equal("t", get("t"), ARRAY(DTYPE_F32, SHAPE(2), 1, 1));
+}
+END_TEST
+
+static sqlite3 *lock_database(const char *how)
+{
+    sqlite3 *database;
+    ck_assert_int_eq(sqlite3_open(database_path(), &database), SQLITE_OK);
+    sqlite3_busy_timeout(database, 10000);
+    ck_assert_int_eq(sqlite3_exec(database, how, NULL, NULL, NULL), SQLITE_OK);
+    return database;
+}
+
+START_TEST(a_store_waits_for_another_programs_lock_and_other_jobs_go_on)
+{
+    start_with_weights();
+    sqlite3 *backup = lock_database("BEGIN IMMEDIATE");
+    tshard_job *job = SUBMIT("store second = weights");
+    await_job(job, "queued");
+    tshard_client *other = cluster_connect();
+    expect_bytes("weights", EVALUATE("return weights", .client = other), weights);
+    tshard_close(other);
+    sqlite3_close(backup);
+    job_succeed(job);
+    expect_sharded("second", all, 0, weights);
+}
+END_TEST
+
 /* Its first job, so that no job id gives the other state away. */
 START_TEST(a_daemon_on_another_folder_does_not_say_that_a_job_never_ran)
 {
@@ -193,5 +266,8 @@ Suite *suite_build(void)
     tcase_add_loop_test(tests, a_newer_or_damaged_database_is_refused_and_a_backup_serves, 0,
                         COUNT_OF(harms));
     tcase_add_test(tests, a_full_disk_refuses_changes_until_there_is_room);
+    tcase_add_loop_test(tests, a_daemon_starts_on_a_disk_that_it_cannot_write_and_saves, 0, 4);
+    tcase_add_test(tests, a_first_daemon_on_a_full_disk_creates_its_database_when_there_is_room);
+    tcase_add_test(tests, a_store_waits_for_another_programs_lock_and_other_jobs_go_on);
     return suite;
 }

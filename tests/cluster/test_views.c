@@ -128,7 +128,7 @@ START_TEST(views_match_the_reference_in_any_placement)
 {
     const struct group *groups[2];
     random_seed(400 + _i);
-    cluster_start_with_mesh(cluster_size(_i), groups);
+    cluster_share_with_mesh(cluster_size(_i), groups);
     for (int i = 0; i < random_cases(75); i++) {
         check_chain(PICK(groups));
         check_chain(PICK(groups));
@@ -140,7 +140,7 @@ END_TEST
 START_TEST(a_view_of_a_partial_stays_partial_and_moves_nothing)
 {
     random_seed(410);
-    const struct group *all = CLUSTER_START(3);
+    const struct group *all = cluster_share(3);
     for (int i = 0; i < random_cases(60); i++) {
         struct operand x = operand_random(all, "x", random_arithmetic_dtype(), random_shape(1, 3),
                                           random_reduction());
@@ -155,7 +155,7 @@ END_TEST
 
 START_TEST(views_that_keep_the_sharded_dim_move_nothing)
 {
-    const struct group *all = CLUSTER_START(4);
+    const struct group *all = cluster_share(4);
     struct array x = array_random(DTYPE_F32, SHAPE(13, 6));
     put(all, "x", x, "shard(0)");
     struct outcome outcome = RUN("store turned = transpose(x, 0, 1)\n"
@@ -172,7 +172,7 @@ END_TEST
 
 START_TEST(cat_promotes_its_types)
 {
-    CLUSTER_START(2);
+    cluster_share(2);
     expect_equal("cat", EVALUATE("return cat([arange(2, dtype=i64), full([1], 0.5, dtype=f16)])"),
                  ARRAY(DTYPE_F16, SHAPE(3), 0, 1, 0.5));
 }

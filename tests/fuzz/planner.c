@@ -96,7 +96,7 @@ static bool try_program(const void *text, size_t size, struct error *error)
     if (plan) {
         uint32_t results;
         Wire__Rates rates = WIRE__RATES__INIT;
-        REQUIRE(program_check(request.text, &results, error), request.text);
+        REQUIRE(program_check(&request, &results, error), request.text);
         check_plan(&arena, plan);
         rates_assume(plan->group, &rates);
         wire_pack(&arena, &plan_explain(&arena, &world, &request, plan, &rates)->base);

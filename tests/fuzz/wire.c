@@ -75,12 +75,23 @@ static void tell(struct connection *peer, Wire__ToDaemon *message)
     cluster_receive(state.cluster, state.now, peer->id, peer->rights, packed.data, packed.len);
 }
 
+static Wire__Staged *make_staged(struct arena *arena, const Wire__Staging *request)
+{
+    Wire__Staged *staged = WIRE_NEW(arena, wire__staged);
+    staged->folder = arena_string(arena, request->folder);
+    for (size_t i = 0; i < request->n_files; i++)
+        *ARENA_APPEND(arena, staged->names, staged->n_names) = arena_format(arena, "%zu", i);
+    return staged;
+}
+
 static Wire__Done *make_report(struct arena *arena, const Wire__Run *run)
 {
     Wire__Done *done = WIRE_NEW(arena, wire__done);
     done->run = run->id;
     if (run->task_case == WIRE__RUN__TASK_INSPECT)
         done->manifest = make_manifest(arena);
+    if (run->task_case == WIRE__RUN__TASK_STAGE)
+        done->staged = make_staged(arena, run->stage);
     if (run->task_case != WIRE__RUN__TASK_PLAN)
         return done;
     const Wire__Plan *plan =

@@ -42,6 +42,7 @@ Wire__Manifest *make_manifest(struct arena *arena)
     Wire__File *file = WIRE_NEW(arena, wire__file);
     file->path = "/model.safetensors";
     file->bytes = 4096;
+    *ARENA_APPEND(arena, file->stamps, file->n_stamps) = 1;
     *ARENA_APPEND(arena, manifest->files, manifest->n_files) = file;
     for (int i = 0; i < 2; i++) {
         Wire__Entry *entry = WIRE_NEW(arena, wire__entry);
@@ -178,7 +179,7 @@ static void groups(void)
     Wire__Start *start = program_job("return all_gather(w)");
     start->group = "g";
     run_job(start);
-    REQUEST(PREPARE, prepare, "return 1");
+    REQUEST(PREPARE, prepare, start->program);
     REQUEST(GROUP_DELETE, group_delete, "g");
 }
 

@@ -12,6 +12,9 @@ target_include_directories(test_cuda_failure SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
 tshard_test_program(cuda_slabs SOURCES test_slabs.c ${cuda_folder}/slab.c LIBRARIES tshard_base)
 add_test(NAME gpu.failure COMMAND test_cuda_failure)
 add_test(NAME gpu.slabs COMMAND test_cuda_slabs)
+string(REPLACE ";" " " chosen "${TSHARD_CUDA_CHOSEN}")
+tshard_python_test(gpu.module gpu.test_module
+  TSHARD_CUDA_MODULE=$<TARGET_FILE:tshard_cuda> "TSHARD_CUDA_ARCHITECTURES=${chosen}")
 
 set(support harness.c number.c product.c ranks.c tensor.c)
 list(TRANSFORM support PREPEND ${PROJECT_SOURCE_DIR}/tests/backend/)
@@ -33,9 +36,17 @@ add_timing(gemm_timing gemm_timing bin CUDA::cudart CUDA::cublasLt)
 add_timing(gemm_timing_standin gemm_timing standin tshard_standin)
 add_timing(kernel_timing kernel_timing bin)
 
-foreach(check contents rehearsal)
+add_executable(host_setup host_setup.c)
+set_target_properties(host_setup PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+
+foreach(check pack contents rehearsal hang termination host)
   add_test(NAME gpu.bundle_${check}
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_bundle ${check} ${PROJECT_BINARY_DIR})
   set_tests_properties(gpu.bundle_${check} PROPERTIES SKIP_RETURN_CODE 77
     ENVIRONMENT "NVIDIA_LIBRARIES=${CUDAToolkit_LIBRARY_DIR}")
+  if(check STREQUAL "pack")
+    set_tests_properties(gpu.bundle_pack PROPERTIES FIXTURES_SETUP bundle)
+  else()
+    set_tests_properties(gpu.bundle_${check} PROPERTIES FIXTURES_REQUIRED bundle)
+  endif()
 endforeach()

@@ -1,5 +1,7 @@
 """Times in PyTorch the products that gemm_timing does: gemm_torch.py DTYPE:M:N:K..."""
 
+import faulthandler
+import signal
 import sys
 import time
 
@@ -29,6 +31,7 @@ def measure(product: str) -> float:
 
 
 def main() -> None:
+    faulthandler.register(signal.SIGUSR1)
     if not torch.cuda.is_available():
         print(f"PyTorch {torch.__version__} sees no GPU")
         sys.exit(SKIPPED)

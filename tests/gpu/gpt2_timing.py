@@ -6,7 +6,9 @@ It is one sequence in bf16. Passes are queued back to back and their logits stay
 no round trip is timed. It needs NumPy and a running cluster; without PyTorch it times tshard alone.
 """
 
+import faulthandler
 import importlib.util
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -141,6 +143,7 @@ def time_pytorch(sizes: Sizes, weights: Weights, ids: Any, device: str) -> tuple
 
 
 def main() -> None:
+    faulthandler.register(signal.SIGUSR1)
     sizes = Sizes(*map(int, sys.argv[1].split(":")))
     weights = random_weights(sizes)
     ids = np.random.default_rng(2).integers(sizes.words, size=sizes.tokens)

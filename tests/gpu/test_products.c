@@ -20,18 +20,20 @@ static const struct product odd_products[] = {
     {1, 1797, 384, 99, LEFT_TRANSPOSED},
     {1, 560, 560, 313, 0},
     {2, 600, 600, 121, RIGHT_TRANSPOSED | RIGHT_SHARED},
+    {1, 67, 1595, 640, RIGHT_TRANSPOSED | BIASED | WIDE_TARGET},
 };
 
 struct matrices {
     struct operand operand;
     int64_t bytes;
-    uint16_t *elements;
+    void *elements;
 };
 
 /* Dense, and of -1, 0 and 1, so that sums are exact in any order. */
 static struct matrices matrices_create(int64_t batch, int64_t rows, int64_t columns, int form)
 {
-    struct view view = view_dense(DTYPE_BF16, &(struct shape){3, {batch, rows, columns}});
+    enum dtype dtype = form & WIDE_TARGET ? DTYPE_F32 : DTYPE_BF16;
+    struct view view = view_dense(dtype, &(struct shape){3, {batch, rows, columns}});
     struct matrices matrices = {.bytes = view_bytes(&view)};
     if (form & (LEFT_TRANSPOSED | RIGHT_TRANSPOSED)) {
         view.stride[1] = 1;
@@ -39,8 +41,13 @@ static struct matrices matrices_create(int64_t batch, int64_t rows, int64_t colu
     }
     view.stride[0] = form & RIGHT_SHARED ? 0 : view.stride[0];
     matrices.elements = host_allocate(matrices.bytes);
-    for (int64_t i = 0; i < batch * rows * columns; i++)
-        matrices.elements[i] = bf16_from_f32((float)random_between(-1, 1));
+    for (int64_t i = 0; i < batch * rows * columns; i++) {
+        float value = (float)random_between(-1, 1);
+        if (dtype == DTYPE_F32)
+            ((float *)matrices.elements)[i] = value;
+        else
+            ((uint16_t *)matrices.elements)[i] = bf16_from_f32(value);
+    }
     struct buffer *buffer = backend->allocate(device, matrices.bytes, &failure);
     require_success(buffer && backend->write(device, LANE_EXECUTOR, buffer, 0, matrices.elements,
                                              matrices.bytes, &failure));
@@ -51,8 +58,10 @@ static struct matrices matrices_create(int64_t batch, int64_t rows, int64_t colu
 static int64_t element(const struct matrices *matrices, int64_t batch, int64_t row, int64_t column)
 {
     const int64_t *stride = matrices->operand.view.stride;
-    float value =
-        bf16_to_f32(matrices->elements[batch * stride[0] + row * stride[1] + column * stride[2]]);
+    int64_t index = batch * stride[0] + row * stride[1] + column * stride[2];
+    float value = matrices->operand.view.dtype == DTYPE_F32
+                      ? ((float *)matrices->elements)[index]
+                      : bf16_to_f32(((uint16_t *)matrices->elements)[index]);
     require(value == value, "an element is NaN");
     return (int64_t)value;
 }
@@ -84,13 +93,15 @@ static void multiply(struct product product)
 {
     struct matrices all[MATRICES] = {
         matrices_create(product.batch, product.m, product.k, product.form & LEFT_TRANSPOSED),
-        matrices_create(product.batch, product.k, product.n, product.form & ~LEFT_TRANSPOSED),
-        matrices_create(1, 1, product.n, 0),
-        matrices_create(product.batch, product.m, product.n, 0),
+        matrices_create(product.batch, product.k, product.n,
+                        product.form & (RIGHT_TRANSPOSED | RIGHT_SHARED)),
+        matrices_create(1, 1, product.n, product.form & WIDE_TARGET),
+        matrices_create(product.batch, product.m, product.n, product.form & WIDE_TARGET),
     };
     struct gemm gemm = {all[TARGET].operand, all[LEFT].operand, all[RIGHT].operand};
     if (product.form & BIASED)
-        gemm.bias = (struct operand){all[BIAS].operand.buffer, view_flat(DTYPE_BF16, 0, product.n)};
+        gemm.bias = (struct operand){all[BIAS].operand.buffer,
+                                     view_flat(gemm.target.view.dtype, 0, product.n)};
     require_success(backend->gemm(device, &gemm, &failure));
     require_success(backend->read(device, LANE_EXECUTOR, gemm.target.buffer, 0,
                                   all[TARGET].elements, all[TARGET].bytes, &failure));
@@ -135,14 +146,16 @@ START_TEST(a_product_with_no_room_for_copies_is_still_computed)
 }
 END_TEST
 
-START_TEST(the_heuristic_is_asked_once_and_the_bias_is_an_epilogue)
+START_TEST(the_heuristic_is_asked_once_and_only_an_f32_bias_is_an_epilogue)
 {
     harness_open(1, NULL);
     standin_matmul_tally = (struct matmul_tally){0};
     for (int i = 0; i < 3; i++)
         multiply((struct product){1, 8, 32, 16, RIGHT_TRANSPOSED | BIASED});
     ck_assert_uint_eq(standin_matmul_tally.heuristics, 1);
-    ck_assert_uint_eq(standin_matmul_tally.bias_epilogues, 3);
+    ck_assert_uint_eq(standin_matmul_tally.bias_epilogues, 0);
+    multiply((struct product){1, 8, 32, 16, RIGHT_TRANSPOSED | BIASED | WIDE_TARGET});
+    ck_assert_uint_eq(standin_matmul_tally.bias_epilogues, 1);
     harness_close();
 }
 END_TEST
@@ -154,6 +167,6 @@ Suite *suite_build(void)
     tcase_add_loop_test(tests, odd_widths_reach_cublas_aligned, 0, COUNT(odd_products));
     tcase_add_test(tests, a_small_odd_product_is_left_as_it_is);
     tcase_add_test(tests, a_product_with_no_room_for_copies_is_still_computed);
-    tcase_add_test(tests, the_heuristic_is_asked_once_and_the_bias_is_an_epilogue);
+    tcase_add_test(tests, the_heuristic_is_asked_once_and_only_an_f32_bias_is_an_epilogue);
     return suite;
 }

@@ -75,14 +75,16 @@ START_TEST(four_totals_are_right_for_any_ratio_of_kept_to_reduced)
 }
 END_TEST
 
-/* 21 values are computed for the first target, and all are still alive for the second. */
+/* 21 values are computed for the first target, and all are still alive for the second. That is more
+ * than local memory holds, so they share the scratch memory with the third target's totals. */
 START_TEST(a_formula_may_keep_many_values_alive)
 {
-    struct formula formula = {.shape = {1, {19}}, .target_count = 2};
+    int64_t count = _i ? 300007 : 19;
+    struct formula formula = {.shape = {1, {count}}, .reduced = 1, .target_count = 3};
     struct instruction *next = formula.instructions;
     for (int i = 0; i < 21; i++)
         *next++ = (struct instruction){OPERATION_POSITION, DTYPE_I64, .constant.integer = i};
-    for (int target = 0; target < formula.target_count; target++) {
+    for (int target = 0; target < 2; target++) {
         int total = 0;
         for (int i = 1; i < 21; i++) {
             *next = (struct instruction){target ? OPERATION_SUBTRACT : OPERATION_ADD, DTYPE_I64,
@@ -91,10 +93,15 @@ START_TEST(a_formula_may_keep_many_values_alive)
         }
         formula.targets[target] = (struct formula_target){counting(formula.shape, -1, 0), total};
     }
+    struct formula_target *sum = &formula.targets[2];
+    *sum = (struct formula_target){counting((struct shape){1, {1}}, -1, 0),
+                                   formula.targets[1].instruction, REDUCTION_SUM};
+    sum->operand.view = (struct view){DTYPE_I64, 0, formula.shape};
     formula.instruction_count = (int)(next - formula.instructions);
     require_success(backend->formula(device, &formula, &failure));
     expect_plane(formula.targets[0].operand.buffer, 1, 210, 21, 0);
     expect_plane(formula.targets[1].operand.buffer, 1, -210, -19, 0);
+    expect_plane(sum->operand.buffer, 1, -210 * count - 19 * count * (count - 1) / 2, 0, 0);
 }
 END_TEST
 
@@ -135,7 +142,7 @@ Suite *suite_build(void)
     tcase_add_checked_fixture(tests, open_device, harness_close);
     tcase_add_loop_test(tests, four_totals_are_right_for_any_ratio_of_kept_to_reduced, 0,
                         2 * COUNT(reductions));
-    tcase_add_test(tests, a_formula_may_keep_many_values_alive);
+    tcase_add_loop_test(tests, a_formula_may_keep_many_values_alive, 0, 2);
     tcase_add_loop_test(tests, long_and_many_rows_are_ranked, 0, COUNT(selections));
     tcase_add_test(tests, lines_of_an_index_are_sorted_in_batches);
     return suite;

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "agent/module.h"
+#include "proto/stacks.h"
 #include "proto/units.h"
 
 enum {
@@ -27,6 +28,7 @@ FILE *timing_open(struct device_facts *facts)
 {
     static struct abort_signal never;
     FILE *output = fdopen(dup(STDOUT_FILENO), "w");
+    stacks_print_on_signal();
     never.descriptor = eventfd(0, EFD_CLOEXEC);
     OURS(backend = module_load("cuda", &failure));
     OURS(device = backend->open(&(struct device_options){.abort = &never}, facts, &failure));

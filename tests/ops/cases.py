@@ -180,6 +180,7 @@ def reductions():
     yield Case("sum(x)", x=given([2**30] * 5, "i32"))
     yield Case("sum(x, 0)", x=mask(*M))
     yield Case("sum_to_size(x, [5, 1])", x=CUBE)
+    yield Case("sum_to_size(x, [3])", x=whole(1, 3, dtype="i32"))
     yield Case("sum(x, 1, dtype=f64)", x=M, gives="f64")
     yield Case("mean(x, dtype=f32)", x=whole(*M), gives="f32")
     yield Case("sum(x, 2)", x=M, refused="dim")
@@ -205,6 +206,8 @@ def norms():
         yield Case(f"{op}(x, 0)", x=EMPTY)
     for arguments in "", ", p=1, dim=0", ", p=3, dim=-1", ", dim=[0, 1]", ", eps=3.3":
         yield Case(f"normalize(x{arguments})", x=M)
+    yield Case("normalize(x, p=-1)", x=positive(*M))
+    yield Case("normalize(x, p=0)", x=M)
     yield Case("normalize(x, p=inf)", x=given([[1, -3, 2], [0.5, 0.25, 0]], gradient=SMOOTH))
     yield Case("normalize(x, eps=0.25)", x=given([[0, 0, 0], [3, 0, 4]], gradient=SMOOTH))
     yield Case("layer_norm(x, [7])", x=M)
@@ -224,6 +227,7 @@ def norms():
     yield Case("batch_norm(x, none, none, w, training=true)", x=(5, 3, 2), w=(3,))
     yield Case("batch_norm(x, m, v, w, b)", x=(2, 3, 2, 3), **running, **affine)
     yield Case("batch_norm(x, m, v)", x=EMPTY, **running)
+    yield Case("batch_norm(x, m, v, w, b, training=true)", x=EMPTY, **running, **affine)
     yield Case("batch_norm(x, m, v, training=true)", x=(1, 3), refused="batch_norm", **running)
 
 
@@ -234,6 +238,8 @@ def indexing():
     yield Case("embedding(i, w)", i=index(5, 0), w=M)
     yield Case("embedding(i, w)", i=given([1, 1, 3, 5], "i64"), w=ROUGH)
     yield Case("embedding(i, w, padding_idx=1)", i=index(3, 9), w=kinked(real(3, 4)))
+    for options in "max_norm=3", "max_norm=5, norm_type=1":
+        yield Case(f"embedding(i, w, {options})", i=index(5, 4), w=kinked(real(*M)))
     yield Case("one_hot(i, 7)", i=index(7, 5, 2))
     for wrong in 77, -3:
         yield Case("embedding(i, w)", i=given([0, wrong], "i64"), w=M, refused=str(wrong))
@@ -284,8 +290,11 @@ def images():
     yield Case("max_pool2d(x, 2, 1)", x=tied(3, 4, 4))
     yield Case("max_pool2d(x, 2, padding=1)", x=extreme(1, 2, 4, 4))
     yield Case("max_pool2d(x, 2)", x=(0, 3, 4, 4))
-    for size in "1", "[5, 3]", "[3, 4]", "[7, 1]":
+    yield Case("max_pool2d(x, 3, 2, 1, return_indices=true)", x=image)
+    yield Case("max_pool2d(x, 2, padding=1, return_indices=true)", x=extreme(1, 2, 4, 4))
+    for size in "1", "[5, 3]", "[3, 4]", "[7, 1]", "[none, 4]":
         yield Case(f"adaptive_avg_pool2d(x, {size})", x=image)
+    yield Case("adaptive_avg_pool2d(x, [2, 0])", x=constant(real(*image)))
     yield Case("adaptive_avg_pool2d(x, 2)", x=extreme(3, 4, 5))
 
 
@@ -339,12 +348,16 @@ def shapes():
     yield Case("permute(x, [1, 2, 0])", x=CUBE)
     for arguments in "1, 2, 3", "0, 0, 5", "-1, 4, 0":
         yield Case(f"narrow(x, {arguments})", x=M)
+    for start in 4, -5:
+        yield Case("narrow(x, 1, i, 3)", x=M, i=given(start, "i64"))
+    yield Case("narrow(x, 1, i, 3)", x=M, i=given(5, "i64"), refused="5")
     for shape in [15, 2], [-1], [2, 3, 5], [3, 1, 10]:
         yield Case(f"reshape(x, {shape})", x=CUBE)
     yield Case("reshape(permute(x, [2, 0, 1]), [6, 5])", x=CUBE)
     yield Case("unsqueeze(x, -2)", x=M)
     yield Case("squeeze(x)", x=(1, 5, 1))
     yield Case("squeeze(x, 0)", x=(1, 5, 1))
+    yield Case("squeeze(x, [])", x=(1, 2))
     yield Case("flatten(x)", x=CUBE)
     yield Case("flatten(x, 1)", x=CUBE)
     yield Case("expand(x, [2, 5, 3])", x=(5, 1))

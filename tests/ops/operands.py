@@ -12,6 +12,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 FLOATS = ("f64", "f32", "f16", "bf16")  # from fine to coarse
+# The real types that have no arithmetic.
+STORED = ("i16", "i8", "u64", "u32", "u16", "u8")
+STORED += ("f8_e4m3", "f8_e5m2", "f8_e8m0", "f8_e4m3fnuz", "f8_e5m2fnuz")
 MEMBERS = -1  # as a size: that of the group
 
 # Where gradients are checked: everywhere, only against a peer's choice at the kinks, or nowhere.

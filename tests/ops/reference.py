@@ -72,6 +72,8 @@ def dropout(input, p=0.5, training=True, seed=0):
 def normalize(input, p=2, dim=1, eps=1e-12):
     if p == math.inf:
         norm = abs(input).max(axes(dim), keepdims=True)
+    elif p == 0:
+        norm = (input != 0).sum(axes(dim), keepdims=True)
     else:
         norm = (abs(input) ** p).sum(axes(dim), keepdims=True) ** (1 / p)
     return input / np.maximum(norm, eps)
@@ -100,12 +102,18 @@ def batch_norm(
     output = np.moveaxis(affine((last - mean) / np.sqrt(variance + eps), weight, bias), -1, 1)
     if not training or running_mean is None:
         return output
+    if input.size == 0:
+        return output, running_mean, running_var
     news = (running_mean, mean), (running_var, rows.var(0, ddof=1))
     return output, *(old + momentum * (new - old) for old, new in news)
 
 
-def embedding(input, weight, padding_idx=None):
-    return weight[input]
+def embedding(input, weight, padding_idx=None, max_norm=None, norm_type=2):
+    if max_norm is None:
+        return weight[input]
+    table, norms = weight.copy(), np.linalg.norm(weight[input], norm_type, -1, keepdims=True)
+    table[input] *= np.where(norms > max_norm, max_norm / (norms + 1e-7), 1)
+    return table[input], table
 
 
 def take_along_dim(input, indices, dim=None):
@@ -121,7 +129,7 @@ def attention(
         key, value = (part.repeat(query.shape[-3] // key.shape[-3], -3) for part in (key, value))
     scores = query @ key.swapaxes(-1, -2) * (scale or query.shape[-1] ** -0.5)
     if is_causal:
-        attn_mask = np.tri(*scores.shape[-2:], dtype=bool)
+        scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
     if attn_mask is not None:
         scores = scores + (
             np.where(attn_mask, 0, -np.inf) if attn_mask.dtype == bool else attn_mask
@@ -153,18 +161,31 @@ def conv2d(input, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
     return output if bias is None else output + bias[:, None, None]
 
 
-def max_pool2d(input, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False):
+def max_pool2d(
+    input, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False, return_indices=False
+):
     stride = pair(stride or kernel_size)
     sides = list(zip(pair(padding), stride, input.shape[-2:], strict=True))
     margins = [(size, size + (step - 1) * ceil_mode) for size, step, _ in sides]
     patches = windows(input, pair(kernel_size), stride, margins, dilation, -np.inf)
     # No window starts in the padding at the far end.
     rows, columns = (math.ceil((extent + size) / step) for size, step, extent in sides)
-    return patches.max((-4, -3))[..., :rows, :columns]
+    top = patches.max((-4, -3))[..., :rows, :columns]
+    if not return_indices:
+        return top
+    places = np.arange(math.prod(input.shape[-2:])).reshape(input.shape[-2:])
+    places = windows(places, pair(kernel_size), stride, margins, dilation, -1)
+    best, indices = np.full(patches[..., 0, 0, :, :].shape, -np.inf), -1
+    for row, column in np.ndindex(places.shape[:2]):
+        value, place = patches[..., row, column, :, :], places[row, column]
+        wins = (place >= 0) & ((value > best) | np.isnan(value) | (indices < 0))
+        best, indices = np.where(wins, value, best), np.where(wins, place, indices)
+    return top, indices[..., :rows, :columns]
 
 
 def adaptive_avg_pool2d(input, output_size):
-    output = np.empty(input.shape[:-2] + tuple(pair(output_size)))
+    sizes = zip(pair(output_size), input.shape[-2:], strict=True)
+    output = np.empty(input.shape[:-2] + tuple(old if new is None else new for new, old in sizes))
     for place in itertools.product(*map(range, output.shape[-2:])):
         sides = zip(place, input.shape[-2:], output.shape[-2:], strict=True)
         cell = [slice(i * old // new, math.ceil((i + 1) * old / new)) for i, old, new in sides]
@@ -239,7 +260,8 @@ OPS = {
     **{"eq": np.equal, "lt": np.less, "le": np.less_equal},
     **{"ne": np.not_equal, "gt": np.greater, "ge": np.greater_equal},
     **{"avg": reduction_of(np.mean), "max": reduction_of(np.max), "min": reduction_of(np.min)},
-    **{name: getattr(np, name) for name in ("sin", "square", "squeeze")},
+    **{name: getattr(np, name) for name in ("sin", "square")},
+    "squeeze": lambda input, dim=None: input.squeeze(tuple(dim) if isinstance(dim, list) else dim),
     **{name: getattr(np, name) for name in ("zeros_like", "ones_like", "full_like")},
     **{f"logical_{word}": getattr(np, f"logical_{word}") for word in ("and", "or", "xor", "not")},
     "neg": np.negative,

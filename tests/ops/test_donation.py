@@ -57,13 +57,33 @@ class DonationTest(OpsTest):
             step(y=np.full(12, 9))
         np.testing.assert_array_equal(self.client.get("w"), VALUES)
 
-    def test_a_failure_after_the_update_loses_the_tensor(self):
+    def test_a_failure_after_the_update_loses_nothing(self):
         step = self.donating(f"{UPDATE}; return cross_entropy(w, y)")
         with self.assertRaisesRegex(tshard.InvalidError, "class 9 is out of range"):
             step(y=np.full(12, 9))
-        with self.assertRaisesRegex(tshard.LostError, "donated to a job that overwrote"):
-            self.client.get("w")
-        self.assertEqual(self.client.tensor("w").state, "lost")
+        np.testing.assert_array_equal(self.client.get("w"), VALUES)
+
+    def test_a_large_result_that_is_the_new_value_can_be_read_at_once(self):
+        self.client.run("store big = ones([1024, 256])", group="four")
+        step = self.donating("store big = big + 1; return big")
+        for count in range(2, 5):
+            np.testing.assert_array_equal(step(), count)
+
+    def test_optimizers_store_what_they_would_without_it(self):
+        """With the state placed like the weight, and split as for ZeRO."""
+        text = """
+            loss = sum(square(linear(x, p))); dp = grad(loss, p)
+            keep p, m, v = adamw(p, dp, m, v, step=t, lr=0.1)
+            return loss, sum(square(dp)), amax(p)"""
+        for weight, state in ("shard(0)",) * 2, ("replicate",) * 2, ("replicate", "shard(0)"):
+            results = []
+            for donate in True, False:
+                self.client.run(f"""keep p = reshard(w / 9, {weight})
+                    keep m, v = reshard(w * 0, {state}), reshard(w * 0, {state})""")
+                step = self.client.prepare(text, donate=donate)
+                seen = [step(x=tshard.Placed(VALUES, "shard(0)"), t=np.array(t)) for t in (1, 2, 3)]
+                results.append((seen, self.client.run("return p, m, v")))
+            np.testing.assert_equal(*results)
 
     def test_a_gradient_in_tiles_updates_every_row(self):
         generator = np.random.default_rng(0)
@@ -96,8 +116,9 @@ class DonationTest(OpsTest):
                 lines = []
                 for _ in range(lot.randint(1, 6)):
                     a, b, c = lot.choices(names, k=3)
-                    form = lot.choice(FORMS).format(a=a, b=b, c=c, type="f32")
+                    form = lot.choice(FORMS).format(a=a, b=b, c=c, type="f32", stored="u8")
                     lines.append(f"keep {lot.choice([a, b])} = {form}")
+                lines.append(f"return sum({lot.choice(names)})" if number % 2 else "")
                 inputs = {f"{name}0": value for name, value in zip(names, values, strict=True)}
                 results = []
                 for donate in True, False:

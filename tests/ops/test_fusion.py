@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 from ops.cases import CASES
 from ops.harness import SEEDS, Answer, OpsTest
-from ops.operands import FLOATS
+from ops.operands import FLOATS, STORED
 from ops.reference import NumpyOracle
 from ops.trials import GROUPS, Trial
 
@@ -19,6 +19,8 @@ FORMS = [
     *("cast({a}, {type})", "cast({a} > {b}, {type})", "transpose({a})", "{a} + transpose({a})"),
     *("{a} - amax({b}, 1, true)", "{a} * sum({b}, 0)", "{a} + sum({b}) / 9", "{a} + arange(6)"),
     "{a} + reshape(arange(36), 6, 6) * full([6, 1], 0.1, dtype=bf16)",
+    *("cast(cast({a}, {stored}), {type}) * {b}", "cast(cast({a} > {b}, {stored}), {type})"),
+    "cast(transpose(cast(cast({a}, {stored}), u64)), {type})",
     "reshape(permute(reshape({a}, 2, 3, 6), 1, 2, 0), 6, 6)",
     "reshape(reshape({a}, 4, 9) * 2 + arange(9), 6, 6)",
     "cat([narrow({a}, 1, 2, 4), narrow({a} + 1, 1, 0, 2)], 1)",
@@ -46,7 +48,9 @@ def write_random_program(trial):
     for number in range(lot.choice([5, 15, 60])):
         near = names[-lot.choice([2, 4, 20]) :]
         a, b, c = names[-1] if lot.random() < 0.5 else lot.choice(near), *lot.choices(near, k=2)
-        form = lot.choice(FORMS).format(a=a, b=b, c=c, type=lot.choice(TYPES))
+        form = lot.choice(FORMS).format(
+            a=a, b=b, c=c, type=lot.choice(TYPES), stored=lot.choice(STORED)
+        )
         trial.lines.append(f"t{number} = {form}")
         names.append(f"t{number}")
     trial.lines.append(f"return {', '.join([names[-1], *lot.sample(names, 3)])}")

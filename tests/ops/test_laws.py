@@ -8,6 +8,15 @@ from ops.trials import GROUPS, choose_placement
 
 SHAPE = [61, 67]
 COUNT = 61 * 67
+DRAWS = [
+    "rand(16, 16)",
+    "randn(16, 16)",
+    "rand_like(x)",
+    "randn_like(x)",
+    "dropout(x)",
+    "scaled_dot_product_attention(x, x, x * arange(16) + transpose(x * exp(arange(16) / 3), 1, 2),"
+    " dropout_p=0.5)",
+]
 
 
 class Laws(harness.OpsTest):
@@ -89,3 +98,45 @@ class Laws(harness.OpsTest):
         self.assert_mean(first == self.dropout(2, "f32")[0], 0.75**2 + 0.25**2, 0.5)
         for dtype in "bf16", "f64":
             np.testing.assert_array_equal(self.dropout(1, dtype)[0], first)
+
+    def test_each_call_in_each_job_draws_fresh_values(self):
+        for draw in DRAWS:
+            with self.subTest(draw):
+                twice = self.client.prepare(f"x = ones(1, 16, 16); return {draw}, {draw}")
+                jobs = [twice.submit(group="three") for _ in range(4)]
+                values = {value.tobytes() for job in jobs for value in job.wait()}
+                self.assertEqual(len(values), 8)
+
+    def test_fresh_values_are_independent(self):
+        draw = self.client.prepare(f"return randn({SHAPE}, placement=shard(0)), randn({SHAPE})")
+        (a, b), (c, d) = draw(group="four"), draw(group="four")
+        self.assert_mean(a**2, 1, 2**0.5)
+        for other in b, c, d:
+            self.assert_mean(a * other, 0, 1)
+        self.assert_mean(b * c, 0, 1)
+
+    def test_members_agree_on_a_fresh_draw(self):
+        text = "x = ones(1, 16, 16, placement=replicate); keep y = reshard({}, replicate)"
+        for draw in DRAWS:
+            with self.subTest(draw):
+                self.client.run(text.format(draw), group="three")
+                self.assertEqual(
+                    len({self.client.get("y", member=m).tobytes() for m in range(3)}), 1
+                )
+
+    def test_a_gradient_uses_the_fresh_mask_of_its_forward_pass(self):
+        for placement in "shard(0)", "replicate", "partial(sum)":
+            y, dx = self.client.run(
+                f"x = full({SHAPE}, 3, placement={placement}); y = dropout(x, 0.75)\n"
+                "return y, grad(sum(y), x)",
+                group="three",
+            )
+            self.assert_mean(y == 0, 0.75, 0.5)
+            np.testing.assert_array_equal(dx, y / 3)
+        weights, dv = self.client.run(
+            "q = zeros(16, 4); y = scaled_dot_product_attention(q, q, v, dropout_p=0.5)\n"
+            "return y, grad(y, v, grad_output=v)",
+            v=np.eye(16, dtype=np.float32),
+            group="three",
+        )
+        np.testing.assert_array_equal(dv, weights.T)

@@ -4,8 +4,9 @@ import numpy as np
 import torch
 from ops import harness
 from ops.cases import CASES
-from ops.operands import FLOATS, KINKED
+from ops.operands import FLOATS, KINKED, Case
 from ops.reference import COMMON
+from ops.test_edges import EDGES, arrays
 from torch.nn import functional
 
 TYPES = {"f64": torch.float64, "f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
@@ -27,6 +28,13 @@ def batch_norm(input, mean, variance, *affine, training=False, **options):
     running = [value if value is None else value.clone() for value in (mean, variance)]
     output = functional.batch_norm(input, *running, *affine, training=training, **options)
     return (output, *running) if training and mean is not None else output
+
+
+def embedding(input, weight, *arguments, max_norm=None, **options):
+    """PyTorch bounds the rows in place, and tshard gives the new table too."""
+    table = weight.clone()
+    rows = functional.embedding(input, table, *arguments, max_norm=max_norm, **options)
+    return rows if max_norm is None else (rows, table.detach())
 
 
 def optimize(optimizer, weight, gradient, state, **options):
@@ -60,7 +68,7 @@ OPS = {
     **{op: in_f32(getattr(torch, op)) for op in ("tensor", "zeros", "ones", "full", "arange")},
     **COMMON,
     **TYPES,
-    **{"topk": topk, "batch_norm": batch_norm, "sgd": sgd, "adamw": adamw},
+    **{"topk": topk, "embedding": embedding, "batch_norm": batch_norm, "sgd": sgd, "adamw": adamw},
     **{"avg": torch.mean, "max": torch.amax, "min": torch.amin, "prod": torch.prod},
     "as_partial": lambda input, reduction: reduction(input, 0),
     "cast": lambda input, dtype: input.to(dtype),
@@ -100,6 +108,14 @@ class TorchOracle:
 
 
 class Table(harness.TableTest, oracle=TorchOracle()):
+    def test_pytorch_gives_the_gradients_at_the_edges(self):
+        for text, upstream, operands, expected in EDGES:
+            values = {name: torch.tensor(value) for name, value in arrays(operands).items()}
+            x = values["x"].requires_grad_()
+            y = Case(text).evaluate(OPS, values)[0]
+            gradient = torch.autograd.grad(y, x, torch.full_like(y, upstream))[0]
+            np.testing.assert_array_equal(gradient.numpy(), expected, text)
+
     def test_pytorch_refuses_the_same(self):
         # Some of its versions take an index of take_along_dim modulo the size.
         for case in (case for case in CASES if case.refused and "take_along_dim" not in case.ops):

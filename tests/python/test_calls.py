@@ -82,6 +82,8 @@ class Calls(ClusterTest):
         info = self.client.load(path, prefix="m.", only="b", place={"*": "shard(1)"}, dtype="f16")
         self.assertEqual(info.tensor_count, 1)
         self.assertEqual(self.client.tensor("m.b").placement, "shard(1)")
+        files = [self.client.tensor(name).files for name in ("a", "m.b")]
+        self.assertEqual(files, [(str(path),), (str(path),)])
         self.assert_same(self.client.get("m.b"), (W + 1).astype(np.float16))
 
     def test_explain_runs_nothing(self):
@@ -118,6 +120,13 @@ class Calls(ClusterTest):
         unread.cancel()
         for call in program, unread.wait, unread.done, unread.info, self.client.status:
             self.assertRaisesRegex(tshard.InvalidError, "closed", call)
+
+    def test_a_put_takes_the_place_of_a_kept_tensor(self):
+        self.client.run("keep z = ones(2)")
+        self.client.put("z", W)
+        self.assert_same(self.client.get("z"), W)
+        self.assertFalse(self.client.tensor("z").kept)
+        self.client.delete("z")
 
     def test_a_collected_client_is_closed_once_its_jobs_are_gone(self):
         client = tshard.connect(self.cluster.endpoint)

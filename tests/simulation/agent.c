@@ -1,7 +1,9 @@
 /* An agent, as agent/control.c and agent/executor.c behave. */
 #include <string.h>
 
-#include "tests/simulation/model.h"
+#include "tests/simulation/copies.h"
+#include "tests/simulation/errands.h"
+#include "tests/simulation/updates.h"
 
 static void tell(const struct agent *agent, Wire__ToDaemon *message)
 {
@@ -11,7 +13,7 @@ static void tell(const struct agent *agent, Wire__ToDaemon *message)
 }
 
 /* The reports of an agent that is not welcome wait for a Welcome, which drops them. */
-static void report(const struct agent *agent, Wire__ToDaemon *message)
+void agent_report(const struct agent *agent, Wire__ToDaemon *message)
 {
     if (agent->welcomed)
         tell(agent, message);
@@ -25,6 +27,7 @@ static void send_registration(const struct agent *agent)
     body.device = "cpu";
     body.memory_limit = model.memory_limit;
     body.cluster = agent->cluster;
+    body.standing = agent->standing;
     body.spare = agent >= model.agents + AGENTS;
     for (const struct shard_copy *value = agent->values; value; value = value->next)
         *ARENA_APPEND(&model.arena, body.values, body.n_values) = value->id;
@@ -40,6 +43,8 @@ static void send_heartbeat(const struct agent *agent)
     body.run = agent->execution.run ? agent->last_run : 0;
     body.step = agent->execution.step;
     body.memory_used = agent_memory_used(agent);
+    body.revision = agent->standing->revision;
+    errands_list_stalls(agent, &body);
     Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
     message.body_case = WIRE__TO_DAEMON__BODY_HEARTBEAT;
     message.heartbeat = &body;
@@ -55,6 +60,7 @@ void agent_beat(struct agent *agent)
 void agent_start(struct agent *agent)
 {
     trace("%s starts", agent->name);
+    errands_reset(agent);
     *agent = (struct agent){agent->name, agent->node, link_open(agent->name, NULL),
                             ++model.incarnations};
     agent_beat(agent);
@@ -66,6 +72,7 @@ void agent_kill(struct agent *agent)
     agent->dead = true;
     link_cut(agent->link);
     execution_end(&agent->execution);
+    execution_end(&agent->update);
     fabric_leave(agent, 0);
 }
 
@@ -108,18 +115,11 @@ struct shard_copy *agent_value(const struct agent *agent, uint64_t id)
     return value;
 }
 
-bool agent_has_spent(const struct agent *agent, uint64_t id)
-{
-    const struct shard_copy *value;
-    LL_SEARCH_SCALAR(agent->spent, value, id, id);
-    return value != NULL;
-}
-
 int64_t agent_memory_used(const struct agent *agent)
 {
     int64_t used = 0;
     for (const struct shard_copy *value = agent->values; value; value = value->next)
-        used += value->bytes;
+        used += value->is_promised ? 0 : value->bytes;
     return used;
 }
 
@@ -139,47 +139,31 @@ static void free_values(struct agent *agent, const uint64_t *ids, size_t count, 
         if (is_among(value->id, ids, count) != those_listed)
             DL_APPEND(agent->values, value);
     }
+    update_settle(agent, false);
 }
 
 static void abort_work(struct agent *agent)
 {
+    execution_end(&agent->execution);
     for (const Wire__ToAgent *message; (message = letter_take(&agent->work));)
         if (message->body_case == WIRE__TO_AGENT__BODY_FREE)
             free_values(agent, message->free->ids, message->free->n_ids, true);
-    execution_end(&agent->execution);
     agent->plan_count = 0;
     agent->halted = agent->connect_failed = agent->arrived = false;
     fabric_leave(agent, 0);
 }
 
-/* Of the `listed` values, only those that are missing are mentioned. */
-static void send_census(struct agent *agent, const uint64_t *doubted, size_t doubted_count,
-                        const uint64_t *listed, size_t listed_count)
-{
-    Wire__Census census = WIRE__CENSUS__INIT;
-    census.number = ++agent->censuses;
-    for (size_t i = 0; i < doubted_count + listed_count; i++) {
-        uint64_t id = i < doubted_count ? doubted[i] : listed[i - doubted_count];
-        if (!agent_value(agent, id))
-            *ARENA_APPEND(&model.arena, census.missing, census.n_missing) = id;
-        else if (i < doubted_count)
-            *ARENA_APPEND(&model.arena, census.held, census.n_held) = id;
-    }
-    Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
-    message.body_case = WIRE__TO_DAEMON__BODY_CENSUS;
-    message.census = &census;
-    if (census.n_held + census.n_missing > 0)
-        report(agent, &message);
-}
-
 static void take_welcome(struct agent *agent, const Wire__ToAgent *message)
 {
     const Wire__Welcome *welcome = message->welcome;
+    errands_abandon_all(agent);
     abort_work(agent);
+    if (agent->epoch != message->epoch)
+        agent->last_run = 0;
     agent->epoch = message->epoch;
     agent->cluster = message->welcome->cluster;
+    agent->standing = welcome->standing;
     agent->welcomed = true;
-    send_census(agent, welcome->doubted, welcome->n_doubted, welcome->values, welcome->n_values);
     free_values(agent, welcome->values, welcome->n_values, false);
 }
 
@@ -193,17 +177,20 @@ bool agent_receive(struct agent *agent)
     if (kind == WIRE__TO_AGENT__BODY_WELCOME) {
         take_welcome(agent, message);
     } else if (kind == WIRE__TO_AGENT__BODY_REJECTED) {
-        REQUIRE(message->rejected->retry, "%s", message->rejected->failure->message);
         agent->welcomed = false;
+        if (!message->rejected->retry)
+            copy_hear_refusal(agent, message->rejected);
     } else if (kind == WIRE__TO_AGENT__BODY_REJOIN && agent->welcomed) {
         agent->welcomed = false;
+        agent_beat(agent);
+    } else if (kind == WIRE__TO_AGENT__BODY_STANDING && message->epoch == agent->epoch) {
+        agent->standing = message->standing;
         agent_beat(agent);
     } else if (!agent->welcomed || message->epoch != agent->epoch) {
         trace("%s ignores a stale message", agent->name);
     } else if (kind == WIRE__TO_AGENT__BODY_ABORT) {
         abort_work(agent);
-        send_census(agent, message->abort->ids, message->abort->n_ids, NULL, 0);
-    } else {
+    } else if (!errands_receive(agent, message)) {
         letter_put(&agent->work, message);
     }
     return true;
@@ -228,7 +215,7 @@ static void open_channel(struct agent *agent, const Wire__Open *open)
     Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
     message.body_case = WIRE__TO_DAEMON__BODY_CARD;
     message.card = &card;
-    report(agent, &message);
+    agent_report(agent, &message);
 }
 
 static bool end_run(struct agent *agent, enum error_code code)
@@ -246,7 +233,11 @@ static bool end_run(struct agent *agent, enum error_code code)
     Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
     message.body_case = WIRE__TO_DAEMON__BODY_DONE;
     message.done = done;
-    report(agent, &message);
+    agent_report(agent, &message);
+    if (!code && agent->execution.plan->deferred_steps) {
+        agent->update = agent->execution;
+        agent->execution = (struct execution){0};
+    }
     execution_end(&agent->execution);
     agent->arrived = agent->fails_next_run = false;
     letter_take(&agent->work);
@@ -261,28 +252,26 @@ static bool advance_run(struct agent *agent, const Wire__Run *run)
         /* Ids rise as runs are made, so ranks that each see them rise see one order. */
         REQUIRE(run->id > agent->last_run, "%s got a run out of order", agent->name);
         agent->last_run = run->id;
+        update_settle(agent, true);
         execution_begin(agent, run);
     }
     if (agent->connect_failed || agent->fails_next_run)
         return end_run(agent, agent->connect_failed ? ERROR_PEER : ERROR_SYSTEM);
-    if (execution->lacks_value)
-        return end_run(agent, ERROR_LOST);
-    if (run->task_case != WIRE__RUN__TASK_PLAN)
-        return end_run(agent, files_task(agent));
     const Wire__Plan *plan = execution->plan;
-    for (; execution->step < plan->n_steps &&
+    size_t end = plan->n_steps - plan->deferred_steps;
+    for (; execution->step < end &&
            plan->steps[execution->step]->action_case != WIRE__STEP__ACTION_COMMUNICATE;
          execution->step++) {
-        execution_spend(agent, plan->steps[execution->step]);
+        if (errands_block(agent, plan->steps[execution->step]))
+            return false;
         enum error_code code = execution_step(agent, plan->steps[execution->step]);
         if (code)
             return end_run(agent, code);
     }
-    if (execution->step == plan->n_steps)
+    if (execution->step == end)
         return end_run(agent, ERROR_NONE);
     const Wire__Communicate *step = plan->steps[execution->step]->communicate;
     if (!agent->arrived) {
-        execution_spend(agent, plan->steps[execution->step]);
         fabric_post(agent, step);
         return agent->arrived = true;
     }
@@ -307,7 +296,11 @@ static bool advance_connect(struct agent *agent, const Wire__Connect *connect)
 
 bool agent_work(struct agent *agent)
 {
-    if (agent->dead || agent->frozen || !agent->work)
+    if (agent->dead || agent->frozen)
+        return false;
+    if (errands_work(agent))
+        return true;
+    if (!agent->work)
         return false;
     const Wire__ToAgent *message = agent->work->message;
     Wire__ToAgent__BodyCase kind = message->body_case;

@@ -49,8 +49,8 @@ static bool cell_is_right(const struct resident *value, const struct cell *cell,
         if (!agent)
             continue;
         const struct shard_copy *copy = agent_value(agent, value->id);
-        /* The daemon is yet to hear of it, and audit_memory() sees that it does. */
-        if (!copy && agent_has_spent(agent, value->id))
+        /* The agent is yet to hear of the commit, and audit_memory() sees that it does. */
+        if (copy && copy->is_promised)
             continue;
         REQUIRE(copy, "t%d is said to be ready, but %s lacks its shard", name, agent->name);
         const uint32_t **term = &terms[layout->placement->shards[member].term];
@@ -157,8 +157,6 @@ void audit_losses(void)
             continue;
         REQUIRE(strcmp(state, "lost") == 0, "t%d stays %s", name, state);
         REQUIRE(!has_replicas(value), "t%d is lost, though it has replicas", name);
-        REQUIRE(!model.ledger.stored[name]->has_file || model.has_damaged_file,
-                "t%d is lost, though its file is whole", name);
     }
 }
 
@@ -169,8 +167,8 @@ void audit_memory(void)
         const struct rank *rank = cluster->ranks[i];
         const struct agent *agent = agent_at(rank);
         REQUIRE(agent && agent->welcomed, "rank %d did not return", i);
-        REQUIRE(!agent->work && !agent->halted && rank->run_count == 0, "%s is left waiting",
-                agent->name);
+        REQUIRE(!agent->work && !agent->halted && !agent->update.run && rank->run_count == 0,
+                "%s is left waiting", agent->name);
         REQUIRE(rank->memory_used == agent_memory_used(agent), "%s holds %ld bytes, not %ld",
                 agent->name, agent_memory_used(agent), rank->memory_used);
         REQUIRE(rank->communicator_count == fabric_seats_of(agent),

@@ -47,7 +47,8 @@ struct ticket *client_submit(struct client *client, struct order order)
     uint64_t bits = random_bits() | 1;
     for (int i = 0; i < ELEMENTS; i++)
         ticket->input.elements[i] = (bits *= 0x9e3779b97f4a7c15) >> 32;
-    if (order.kind == ORDER_LOAD || order.kind == ORDER_SAVE)
+    ticket->path = order.path;
+    if (!order.path && (order.kind == ORDER_LOAD || order.kind == ORDER_SAVE))
         ticket->path = arena_format(&model.arena, "/files/%lu.safetensors", ticket->number);
     send_start(ticket, false);
     return ticket;

@@ -19,19 +19,19 @@ static void start_write(void *context, const struct record *records, size_t coun
     (void)context;
     REQUIRE(!model.disk.busy, "a write began before the last had ended");
     model.disk.busy = true;
+    model.disk.busy_since = model.now;
     model.disk.pending = records;
     model.disk.pending_count = count;
 }
 
-static void apply(const struct record *record)
+static void apply(struct disk *disk, const struct record *record)
 {
-    trace("the disk %s %s", record->data.data ? "writes" : "deletes", record->key);
     struct stored_record *stored;
-    HASH_FIND_STR(model.disk.records, record->key, stored);
+    HASH_FIND_STR(disk->records, record->key, stored);
     if (!stored) {
         stored = ARENA_NEW(&model.arena, struct stored_record);
         const char *key = stored->record.key = arena_string(&model.arena, record->key);
-        HASH_ADD_KEYPTR(hh, model.disk.records, key, strlen(key), stored);
+        HASH_ADD_KEYPTR(hh, disk->records, key, strlen(key), stored);
     }
     stored->record.data = record->data;
     if (record->data.data)
@@ -46,16 +46,30 @@ bool disk_finish(void)
         return false;
     bool fails = disk->fails_next_write;
     disk->busy = disk->fails_next_write = false;
-    for (size_t i = 0; i < disk->pending_count && !fails; i++)
-        apply(&disk->pending[i]);
+    disk->failed_writes += fails;
+    for (size_t i = 0; i < disk->pending_count && !fails; i++) {
+        const struct record *record = &disk->pending[i];
+        trace("the disk %s %s", record->data.data ? "writes" : "deletes", record->key);
+        disk->stores += strncmp(record->key, "tensor/", strlen("tensor/")) == 0;
+        apply(disk, record);
+    }
     cluster_written(model.cluster, model.now, fails ? &full : NULL);
     audit_changes();
     return true;
 }
 
-void disk_destroy(void)
+struct disk disk_copy(void)
 {
-    HASH_CLEAR(hh, model.disk.records);
+    const struct disk *disk = &model.disk;
+    struct disk copy = {.epoch = disk->epoch, .last_job = disk->last_job, .stores = disk->stores};
+    for (const struct stored_record *stored = disk->records; stored; stored = stored->hh.next)
+        apply(&copy, &stored->record);
+    return copy;
+}
+
+void disk_destroy(struct disk *disk)
+{
+    HASH_CLEAR(hh, disk->records);
 }
 
 static int compare_records(const void *left, const void *right)
@@ -72,8 +86,10 @@ struct cluster *disk_restart(void)
         if (stored->record.data.data)
             records[count++] = stored->record;
     qsort(records, count, sizeof *records, compare_records);
+    /* It stands for a random number: each daemon's is far from the others', and in no order. */
+    uint64_t epoch = ++model.daemons * 0x9e3779b97f4a7c15;
     const struct cluster_options options = {.cluster = CLUSTER_ID,
-                                            .epoch = model.disk.epoch + 1,
+                                            .epoch = epoch,
                                             .first_job = model.disk.last_job + 1,
                                             .heartbeat_timeout_ms = HEARTBEAT_TIMEOUT_MS,
                                             .send = network_send,
@@ -99,22 +115,22 @@ static void cut_links(void)
         link_cut(link);
 }
 
-static void replace_daemon(void)
-{
-    cluster_destroy(model.cluster);
-    network_forget_sessions();
-    model.disk.busy = model.disk.stalled = false;
-    daemon_start();
-}
-
 /* Cutting the links loses any tail of what it sent, so this is also a crash within an event. */
-void daemon_crash(bool write_lands)
+void daemon_end(bool write_lands)
 {
     cut_links();
     /* Only the ledger still hears the daemon, and learns from it what the write has committed. */
     if (write_lands)
         disk_finish();
-    replace_daemon();
+    cluster_destroy(model.cluster);
+    network_forget_sessions();
+    model.disk.busy = model.disk.stalled = false;
+}
+
+void daemon_crash(bool write_lands)
+{
+    daemon_end(write_lands);
+    daemon_start();
 }
 
 /* As server_run() ends. */
@@ -127,6 +143,5 @@ void daemon_stop(void)
             continue;
     }
     model.disk.last_job = cluster_next_job(model.cluster) - 1;
-    cut_links();
-    replace_daemon();
+    daemon_crash(false);
 }

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "proto/primitive.h"
-#include "tests/simulation/model.h"
+#include "tests/simulation/files.h"
 
 enum {
     LARGEST_COMPUTED_BYTES = 4096
@@ -26,13 +26,8 @@ static uint8_t *bring_into_being(struct agent *agent, const Wire__Buffer *buffer
     if (buffer->kind == WIRE__BUFFER__KIND__VALUE || is_donated) {
         uint64_t id = execution->run->reads[is_donated ? buffer->donor : buffer->index];
         const struct shard_copy *value = agent_value(agent, id);
-        /* A run can overwrite one while its agent registers with a new daemon. */
-        if (!value && agent_has_spent(agent, id)) {
-            execution->lacks_value = true;
-            return NULL;
-        }
-        REQUIRE(value && value->bytes == buffer->bytes, "%s is to read a value that it lacks",
-                agent->name);
+        REQUIRE(value && !value->is_promised && value->bytes == buffer->bytes,
+                "%s is to read a value that it lacks", agent->name);
         return value->data;
     }
     if (buffer->bytes > LARGEST_COMPUTED_BYTES)
@@ -71,33 +66,6 @@ void execution_begin(struct agent *agent, const Wire__Run *run)
         *ARENA_APPEND(arena, done->step_nanoseconds, done->n_step_nanoseconds) = 1000;
 }
 
-static void spend(struct agent *agent, const Wire__View *target)
-{
-    const struct execution *execution = &agent->execution;
-    const Wire__Buffer *buffer = target ? execution->plan->buffers[target->buffer] : NULL;
-    if (!buffer || buffer->kind != WIRE__BUFFER__KIND__DONATED)
-        return;
-    struct shard_copy *value = agent_value(agent, execution->run->reads[buffer->donor]);
-    if (!value)
-        return;
-    DL_DELETE(agent->values, value);
-    LL_PREPEND(agent->spent, value);
-}
-
-void execution_spend(struct agent *agent, const Wire__Step *step)
-{
-    Wire__Step__ActionCase action = step->action_case;
-    spend(agent, action == WIRE__STEP__ACTION_COPY     ? step->copy->target
-                 : action == WIRE__STEP__ACTION_FILL   ? step->fill->target
-                 : action == WIRE__STEP__ACTION_REDUCE ? step->reduce->target
-                                                       : NULL);
-    for (size_t i = 0; action == WIRE__STEP__ACTION_FORMULA && i < step->formula->n_targets; i++)
-        spend(agent, step->formula->targets[i]->view);
-    for (size_t i = 0;
-         action == WIRE__STEP__ACTION_COMMUNICATE && i < step->communicate->n_transfers; i++)
-        spend(agent, step->communicate->transfers[i]->target);
-}
-
 void execution_keep_outputs(struct agent *agent)
 {
     const struct execution *execution = &agent->execution;
@@ -107,7 +75,7 @@ void execution_keep_outputs(struct agent *agent)
             continue;
         struct shard_copy *value = ARENA_NEW(&model.arena, struct shard_copy);
         *value = (struct shard_copy){execution->run->writes[buffer->index], buffer->bytes,
-                                     execution->buffers[i]};
+                                     execution->buffers[i], buffer->deferred};
         REQUIRE(!agent_value(agent, value->id), "%s is to make a value that it has", agent->name);
         DL_APPEND(agent->values, value);
     }

@@ -3,7 +3,7 @@
  * overtaken by a later job of its connection that it could affect. */
 #include <string.h>
 
-#include "tests/simulation/model.h"
+#include "tests/simulation/sources.h"
 
 enum {
     STORED_BITS = (1 << NAMES) - 1
@@ -31,6 +31,7 @@ static bool resolve(struct ticket *ticket)
             continue;
         int bit = visible_bit(ticket, name);
         ticket->read |= 1U << bit | 1U << (NAMES + name);
+        ticket->read |= is_glob << name;
         bool found = *slot_of(ticket, bit) != NULL;
         if (!found && !is_glob)
             return false;
@@ -75,6 +76,8 @@ static void write_name(struct ticket *ticket, int bit, const struct contents *co
         model.ledger.births[bit].session = ticket->session;
         model.ledger.births[bit].next_job = cluster_next_job(model.cluster);
     }
+    if (bit < NAMES && *slot_of(ticket, NAMES + bit))
+        write_name(ticket, NAMES + bit, NULL);
     *slot_of(ticket, bit) = contents;
     ticket->wrote |= 1U << bit;
 }
@@ -83,20 +86,25 @@ static void apply_program(struct ticket *ticket)
 {
     const struct order *order = &ticket->order;
     struct contents sum = order->has_no_input ? (struct contents){0} : ticket->input;
-    /* A file has only the sum of a partial value's terms. */
-    sum.has_file = order->kind == ORDER_LOAD && !strstr(order->placement, "partial");
     sum.unknown = order->text != NULL;
     for (int name = 0; name < NAMES; name++) {
         const struct contents *term = *slot_of(ticket, visible_bit(ticket, name));
         for (int i = 0; order->reads >> name & 1 && i < ELEMENTS; i++)
             sum.elements[i] += term->elements[i];
     }
-    const struct contents *sums = order_sums(&sum);
+    struct contents *sums = order_sums(&sum);
+    bool only_moves = order->has_no_input && !order->text &&
+                      !(order->placement && strstr(order->placement, "partial"));
+    for (int name = 0; only_moves && name < NAMES; name++)
+        if (order->reads == 1U << name)
+            sources_note_move(&sums[0], *slot_of(ticket, visible_bit(ticket, name)), name);
     for (int bit = 0; bit < 2 * NAMES; bit++)
         if (order->writes >> bit & 1)
             write_name(ticket, bit, &sums[bit % 2]);
     if (!order->writes)
         ticket->results[ticket->result_count++] = sums;
+    if (order->kind == ORDER_LOAD)
+        sources_note_load(ticket);
 }
 
 static void check_not_overtaken(const struct ticket *ticket)

@@ -19,6 +19,7 @@ enum {
     ELEMENTS = SIDE * SIDE,
     TENSOR_BYTES = ELEMENTS * 4,
     HEARTBEAT_TIMEOUT_MS = 3000,
+    RECORDING_MS = 3000, /* as in daemon/cluster/work_save.c */
 };
 
 /* ck_assert writes to a pipe each time that it holds, which is too slow here. */
@@ -33,8 +34,10 @@ static inline bool one_in(int64_t count)
 
 struct contents {
     uint32_t elements[ELEMENTS];
-    bool has_file; /* that it can be rebuilt from */
-    bool unknown;  /* it came from an order's own text */
+    bool unknown; /* it came from an order's own text */
+    /* If it is only a loaded value that programs have moved: that value's file, and name in it. */
+    const struct model_file *file;
+    int name_in_file;
 };
 
 /* network.c: connections as ZeroMQ has them. Each way keeps its order and delivers when told to.
@@ -93,6 +96,7 @@ struct shard_copy {
     uint64_t id;
     int64_t bytes;
     uint8_t *data;
+    bool is_promised; /* deferred steps are yet to compute it */
     struct shard_copy *prev, *next;
 };
 
@@ -104,22 +108,23 @@ struct execution {
     uint8_t **buffers; /* NULL for those too large to be worth computing */
     Wire__Done done;
     size_t step;
-    bool lacks_value;
 };
 
 struct agent {
     const char *name, *node;
     struct link *link;
-    uint64_t incarnation, epoch, cluster, last_run, censuses;
+    uint64_t incarnation, epoch, cluster, last_run;
+    Wire__Standing *standing;
     bool dead, frozen, welcomed, halted, connect_failed;
     bool fails_next_run, fails_next_open, sees_no_files;
     struct shard_copy *values;
-    struct shard_copy *spent; /* donated to runs that have overwritten them */
     struct letter *work;
     ProtobufCBinaryData plans[MAX_KEPT_PLANS];
     size_t plan_count;
     struct execution execution;
-    bool arrived; /* at the collective or the Connect at hand */
+    struct execution update; /* whose deferred steps wait for the daemon's verdict */
+    bool arrived;            /* at the collective or the Connect at hand */
+    bool may_have_strayed;   /* it has followed a copy of the state folder into a fork */
 };
 
 void agent_start(struct agent *agent);
@@ -134,31 +139,17 @@ bool agent_receive(struct agent *agent);
 bool agent_work(struct agent *agent);
 struct agent *agent_named(const char *name);
 struct shard_copy *agent_value(const struct agent *agent, uint64_t id);
-bool agent_has_spent(const struct agent *agent, uint64_t id);
 int64_t agent_memory_used(const struct agent *agent);
 Wire__Failure *agent_failure(enum error_code code);
 
 /* device.c: the steps that need no peer. */
 
-/* Before a step that may write there. */
-void execution_spend(struct agent *agent, const Wire__Step *step);
 void execution_begin(struct agent *agent, const Wire__Run *run);
 enum error_code execution_step(struct agent *agent, const Wire__Step *step);
 void execution_keep_outputs(struct agent *agent);
 void execution_end(struct execution *execution);
 /* Of a dense view. The data is NULL if its buffer's is. */
 ProtobufCBinaryData execution_bytes(const struct execution *execution, const Wire__View *view);
-
-/* files.c */
-
-/* The even names get the first of `sums`, and the odd ones the second. */
-void files_make_checkpoint(const char *path, unsigned names, const struct contents *sums);
-/* In a way that only a checksum shows. */
-void files_damage(const char *path);
-/* A read or a write. */
-enum error_code files_step(struct agent *agent, const Wire__Step *step);
-/* The agent's run, which has no plan. */
-enum error_code files_task(struct agent *agent);
 
 /* fabric.c: communicators, as their members see them. */
 
@@ -203,6 +194,7 @@ struct order {
     bool has_no_input; /* so that it may store the very value that it reads */
     bool is_resent;    /* after a lost connection, where libtshard would only ask what came of it */
     int64_t timeout_ms;
+    const char *path; /* that a save replaces; by default a new one */
 };
 
 /* A request, under a number that is also its id and its token. */
@@ -269,9 +261,14 @@ struct disk {
     bool busy, stalled, fails_next_write;
     uint64_t epoch;
     uint64_t last_job; /* that may have been used */
+    uint64_t stores;   /* how many records of tensors it has taken */
+    size_t failed_writes;
+    int64_t busy_since;
 };
 
 void daemon_start(void);
+/* As by a crash, and starts no other. */
+void daemon_end(bool write_lands);
 /* Each starts the next daemon too. Its peers notice when they redial. */
 void daemon_crash(bool write_lands);
 void daemon_stop(void);
@@ -279,7 +276,9 @@ void daemon_stop(void);
 struct cluster *disk_restart(void);
 /* Ends the write that is under way. False if there is none, or the disk has stalled. */
 bool disk_finish(void);
-void disk_destroy(void);
+/* What a backup of it would hold now. */
+struct disk disk_copy(void);
+void disk_destroy(struct disk *disk);
 
 /* ledger.c: what the jobs would have done, one after another. */
 
@@ -337,16 +336,17 @@ struct world_model {
     struct arena arena;
     struct cluster *cluster;
     int64_t now, memory_limit;
-    uint64_t incarnations;
+    uint64_t incarnations, daemons; /* how many have started */
     struct link *links;
     struct session **sessions; /* by peer, less one */
     size_t session_count;
     size_t sent; /* messages, by the daemon */
     struct disk disk;
+    struct state_copy *copy; /* copies.h */
     struct agent agents[MOST_AGENTS];
     int agent_count;
     struct model_file *files;
-    bool has_damaged_file, allows_donations;
+    bool allows_donations;
     struct client *clients[CLIENTS];
     struct channel_model *channels;
     struct ticket **tickets; /* by number, less one */

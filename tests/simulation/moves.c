@@ -4,7 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "tests/simulation/model.h"
+#include "tests/simulation/copies.h"
+#include "tests/simulation/errands.h"
+#include "tests/simulation/sources.h"
 
 #define CODE(name) (1U << ERROR_##name)
 /* What a job may fail with when a rank is away, and when its client's connection is. */
@@ -121,6 +123,16 @@ static void stall_disk(void)
     model.disk.stalled = true;
 }
 
+static void stick_disk(void)
+{
+    errands_set_stuck(random_agent(), true);
+}
+
+static void free_disk(void)
+{
+    errands_set_stuck(random_agent(), false);
+}
+
 static void fail_run(void)
 {
     random_agent()->fails_next_run = true;
@@ -145,14 +157,6 @@ static void end_agent(void)
 static void hide_files(void)
 {
     random_agent()->sees_no_files = true;
-}
-
-/* One that a job is done with. */
-static void damage_file(void)
-{
-    for (size_t i = 0; i < model.ticket_count; i++)
-        if (model.tickets[i]->path && model.tickets[i]->succeeded && one_in(2))
-            files_damage(model.tickets[i]->path);
 }
 
 static void drain_or_undrain(void)
@@ -234,8 +238,15 @@ static const struct move {
     {fail_open, 3, CODE(SYSTEM), "failed communicators"},
     {fail_write, 5, CODE(SYSTEM), "failed writes"},
     {stall_disk, 3, 0, "disk stalls"},
+    {stick_disk, 3, 0, "stuck data disks"},
+    {free_disk, 10},
     {hide_files, 3, CODE(SYSTEM), "unmounted folders"},
-    {damage_file, 3, 0, "damaged files"},
+    {sources_damage_file, 6, 0, "damaged files"},
+    {sources_delete_file, 6, 0, "deleted files"},
+    {sources_put_file_back, 4, 0, "files put back"},
+    {sources_rewrite_file, 4, 0, "rewritten files"},
+    {sources_crash_in_some_save, 2, RESTART | CODE(LOST), "crashes in a save"},
+    {sources_drain_some_frozen_node, 2, OUTAGE, "drains of a frozen node"},
     {freeze_agent, 3, OUTAGE, "agent freezes"},
     {end_agent, 4, OUTAGE | CODE(LOST), "agent deaths"},
     {stall_link, 4, OUTAGE, "partitions"},
@@ -244,6 +255,8 @@ static const struct move {
     {drain_or_undrain, 5, 0, "drains and undrains"},
     {retire_drained_node, 4, OUTAGE | CODE(LOST), "tries to remove a node"},
     {crash_daemon, 3, RESTART, "daemon crashes"},
+    {copy_take, 4},
+    {copy_visit, 2, RESTART | CODE(LOST), "restored state folders"},
     {daemon_stop, 1, RESTART, "daemon stops"},
 };
 
@@ -252,12 +265,6 @@ _Static_assert(COUNT_OF(moves) <= MOST_KINDS_OF_MOVE, "a tally has a count for e
 /* No job pays for another's fault: a failure needs a cause of its own kind. */
 static void check_excuses(unsigned excuses)
 {
-    /* A rank that is replaced or drained while it is away takes its shards along. */
-    bool replaces = model.agent_count > AGENTS;
-    for (size_t i = 0; i < model.ticket_count; i++)
-        replaces |= model.tickets[i]->order.kind == ORDER_DRAIN && model.has_damaged_file;
-    if (replaces && excuses & CODE(PEER))
-        excuses |= CODE(LOST);
     for (size_t i = 0; i < model.ticket_count; i++) {
         const struct ticket *ticket = model.tickets[i];
         unsigned own = CODE(NONE) | CODE(NOT_FOUND) | (ticket->cancelled ? CODE(CANCELLED) : 0) |
@@ -290,8 +297,6 @@ void moves_play(int seed, struct tally *tally)
                                 seed, seed, seed);
     unsigned excuses = is_tight ? CODE(MEMORY) : 0;
     model.allows_donations = seed % 5 < 2;
-    /* What a failed job has overwritten is lost, or waits for a rebuild that may fail too. */
-    excuses |= model.allows_donations ? CODE(LOST) | CODE(UNAVAILABLE) : 0;
     int ends[COUNT_OF(moves)];
     int total = choose_mix(ends);
     workload_begin(model.clients[0]);
@@ -302,12 +307,15 @@ void moves_play(int seed, struct tally *tally)
         if (moves[kind].fault)
             trace("one of the %s", moves[kind].fault);
         excuses |= moves[kind].excuses;
+        /* A rank whose connection has ended is taken for dead, and replaced with its shards. */
+        excuses |= moves[kind].make == cut_link && model.agent_count > AGENTS ? CODE(LOST) : 0;
         tally->moves[kind]++;
         moves[kind].make();
     }
     world_heal();
     check_excuses(excuses);
     audit_losses();
+    sources_audit();
     tally->requests += model.ticket_count;
     for (size_t i = 0; i < model.ticket_count; i++) {
         tally->done += model.tickets[i]->succeeded;

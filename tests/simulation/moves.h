@@ -5,7 +5,7 @@
 #include <stddef.h>
 
 enum {
-    MOST_KINDS_OF_MOVE = 40
+    MOST_KINDS_OF_MOVE = 64
 };
 
 /* What some seeds have been through. */

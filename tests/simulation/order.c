@@ -1,7 +1,7 @@
 /* The tensors, and the way from an order to the work of a Start. */
 #include <string.h>
 
-#include "tests/simulation/model.h"
+#include "tests/simulation/files.h"
 
 const char *const tensor_names[NAMES] = {"t0", "t1", "t2", "t3"};
 

@@ -308,47 +308,6 @@ START_TEST(a_save_that_waited_for_a_drain_does_without_the_drained_node)
 }
 END_TEST
 
-static struct ticket *donate(int client)
-{
-    return submit(client,
-                  (struct order){.group = "all", .reads = T0, .writes = T0, .donates = true});
-}
-
-START_TEST(a_donated_tensor_survives_a_job_that_had_not_written_to_it)
-{
-    program(0, "all", 0, T0);
-    for (int i = 0; i < AGENTS; i++)
-        model.agents[i].fails_next_run = true;
-    assert_ended(donate(0), ERROR_SYSTEM);
-    assert_ended(program(1, "all", T0, 0), ERROR_NONE);
-}
-END_TEST
-
-START_TEST(a_donated_tensor_is_lost_when_its_job_fails_halfway)
-{
-    program(0, "all", 0, T0);
-    model.agents[3].frozen = true;
-    struct ticket *update = donate(0);
-    const struct ticket *reader = program(1, "all", T0, 0);
-    cancel(update);
-    thaw(3);
-    assert_ended(reader, ERROR_LOST);
-    ck_assert(strstr(reader->complaint, "donated"));
-    ck_assert_str_eq(audit_state(audit_find(model.cluster, 0)), "lost");
-}
-END_TEST
-
-START_TEST(a_later_job_cannot_undo_one_that_donates)
-{
-    program(0, "all", 0, T0);
-    model.agents[3].frozen = true;
-    const struct ticket *update = donate(0);
-    cancel(program(1, "all", 0, 0));
-    thaw(3);
-    assert_ended(update, ERROR_NONE);
-}
-END_TEST
-
 void cases_add(Suite *suite)
 {
     TCase *cases = suite_add_case(suite, "cases");
@@ -361,9 +320,6 @@ void cases_add(Suite *suite)
     tcase_add_test(cases, a_drain_does_not_hold_back_the_upload_that_it_waits_for);
     tcase_add_test(cases, a_save_that_waited_for_a_drain_does_without_the_drained_node);
     tcase_add_test(cases, a_delete_counts_its_bytes);
-    tcase_add_test(cases, a_donated_tensor_survives_a_job_that_had_not_written_to_it);
-    tcase_add_test(cases, a_donated_tensor_is_lost_when_its_job_fails_halfway);
-    tcase_add_test(cases, a_later_job_cannot_undo_one_that_donates);
     tcase_add_test(cases, one_client_cannot_fill_the_queue);
     tcase_add_test(cases, a_long_node_name_is_cut_between_characters);
     tcase_add_loop_test(cases, explain_assumes_rates_when_measuring_fails, 0, 2);

@@ -2,8 +2,10 @@
  * range, which can replay one. Either leaves out the particular histories. */
 #include <stdio.h>
 
-#include "tests/simulation/model.h"
+#include "tests/simulation/copies.h"
 #include "tests/simulation/moves.h"
+#include "tests/simulation/sources.h"
+#include "tests/simulation/updates.h"
 
 enum {
     DEFAULT_SEEDS = 500,
@@ -27,15 +29,6 @@ START_TEST(jobs_behave_as_if_run_one_after_another)
 }
 END_TEST
 
-/* In each, an agent's report of overwritten shards is repeated after they have been rebuilt. */
-static const int repeated_census_seeds[] = {69096, 73796, 74886, 92121};
-
-START_TEST(a_repeated_census_is_ignored)
-{
-    moves_play(repeated_census_seeds[_i], &(struct tally){0});
-}
-END_TEST
-
 Suite *suite_build(void)
 {
     const char *seeds = getenv("TSHARD_SIMULATION_SEEDS");
@@ -48,8 +41,10 @@ Suite *suite_build(void)
     } else {
         cases_add(suite);
         restart_cases_add(suite);
-        tcase_add_loop_test(suite_add_case(suite, "census"), a_repeated_census_is_ignored, 0,
-                            COUNT_OF(repeated_census_seeds));
+        copy_cases_add(suite);
+        donation_cases_add(suite);
+        source_cases_add(suite);
+        hung_mount_cases_add(suite);
     }
     tcase_add_loop_test(suite_add_case(suite, "random"), jobs_behave_as_if_run_one_after_another, 0,
                         (last_seed - first_seed + SEEDS_PER_PROCESS) / SEEDS_PER_PROCESS);

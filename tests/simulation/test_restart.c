@@ -134,7 +134,7 @@ START_TEST(unfetched_results_do_not_crowd_out_the_history)
 }
 END_TEST
 
-/* It was not partial while its group had one member, so its file could stand in for it. */
+/* It was not partial while its group had one member, and it keeps the file that it had then. */
 START_TEST(a_tensor_that_an_undrain_makes_partial_is_restored)
 {
     const struct order orders[] = {
@@ -149,7 +149,8 @@ START_TEST(a_tensor_that_an_undrain_makes_partial_is_restored)
         daemon_crash(true);
     agent_kill(&model.agents[0]);
     world_heal();
-    ck_assert_str_eq(audit_state(audit_find(model.cluster, 0)), "lost");
+    ck_assert_str_eq(audit_state(audit_find(model.cluster, 0)), "ready");
+    audit_catalog();
 }
 END_TEST
 

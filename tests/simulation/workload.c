@@ -1,7 +1,7 @@
 /* Random orders. */
 #include <string.h>
 
-#include "tests/simulation/model.h"
+#include "tests/simulation/sources.h"
 
 /* Mostly among `likely`. */
 static unsigned random_names(int64_t least, int64_t most, unsigned likely)
@@ -59,6 +59,8 @@ void workload_submit(struct client *client)
         order = (struct order){ORDER_BIG_RESULT, order.group};
     else
         choose_program(&order);
+    if (order.kind == ORDER_SAVE)
+        order.path = sources_choose_path();
     client_submit(client, order);
 }
 

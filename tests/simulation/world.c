@@ -2,7 +2,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "tests/simulation/model.h"
+#include "tests/simulation/copies.h"
+#include "tests/simulation/errands.h"
 
 enum {
     BEAT_MS = 500,
@@ -130,13 +131,19 @@ static bool is_quiet(void)
     for (int i = 0; i < model.agent_count; i++)
         if (!model.cluster->ranks[i] || !model.cluster->ranks[i]->peer || !model.agents[i].welcomed)
             return false;
-    /* A rebuild that has failed is tried again after a while. */
-    return !cluster_is_busy(model.cluster) && model.cluster->next_rebuild == INT64_MAX;
+    /* A rebuild that has failed is tried again after a while. The search for a lost value never
+     * ends, so that is not waited for. */
+    for (const struct resident *value = model.cluster->residents; value; value = value->next)
+        if (value->rebuild.not_before > model.now && !value->rebuild.files_have_failed)
+            return false;
+    return !cluster_is_busy(model.cluster) && model.cluster->next_rebuild > model.now;
 }
 
 void world_heal(void)
 {
     trace("all faults end");
+    end_faults();
+    errands_heal();
     end_faults();
     int64_t end = model.now + PATIENCE_MS;
     do
@@ -160,7 +167,8 @@ void world_finish(void)
     world_heal();
     audit_emptiness();
     cluster_destroy(model.cluster);
-    disk_destroy();
+    copy_discard();
+    disk_destroy(&model.disk);
     arena_free(&model.arena);
     /* Or these pointers would hide leaks from the sanitizer. */
     model = (struct world_model){0};

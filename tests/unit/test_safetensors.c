@@ -77,13 +77,10 @@ static const struct {
     {"{" ENTRY("a", "U8", "4", "2,6") "}", 6, "hole of 2 bytes"},
     {"{" ENTRY("a", "U8", "4", "0,4") "," ENTRY("b", "U8", "4", "3,7") "}", 7, "overlap"},
     {"{" ENTRY("a", "U8", "4", "0,4") "," ENTRY("a", "U8", "4", "4,8") "}", 8, "twice"},
-    {"{" ENTRY("a", "F4", "4", "0,2") "}", 2, "smaller than a byte"},
-    {"{" ENTRY("a", "F128", "1", "0,16") "}", 16, "unknown"},
     {"{" ENTRY("a", "U8", "4294967296,4294967296", "0,0") "}", 0, "too large"},
     {"{" ENTRY("a", "U8", "1", "0,18446744073709551616") "}", 1, "too large"},
     {"{" ENTRY("a", "U8", "-1", "0,1") "}", 1, "negative"},
     {"{" ENTRY("a", "U8", "1.5", "0,1") "}", 1, "whole numbers"},
-    {"{" ENTRY("a", "U8", "1,1,1,1,1,1,1,1,1", "0,1") "}", 1, "9 dims"},
     {"{" ENTRY("a", "U8", "1", "1,0") "}", 1, "data_offsets"},
     {"{'a':3}", 0, "no dtype"},
     {"{'a':", 0, "not valid JSON"},
@@ -94,6 +91,25 @@ START_TEST(a_bad_header_is_refused_by_cause)
 {
     ck_assert(!parse(bad_headers[_i].json, bad_headers[_i].data_bytes));
     expect_cause(bad_headers[_i].cause);
+}
+END_TEST
+
+static const char *const unusable_entries[][2] = {
+    {ENTRY("a", "F4", "2,3", "0,3"), "\"F4\" is smaller than a byte"},
+    {ENTRY("a", "F6_E2M3", "4", "0,3"), "smaller than a byte"},
+    {ENTRY("a", "I24", "1", "0,3"), "\"I24\" is unknown"},
+    {ENTRY("a", "U8", "1,1,1,1,1,1,1,1,3", "0,3"), "9 dims"},
+};
+
+START_TEST(a_tensor_that_cannot_be_held_spoils_no_other)
+{
+    const char *json =
+        arena_format(&arena, "{%s," ENTRY("b", "F32", "1", "3,7") "}", unusable_entries[_i][0]);
+    ck_assert_msg(parse(json, 7), "%s", error.message);
+    ck_assert_ptr_nonnull(strstr(header.entries[0].obstacle, unusable_entries[_i][1]));
+    ck_assert_ptr_null(header.entries[1].obstacle);
+    ck_assert_int_eq(header.entries[1].offset, 8 + strlen(json) + 3);
+    ck_assert(!parse(json, 6));
 }
 END_TEST
 
@@ -208,6 +224,8 @@ Suite *suite_build(void)
     tcase_add_test(tests, entries_come_in_order_of_offset);
     tcase_add_test(tests, a_tied_weight_follows_its_entry);
     tcase_add_loop_test(tests, a_bad_header_is_refused_by_cause, 0, COUNT_OF(bad_headers));
+    tcase_add_loop_test(tests, a_tensor_that_cannot_be_held_spoils_no_other, 0,
+                        COUNT_OF(unusable_entries));
     tcase_add_loop_test(tests, another_kind_of_file_is_named, 0, COUNT_OF(other_files));
     tcase_add_test(tests, a_length_may_look_like_a_pickle);
     tcase_add_test(tests, a_built_header_is_the_known_text);

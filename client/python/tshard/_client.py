@@ -145,7 +145,7 @@ class Client:
         """Has the daemon check the text.
 
         With `donate` its jobs may overwrite the tensors that they replace, which saves that much
-        memory. If one fails after it has begun to, those tensors may be lost.
+        memory. A job that fails still leaves them as they were.
         With `trace` their steps are timed exactly on GPUs too, and their traces are kept longer.
         """
         with self._connection.turn():

@@ -124,6 +124,7 @@ class TensorInfo:
     reason: str
     shards: tuple[ShardInfo, ...]
     kept: bool
+    files: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

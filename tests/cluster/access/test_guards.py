@@ -5,6 +5,7 @@ import ctypes
 import socket
 import threading
 
+from model import WIRE_VERSION
 from servers import KeyedTest
 from support import PATIENCE, wait_until
 
@@ -12,8 +13,9 @@ ZMQ = ctypes.CDLL("libzmq.so.5")
 ZMQ.zmq_ctx_new.restype = ZMQ.zmq_socket.restype = ctypes.c_void_p
 DEALER, LINGER, RCVTIMEO, PUBLICKEY, SECRETKEY, SERVERKEY = 5, 17, 27, 48, 49, 50
 
-HELLO = b"\x08\x01\x22\x04\x08\x01\x12\x00"  # ToDaemon{version: 1, request: {id: 1, hello: {}}}
-READ = b"\x08\x01\x10\x01\x18\x07"  # DataRequest{version: 1, id: 1, value: 7}
+VERSION = bytes([0x08, WIRE_VERSION])  # the first field of every message
+HELLO = VERSION + b"\x22\x04\x08\x01\x12\x00"  # ToDaemon{request: {id: 1, hello: {}}}
+READ = VERSION + b"\x10\x01\x18\x07"  # DataRequest{id: 1, value: 7}
 SIGNATURE = b"\xff" + bytes(8) + b"\x7f"
 
 
@@ -43,7 +45,7 @@ def relay_as_version_99(source, target):
         while flags := stream.read(1):
             size = stream.read(8 if flags[0] & 2 else 1)
             body = stream.read(int.from_bytes(size, "big"))
-            if body.startswith(b"\x08\x01"):
+            if body.startswith(VERSION):
                 body = b"\x08\x63" + body[2:]
             target.sendall(flags + size + body)
 
@@ -126,5 +128,5 @@ class Guards(KeyedTest):
         access = "--insecure", "--daemon", f"tcp://127.0.0.1:{listener.getsockname()[1]}"
         self.refused("status", *access, saying="protocol version 99")
         agent = self.start_agent("agent", access=access)
-        agent.says("protocol version 1, not 99")
+        agent.says(f"protocol version {WIRE_VERSION}, not 99")
         self.assertEqual(agent.process.wait(PATIENCE), 1)

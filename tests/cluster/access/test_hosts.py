@@ -146,6 +146,32 @@ class Hosts(KeyedTest):
         wait_until(lambda: "state UP" in self.ip("b", "link show idle"))
         self.ctl("submit", "-e", "barrier()")
 
+    def start_behind_slow_link(self, sender, rate):
+        """Eight ranks on host a. The sender's queue holds more than a heartbeat's time-out of
+        bytes, as a bloated router's does."""
+        self.make_network()
+        self.start_daemon(host=ADDRESSES["a"], launcher=self.hosts["a"])
+        for rank in range(8):
+            self.start_agent(f"a{rank}", "--node", "a", launcher=self.hosts["a"])
+        self.ctl("status", "--wait-ranks", 8)
+        shape = f"qdisc add dev wire root tbf rate {rate} burst 64kb limit 64mb\n"
+        subprocess.check_output([*self.hosts[sender], "tc", "-batch", "-"], input=shape, text=True)
+
+    def test_a_get_over_a_slow_link_completes(self):
+        self.start_behind_slow_link("a", "40mbit")
+        table = np.arange(8 << 20, dtype=np.int32).reshape(4096, -1)
+        self.put("table", table, "--placement", "shard(0)")
+        self.ctl("get", "table", "-o", "got.npy", host="b")
+        np.testing.assert_array_equal(np.load(self.folder / "got.npy"), table)
+        self.assertGreater(self.bytes_received("b"), table.nbytes)
+
+    def test_a_put_over_a_slow_link_completes(self):
+        self.start_behind_slow_link("b", "1mbit")
+        table = np.arange(1 << 18, dtype=np.int32).reshape(1024, -1)
+        np.save(self.folder / "table.npy", table)
+        self.ctl("put", "table", "table.npy", "--placement", "shard(0)", host="b")
+        self.expect_tensor("table", table)
+
     def test_jobs_subgroups_a_partition_and_its_healing(self):
         self.start_hosts()
         self.expect_everything_works()

@@ -136,7 +136,7 @@ class Access(KeyedTest):
         self.daemon.says("no key is allowed")
         self.ctl("status", "--daemon", self.local[0])
         flags = "--state-dir", "other", "--keys", "daemon", "--listen", "tcp://127.0.0.1:*"
-        self.refused(*flags, program=BUILD / "bin" / "tshardd", saying="daemon/allowed")
+        self.refused(*flags, program=BUILD / "bin" / "tshardd", saying="daemon/allowed", status=2)
 
 
 class Files(KeyedTest):

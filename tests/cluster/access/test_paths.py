@@ -44,6 +44,11 @@ class Paths(KeyedTest):
         self.assertEqual(self.json("get", "w")["results"][0]["data"], [0] * 4)
 
     def test_a_save_cannot_lead_out(self):
+        # A save into a folder writes only inside it, so the data folder itself can take one.
+        changed = self.folder.stat().st_mtime_ns
+        self.ctl("save", "data")
+        self.assertTrue((self.data / "model.safetensors").is_file())
+        self.assertEqual(self.folder.stat().st_mtime_ns, changed)
         before = self.secret.read_bytes()
         (self.data / "link.safetensors").symlink_to(self.secret)
         (self.data / "dangling").symlink_to(self.outside / "absent")
@@ -51,7 +56,7 @@ class Paths(KeyedTest):
             "data/link.safetensors": "symbolic link",
             "data/dangling/deeper/w.safetensors": "symbolic link",
             "data/new/../../outside/deeper/w.safetensors": "--data-dir",
-            "data": "--data-dir",
+            ".": "--data-dir",
         }.items():
             self.refused("save", path, saying=saying)
         # A link that is part of the old checkpoint is replaced, not written through.

@@ -4,7 +4,7 @@ add_test(NAME ctl.parts COMMAND test_ctl_parts)
 
 # The system's Python has the NumPy of its packages. Without one these fail, but the build works.
 find_program(CTL_TEST_PYTHON python3 HINTS /usr/bin)
-set(names usage dev values jobs catalog health nodes status trace metrics)
+set(names usage dev values jobs catalog health nodes status trace metrics host syncing)
 if(TARGET tshard_cuda_standin)
   list(APPEND names standin)
 else()

@@ -4,12 +4,16 @@ import ctypes
 import re
 import resource
 from collections import defaultdict
+from pathlib import Path
 
 from support import BUILD, PATIENCE, CommandTest, wait_until
 
 ZMQ = ctypes.CDLL("libzmq.so.5")
 ZMQ.zmq_ctx_new.restype = ZMQ.zmq_socket.restype = ctypes.c_void_p
 DEALER, LINGER, RECEIVE_TIMEOUT = 5, 17, 27
+
+WIRE_HEADER = Path(__file__).parents[3] / "proto" / "wire.h"
+WIRE_VERSION = int(re.search(r"WIRE_VERSION = (\d+)", WIRE_HEADER.read_text())[1])
 
 # Field numbers of proto/envelope.proto, control.proto and plan.proto.
 REGISTER, DONE, CARD, GOODBYE = 5, 7, 8, 9
@@ -70,7 +74,7 @@ class Agent:
         self.receive(WELCOME)
 
     def send(self, kind, body):
-        message = encode({1: 1, 2: self.epoch, 3: 1, kind: body})
+        message = encode({1: WIRE_VERSION, 2: self.epoch, 3: 1, kind: body})
         assert ZMQ.zmq_send(self.socket, message, len(message), 0) == len(message)
 
     def messages(self):

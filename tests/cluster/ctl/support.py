@@ -71,6 +71,25 @@ class CommandTest(unittest.TestCase):
         self.assertFalse(output)
         self.assertRegex(errors, saying)
 
+    def skip(self, reason):
+        print(f"\nSKIPPED {self.id()}: {reason}")
+        self.skipTest(reason)
+
+    def private_host(self, script, *namespaces):
+        """Runs a shell script in new namespaces, and gives the command that runs another in them.
+        They last until the test ends, and nothing else sees their mounts."""
+        namespaces = "--mount", *namespaces
+        if subprocess.run(["unshare", *namespaces, "true"], capture_output=True).returncode:
+            self.skip("cannot make a namespace")
+        holder = self.start(*namespaces, "sh", "-ec", f"{script}\necho; cat", program="unshare")
+        if not holder.stdout.readline():
+            self.fail(holder.stderr.read())
+        return ["nsenter", *namespaces, "--wd", "--target", str(holder.pid)]
+
+    def run_on(self, host, *command, **options):
+        """Gives (stdout, stderr) of a command on a private_host()."""
+        return self.ctl(*host[1:], *command, program=host[0], **options)
+
     def start_on_terminal(self, *arguments):
         """Gives the process and the terminal's other side, where its keys are typed."""
         outside, inside = pty.openpty()

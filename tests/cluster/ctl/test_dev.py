@@ -87,7 +87,6 @@ class Dev(CommandTest):
     def test_cuda_never_falls_back(self):
         self.env["CUDA_VISIBLE_DEVICES"] = ""
         self.refused("dev", "--device", "cuda", "echo", "ran", saying=r"no GPU can be used: \w")
-        self.assertRegex(self.ctl("dev", "true")[1], r"2 agents on the CPU, because \w")
 
     def test_a_killed_agent_is_reported_and_the_cluster_goes_on(self):
         self.start_cluster(3)

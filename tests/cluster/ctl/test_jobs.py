@@ -43,6 +43,12 @@ class Jobs(CommandTest):
         self.assertEqual(self.ctl("submit", "job.ts")[0], "2.0\n")
         self.assertEqual(self.ctl("submit", "-", feed="return ones([])")[0], "1.0\n")
 
+    def test_a_bound_number_decides_how_many_files_are_needed(self):
+        line = ["submit", "-e", "return batch_norm(ones(4, 2), zeros(2), ones(2), training=t)"]
+        self.ctl(*line, "--set", "t=0", "--out", "y.npy")
+        self.refused(*line, "--set", "t=1", "--out", "z.npy", saying="1 --out file for 3 results")
+        self.assertEqual([path.name for path in self.folder.iterdir()], ["y.npy"])
+
     def test_nothing_is_stored_if_the_results_have_nowhere_to_go(self):
         line = ["submit", "--json", "-e", f"{STORE}; return w, w", "--out", "a.npy"]
         self.refused(*line, saying="1 --out file for 2 results")

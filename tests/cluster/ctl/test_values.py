@@ -63,6 +63,12 @@ class Values(CommandTest):
         self.ctl("load", "folder", "--prefix", "saved.", "--place", "*=shard(1, sizes=[1,0,499])")
         self.assertEqual(self.names(), ["a", "b", "got.a", "saved.a"])
         self.assertEqual(self.json("tensor", "show", "saved.a")["shards"][2]["shape"], [700, 499])
+        saved = str((self.folder / "folder" / "model.safetensors").resolve())
+        self.assertEqual(self.json("tensor", "show", "a")["files"], [saved])
+        self.assertEqual(self.json("tensor", "show", "b")["files"], [])
+        self.assertRegex(
+            self.ctl("tensor", "show", "a")[0], r"\nfile +/.*/folder/model.safetensors\n"
+        )
         for name in "got.a", "saved.a":
             self.ctl("get", name, "-o", "back.npy")
             np.testing.assert_array_equal(np.load(self.folder / "back.npy"), array)

@@ -1,5 +1,5 @@
 # What is installed, and how the programs behave as services. ./trial does more, on request.
-set(checks works)
+set(checks works searches)
 if(TARGET tshard_cuda_standin)
   list(APPEND checks gpus)
 endif()

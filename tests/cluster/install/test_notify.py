@@ -100,5 +100,12 @@ class NotifyTest(CommandTest):
     def test_a_daemon_that_cannot_start_is_never_ready(self):
         (self.folder / "daemon").touch()
         daemon = self.daemon("daemon")
-        self.assertEqual(daemon.process.wait(PATIENCE), 1)
+        self.assertEqual(daemon.process.wait(PATIENCE), 2)
         self.assertEqual(daemon.heard, [])
+
+    def test_a_daemon_that_waits_says_for_what_and_is_ready_only_afterwards(self):
+        (self.folder / "daemon").symlink_to("disk")
+        daemon = self.daemon("daemon", watchdog=None)
+        self.assertRegex(daemon.heard[0], b"^STATUS=Waiting: --state-dir daemon: No such")
+        (self.folder / "disk").mkdir()
+        wait_until(lambda: daemon.heard[1:] == [b"READY=1\nSTATUS="])

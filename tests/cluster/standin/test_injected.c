@@ -1,5 +1,6 @@
 /* Failures of CUDA and NCCL, injected by the stand-in, as a client sees them. Each reaches it with
  * the rank, the node, the call, the library's own words and a remedy, and the cluster recovers. */
+#include "proto/host.h"
 #include "tests/cluster/support/checkpoint.h"
 
 /* The fault is on rank 2, of node-b. */
@@ -69,7 +70,8 @@ START_TEST(an_agent_without_its_gpu_exits_and_says_why)
     struct command command = agent_command(0, cases[_i].device);
     command.log = test_path("log");
     command_set(&command, cases[_i].variable);
-    ck_assert_int_eq(process_wait(command_start(command)), 1);
+    /* Only a driver for a GPU that the host has may yet appear. */
+    ck_assert_int_eq(process_wait(command_start(command)), _i == 0 && host_has_gpu() ? 1 : 2);
     struct outcome said = {TSHARD_SYSTEM, file_read(command.log).data};
     EXPECT_FAILURE(said, ANY_FAILURE, cases[_i].device, cases[_i].cause, cases[_i].remedy);
 

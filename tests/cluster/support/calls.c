@@ -23,6 +23,7 @@ tshard_job *call_submit(struct call call)
     tshard_job_options options = job_options(call.group);
     options.timeout_ms = call.timeout_ms;
     options.detach = call.detach;
+    options.donate = call.donate;
     tshard_job *job;
     tshard_submit(program, &options, &job);
     tshard_program_free(program);

@@ -17,7 +17,7 @@ struct call {
     const struct group *group; /* may be NULL, as everywhere in this file */
     struct input inputs[3];
     int64_t timeout_ms;
-    bool detach;
+    bool detach, donate;
     tshard_client *client; /* if not the test's own */
 };
 

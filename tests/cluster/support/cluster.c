@@ -8,6 +8,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "tests/cluster/support/loan.h"
+
 /* What the back ends set aside, out of --memory, for each communicator. */
 #define CPU_COMMUNICATOR_BYTES (2 * MIB)
 #define CUDA_COMMUNICATOR_BYTES (688 * MIB)
@@ -25,6 +27,7 @@ tshard_client *client;
 static struct {
     struct cluster_options options;
     const char *endpoint;
+    bool shared;  /* its processes are the keeper's children */
     pid_t daemon; /* 0 once it has ended, as for the agents */
     pid_t agents[MOST_RANKS];
 } cluster;
@@ -92,7 +95,10 @@ struct command agent_command(int rank, const char *device)
         memory +=
             options->communicators * (cuda ? CUDA_COMMUNICATOR_BYTES : CPU_COMMUNICATOR_BYTES);
     struct command command = server_command("tshard-agent");
-    if (cuda) {
+    if (cuda && options->own_gpus) {
+        command_set(&command, TEXT("NCCL_HOSTID=node-%c", node));
+        command_set(&command, TEXT("TSHARD_STANDIN_DEVICES=%d", options->agents));
+    } else if (cuda) {
         command_set(&command, TEXT("NCCL_HOSTID=rank-%d", rank));
         for (size_t i = 0; i < COUNT_OF(shared_gpu_variables); i++)
             command_set(&command, shared_gpu_variables[i]);
@@ -105,14 +111,34 @@ struct command agent_command(int rank, const char *device)
     return command;
 }
 
+static pid_t server_start(struct command command)
+{
+    return cluster.shared ? loan_start(command) : command_start(command);
+}
+
+static bool server_has_ended(pid_t pid)
+{
+    return cluster.shared ? loan_is_broken() : process_has_ended(pid);
+}
+
+static void server_signal(pid_t pid, int number)
+{
+    ck_assert_msg(!cluster.shared || number == SIGCONT,
+                  "a test that ends a process cannot share its cluster");
+    ck_assert_int_gt(pid, 0);
+    ck_assert_int_eq(kill(pid, number), 0);
+}
+
 static void agent_start(int rank, const char *variable)
 {
-    struct command command = agent_command(rank, backend_is_cuda() ? "cuda:0" : "cpu");
+    const char *gpu = TEXT("cuda:%d", cluster.options.own_gpus ? rank : 0);
+    struct command command = agent_command(rank, backend_is_cuda() ? gpu : "cpu");
     if (variable)
         command_set(&command, variable);
     if (cluster.options.agent_logs)
         command.log = test_path(TEXT("rank-%d.log", rank));
-    cluster.agents[rank] = command_start(command);
+    cluster.agents[rank] = server_start(command);
+    process_note(cluster.agents[rank], TEXT("rank-%d", rank));
 }
 
 static tshard_status try_connect(tshard_client **connection)
@@ -141,7 +167,7 @@ struct command daemon_command(const char *endpoint, const char *state)
 void daemon_launch(const char *state)
 {
     ck_assert_int_eq(cluster.daemon, 0);
-    cluster.daemon = command_start(daemon_command(cluster.endpoint, state));
+    cluster.daemon = server_start(daemon_command(cluster.endpoint, state));
 }
 
 void daemon_start(const char *state)
@@ -149,33 +175,59 @@ void daemon_start(const char *state)
     daemon_launch(state);
     tshard_client *probe;
     while (try_connect(&probe) != TSHARD_OK) {
-        ck_assert_msg(!process_has_ended(cluster.daemon), "the daemon exited as it started");
+        ck_assert_msg(!server_has_ended(cluster.daemon), "the daemon exited as it started");
         keep_waiting("the daemon");
     }
     tshard_close(probe);
 }
 
-const struct group *cluster_start(struct cluster_options options)
+static void skip_if_too_large(int agents)
 {
     const char *most = getenv("TSHARD_TEST_MAX_RANKS");
-    if (most && options.agents > strtol(most, NULL, 10))
-        test_skip(TEXT("%d ranks are more than TSHARD_TEST_MAX_RANKS", options.agents));
+    if (most && agents > strtol(most, NULL, 10))
+        test_skip(TEXT("%d ranks are more than TSHARD_TEST_MAX_RANKS", agents));
+}
+
+/* Starts those of the processes that are not running yet. */
+static const struct group *bring_up(struct cluster_options options)
+{
     options.memory = options.memory ? options.memory : 256 * MIB;
     options.communicators = options.communicators ? options.communicators : 1;
     cluster.options = options;
-    cluster.endpoint = options.tcp ? free_tcp_endpoint() : TEXT("ipc://%s", test_path("d.sock"));
-    daemon_start("state");
+    const char *path = test_path(cluster.shared ? "servers/d.sock" : "d.sock");
+    cluster.endpoint = options.tcp ? free_tcp_endpoint() : TEXT("ipc://%s", path);
+    if (!cluster.daemon)
+        daemon_start(cluster.shared ? "servers/state" : "state");
     client = cluster_connect();
 
     struct group *group = ARENA_NEW(&scratch, struct group);
     *group = (struct group){"default", options.agents - options.spares};
     for (int rank = 0; rank < options.agents; rank++) {
-        agent_start(rank, rank == options.agents - 1 ? options.last_variable : NULL);
+        if (!cluster.agents[rank])
+            agent_start(rank, rank == options.agents - 1 ? options.last_variable : NULL);
         group->ranks[rank] = rank;
     }
     for (int rank = 0; rank < options.agents; rank++)
         await_rank(rank, "ready");
     return group;
+}
+
+const struct group *cluster_start(struct cluster_options options)
+{
+    skip_if_too_large(options.agents);
+    return bring_up(options);
+}
+
+const struct group *cluster_share(int agents)
+{
+    skip_if_too_large(agents);
+    struct kept_cluster kept = loan_borrow(agents);
+    cluster.shared = true;
+    if (kept.process_count > 0) {
+        cluster.daemon = kept.processes[0];
+        memcpy(cluster.agents, kept.processes + 1, (size_t)agents * sizeof(pid_t));
+    }
+    return bring_up((struct cluster_options){agents, .communicators = 4});
 }
 
 static bool rank_is(int rank, const char *state)
@@ -196,8 +248,9 @@ void await_rank(int rank, const char *state)
 {
     const char *what = TEXT("rank %d to be %s", rank, state);
     while (!rank_is(rank, state)) {
-        if (cluster.agents[rank] && process_has_ended(cluster.agents[rank]))
-            ck_abort_msg("the agent of rank %d ended with %d", rank, agent_wait(rank));
+        if (cluster.agents[rank] && server_has_ended(cluster.agents[rank]))
+            ck_abort_msg("the agent of rank %d ended with %d", rank,
+                         cluster.shared ? -1 : agent_wait(rank));
         keep_waiting(what);
     }
 }
@@ -272,8 +325,7 @@ int agent_wait(int rank)
 
 static void agent_signal(int rank, int number)
 {
-    ck_assert_int_gt(cluster.agents[rank], 0);
-    ck_assert_int_eq(kill(cluster.agents[rank], number), 0);
+    server_signal(cluster.agents[rank], number);
 }
 
 void agent_kill(int rank)
@@ -284,9 +336,12 @@ void agent_kill(int rank)
 
 static void freeze(pid_t pid)
 {
+    if (cluster.shared) {
+        loan_freeze(pid);
+        return;
+    }
     int status = 0;
-    ck_assert_int_gt(pid, 0);
-    ck_assert_int_eq(kill(pid, SIGSTOP), 0);
+    server_signal(pid, SIGSTOP);
     ck_assert(waitpid(pid, &status, WUNTRACED) > 0 && WIFSTOPPED(status));
 }
 
@@ -314,8 +369,7 @@ void agent_restart(int rank)
 
 void daemon_stop(int signal)
 {
-    ck_assert_int_gt(cluster.daemon, 0);
-    kill(cluster.daemon, signal);
+    server_signal(cluster.daemon, signal);
     int status = process_wait(cluster.daemon);
     ck_assert_msg(status == (signal == SIGKILL ? 128 + SIGKILL : 0), "the daemon ended with %d",
                   status);
@@ -329,8 +383,7 @@ void daemon_freeze(void)
 
 void daemon_thaw(void)
 {
-    ck_assert_int_gt(cluster.daemon, 0);
-    ck_assert_int_eq(kill(cluster.daemon, SIGCONT), 0);
+    server_signal(cluster.daemon, SIGCONT);
 }
 
 const struct group *group_create(struct group group)
@@ -346,13 +399,24 @@ const struct group *group_create(struct group group)
     return arena_copy(&scratch, &group, sizeof group);
 }
 
-void cluster_start_with_mesh(int agents, const struct group *groups[2])
+static const struct group *shuffled_mesh(int agents)
 {
-    groups[0] = CLUSTER_START(agents, .communicators = 4);
     int rows = agents % 2 ? 1 : 2;
     struct group mesh = {"mesh", agents, .mesh = SHAPE(rows, agents / rows)};
     random_permutation(agents, mesh.ranks);
-    groups[1] = group_create(mesh);
+    return group_create(mesh);
+}
+
+void cluster_start_with_mesh(int agents, const struct group *groups[2])
+{
+    groups[0] = CLUSTER_START(agents, .communicators = 4);
+    groups[1] = shuffled_mesh(agents);
+}
+
+void cluster_share_with_mesh(int agents, const struct group *groups[2])
+{
+    groups[0] = cluster_share(agents);
+    groups[1] = shuffled_mesh(agents);
 }
 
 /* The test's own client goes first, and takes its kept tensors and results with it. */
@@ -372,12 +436,18 @@ static void delete_everything(void)
     await_memory_used(0);
 }
 
-static void cluster_stop(void)
+static void delete_groups(void)
 {
-    if (cluster.daemon)
-        delete_everything();
-    tshard_close(client);
-    client = NULL;
+    const tshard_cluster_info *info;
+    MUST(tshard_cluster_show(client, &info));
+    for (size_t i = 0; i < info->group_count; i++)
+        if (strcmp(info->groups[i]->name, "default") != 0)
+            MUST(tshard_group_delete(client, info->groups[i]->name));
+    tshard_free(info);
+}
+
+static void stop_servers(void)
+{
     /* The daemon first, or it would report each agent's end as trouble. */
     if (cluster.daemon)
         daemon_stop(SIGTERM);
@@ -388,11 +458,29 @@ static void cluster_stop(void)
         int status = cluster.agents[rank] ? agent_wait(rank) : 0;
         ck_assert_msg(status == 0, "the agent of rank %d ended with %d", rank, status);
     }
+}
+
+static void cluster_stop(void)
+{
+    if (cluster.daemon)
+        delete_everything();
+    if (cluster.shared) {
+        delete_groups();
+        for (int rank = 0; rank < cluster.options.agents; rank++)
+            ck_assert_msg(rank_is(rank, "ready"), "the test left rank %d not ready", rank);
+    }
+    tshard_close(client);
+    client = NULL;
+    if (cluster.shared)
+        loan_give_back();
+    else
+        stop_servers();
     memset(&cluster, 0, sizeof cluster);
     arena_free(&scratch);
 }
 
 TCase *cluster_add_case(Suite *suite, const char *name)
 {
+    loan_find_keeper();
     return fixture_add_case(suite, name, cluster_stop);
 }

@@ -6,7 +6,8 @@
  *   TSHARD_TEST_SIZES      the sizes that a sized test runs on, as digits; default 12348
  *
  * After a test, its tensors are deleted. It then fails if an agent still uses memory, or if a
- * process does not exit with 0 when asked to, which is how a sanitizer's report counts. */
+ * process does not exit with 0 when asked to, which is how a sanitizer's report counts. A shared
+ * cluster is stopped after the last test, and then it is the program that fails. */
 #ifndef TESTS_CLUSTER_SUPPORT_CLUSTER_H
 #define TESTS_CLUSTER_SUPPORT_CLUSTER_H
 
@@ -26,7 +27,8 @@ struct cluster_options {
     const char *nodes; /* a letter for each rank: "aabb" is node-a and node-b; all on node-a */
     bool private_data; /* --data-dir is "data-a" on node-a and so on, and not "data" */
     bool tcp;
-    bool agent_logs;               /* stderr goes to "rank-0.log" and so on */
+    bool own_gpus;   /* on the stand-in, rank N has cuda:N, and NCCL sees the ranks' true nodes */
+    bool agent_logs; /* stderr goes to "rank-0.log" and so on */
     const char *heartbeat_timeout; /* by default so long that a frozen agent only stalls its jobs */
     const char *last_variable;     /* NAME=VALUE for the last agent, until it is restarted */
 };
@@ -45,6 +47,11 @@ int random_cases(int count);
 /* Gives the default group, once every rank is ready. */
 #define CLUSTER_START(...) cluster_start((struct cluster_options){__VA_ARGS__})
 const struct group *cluster_start(struct cluster_options options);
+/* The same, on a cluster that other tests use before and after this one, which saves seconds on a
+ * GPU. It has the default options and room for four communicators. The test finds no tensors,
+ * groups or files in it, but may find communicators, cached plans and the records of jobs. A test
+ * that ends a process, drains a node or prepares the host needs a cluster of its own. */
+const struct group *cluster_share(int agents);
 /* Another client, which the caller closes. */
 tshard_client *cluster_connect(void);
 const char *cluster_endpoint(void);
@@ -89,6 +96,7 @@ tshard_rank_info rank_info(int rank);
 const struct group *group_create(struct group group);
 /* Starts a cluster, and gives two groups of all its ranks: the default, and a shuffled mesh. */
 void cluster_start_with_mesh(int agents, const struct group *groups[2]);
+void cluster_share_with_mesh(int agents, const struct group *groups[2]);
 
 /* Fails the test, with the library's message, unless the call succeeds. */
 #define MUST(call) ck_assert_msg((call) == TSHARD_OK, "%s: %s", #call, tshard_message())

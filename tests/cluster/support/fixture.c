@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <libgen.h>
 #include <limits.h>
 #include <sched.h>
@@ -16,6 +15,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "tests/cluster/support/folders.h"
+
 enum {
     PAUSE_MICROSECONDS = 5000,
     MOST_PAUSES = 30 * 1000000 / PAUSE_MICROSECONDS
@@ -24,7 +25,13 @@ enum {
 /* Not under TMPDIR, which may be too long for the path of a socket. */
 static const char root_template[] = "/tmp/tshard-test-XXXXXX";
 static char root[sizeof root_template];
-static char folder[sizeof root + sizeof "/XXXXXX"];
+static char folder[PATH_MAX];
+/* Those that may still be running. */
+static struct process {
+    pid_t pid;
+    const char *name;
+} * processes;
+static size_t process_count;
 
 static void root_create(void)
 {
@@ -32,15 +39,9 @@ static void root_create(void)
     ck_assert_ptr_nonnull(mkdtemp(root));
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)
-{
-    (void)status, (void)kind, (void)walk;
-    return remove(path);
-}
-
 static void root_remove(void)
 {
-    nftw(root, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    folder_remove(root);
 }
 
 static void folder_create(void)
@@ -62,6 +63,11 @@ const char *test_path(const char *name)
     return TEXT("%s/%s", folder, name);
 }
 
+void fixture_move_to(const char *path)
+{
+    snprintf(folder, sizeof folder, "%s", path);
+}
+
 void make_folder(const char *path)
 {
     ck_assert_msg(mkdir(path, 0700) == 0 || errno == EEXIST, "%s: %s", path, strerror(errno));
@@ -80,14 +86,28 @@ void mount_private_tmpfs(const char *path, const char *size)
         test_skip(TEXT("cannot mount a private tmpfs: %s", strerror(errno)));
 }
 
+static void print_stacks(void)
+{
+    for (size_t i = 0; i < process_count; i++) {
+        if (processes[i].pid) {
+            fprintf(stderr, "process %d is %s\n", processes[i].pid, processes[i].name);
+            kill(processes[i].pid, SIGUSR1);
+        }
+    }
+    /* Nothing says when they are done, and one that is frozen never is. */
+    sleep(1);
+}
+
 void keep_waiting(const char *what)
 {
     static const char *awaited;
     static int pauses;
     pauses = what == awaited ? pauses + 1 : 0;
     awaited = what;
-    if (pauses > MOST_PAUSES)
+    if (pauses > MOST_PAUSES) {
+        print_stacks();
         ck_abort_msg("gave up waiting for %s", what);
+    }
     usleep(PAUSE_MICROSECONDS);
 }
 
@@ -102,14 +122,30 @@ void command_set(struct command *command, const char *variable)
     *ARENA_APPEND(&scratch, command->variables, command->variable_count) = variable;
 }
 
-static const char *program_path(const char *name)
+const char *own_folder(void)
+{
+    char self[PATH_MAX];
+    return realpath("/proc/self/exe", self) ? TEXT("%s", dirname(self)) : ".";
+}
+
+const char *program_path(const char *name)
 {
     const char *programs = getenv("TSHARD_TEST_BIN_DIR");
-    if (programs)
-        return TEXT("%s/%s", programs, name);
-    char self[PATH_MAX] = "";
-    ck_assert_int_gt(readlink("/proc/self/exe", self, sizeof self - 1), 0);
-    return TEXT("%s/../../bin/%s", dirname(self), name);
+    return programs ? TEXT("%s/%s", programs, name) : TEXT("%s/../../bin/%s", own_folder(), name);
+}
+
+static void process_forget(pid_t pid)
+{
+    for (size_t i = 0; i < process_count; i++)
+        if (processes[i].pid == pid)
+            processes[i].pid = 0;
+}
+
+void process_note(pid_t pid, const char *name)
+{
+    static struct arena arena;
+    process_forget(pid);
+    *ARENA_APPEND(&arena, processes, process_count) = (struct process){pid, name};
 }
 
 pid_t command_start(struct command command)
@@ -131,6 +167,7 @@ pid_t command_start(struct command command)
         _exit(127);
     }
     ck_assert_int_gt(pid, 0);
+    process_note(pid, command.arguments[0]);
     return pid;
 }
 
@@ -138,6 +175,7 @@ int process_wait(pid_t pid)
 {
     int status = 0;
     ck_assert_int_eq(waitpid(pid, &status, 0), pid);
+    process_forget(pid);
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
@@ -145,4 +183,14 @@ bool process_has_ended(pid_t pid)
 {
     siginfo_t info = {0};
     return waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
+}
+
+void fill_disk(const char *path)
+{
+    static const char block[4096];
+    int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    while (write(file, block, sizeof block) > 0)
+        continue;
+    ck_assert_int_eq(errno, ENOSPC);
+    close(file);
 }

@@ -1,6 +1,8 @@
 #include "tests/gpu/standin/bootstrap.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <ifaddrs.h>
 #include <net/if.h>
 #include <pthread.h>
 #include <signal.h>
@@ -185,13 +187,13 @@ ncclResult_t bootstrap_check_interface(void)
     const char *list = getenv("NCCL_SOCKET_IFNAME");
     if (!list || !*list)
         return ncclSuccess;
-    struct if_nameindex *interfaces = if_nameindex();
-    if (!interfaces)
-        violation("host", "if_nameindex: %m");
+    struct ifaddrs *interfaces;
+    if (getifaddrs(&interfaces) != 0)
+        violation("host", "getifaddrs: %m");
     bool found = false;
-    for (const struct if_nameindex *it = interfaces; it->if_name; it++)
-        found |= interface_matches(it->if_name, list);
-    if_freenameindex(interfaces);
+    for (const struct ifaddrs *it = interfaces; it; it = it->ifa_next)
+        found |= it->ifa_flags & IFF_RUNNING && interface_matches(it->ifa_name, list);
+    freeifaddrs(interfaces);
     return found ? ncclSuccess
                  : nccl_warn(ncclInvalidUsage, "Bootstrap : no socket interface found");
 }
@@ -237,6 +239,9 @@ static void add_link(struct bootstrap *bootstrap, const struct member *member, i
 {
     uint64_t endpoint = (uint64_t)member->process * MAX_DEVICES + (uint64_t)member->device;
     bootstrap->links[member->rank] = link_create(socket, endpoint);
+    const struct member *self = &bootstrap->members[bootstrap->rank];
+    if (member->process != self->process && strcmp(member->host, self->host) == 0)
+        bootstrap->links[member->rank]->proxy = fcntl(socket, F_DUPFD_CLOEXEC, 0);
 }
 
 static ncclResult_t meet_members(struct bootstrap *bootstrap)

@@ -142,6 +142,18 @@ static bool is_launching(int device)
     return false;
 }
 
+/* NCCL frees nothing until its proxy thread has ended, and that serves the other members on its
+ * node until they abort. Some hosts let it end sooner, but a container by default does not. */
+static void await_neighbours(ncclComm_t aborted)
+{
+    for (ncclComm_t it = aborted; it; it = it->next_aborted)
+        for (int i = 0; i < it->size; i++)
+            link_leave_proxy(it->links[i]);
+    for (ncclComm_t it = aborted; it; it = it->next_aborted)
+        for (int i = 0; i < it->size; i++)
+            link_await_proxy(it->links[i]);
+}
+
 /* All are flagged by now, so their launches end unless another communicator holds them up. */
 static void reclaim(ncclComm_t aborted)
 {
@@ -153,6 +165,7 @@ static void reclaim(ncclComm_t aborted)
             (!mark_advance(it->last_launch) && runtime_health() == cudaSuccess))
             violation("abort", "ncclCommAbort waits for work of a communicator that is not "
                                "aborted in the same group, which can deadlock");
+    await_neighbours(aborted);
     for (ncclComm_t it = aborted, next; it; it = next) {
         next = it->next_aborted;
         for (int i = 0; i < it->size; i++)

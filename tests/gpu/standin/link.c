@@ -13,7 +13,8 @@ static struct link *links;
 struct link *link_create(int socket, uint64_t endpoint)
 {
     struct link *link = standin_allocate(sizeof *link);
-    *link = (struct link){.socket = socket, .to_self = socket < 0, .endpoint = endpoint};
+    *link =
+        (struct link){.socket = socket, .to_self = socket < 0, .proxy = -1, .endpoint = endpoint};
     DL_APPEND(links, link);
     return link;
 }
@@ -42,10 +43,27 @@ static void hang_up(struct link *link)
     drop_outbox(link);
 }
 
+void link_leave_proxy(const struct link *link)
+{
+    if (link && link->proxy >= 0)
+        shutdown(link->proxy, SHUT_WR);
+}
+
+void link_await_proxy(const struct link *link)
+{
+    if (!link || link->proxy < 0)
+        return;
+    standin_unlock();
+    TEMP_FAILURE_RETRY(poll(&(struct pollfd){link->proxy, POLLRDHUP}, 1, -1));
+    standin_lock();
+}
+
 void link_destroy(struct link *link)
 {
     if (!link)
         return;
+    if (link->proxy >= 0)
+        close(link->proxy);
     hang_up(link);
     for (struct message *message = link->inbox, *next; message; message = next) {
         next = message->next;

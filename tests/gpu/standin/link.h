@@ -44,6 +44,9 @@ struct message {
 struct link {
     int socket; /* -1 once the peer is gone, and in a member's link to itself */
     bool to_self;
+    /* For another process on this node: a copy of the socket that stays open until this rank
+     * aborts, as a connection to that peer's proxy thread does. Else -1. */
+    int proxy;
     uint64_t endpoint; /* names the peer's process and device */
     /* Whole messages, oldest first. Whoever takes one out calls message_destroy(). */
     struct message *inbox;
@@ -55,6 +58,10 @@ struct link {
 
 /* Takes over the socket. -1 makes a link to oneself. */
 struct link *link_create(int socket, uint64_t endpoint);
+/* Tells a peer on this node that this rank has aborted. */
+void link_leave_proxy(const struct link *link);
+/* Waits, without the lock, until such a peer has aborted too or has died. */
+void link_await_proxy(const struct link *link);
 void link_destroy(struct link *link);
 /* The payload is borrowed until the outbox is empty. */
 void link_send(struct link *link, const struct header *header, char *payload);

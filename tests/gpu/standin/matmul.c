@@ -170,8 +170,10 @@ static void multiply(const struct matmul *matmul, size_t batch)
             if (ranges[MATRIX_C].bytes)
                 value += matmul->beta * real_load(c->type, ranges[MATRIX_C].start,
                                                   batch * c->batch_stride + j * c->leading + i);
+            /* Some algorithms add the bias in a pass of their own, over the rounded result. */
             if (ranges[RANGE_BIAS].bytes)
-                value += real_load(d->type, ranges[RANGE_BIAS].start, i);
+                value =
+                    real_round(d->type, value) + real_load(d->type, ranges[RANGE_BIAS].start, i);
             real_store(d->type, (void *)ranges[MATRIX_D].start,
                        batch * d->batch_stride + j * d->leading + i, value);
         }

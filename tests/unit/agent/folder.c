@@ -14,9 +14,9 @@ struct error error;
 struct data_dirs data_dirs;
 static char *root;
 
-void folder_setup(void)
+static void setup_in(const char *parent)
 {
-    char pattern[] = "/tmp/tshard-agent-XXXXXX";
+    char *pattern = arena_format(&arena, "%s/tshard-agent-XXXXXX", parent);
     ck_assert(mkdtemp(pattern) && chdir(pattern) == 0);
     root = getcwd(NULL, 0);
     make_folder("data");
@@ -24,6 +24,16 @@ void folder_setup(void)
     data_dirs = (struct data_dirs){0};
     *ARENA_APPEND(&arena, data_dirs.paths, data_dirs.count) = absolute("data");
     log_open("agent", "error");
+}
+
+void folder_setup(void)
+{
+    setup_in("/tmp");
+}
+
+void folder_setup_in_memory(void)
+{
+    setup_in("/dev/shm");
 }
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk)

@@ -11,6 +11,8 @@ extern struct error error;
 extern struct data_dirs data_dirs;
 
 void folder_setup(void);
+/* For tests that replace thousands of files, each of which a disk would flush. */
+void folder_setup_in_memory(void);
 void folder_teardown(void);
 
 char *absolute(const char *name);

@@ -4,7 +4,6 @@
 #include "tests/unit/agent/rig.h"
 
 static Wire__Empty empty = WIRE__EMPTY__INIT;
-static Wire__Ids no_ids = WIRE__IDS__INIT;
 
 static void store(uint64_t value, int64_t bytes)
 {
@@ -77,7 +76,7 @@ START_TEST(a_kept_plan_lasts_until_it_is_dropped)
         ck_assert_uint_eq(run_numbered(1, 40), 40);
         ck_assert_uint_eq(run_numbered(1, 0), 40);
     } else if (_i == 1) {
-        ORDER(ABORT, abort, &no_ids);
+        ORDER(ABORT, abort, &empty);
     } else {
         ORDER(REJOIN, rejoin, &empty);
         rig_welcome(0);
@@ -99,8 +98,8 @@ START_TEST(an_abort_stops_the_run_and_drops_the_rest_but_still_frees)
     do
         heartbeat = rig_expect(WIRE__TO_DAEMON__BODY_HEARTBEAT)->heartbeat;
     while (heartbeat->run != 2 || heartbeat->memory_used != 108);
-    ORDER(ABORT, abort, &no_ids);
-    ORDER(ABORT, abort, &no_ids);
+    ORDER(ABORT, abort, &empty);
+    ORDER(ABORT, abort, &empty);
     rig_settle();
     ck_assert_int_eq(memory_used(rig.agent.memory), 0);
 }
@@ -121,7 +120,7 @@ START_TEST(a_failed_run_keeps_its_communicators_until_the_abort)
     ck_assert_int_eq(rig.communicators, 1);
     ck_assert_int_eq(memory_used(rig.agent.memory), 8);
     int recoveries = rig.recoveries;
-    ORDER(ABORT, abort, &no_ids);
+    ORDER(ABORT, abort, &empty);
     rig_settle();
     ck_assert_int_eq(rig.communicators, 0);
     ck_assert_int_eq(rig.recoveries, recoveries + 1);
@@ -134,40 +133,8 @@ START_TEST(a_failed_connect_fails_the_next_run)
     rig_connect(3);
     draft_run(draft_create(1));
     expect_error(ERROR_PEER, "three is a crowd");
-    ORDER(ABORT, abort, &no_ids);
+    ORDER(ABORT, abort, &empty);
     rig_settle();
-}
-END_TEST
-
-START_TEST(a_donated_value_is_overwritten_unless_it_is_being_sent)
-{
-    store(1, 8);
-    struct value *old = value_acquire(rig.agent.memory, 1);
-    const struct buffer *buffer = value_buffer(old);
-    bool is_being_sent = _i;
-    if (!is_being_sent)
-        value_release(old);
-    struct draft draft = draft_create(2);
-    Wire__Copy *copy = draft_step(draft, WIRE__STEP__ACTION_COPY)->copy;
-    copy->target = draft_buffer(draft, WIRE__BUFFER__KIND__DONATED, 8, 1);
-    copy->source = draft_buffer(draft, WIRE__BUFFER__KIND__TEMPORARY, 8, 0);
-    draft.run->writes[0] = 2;
-    ck_assert_ptr_null(draft_run(draft)->failure);
-    struct value *new = value_acquire(rig.agent.memory, 2);
-    ck_assert((value_buffer(new) != buffer) == is_being_sent);
-    value_release(new);
-    if (is_being_sent)
-        value_release(old);
-
-    Wire__Ids doubted = WIRE__IDS__INIT;
-    doubted.ids = (uint64_t[]){1, 2};
-    doubted.n_ids = 2;
-    ORDER(ABORT, abort, &doubted);
-    const Wire__Census *census = rig_expect(WIRE__TO_DAEMON__BODY_CENSUS)->census;
-    ck_assert(census->number > 0);
-    ck_assert(census->n_missing == 1 && census->missing[0] == 1);
-    ck_assert(census->n_held == 1 && census->held[0] == 2);
-    ck_assert_int_eq(memory_used(rig.agent.memory), 8);
 }
 END_TEST
 
@@ -239,7 +206,6 @@ Suite *suite_build(void)
     tcase_add_test(tests, an_abort_stops_the_run_and_drops_the_rest_but_still_frees);
     tcase_add_test(tests, a_failed_run_keeps_its_communicators_until_the_abort);
     tcase_add_test(tests, a_failed_connect_fails_the_next_run);
-    tcase_add_loop_test(tests, a_donated_value_is_overwritten_unless_it_is_being_sent, 0, 2);
     tcase_add_test(tests, a_new_daemon_says_which_values_stay);
     tcase_add_test(tests, a_rejection_ends_the_agent_unless_it_may_retry);
     tcase_add_test(tests, a_fatal_error_is_reported_before_the_end);

@@ -14,7 +14,7 @@ static struct stagings *stagings;
 static void setup(void)
 {
     folder_setup();
-    stagings = stagings_create(&data_dirs, &calm);
+    stagings = stagings_create(&data_dirs);
 }
 
 static void teardown(void)
@@ -23,11 +23,10 @@ static void teardown(void)
     folder_teardown();
 }
 
-/* Of one file, model.safetensors, that holds `text`. */
+/* Of one file, which starts with `text`. */
 static Wire__Staging *request(const char *name, bool one_file, const char *text, int serial)
 {
     Wire__StagedFile *file = WIRE_NEW(&arena, wire__staged_file);
-    file->name = "model.safetensors";
     file->head = (ProtobufCBinaryData){strlen(text), (uint8_t *)text};
     file->bytes = 4096;
     Wire__Staging *staging = WIRE_NEW(&arena, wire__staging);
@@ -39,11 +38,18 @@ static Wire__Staging *request(const char *name, bool one_file, const char *text,
     return staging;
 }
 
-static void save(const Wire__Staging *staging)
+static void stage(Wire__Staging *staging)
 {
-    ck_assert_msg(staging_stage(stagings, staging, &error) &&
-                      staging_probe(stagings, staging, &error) &&
-                      staging_publish(stagings, staging, &error),
+    const Wire__Staged *staged = staging_stage(stagings, &arena, staging, &calm, &error);
+    ck_assert_msg(staged, "%s", error.message);
+    staging->folder = staged->folder;
+}
+
+static void save(Wire__Staging *staging)
+{
+    stage(staging);
+    ck_assert_msg(staging_probe(stagings, staging, &calm, &error) &&
+                      staging_publish(stagings, staging, &calm, &error),
                   "%s", error.message);
 }
 
@@ -61,16 +67,13 @@ START_TEST(a_file_is_replaced_and_stays_private)
 }
 END_TEST
 
-START_TEST(a_folder_is_swapped_whole_and_only_once)
+START_TEST(a_new_folder_appears_whole_and_is_published_only_once)
 {
-    make_folder("data/m");
-    write_text("data/m/model-00001-of-00002.safetensors", "old");
-    write_text("data/m/model.safetensors.index.json", "old");
-    const Wire__Staging *staging = request("data/m/", false, "new", 1);
-    ck_assert_msg(staging_stage(stagings, staging, &error), "%s", error.message);
-    ck_assert_str_eq(read_text("data/m/model.safetensors.index.json"), "old");
-    save(staging);
-    ck_assert(staging_publish(stagings, staging, &error));
+    Wire__Staging *staging = request("data/m/", false, "new", 1);
+    stage(staging);
+    ck_assert_str_eq(listing("data"), ".tshard-save-1");
+    ck_assert(staging_publish(stagings, staging, &calm, &error));
+    ck_assert(!staging_publish(stagings, staging, &calm, &error));
     staging_discard(stagings, staging);
     ck_assert_str_eq(listing("data"), "m");
     ck_assert_str_eq(listing("data/m"), "model.safetensors");
@@ -88,40 +91,58 @@ static const struct {
 } refusals[] = {
     {"data/folder", true, ERROR_INVALID, "it is a folder"},
     {"data/file", false, ERROR_INVALID, "it is a file"},
-    {"data/folder", false, ERROR_INVALID, "\"config.json\""},
+    {"data/folder", false, ERROR_INVALID, "model.safetensors in it is a folder"},
+    {"data/link", false, ERROR_INVALID, "symbolic link"},
     {"data/link", true, ERROR_INVALID, "symbolic link"},
-    {"data/folder/..", false, ERROR_INVALID, "end in a name"},
+    {"data/absent/..", false, ERROR_INVALID, "end in a name"},
     {"data/file/w", true, ERROR_NOT_FOUND, "not a folder"},
     {"data2/new/w", true, ERROR_DENIED, "--data-dir"},
-    {"data", false, ERROR_DENIED, "the folder around"},
+    {"data2", false, ERROR_DENIED, "--data-dir"},
 };
 
 START_TEST(nothing_unrelated_is_replaced)
 {
     make_folder("data/folder");
-    write_text("data/folder/config.json", "");
+    make_folder("data/folder/model.safetensors");
     write_text("data/file", "");
     make_link("data/link", "file");
-    ck_assert(
-        !staging_stage(stagings, request(refusals[_i].name, refusals[_i].one_file, "", 1), &error));
+    ck_assert(!staging_stage(
+        stagings, &arena, request(refusals[_i].name, refusals[_i].one_file, "", 1), &calm, &error));
     expect_error(refusals[_i].code, refusals[_i].cause);
     ck_assert_str_eq(listing("data"), "file folder link");
     ck_assert_str_eq(listing("data2"), "");
 }
 END_TEST
 
-START_TEST(publishing_checks_again)
+START_TEST(publishing_looks_again)
 {
-    const Wire__Staging *staging = request("data/m", false, "new", 1);
-    ck_assert(staging_stage(stagings, staging, &error));
+    Wire__Staging *staging = request("data/m", false, "new", 1);
+    stage(staging);
     make_folder("data/m");
-    write_text("data/m/notes", "");
-    ck_assert(!staging_publish(stagings, staging, &error));
-    expect_error(ERROR_INVALID, "\"notes\"");
-    staging_discard_all(stagings);
+    write_text("data/m/config.json", "{}");
+    ck_assert_msg(staging_publish(stagings, staging, &calm, &error), "%s", error.message);
+    ck_assert_str_eq(listing("data/m"), "config.json model.safetensors");
+    staging = request("data/m", false, "newer", 2);
+    stage(staging);
+    write_text("data/m/config.json", "{\"transformers_weights\":\"w.safetensors\"}");
+    ck_assert(!staging_publish(stagings, staging, &calm, &error));
+    expect_error(ERROR_INVALID, "changed during the save");
+    ck_assert_str_eq(read_text("data/m/model.safetensors"), "new");
+}
+END_TEST
+
+START_TEST(dropped_files_cannot_be_published)
+{
+    make_folder("data/m");
+    Wire__Staging *staging = request("data/m", false, "new", 1);
+    stage(staging);
+    ck_assert_str_eq(listing("data/m"), ".tshard-save-1");
+    staging_drop_all(stagings);
+    staging_remove_dropped(stagings);
+    ck_assert_str_eq(listing("data/m"), "");
     ck_assert_str_eq(listing("data"), "m");
-    ck_assert(!staging_probe(stagings, staging, &error));
-    ck_assert(!staging_publish(stagings, staging, &error));
+    ck_assert(!staging_probe(stagings, staging, &calm, &error));
+    ck_assert(!staging_publish(stagings, staging, &calm, &error));
     expect_error(ERROR_LOST, "save again");
 }
 END_TEST
@@ -133,7 +154,7 @@ START_TEST(lack_of_room_shows_early_and_loses_nothing)
     staging->files[0]->bytes = 2 << 20;
     signal(SIGXFSZ, SIG_IGN);
     ck_assert_int_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1 << 20, 1 << 20}), 0);
-    ck_assert(!staging_stage(stagings, staging, &error));
+    ck_assert(!staging_stage(stagings, &arena, staging, &calm, &error));
     expect_error(ERROR_SYSTEM, "cannot make room");
     ck_assert_str_eq(listing("data"), "w");
     ck_assert_str_eq(read_text("data/w"), "old");
@@ -142,9 +163,10 @@ END_TEST
 
 START_TEST(only_abandoned_staging_folders_are_removed)
 {
-    ck_assert(staging_stage(stagings, request("data/live", true, "", 1), &error));
+    ck_assert(staging_stage(stagings, &arena, request("data/live", true, "", 1), &calm, &error));
     if (fork() == 0)
-        _exit(!staging_stage(stagings, request("data/crashed", true, "", 2), &error));
+        _exit(
+            !staging_stage(stagings, &arena, request("data/crashed", true, "", 2), &calm, &error));
     ck_assert(wait(NULL) > 0 && access("data/.tshard-save-2", F_OK) == 0);
     /* As other hosts leave them: one in use, one from long ago. */
     make_folder("data/.tshard-save-3");
@@ -167,9 +189,10 @@ Suite *suite_build(void)
     TCase *tests = suite_add_case(suite, "saves");
     tcase_add_checked_fixture(tests, setup, teardown);
     tcase_add_test(tests, a_file_is_replaced_and_stays_private);
-    tcase_add_test(tests, a_folder_is_swapped_whole_and_only_once);
+    tcase_add_test(tests, a_new_folder_appears_whole_and_is_published_only_once);
     tcase_add_loop_test(tests, nothing_unrelated_is_replaced, 0, COUNT_OF(refusals));
-    tcase_add_test(tests, publishing_checks_again);
+    tcase_add_test(tests, publishing_looks_again);
+    tcase_add_test(tests, dropped_files_cannot_be_published);
     tcase_add_test(tests, lack_of_room_shows_early_and_loses_nothing);
     tcase_add_test(tests, only_abandoned_staging_folders_are_removed);
     return suite;

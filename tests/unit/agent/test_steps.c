@@ -1,3 +1,4 @@
+#include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 
@@ -39,7 +40,8 @@ static void add_step(Wire__Step__ActionCase action, uint32_t kind, Wire__View *t
                                    .position_stride = target->stride};
     } else {
         Wire__Transfer *transfer = WIRE_NEW(&arena, wire__transfer);
-        *transfer = (Wire__Transfer){transfer->base, kind, 0, 0, REDUCTION_MAX, source, target};
+        enum reduction reduction = source->dtype == DTYPE_BF16 ? REDUCTION_SUM : REDUCTION_MAX;
+        *transfer = (Wire__Transfer){transfer->base, kind, 0, 0, reduction, source, target};
         *ARENA_APPEND(&arena, step->communicate->transfers, step->communicate->n_transfers) =
             transfer;
     }
@@ -71,6 +73,8 @@ static const struct {
     {STEP(REDUCE), REDUCTION_SUM, {DTYPE_F32, 2, {1, 2}, {2, 1}}, SQUARE(3), "not dense"},
     {STEP(REDUCE), REDUCTION_SUM, FLAT(F32, 2), SQUARE(2), "[outer, inner]"},
     {STEP(GEMM), 0, SQUARE(2), SQUARE(3)},
+    {STEP(GEMM), 0, SQUARE(2), {DTYPE_BF16, 3, {1, 2, 2}, {0, 2, 1}}},
+    {STEP(GEMM), 0, {DTYPE_BF16, 3, {1, 2, 2}, {0, 2, 1}}, SQUARE(2), "target's type"},
     {STEP(GEMM), 0, SQUARE(2), SQUARE(1), "strides"},
     {STEP(GEMM), 0, FLAT(F32, 4), SQUARE(2), "do not multiply"},
     {STEP(FILL), FILL_NORMAL, FLAT(I32, 2), FLAT(I32, 2), "cannot be filled"},
@@ -78,6 +82,7 @@ static const struct {
     {STEP(COMMUNICATE), TRANSFER_REDUCE_SCATTER, FLAT(I32, 3), FLAT(I32, 6)},
     {STEP(COMMUNICATE), TRANSFER_ALL_GATHER, FLAT(U8, 3), FLAT(U8, 3), "do not match"},
     {STEP(COMMUNICATE), TRANSFER_ALL_REDUCE, FLAT(F32, 3), FLAT(F32, 3), "type or reduction"},
+    {STEP(COMMUNICATE), TRANSFER_ALL_REDUCE, FLAT(BF16, 3), FLAT(BF16, 3), "type or reduction"},
     {STEP(COMMUNICATE), TRANSFER_SEND, FLAT(U8, 3), FLAT(U8, 3), "another member"},
     {STEP(COMMUNICATE), TRANSFER_KIND_COUNT, FLAT(U8, 3), FLAT(U8, 3), "unknown"},
 };
@@ -174,7 +179,11 @@ START_TEST(bytes_go_from_file_to_file_in_pieces)
     ck_assert_uint_eq(done->n_step_nanoseconds, 3);
     const char *emitted = arena_format(&arena, "%.*s", BYTES, (char *)done->emitted[0].data);
     ck_assert_uint_eq(strspn(emitted, "x"), BYTES);
-    ck_assert_uint_eq(inspect("data/.tshard-save-1/out")->fingerprint, in->fingerprint);
+    char *written = arena_allocate(&arena, 1, BYTES + 1);
+    FILE *file = fopen("data/.tshard-save-1/out", "r");
+    ck_assert(file && fseek(file, offset, SEEK_SET) == 0 && fread(written, BYTES, 1, file) == 1 &&
+              fclose(file) == 0);
+    ck_assert_uint_eq(strspn(written, "x"), BYTES);
 }
 END_TEST
 
@@ -205,6 +214,20 @@ START_TEST(a_changed_file_is_not_read_and_an_unstaged_one_not_written)
 }
 END_TEST
 
+START_TEST(a_file_that_changes_while_it_is_open_fails_the_run)
+{
+    make_folder("data/.tshard-save-1");
+    int64_t offset = write_weights("data/.tshard-save-1/w", "w", 4, 'x');
+    Wire__File *file = inspect("data/.tshard-save-1/w");
+    draft = draft_create(2);
+    Wire__View *view = draft_buffer(draft, WIRE__BUFFER__KIND__TEMPORARY, 2, 0);
+    add_access(WIRE__STEP__ACTION_READ, file, offset, view);
+    add_access(WIRE__STEP__ACTION_WRITE, file, offset + 2, view);
+    draft_run(draft);
+    expect_error(ERROR_INVALID, "has changed");
+}
+END_TEST
+
 Suite *suite_build(void)
 {
     Suite *suite = suite_create("agent steps");
@@ -216,6 +239,7 @@ Suite *suite_build(void)
     tcase_add_test(tests, a_root_broadcasts_a_resident_value_in_place);
     tcase_add_loop_test(tests, bytes_go_from_file_to_file_in_pieces, 0, 2);
     tcase_add_test(tests, a_thousand_files_need_few_descriptors);
+    tcase_add_test(tests, a_file_that_changes_while_it_is_open_fails_the_run);
     tcase_add_loop_test(tests, a_changed_file_is_not_read_and_an_unstaged_one_not_written, 0, 2);
     return suite;
 }

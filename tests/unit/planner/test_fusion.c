@@ -102,7 +102,41 @@ START_TEST(a_donated_training_step_holds_only_the_logits)
 }
 END_TEST
 
+START_TEST(the_gradients_of_donated_weights_share_one_tile)
+{
+    run("store w2, m2, w3, m3 = w + 4, w + 5, w + 6, w + 7");
+    request.donate = true;
+    const struct plan *plan = plan_of(
+        "up = ones(64, 32768, placement=shard(1)) + rand(64, 32768, placement=shard(1));"
+        "a, b, c = grad(linear(x, w) + linear(x, w2) + linear(x, w3), w, w2, w3, grad_output=up);"
+        "store w, m = sgd(w, a, m, momentum=0.9); store w2, m2 = sgd(w2, b, m2, momentum=0.9);"
+        "store w3, m3 = sgd(w3, c, m3, momentum=0.9)");
+    ck_assert_int_le(peak_of(plan), LOGITS_BYTES + MIB);
+}
+END_TEST
+
+/* The new weight has to be gathered before the commit, but its moments need not be. */
+START_TEST(split_state_is_overwritten_though_its_weight_is_replicated)
+{
+    run("store whole = all_gather(w)");
+    request.donate = true;
+    const struct plan *plan = plan_of("store whole, m, v = adamw(whole, g, m, v, step=3)");
+    ck_assert_int_le(peak_of(plan), 3 * SHARD_BYTES);
+}
+END_TEST
+
+START_TEST(checks_and_collectives_after_an_update_do_not_keep_it_from_overwriting)
+{
+    request.donate = true;
+    const struct plan *plan = plan_of("store w, m, v = adamw(w, g, m, v, step=3);"
+                                      "return cross_entropy(x, y), sum(square(g))");
+    ck_assert_int_lt(peak_of(plan), MIB);
+}
+END_TEST
+
 static const char *const undonated[] = {
+    "store w = w + 1; return w",
+    "store w = w + 1; store a = all_gather(w)",
     "store a = w + 1",
     "keep w = w + 1",
     "store old = w; store w = w + 1",
@@ -140,6 +174,9 @@ Suite *suite_build(void)
     tcase_add_test(all, a_long_chain_with_many_readers_is_planned);
     tcase_add_test(all, a_donated_update_needs_no_memory);
     tcase_add_test(all, a_donated_training_step_holds_only_the_logits);
+    tcase_add_test(all, the_gradients_of_donated_weights_share_one_tile);
+    tcase_add_test(all, split_state_is_overwritten_though_its_weight_is_replicated);
+    tcase_add_test(all, checks_and_collectives_after_an_update_do_not_keep_it_from_overwriting);
     tcase_add_loop_test(all, what_is_still_needed_is_not_overwritten, 0, COUNT_OF(undonated));
     tcase_add_test(all, a_value_with_two_names_is_not_overwritten);
     return suite;

@@ -172,7 +172,9 @@ START_TEST(a_program_says_how_many_gradients_it_returns)
 {
     uint32_t count;
     struct error error;
-    ck_assert(program_check("return loss, grad(loss, a, b, c, grad_output=g)", &count, &error));
+    ck_assert(
+        program_check(&(Wire__Program){.text = "return loss, grad(loss, a, b, c, grad_output=g)"},
+                      &count, &error));
     ck_assert_uint_eq(count, 4);
 }
 END_TEST

@@ -161,8 +161,15 @@ START_TEST(split_state_makes_an_update_a_reduce_scatter_and_an_all_gather)
         "store dw = ones(8, 8, dtype=bf16, placement=partial(sum))\n"
         "store m, v = zeros(8, 8, placement=shard(0)), zeros(8, 8, placement=shard(0))");
     const struct plan *plan = plan_of(updates[_i]);
-    ck_assert_str_eq(launches_of(plan), "reduce_scatter all_gather");
+    /* Terms that are exact in bf16 travel so, and the member that receives them adds them. */
+    ck_assert_str_eq(launches_of(plan), "send_receive all_gather");
     ck_assert_int_eq(plan->bytes_moved, 3 * 128 + 3 * 256);
+
+    run("x = ones(8, 8, dtype=bf16, placement=shard(0))\n"
+        "store dw = grad(linear(x, cast(w, bf16)), w, grad_output=x)");
+    plan = plan_of(updates[_i]);
+    ck_assert_str_eq(launches_of(plan), "reduce_scatter all_gather");
+    ck_assert_int_eq(plan->bytes_moved, 3 * 256 + 3 * 256);
 }
 END_TEST
 
@@ -187,7 +194,7 @@ static const struct {
     {"topk(x, 5)", "x is [3, 4], so 5 cannot be chosen from the 4"},
     {"argmax(ones(2, 0), 1)", "1 cannot be chosen from the 0"},
     {"softmax(i, 0)", "i is i64; use dtype="},
-    {"normalize(x, 0)", "p is 0"},
+    {"normalize(x, nan)", "p is nan"},
     {"layer_norm(x, [3])", "x is [3, 4] but normalized_shape is [3]"},
     {"rms_norm(x, [4], ones(3))", "weight is [3]; it must be [4]"},
     {"batch_norm(x)", "give both running_mean and running_var"},
@@ -202,12 +209,12 @@ static const struct {
     {"conv2d(image, ones(6, 4, 3, 3), padding='full')", "\"same\" or \"valid\""},
     {"conv2d(image, ones(6, 4, 3, 3), padding=2000000000)", "is too large"},
     {"max_pool2d(image, 2, padding=2)", "at most half of the kernel's 2"},
-    {"adaptive_avg_pool2d(image, [2, 0])", "output_size is 0"},
+    {"adaptive_avg_pool2d(image, [2, -1])", "output_size is -1"},
     {"cross_entropy(x, zeros(4, dtype=i64))", "target is [4]; it must be [3]"},
     {"cross_entropy(x, i, reduction='avg')", "use \"mean\", \"sum\" or \"none\""},
     {"cross_entropy(x, i, label_smoothing=2)", "label_smoothing is 2; it must be from 0 to 1"},
     {"cross_entropy(x, i, none, false)", "size_average can only be none here"},
-    {"embedding(i, x, max_norm=1)", "max_norm can only be none here"},
+    {"mse_loss(x, x, size_average=true)", "size_average can only be none here"},
     {"relu(x, inplace=true)", "inplace can only be false here"},
     {"mse_loss(x, ones(3))", "x is [3, 4] but target is [3]"},
     {"sgd(x, x, momentum=0.9)", "momentum needs its buffer"},

@@ -1,5 +1,8 @@
 /* Programs that would take unbounded time or memory to plan. If one is not refused, its test runs
  * into the suite's time limit. */
+#include <string.h>
+#include <sys/resource.h>
+
 #include "daemon/planner/graph.h"
 #include "tests/unit/planner/world.h"
 
@@ -75,6 +78,47 @@ START_TEST(millions_of_transfers_are_refused)
 }
 END_TEST
 
+/* Each stands for gigabytes, and passes the limit in another part of the planner. */
+static const struct {
+    int ranks;
+    const char *start, *line;
+    size_t count;
+} short_programs[] = {
+    {2, "x = ones(4); y = sum(tanh(x) * gelu(x))", "; y = sum(tanh(grad(y, x)))", 25},
+    {16, "x = ones(16, placement=shard(0)); y = sum(tanh(x) * gelu(x))",
+     "; y = sum(tanh(grad(y, x))); y", 7},
+    {2,
+     "a = [1, 1, 1, 1, 1, 1, 1, 1]; a = [a, a, a, a, a, a, a, a]; a = [a, a, a, a, a, a, a, a];"
+     "a = [a, a, a, a, a, a, a, a]; a = [a, a, a, a, a, a, a, a]; a = [a, a, a, a, a, a, a, a]",
+     "; tensor(a)", 40},
+    {64, "x = ones(64, 64, placement=shard(0))", "; all_to_all(x)", 300},
+};
+
+/* check runs each test in a process of its own, so the peak is that of this one program. */
+START_TEST(a_short_program_is_refused_before_it_takes_much_memory)
+{
+    int ranks = short_programs[_i].ranks;
+    world_start(ranks, GIB);
+    const char *text =
+        repeated(short_programs[_i].start, short_programs[_i].line, short_programs[_i].count, "");
+    expect_refusal(text, "MiB of the daemon's memory, which is the limit");
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+    struct rusage usage;
+    ck_assert_int_eq(getrusage(RUSAGE_SELF, &usage), 0);
+    int64_t limit = 128 * MIB + 4 * KIB * (int64_t)strlen(text) + 2 * MIB * ranks;
+    ck_assert_int_lt(usage.ru_maxrss * KIB, limit + 16 * MIB);
+#endif
+}
+END_TEST
+
+START_TEST(a_program_with_as_many_ops_as_are_allowed_is_planned)
+{
+    world_start(MAX_MEMBER_OPS / MAX_OPS, GIB);
+    plan_of(repeated("x = ones(4, placement=shard(0)); x", "+x", 99,
+                     repeated("", repeated(";x", "+x", 99, ""), 1000, "")));
+}
+END_TEST
+
 Suite *suite_build(void)
 {
     Suite *suite = suite_create("planner limits");
@@ -85,5 +129,8 @@ Suite *suite_build(void)
     tcase_add_test(tests, a_shard_that_no_rank_could_hold_is_refused);
     tcase_add_test(tests, the_largest_group_is_planned_where_its_steps_are_few);
     tcase_add_test(tests, millions_of_transfers_are_refused);
+    tcase_add_loop_test(tests, a_short_program_is_refused_before_it_takes_much_memory, 0,
+                        COUNT_OF(short_programs));
+    tcase_add_test(tests, a_program_with_as_many_ops_as_are_allowed_is_planned);
     return suite;
 }

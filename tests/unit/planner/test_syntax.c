@@ -39,7 +39,7 @@ static const struct {
     {"linear(x)", "1:1: linear: weight is missing; it is called as linear(input, weight, bias=)"},
     {"cast(x, f32, input=x)", "1:1: cast: input is given twice"},
     {"gather(x, 0, 1)", "1:1: gather: there are too many arguments; it is called as gather(input"},
-    {"cast(x, float32)", "1:9: \"float32\" is not a type (f64, f32, bf16, f16, i64, i32)"},
+    {"cast(x, float32)", "1:9: \"float32\" is not a type (f32, bf16, i64, u8, f8_e4m3, ...)"},
     {"zeros([2, 1.5])", "1:7: zeros: size must be a list of integers, but entry 1 of this list is "
                         "a real number"},
     {"cat([])", "1:5: cat: tensors must be a list of tensors, not a list of 0 entries"},
@@ -111,12 +111,23 @@ START_TEST(results_are_counted_without_the_tensors)
                     {"return barrier()", 0},
                     {"return a + b, cat([a, b], 1)", 2},
                     {"return gather(a, b, -c, 1), a", 4},
-                    {"return all_gather(input=a, axis=0)", 1}};
+                    {"return all_gather(input=a, axis=0)", 1},
+                    {"return batch_norm(x, m, v, training=unbound)", 3},
+                    {"t = 0; return batch_norm(x, m, v, training=t)", 1},
+                    {"t = 0; return batch_norm(x, m, v, training=logical_not(t))", 3},
+                    {"a, t = x, 4 > 5; return batch_norm(x, m, v, training=t)", 1},
+                    {"m = none; return batch_norm(x, m, m, training=true), sgd(w, g, m)", 2},
+                    {"m = none; a, m = topk(x, 1); return sgd(w, g, m)", 2},
+                    {"store none = x; return sgd(w, g, none)", 2},
+                    {"return max_pool2d(x, 2, return_indices=1 - 1)", 1},
+                    {"return embedding(i, w, max_norm=0)", 2}};
     for (size_t i = 0; i < COUNT_OF(programs); i++) {
         uint32_t count;
         struct error error;
-        ck_assert_msg(program_check(programs[i].text, &count, &error), "%s", error.message);
-        ck_assert_uint_eq(count, programs[i].count);
+        ck_assert_msg(
+            program_check(&(Wire__Program){.text = (char *)programs[i].text}, &count, &error), "%s",
+            error.message);
+        ck_assert_msg(count == programs[i].count, "%s: %u", programs[i].text, count);
     }
 }
 END_TEST

@@ -1,0 +1,7 @@
+add_library(stuck_disk MODULE disk.c)
+target_link_libraries(stuck_disk PRIVATE ${CMAKE_DL_LIBS})
+add_cluster_suites(test_*.c BACKENDS cpu standin)
+foreach(suite test_cluster_stuck_disk test_cluster_swap)
+  add_dependencies(${suite} stuck_disk)
+  target_compile_definitions(${suite} PRIVATE STUCK_DISK="$<TARGET_FILE:stuck_disk>")
+endforeach()
