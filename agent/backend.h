@@ -20,8 +20,8 @@
 
 #include <stdatomic.h>
 
-#include "proto/primitive.h"
-#include "proto/view.h"
+#include "proto/tensor/primitive.h"
+#include "proto/tensor/view.h"
 
 enum {
     BACKEND_ABI = 2,

@@ -8,8 +8,8 @@
 #include <sys/resource.h>
 #include <sys/statvfs.h>
 
-#include "proto/host.h"
-#include "proto/units.h"
+#include "proto/base/units.h"
+#include "proto/process/host.h"
 
 enum {
     /* Half of the 1 GiB that NCCL's guide gives a container, since running ranks use some. */

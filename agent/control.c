@@ -11,12 +11,12 @@
 #include "agent/memory.h"
 #include "agent/tasks.h"
 #include "agent/uplink.h"
-#include "proto/entropy.h"
-#include "proto/guard.h"
-#include "proto/log.h"
-#include "proto/parcel.h"
-#include "proto/units.h"
-#include "proto/watchdog.h"
+#include "proto/base/entropy.h"
+#include "proto/base/log.h"
+#include "proto/base/units.h"
+#include "proto/process/watchdog.h"
+#include "proto/wire/guard.h"
+#include "proto/wire/parcel.h"
 
 enum {
     BEAT_MILLISECONDS = 500,

@@ -1,18 +1,18 @@
 /* The value of a single element, where both back ends must agree to the bit.
  *
  * Conversions to bf16 and f16 go through f32. Those to the 8-bit floating types are as
- * proto/float8.h says: an f64 is rounded once, and an integer goes through f32. A conversion from
- * floating to integer truncates and saturates, and NaN gives 0. One between integer types wraps
- * around. To bool, anything but 0 gives 1; from bool, any byte but 0 does. */
+ * proto/tensor/float8.h says: an f64 is rounded once, and an integer goes through f32. A conversion
+ * from floating to integer truncates and saturates, and NaN gives 0. One between integer types
+ * wraps around. To bool, anything but 0 gives 1; from bool, any byte but 0 does. */
 #ifndef AGENT_ELEMENT_H
 #define AGENT_ELEMENT_H
 
 #include <math.h>
 
-#include "proto/dtype.h"
-#include "proto/float8.h"
-#include "proto/half.h"
-#include "proto/primitive.h"
+#include "proto/tensor/dtype.h"
+#include "proto/tensor/float8.h"
+#include "proto/tensor/half.h"
+#include "proto/tensor/primitive.h"
 
 PORTABLE int64_t element_to_i64(double value)
 {

@@ -11,7 +11,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include "proto/hash.h"
+#include "proto/base/hash.h"
 
 static const char *absolute_ipc(struct arena *arena, const char *path)
 {

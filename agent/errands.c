@@ -5,8 +5,8 @@
 #include <string.h>
 #include <utlist.h>
 
-#include "proto/limits.h"
-#include "proto/units.h"
+#include "proto/base/limits.h"
+#include "proto/base/units.h"
 
 enum {
     STALL_MILLISECONDS = 1000,

@@ -5,7 +5,7 @@
 #define AGENT_ERRANDS_H
 
 #include "agent/backend.h"
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 
 /* Its owner makes this the head of a larger struct, and sets the first five fields. */
 struct errand {

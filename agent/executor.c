@@ -13,8 +13,8 @@
 #include "agent/memory.h"
 #include "agent/plans.h"
 #include "agent/update.h"
-#include "proto/log.h"
-#include "proto/units.h"
+#include "proto/base/log.h"
+#include "proto/base/units.h"
 
 enum {
     IDLE_MILLISECONDS = 1000,

@@ -10,9 +10,9 @@
 #include <unistd.h>
 #include <utlist.h>
 
-#include "proto/limits.h"
-#include "proto/parcel.h"
-#include "proto/units.h"
+#include "proto/base/limits.h"
+#include "proto/base/units.h"
+#include "proto/wire/parcel.h"
 
 enum {
     HOLD_NANOSECONDS = 500 * 1000,

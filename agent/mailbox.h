@@ -7,7 +7,7 @@
 #define AGENT_MAILBOX_H
 
 #include "agent/backend.h"
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 
 /* A message from the daemon. It lives in its own arena, and belongs to whoever holds it. */
 struct order {

@@ -15,12 +15,12 @@
 #include "agent/memory.h"
 #include "agent/module.h"
 #include "agent/transfer.h"
-#include "proto/flags.h"
-#include "proto/host.h"
-#include "proto/log.h"
-#include "proto/stacks.h"
-#include "proto/startup.h"
-#include "proto/units.h"
+#include "proto/base/log.h"
+#include "proto/base/units.h"
+#include "proto/process/flags.h"
+#include "proto/process/host.h"
+#include "proto/process/stacks.h"
+#include "proto/process/startup.h"
 
 static bool open_device(struct agent *agent, struct error *error)
 {

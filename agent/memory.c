@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <uthash.h>
 
-#include "proto/arena.h"
+#include "proto/base/arena.h"
 
 struct value {
     uint64_t id;

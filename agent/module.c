@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "proto/arena.h"
+#include "proto/base/arena.h"
 
 #ifdef __SANITIZE_ADDRESS__
 /* AddressSanitizer guesses the bounds of a loaded module's thread-local data from its address, now

@@ -9,11 +9,11 @@
 #include <sys/utsname.h>
 
 #include "agent/endpoint.h"
-#include "proto/flags.h"
-#include "proto/host.h"
-#include "proto/log.h"
-#include "proto/startup.h"
-#include "proto/units.h"
+#include "proto/base/log.h"
+#include "proto/base/units.h"
+#include "proto/process/flags.h"
+#include "proto/process/host.h"
+#include "proto/process/startup.h"
 
 enum {
     MAX_DEVICE_INDEX = 1023,

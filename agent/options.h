@@ -3,7 +3,7 @@
 #define AGENT_OPTIONS_H
 
 #include "agent/checkpoint/paths.h"
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 
 struct options {
     const char *daemon, *name, *node;
@@ -21,7 +21,8 @@ struct options {
 /* Exits on a mistake, and after --help or --version. Opens the log. */
 void options_parse(struct options *options, int argc, char **argv);
 /* Completes a copy of the parsed options with what depends on the host's mounts and network: the
- * real paths of the data folders, and the default interface. It fails as proto/startup.h says. */
+ * real paths of the data folders, and the default interface. It fails as proto/process/startup.h
+ * says. */
 bool options_resolve(struct arena *arena, struct options *options, struct error *error);
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef AGENT_PLANS_H
 #define AGENT_PLANS_H
 
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 
 /* Zeroed, it is empty. */
 struct plans {

@@ -6,7 +6,7 @@
 #include "agent/checkpoint/files.h"
 #include "agent/memory.h"
 #include "agent/steps.h"
-#include "proto/units.h"
+#include "proto/base/units.h"
 
 struct slot {
     struct buffer *buffer;

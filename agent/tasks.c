@@ -9,8 +9,8 @@
 #include "agent/checkpoint/sync.h"
 #include "agent/checkup.h"
 #include "agent/errands.h"
-#include "proto/log.h"
-#include "proto/units.h"
+#include "proto/base/log.h"
+#include "proto/base/units.h"
 
 struct tasks {
     struct agent *agent;

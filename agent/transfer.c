@@ -8,9 +8,9 @@
 
 #include "agent/endpoint.h"
 #include "agent/memory.h"
-#include "proto/guard.h"
-#include "proto/limits.h"
-#include "proto/log.h"
+#include "proto/base/limits.h"
+#include "proto/base/log.h"
+#include "proto/wire/guard.h"
 
 enum {
     /* ZeroMQ learns of a queue's progress half a queue at a time, so this is the least that never

@@ -1,5 +1,6 @@
-/* The transfer thread: serves clients' reads and writes of resident values, as proto/data.proto
- * says. It has a ZeroMQ context of its own, so bulk bytes never delay a control message. */
+/* The transfer thread: serves clients' reads and writes of resident values, as
+ * proto/wire/data.proto says. It has a ZeroMQ context of its own, so bulk bytes never delay a
+ * control message. */
 #ifndef AGENT_TRANSFER_H
 #define AGENT_TRANSFER_H
 

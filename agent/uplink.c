@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "proto/log.h"
+#include "proto/base/log.h"
 
 static const struct {
     int option, value;

@@ -4,7 +4,7 @@
 #define AGENT_UPLINK_H
 
 #include "agent/options.h"
-#include "proto/dial.h"
+#include "proto/wire/dial.h"
 
 struct uplink {
     const struct options *options;

@@ -3,7 +3,7 @@
 #include <stdalign.h>
 #include <string.h>
 
-#include "proto/units.h"
+#include "proto/base/units.h"
 
 _Static_assert((int)TSHARD_PROTOCOL == ERROR_PROTOCOL, "the two lists of codes must agree");
 

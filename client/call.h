@@ -2,8 +2,8 @@
 #ifndef CLIENT_CALL_H
 #define CLIENT_CALL_H
 
-#include "proto/arena.h"
-#include "proto/error.h"
+#include "proto/base/arena.h"
+#include "proto/base/error.h"
 #include "tshard.h"
 
 /* The two statuses that never travel on the wire. */

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "client/strided.h"
-#include "proto/units.h"
+#include "proto/base/units.h"
 
 enum {
     SLOW_MS = 500

@@ -5,7 +5,7 @@
 #define CLIENT_CHANNEL_H
 
 #include "client/client.h"
-#include "proto/view.h"
+#include "proto/tensor/view.h"
 
 enum {
     CHANNEL_WINDOW = MAX_UNANSWERED_CHUNKS

@@ -10,8 +10,8 @@
 #include "client/channel.h"
 #include "client/job.h"
 #include "client/settings.h"
-#include "proto/parcel.h"
-#include "proto/units.h"
+#include "proto/base/units.h"
+#include "proto/wire/parcel.h"
 
 enum {
     DEFAULT_TIMEOUT_MS = 30 * 1000,

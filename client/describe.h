@@ -5,7 +5,7 @@
 #ifndef CLIENT_DESCRIBE_H
 #define CLIENT_DESCRIBE_H
 
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 #include "tshard.h"
 
 const tshard_job_info *describe_job(struct arena *arena, const Wire__Job *job, struct error *error);

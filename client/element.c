@@ -1,8 +1,8 @@
 /* The public view of element types. */
 #include <math.h>
 
-#include "proto/dtype.h"
-#include "proto/float8.h"
+#include "proto/tensor/dtype.h"
+#include "proto/tensor/float8.h"
 #include "tshard.h"
 
 _Static_assert((int)TSHARD_F8_E5M2FNUZ == DTYPE_F8_E5M2FNUZ, "the two lists of types must agree");

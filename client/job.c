@@ -5,7 +5,7 @@
 #include <utlist.h>
 
 #include "client/describe.h"
-#include "proto/entropy.h"
+#include "proto/base/entropy.h"
 
 static void leave_list(tshard_job *job)
 {

@@ -9,7 +9,7 @@
 #ifndef CLIENT_LINK_H
 #define CLIENT_LINK_H
 
-#include "proto/dial.h"
+#include "proto/wire/dial.h"
 
 enum {
     LINK_SILENCE_MS = 5000, /* a peer that says nothing for this long is frozen or gone */

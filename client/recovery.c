@@ -3,8 +3,8 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-#include "proto/box.h"
-#include "proto/units.h"
+#include "proto/base/units.h"
+#include "proto/tensor/box.h"
 
 enum {
     DEFAULT_LIMIT_MS = 3000,

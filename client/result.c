@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "client/transfer.h"
-#include "proto/safetensors.h"
+#include "proto/format/safetensors.h"
 
 /* Waits for the job, and gives the deadline of the transfer that follows. */
 static bool await_results(tshard_job *job, int64_t timeout_ms, int64_t *deadline,

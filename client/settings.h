@@ -3,7 +3,7 @@
 #define CLIENT_SETTINGS_H
 
 #include "client/call.h"
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 
 const char *settings_endpoint(const char *given);
 /* The variables count only if the options say nothing. The folder's path is made absolute, because

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "client/source.h"
-#include "proto/units.h"
+#include "proto/base/units.h"
 
 enum {
     READER_POLL_MS = 20

@@ -4,7 +4,7 @@
 #define CLIENT_SINK_H
 
 #include "client/client.h"
-#include "proto/output.h"
+#include "proto/process/output.h"
 
 struct sink {
     tshard_client *client; /* for waiting on a pipe */

@@ -3,7 +3,7 @@
 #define CLIENT_SOURCE_H
 
 #include "client/client.h"
-#include "proto/npy.h"
+#include "proto/format/npy.h"
 
 struct source {
     char *path;

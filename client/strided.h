@@ -2,7 +2,7 @@
 #ifndef CLIENT_STRIDED_H
 #define CLIENT_STRIDED_H
 
-#include "proto/view.h"
+#include "proto/tensor/view.h"
 
 /* The views have one type and shape, and do not overlap. Nothing needs to be aligned. */
 void strided_copy(void *to, const struct view *to_view, const void *from,

@@ -2,7 +2,7 @@
 #ifndef CLIENT_TRACE_H
 #define CLIENT_TRACE_H
 
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 #include "tshard.h"
 
 /* In `arena`, from a packed Wire__Trace. NULL if that is malformed. */

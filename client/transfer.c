@@ -10,8 +10,8 @@
 
 #include "client/channel.h"
 #include "client/strided.h"
-#include "proto/half.h"
-#include "proto/units.h"
+#include "proto/base/units.h"
+#include "proto/tensor/half.h"
 
 enum {
     SLAB_BYTES = 1 << 20, /* for each piece, up to MAX_CHUNK_BYTES */

@@ -1,8 +1,8 @@
-file(GLOB planner_sources CONFIGURE_DEPENDS planner/*.c)
+file(GLOB_RECURSE planner_sources CONFIGURE_DEPENDS planner/*.c)
 add_library(tshard_planner STATIC ${planner_sources})
 target_link_libraries(tshard_planner PUBLIC tshard_proto)
 
-file(GLOB cluster_sources CONFIGURE_DEPENDS cluster/*.c)
+file(GLOB_RECURSE cluster_sources CONFIGURE_DEPENDS cluster/*.c)
 add_library(tshard_cluster STATIC ${cluster_sources})
 target_link_libraries(tshard_cluster PUBLIC tshard_planner)
 

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "proto/stacks.h"
+#include "proto/process/stacks.h"
 
 enum {
     HANG_SECONDS = 120

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-/* check has a macro named fail too, which would replace that of proto/error.h. */
+/* check has a macro named fail too, which would replace that of proto/base/error.h. */
 #pragma push_macro("fail")
 #undef fail
 #include <check.h>

@@ -7,7 +7,7 @@
 
 #include "agent/checkpoint/index.h"
 #include "agent/checkpoint/stamp.h"
-#include "proto/safetensors.h"
+#include "proto/format/safetensors.h"
 
 struct listing {
     const struct inspection *inspection;

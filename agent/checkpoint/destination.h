@@ -4,7 +4,7 @@
 
 #include "agent/checkpoint/index.h"
 #include "agent/checkpoint/layout.h"
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 
 struct destination {
     struct arena *arena;

@@ -5,9 +5,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/safetensors.h"
-#include "proto/units.h"
-#include "proto/utf8.h"
+#include "proto/base/units.h"
+#include "proto/base/utf8.h"
+#include "proto/format/safetensors.h"
 
 enum {
     MAX_JSON_BYTES = 64 << 20

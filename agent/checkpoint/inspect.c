@@ -8,7 +8,7 @@
 #include "agent/checkpoint/index.h"
 #include "agent/checkpoint/layout.h"
 #include "agent/checkpoint/samples.h"
-#include "proto/units.h"
+#include "proto/base/units.h"
 
 enum {
     MAX_MANIFEST_BYTES = MAX_MESSAGE_BYTES - 1024

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "agent/errands.h"
-#include "proto/safetensors.h"
+#include "proto/format/safetensors.h"
 
 enum {
     START_BYTES = 512

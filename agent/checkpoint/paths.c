@@ -10,7 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/output.h"
+#include "proto/process/output.h"
 
 static const struct {
     int number;

@@ -5,8 +5,8 @@
 
 #include <sys/stat.h>
 
-#include "proto/arena.h"
-#include "proto/error.h"
+#include "proto/base/arena.h"
+#include "proto/base/error.h"
 
 struct data_dirs {
     const char **paths; /* resolved */

@@ -18,7 +18,7 @@
 #include "agent/checkpoint/stamp.h"
 #include "agent/checkpoint/sync.h"
 #include "agent/errands.h"
-#include "proto/units.h"
+#include "proto/base/units.h"
 
 enum {
     MAX_OPEN_FILES = 16,

@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "agent/errands.h"
-#include "proto/log.h"
-#include "proto/output.h"
+#include "proto/base/log.h"
+#include "proto/process/output.h"
 
 enum {
     COPY_BYTES = 4 << 20,

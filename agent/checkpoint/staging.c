@@ -11,7 +11,7 @@
 
 #include "agent/checkpoint/replace.h"
 #include "agent/checkpoint/staging_folder.h"
-#include "proto/output.h"
+#include "proto/process/output.h"
 
 /* One call at a time has claimed it, and only that call uses the fields above `claimed`. */
 struct staged {

@@ -10,7 +10,7 @@
 
 #include "agent/checkpoint/paths.h"
 #include "agent/checkpoint/stamp.h"
-#include "proto/log.h"
+#include "proto/base/log.h"
 
 enum {
     ABANDONED_SECONDS = 24 * 3600

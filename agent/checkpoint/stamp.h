@@ -7,7 +7,7 @@
 #include <systemd/sd-id128.h>
 
 #include "agent/checkpoint/io.h"
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 
 /* Names this boot of the kernel. Where that cannot be read it is random, which only makes this
  * agent's files count as copies, and a sweep of its staging folders wait longer. */

@@ -8,7 +8,7 @@
 #include "agent/cpu/onednn.h"
 #include "agent/cpu/pool.h"
 #include "agent/cpu/transport.h"
-#include "proto/host.h"
+#include "proto/process/host.h"
 
 enum {
     /* The rest is left to the system, and to the agent itself. */

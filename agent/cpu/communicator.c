@@ -7,8 +7,8 @@
 #include <utlist.h>
 
 #include "agent/cpu/transport.h"
-#include "proto/entropy.h"
-#include "proto/units.h"
+#include "proto/base/entropy.h"
+#include "proto/base/units.h"
 
 /* With a dead or frozen peer some requests never finish, so closing waits no longer than this. */
 enum {

@@ -8,7 +8,7 @@
 #include <math.h>
 
 #include "agent/cpu/simd.h"
-#include "proto/half.h"
+#include "proto/tensor/half.h"
 
 #define POLYNOMIAL(x, coefficients)                                                                \
     polynomial(x, coefficients, sizeof(coefficients) / sizeof *(coefficients))

@@ -2,7 +2,7 @@
 #ifndef AGENT_CPU_MATRIX_H
 #define AGENT_CPU_MATRIX_H
 
-#include "proto/box.h"
+#include "proto/tensor/box.h"
 
 struct matrix {
     enum dtype dtype;

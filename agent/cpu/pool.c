@@ -9,7 +9,7 @@
 #include <unistd.h>
 #include <utlist.h>
 
-#include "proto/units.h"
+#include "proto/base/units.h"
 
 enum {
     ALIGNMENT = 256,

@@ -8,7 +8,7 @@
 #endif
 
 #include "agent/cpu/vectors.h"
-#include "proto/half.h"
+#include "proto/tensor/half.h"
 
 typedef uint32_t words __attribute__((vector_size(LANES * 4)));
 typedef uint16_t halves __attribute__((vector_size(LANES * 2), aligned(2), may_alias));

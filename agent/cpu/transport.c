@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "agent/cpu/stream.h"
-#include "proto/units.h"
+#include "proto/base/units.h"
 
 enum {
     /* Falling asleep and waking cost about this long. Yielding meanwhile lets the peer run, if

@@ -5,7 +5,7 @@
 #include <ucs/config/global_opts.h>
 #include <ucs/debug/log_def.h>
 
-#include "proto/log.h"
+#include "proto/base/log.h"
 
 static const char *const defaults[][2] = {
     /* Without it, endpoints that survive a peer's death silently use TCP within a host. */

@@ -4,7 +4,7 @@
 
 #include <ucp/api/ucp.h>
 
-#include "proto/error.h"
+#include "proto/base/error.h"
 
 /* `interface` may be NULL. */
 bool ucx_context_create(ucp_context_h *context, bool one_node, const char *interface,

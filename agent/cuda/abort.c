@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "agent/cuda/failure.h"
-#include "proto/arena.h"
-#include "proto/log.h"
+#include "proto/base/arena.h"
+#include "proto/base/log.h"
 
 enum {
     /* NCCL's proxy thread looks at the flag twice a second. Waiting for an abort that is well lets

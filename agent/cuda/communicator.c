@@ -5,7 +5,7 @@
 
 #include "agent/cuda/abort.h"
 #include "agent/cuda/device.h"
-#include "proto/arena.h"
+#include "proto/base/arena.h"
 
 struct communicator {
     struct watch watch;

@@ -7,7 +7,7 @@
 #include "agent/cuda/abort.h"
 #include "agent/cuda/launch.h"
 #include "agent/cuda/recipe.h"
-#include "proto/arena.h"
+#include "proto/base/arena.h"
 
 /* Earlier ones share a job queue between a launch in progress and a group that aborts it, and can
  * hang there. */

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "proto/arena.h"
+#include "proto/base/arena.h"
 
 #define INSTALL_DRIVER                                                                             \
     "install NVIDIA's driver, version 580 or newer (in a container, pass --gpus all), or use "     \

@@ -7,7 +7,7 @@
 #include <cuda_runtime_api.h>
 #include <nccl.h>
 
-#include "proto/error.h"
+#include "proto/base/error.h"
 
 bool check_cuda(cudaError_t result, const char *call, struct error *error);
 bool check_cublas(cublasStatus_t status, const char *call, struct error *error);

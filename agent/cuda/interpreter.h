@@ -8,9 +8,9 @@
 #ifndef AGENT_CUDA_INTERPRETER_H
 #define AGENT_CUDA_INTERPRETER_H
 
-#include "proto/half.h"
-#include "proto/primitive.h"
-#include "proto/view.h"
+#include "proto/tensor/half.h"
+#include "proto/tensor/primitive.h"
+#include "proto/tensor/view.h"
 
 struct device;
 struct formula;

@@ -4,7 +4,7 @@
 #define AGENT_CUDA_KERNELS_H
 
 #include "agent/cuda/walk.h"
-#include "proto/primitive.h"
+#include "proto/tensor/primitive.h"
 
 struct device;
 struct entry;

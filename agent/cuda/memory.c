@@ -7,8 +7,8 @@
 
 #include "agent/cuda/abort.h"
 #include "agent/cuda/device.h"
-#include "proto/arena.h"
-#include "proto/units.h"
+#include "proto/base/arena.h"
+#include "proto/base/units.h"
 
 enum {
     SLOT_COUNT = 8,

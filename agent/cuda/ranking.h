@@ -8,8 +8,8 @@
 
 #include <stdalign.h>
 
-#include "proto/primitive.h"
-#include "proto/view.h"
+#include "proto/tensor/primitive.h"
+#include "proto/tensor/view.h"
 
 struct device;
 

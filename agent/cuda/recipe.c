@@ -4,8 +4,8 @@
 #include <uthash.h>
 #include <utlist.h>
 
-#include "proto/arena.h"
-#include "proto/log.h"
+#include "proto/base/arena.h"
+#include "proto/base/log.h"
 
 enum {
     MAX_RECIPES = 1024,

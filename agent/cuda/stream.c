@@ -4,7 +4,7 @@
 #include <sched.h>
 #include <utlist.h>
 
-#include "proto/units.h"
+#include "proto/base/units.h"
 
 /* With these, at most 144 pieces of work are queued, well short of where a launch would block,
  * and they take some tens of milliseconds unless one alone takes longer. */

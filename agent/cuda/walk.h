@@ -3,7 +3,7 @@
 #ifndef AGENT_CUDA_WALK_H
 #define AGENT_CUDA_WALK_H
 
-#include "proto/view.h"
+#include "proto/tensor/view.h"
 
 struct operand;
 

@@ -6,7 +6,7 @@
 #include "client/ctl/session.h"
 #include "client/ctl/terminal.h"
 #include "client/ctl/workload.h"
-#include "proto/limits.h"
+#include "proto/base/limits.h"
 
 enum {
     DEFAULT_FIRST_SIZE = 8,

@@ -9,7 +9,7 @@
 #include <string.h>
 
 #include "client/ctl/terminal.h"
-#include "proto/units.h"
+#include "proto/base/units.h"
 
 struct given_option {
     const struct argp_option *option;

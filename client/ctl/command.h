@@ -9,9 +9,9 @@
 #include <argp.h>
 #include <tshard.h>
 
-#include "proto/arena.h"
-#include "proto/error.h"
-#include "proto/flags.h"
+#include "proto/base/arena.h"
+#include "proto/base/error.h"
+#include "proto/process/flags.h"
 
 enum {
     /* Beside EXIT_USAGE. */

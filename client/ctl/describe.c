@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "proto/units.h"
-#include "proto/utf8.h"
+#include "proto/base/units.h"
+#include "proto/base/utf8.h"
 
 enum {
     FIELD_WIDTH = 13,

@@ -6,8 +6,8 @@
 
 #include "client/ctl/json.h"
 #include "client/ctl/table.h"
-#include "proto/arena.h"
-#include "proto/error.h"
+#include "proto/base/arena.h"
+#include "proto/base/error.h"
 
 bool rank_is_ready(const tshard_rank_info *rank);
 size_t ready_rank_count(const tshard_cluster_info *cluster);

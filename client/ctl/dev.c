@@ -10,7 +10,7 @@
 #include "client/ctl/dev_plan.h"
 #include "client/ctl/session.h"
 #include "client/ctl/terminal.h"
-#include "proto/units.h"
+#include "proto/base/units.h"
 
 enum {
     START_TIMEOUT_MS = 120000,

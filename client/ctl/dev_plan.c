@@ -14,9 +14,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "proto/box.h"
-#include "proto/host.h"
-#include "proto/limits.h"
+#include "proto/base/limits.h"
+#include "proto/process/host.h"
+#include "proto/tensor/box.h"
 
 enum {
     DEFAULT_CPU_AGENTS = 2,

@@ -5,7 +5,7 @@
 #include "client/ctl/program.h"
 #include "client/ctl/session.h"
 #include "client/ctl/table.h"
-#include "proto/units.h"
+#include "proto/base/units.h"
 
 static void add_steps(json_t *list, const tshard_explanation_info *plan)
 {

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "proto/arena.h"
+#include "proto/base/arena.h"
 
 enum severity {
     SEVERITY_OK,

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "client/ctl/describe.h"
-#include "proto/units.h"
+#include "proto/base/units.h"
 
 enum {
     NEARLY_FULL_PERCENT = 90,

@@ -10,7 +10,7 @@
 #include <string.h>
 
 #include "client/ctl/terminal.h"
-#include "proto/box.h"
+#include "proto/tensor/box.h"
 
 enum {
     MOST_CELLS = 1024,

@@ -4,7 +4,7 @@
 
 #include <tshard.h>
 
-#include "proto/arena.h"
+#include "proto/base/arena.h"
 
 /* 0 for a member that holds nothing. */
 int64_t shard_elements(const tshard_tensor_info *tensor, const tshard_shard_info *shard);

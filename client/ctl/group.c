@@ -4,7 +4,7 @@
 #include "client/ctl/describe.h"
 #include "client/ctl/session.h"
 #include "client/ctl/table.h"
-#include "proto/limits.h"
+#include "proto/base/limits.h"
 
 struct numbers {
     uint32_t *items;

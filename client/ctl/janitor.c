@@ -17,8 +17,8 @@
 #include <unistd.h>
 
 #include "client/ctl/terminal.h"
-#include "proto/arena.h"
-#include "proto/units.h"
+#include "proto/base/arena.h"
+#include "proto/base/units.h"
 
 enum {
     GRACE_MS = 3000, /* between SIGTERM and SIGKILL */

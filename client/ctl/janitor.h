@@ -10,7 +10,7 @@
 #include <stddef.h>
 #include <sys/types.h>
 
-#include "proto/error.h"
+#include "proto/base/error.h"
 
 struct program {
     const char *label; /* for messages */

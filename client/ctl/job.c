@@ -7,9 +7,9 @@
 #include "client/ctl/results.h"
 #include "client/ctl/session.h"
 #include "client/ctl/terminal.h"
-#include "proto/limits.h"
-#include "proto/output.h"
-#include "proto/units.h"
+#include "proto/base/limits.h"
+#include "proto/base/units.h"
+#include "proto/process/output.h"
 
 static uint64_t id_parse(const struct context *context)
 {

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/arena.h"
-#include "proto/utf8.h"
+#include "proto/base/arena.h"
+#include "proto/base/utf8.h"
 
 /* ASCII only, so that no control character of Unicode's reaches a terminal. */
 static const size_t dump_flags = JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9);

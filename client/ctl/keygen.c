@@ -10,9 +10,9 @@
 #include "client/ctl/command.h"
 #include "client/ctl/json.h"
 #include "client/ctl/terminal.h"
-#include "proto/entropy.h"
-#include "proto/keys.h"
-#include "proto/output.h"
+#include "proto/base/entropy.h"
+#include "proto/process/output.h"
+#include "proto/wire/keys.h"
 
 struct keygen {
     struct context *context;

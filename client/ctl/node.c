@@ -4,7 +4,7 @@
 #include "client/ctl/describe.h"
 #include "client/ctl/session.h"
 #include "client/ctl/table.h"
-#include "proto/units.h"
+#include "proto/base/units.h"
 
 struct node {
     const char *name;

@@ -6,7 +6,7 @@
 
 #include "client/ctl/describe.h"
 #include "client/ctl/folds.h"
-#include "proto/units.h"
+#include "proto/base/units.h"
 
 enum section_kind {
     SECTION_READY,

@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "client/ctl/session.h"
-#include "proto/limits.h"
-#include "proto/units.h"
+#include "proto/base/limits.h"
+#include "proto/base/units.h"
 
 const struct argp_option program_options[] = {
     {"text", 'e', "TEXT...", 0, "The program itself; each -e is a line"},

@@ -13,8 +13,8 @@
 #include "client/ctl/session.h"
 #include "client/ctl/terminal.h"
 #include "client/ctl/values.h"
-#include "proto/safetensors.h"
-#include "proto/units.h"
+#include "proto/base/units.h"
+#include "proto/format/safetensors.h"
 
 /* Gives the file's full name, or "" for a pipe or a device; NULL, with errno, if it cannot be
  * written. A file is made beside its path and renamed, so the folder must be writable. */

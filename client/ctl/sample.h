@@ -8,8 +8,8 @@
 
 #include <tshard.h>
 
-#include "proto/arena.h"
-#include "proto/dtype.h"
+#include "proto/base/arena.h"
+#include "proto/tensor/dtype.h"
 
 struct sample {
     tshard_dtype dtype;

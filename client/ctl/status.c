@@ -2,8 +2,8 @@
 #include "client/ctl/describe.h"
 #include "client/ctl/overview.h"
 #include "client/ctl/session.h"
-#include "proto/limits.h"
-#include "proto/units.h"
+#include "proto/base/limits.h"
+#include "proto/base/units.h"
 
 enum {
     WAIT_TIMEOUT_MS = 60000,

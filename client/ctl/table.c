@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "proto/units.h"
+#include "proto/base/units.h"
 
 enum {
     COLUMN_GAP = 2

@@ -5,7 +5,7 @@
 #include "client/ctl/results.h"
 #include "client/ctl/session.h"
 #include "client/ctl/table.h"
-#include "proto/units.h"
+#include "proto/base/units.h"
 
 static json_t *json_of_tensor(const tshard_tensor_info *tensor)
 {

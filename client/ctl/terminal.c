@@ -8,8 +8,8 @@
 #include <unistd.h>
 #include <wchar.h>
 
-#include "proto/units.h"
-#include "proto/utf8.h"
+#include "proto/base/units.h"
+#include "proto/base/utf8.h"
 
 enum {
     DEFAULT_COLUMNS = 100,

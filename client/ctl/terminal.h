@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#include "proto/arena.h"
+#include "proto/base/arena.h"
 
 enum colour {
     COLOUR_NONE,

@@ -1,7 +1,7 @@
 /* tshardctl put and get: tensors between this host's files and the cluster. */
 #include "client/ctl/results.h"
 #include "client/ctl/session.h"
-#include "proto/limits.h"
+#include "proto/base/limits.h"
 
 static bool run_put(struct context *context)
 {

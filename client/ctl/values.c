@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "client/ctl/terminal.h"
-#include "proto/half.h"
+#include "proto/tensor/half.h"
 
 enum {
     MOST_SHOWN_WHOLE = 1000, /* elements; these two are NumPy's */

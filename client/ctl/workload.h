@@ -3,7 +3,7 @@
 #define CLIENT_CTL_WORKLOAD_H
 
 #include "client/ctl/command.h"
-#include "proto/dtype.h"
+#include "proto/tensor/dtype.h"
 
 /* Which part of a collective's result a member ends up with. */
 enum share {

@@ -6,13 +6,13 @@
 #ifndef DAEMON_CLUSTER_CLUSTER_H
 #define DAEMON_CLUSTER_CLUSTER_H
 
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 
 enum {
     CLUSTER_TICK_MS = 100
 };
 
-/* A change to what outlasts the daemon. proto/state.proto describes the keys and the data. */
+/* A change to what outlasts the daemon. proto/wire/state.proto describes the keys and the data. */
 struct record {
     const char *key;
     ProtobufCBinaryData data; /* a NULL pointer deletes the key */

@@ -11,7 +11,7 @@
 #ifndef DAEMON_CLUSTER_LINEAGE_H
 #define DAEMON_CLUSTER_LINEAGE_H
 
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 
 struct cluster;
 struct peer;

@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "proto/limits.h"
+#include "proto/base/limits.h"
 
 struct rank_set {
     int used; /* the words from here on are 0, and the queue's loops need not look at them */

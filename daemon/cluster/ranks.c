@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "daemon/cluster/repair.h"
-#include "proto/utf8.h"
+#include "proto/base/utf8.h"
 
 void agent_send(struct cluster *cluster, struct peer *peer, uint64_t incarnation,
                 Wire__ToAgent *message)

@@ -9,8 +9,8 @@
 #include "daemon/cluster/rank_set.h"
 #include "daemon/cluster/statistics.h"
 #include "daemon/planner/planner.h"
-#include "proto/log.h"
-#include "proto/units.h"
+#include "proto/base/log.h"
+#include "proto/base/units.h"
 
 /* How far something is on its way to the disk. */
 enum saving {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "daemon/cluster/monitor.h"
-#include "proto/utf8.h"
+#include "proto/base/utf8.h"
 
 enum {
     SUMMARY_BYTES = 120,

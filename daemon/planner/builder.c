@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "daemon/planner/optimize.h"
-#include "proto/units.h"
+#include "proto/base/units.h"
 
 enum {
     /* A launch may take this share of the fullest rank's free memory, within these bounds. */

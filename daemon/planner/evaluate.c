@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "proto/utf8.h"
+#include "proto/base/utf8.h"
 
 static bool evaluate(struct evaluator *evaluator, const struct expression *expression,
                      bool words_first, struct value *value);

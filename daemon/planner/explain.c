@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "daemon/planner/tensor.h"
-#include "proto/units.h"
+#include "proto/base/units.h"
 
 enum {
     MAX_COMPARED_WEIGHTS = 4,

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "daemon/planner/syntax.h"
-#include "proto/limits.h"
-#include "proto/utf8.h"
+#include "proto/base/limits.h"
+#include "proto/base/utf8.h"
 
 #define DIGITS "0123456789"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_." DIGITS

@@ -4,8 +4,8 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#include "proto/box.h"
-#include "proto/utf8.h"
+#include "proto/base/utf8.h"
+#include "proto/tensor/box.h"
 
 enum {
     MAX_COMPARED = 128

@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#include "proto/error.h"
+#include "proto/base/error.h"
 
 /* Any UTF-8 text of 1 to MAX_NAME_BYTES bytes will do. `what` is "a tensor", "a group"... */
 bool name_check(const char *name, const char *what, struct error *error);

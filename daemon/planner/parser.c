@@ -11,7 +11,7 @@
 #include <string.h>
 
 #include "daemon/planner/syntax.h"
-#include "proto/limits.h"
+#include "proto/base/limits.h"
 
 struct parser {
     struct arena *arena;

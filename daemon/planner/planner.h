@@ -6,8 +6,8 @@
 #define DAEMON_PLANNER_PLANNER_H
 
 #include "daemon/planner/names.h"
-#include "proto/placement.h"
-#include "proto/wire.h"
+#include "proto/tensor/placement.h"
+#include "proto/wire/wire.h"
 
 struct rank_list {
     int count;
@@ -145,6 +145,7 @@ struct plan {
     struct stage *stages;
     size_t lookup_count, output_count, write_count, result_count, communicator_count, rank_count,
         stage_count;
+    ProtobufCBinaryData numbers; /* those of the request, packed */
     uint32_t launches;
     int64_t bytes_moved;
     /* It only makes room for the program's large inputs, as writes to SCOPE_JOB. Plan again once
@@ -160,6 +161,12 @@ enum dtype layout_held_type(const struct layout *layout);
 int64_t layout_shard_bytes(const struct layout *layout, int member);
 /* -1 if the rank is not in it. */
 int group_member_of(const struct group *group, uint32_t rank);
+
+/* Whether a program's plan suits the numbers of this request, which must be like the one that was
+ * planned in all else, the names of its numbers included. If so, this sets the run's `parameters`,
+ * which are the same for all ranks and live in the arena. */
+bool plan_bind(struct arena *arena, const struct plan *plan, const Wire__Program *program,
+               Wire__Run *run);
 
 /* Checks what can be checked without the tensors. It reads only the text and the numbers. */
 bool program_check(const Wire__Program *request, uint32_t *result_count, struct error *error);

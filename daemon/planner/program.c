@@ -354,10 +354,30 @@ static struct plan *plan_either(const struct world *world, const Wire__Program *
     return gives_whole ? whole : uploads;
 }
 
+static ProtobufCBinaryData pack_numbers(struct arena *arena, const Wire__Program *program)
+{
+    Wire__Program numbers = WIRE__PROGRAM__INIT;
+    numbers.n_numbers = program->n_numbers;
+    numbers.numbers = program->numbers;
+    return wire_pack(arena, &numbers.base);
+}
+
 struct plan *plan_program(const struct world *world, const Wire__Program *program,
                           struct error *error)
 {
-    return plan_either(world, program, false, error);
+    struct plan *plan = plan_either(world, program, false, error);
+    if (plan)
+        plan->numbers = pack_numbers(&plan->arena, program);
+    return plan;
+}
+
+bool plan_bind(struct arena *arena, const struct plan *plan, const Wire__Program *program,
+               Wire__Run *run)
+{
+    const ProtobufCBinaryData numbers = pack_numbers(arena, program);
+    run->n_parameters = 0;
+    return numbers.len == plan->numbers.len &&
+           memcmp(numbers.data, plan->numbers.data, numbers.len) == 0;
 }
 
 struct plan *plan_program_whole(const struct world *world, const Wire__Program *program,

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "daemon/planner/slabs.h"
-#include "proto/safetensors.h"
+#include "proto/format/safetensors.h"
 
 #define DEFAULT_FILE_BYTES 5000000000LL
 

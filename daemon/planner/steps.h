@@ -3,8 +3,8 @@
 #define DAEMON_PLANNER_STEPS_H
 
 #include "daemon/planner/planner.h"
-#include "proto/primitive.h"
-#include "proto/view.h"
+#include "proto/tensor/primitive.h"
+#include "proto/tensor/view.h"
 
 /* Some elements on one rank. */
 struct part {

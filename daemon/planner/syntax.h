@@ -4,8 +4,8 @@
 
 #include <stdint.h>
 
-#include "proto/arena.h"
-#include "proto/error.h"
+#include "proto/base/arena.h"
+#include "proto/base/error.h"
 
 /* From 1. A column counts characters. */
 struct position {

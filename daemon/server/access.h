@@ -3,7 +3,7 @@
 #ifndef DAEMON_SERVER_ACCESS_H
 #define DAEMON_SERVER_ACCESS_H
 
-#include "proto/guard.h"
+#include "proto/wire/guard.h"
 
 /* Bits of enum right. */
 unsigned access_rights(enum role role);

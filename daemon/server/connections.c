@@ -6,9 +6,9 @@
 #include <string.h>
 #include <utlist.h>
 
-#include "proto/log.h"
-#include "proto/parcel.h"
-#include "proto/units.h"
+#include "proto/base/log.h"
+#include "proto/base/units.h"
+#include "proto/wire/parcel.h"
 
 enum {
     MESSAGE_OVERHEAD_BYTES = 160 /* what ZeroMQ and malloc() add to each */

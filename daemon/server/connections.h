@@ -8,7 +8,7 @@
 
 #include <uthash.h>
 
-#include "proto/guard.h"
+#include "proto/wire/guard.h"
 
 enum {
     MAX_IDENTITY_BYTES = 255

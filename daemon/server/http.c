@@ -8,7 +8,7 @@
 
 #include "daemon/cluster/statistics.h"
 #include "daemon/server/metrics.h"
-#include "proto/log.h"
+#include "proto/base/log.h"
 
 enum {
     MAX_CONNECTIONS = 64,

@@ -8,12 +8,12 @@
 
 #include "daemon/server/http.h"
 #include "daemon/server/server.h"
-#include "proto/entropy.h"
-#include "proto/flags.h"
-#include "proto/log.h"
-#include "proto/stacks.h"
-#include "proto/startup.h"
-#include "proto/units.h"
+#include "proto/base/entropy.h"
+#include "proto/base/log.h"
+#include "proto/base/units.h"
+#include "proto/process/flags.h"
+#include "proto/process/stacks.h"
+#include "proto/process/startup.h"
 
 const char *argp_program_version = "tshardd " TSHARD_VERSION;
 

@@ -11,10 +11,10 @@
 #include "daemon/server/connections.h"
 #include "daemon/server/http.h"
 #include "daemon/server/writer.h"
-#include "proto/log.h"
-#include "proto/parcel.h"
-#include "proto/units.h"
-#include "proto/watchdog.h"
+#include "proto/base/log.h"
+#include "proto/base/units.h"
+#include "proto/process/watchdog.h"
+#include "proto/wire/parcel.h"
 
 enum {
     IDLE_TICK_MS = 500,

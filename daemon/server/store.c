@@ -12,10 +12,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proto/arena.h"
-#include "proto/hash.h"
-#include "proto/log.h"
-#include "proto/output.h"
+#include "proto/base/arena.h"
+#include "proto/base/hash.h"
+#include "proto/base/log.h"
+#include "proto/process/output.h"
 
 enum {
     FORMAT_VERSION = 2,

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-#include "proto/dtype.h"
+#include "proto/tensor/dtype.h"
 
 /* `last` is the code of the largest number, and `beyond` is the code that larger numbers get. */
 static const struct float8_format {
@@ -36,7 +36,7 @@ static inline double float8_decode(enum dtype dtype, int code)
     return sign * float8_unbounded(format, magnitude);
 }
 
-/* Rounds once, and treats what is out of range as proto/float8.h says. */
+/* Rounds once, and treats what is out of range as proto/tensor/float8.h says. */
 static inline uint8_t float8_encode(enum dtype dtype, double value)
 {
     const struct float8_format *format = &float8_formats[dtype];

@@ -4,7 +4,7 @@
 
 #include <float.h>
 
-#include "proto/dtype.h"
+#include "proto/tensor/dtype.h"
 
 enum {
     ARITHMETIC_TYPES = DTYPE_I32 + 1,

@@ -2,7 +2,7 @@
  * with about the spread of the published ones, so that this needs no download. */
 #include <math.h>
 
-#include "proto/half.h"
+#include "proto/tensor/half.h"
 #include "tests/cluster/support/checkpoint.h"
 
 enum {

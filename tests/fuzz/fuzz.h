@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "proto/arena.h"
+#include "proto/base/arena.h"
 
 /* Returns 0, whether or not the input is refused. A broken promise stops the process. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

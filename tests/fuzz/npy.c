@@ -1,5 +1,5 @@
 /* An input is the start of a .npy file. A header that is accepted must survive being rewritten. */
-#include "proto/npy.h"
+#include "proto/format/npy.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_rewritten(const struct npy_header *header)

@@ -3,7 +3,7 @@
 #include <endian.h>
 #include <string.h>
 
-#include "proto/safetensors.h"
+#include "proto/format/safetensors.h"
 #include "tests/fuzz/fuzz.h"
 
 static void try_file(const uint8_t *start, size_t size, int64_t file_bytes)

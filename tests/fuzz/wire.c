@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "daemon/cluster/cluster.h"
-#include "proto/log.h"
+#include "proto/base/log.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/wire.h"
 

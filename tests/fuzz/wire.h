@@ -4,7 +4,7 @@
 #ifndef TESTS_FUZZ_WIRE_H
 #define TESTS_FUZZ_WIRE_H
 
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 
 #define EVENT_END "\xfe\xfd"
 

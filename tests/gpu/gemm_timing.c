@@ -11,8 +11,8 @@
 #include <string.h>
 
 #include "agent/element.h"
-#include "proto/arena.h"
-#include "proto/units.h"
+#include "proto/base/arena.h"
+#include "proto/base/units.h"
 #include "tests/gpu/timing.h"
 
 enum {

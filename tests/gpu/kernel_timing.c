@@ -5,7 +5,7 @@
  * A tensor has ROWS rows of 4096. Bandwidth counts the bytes that must be read and written. */
 #include <stdlib.h>
 
-#include "proto/arena.h"
+#include "proto/base/arena.h"
 #include "tests/gpu/timing.h"
 
 enum {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "agent/cuda/failure.h"
-#include "proto/arena.h"
+#include "proto/base/arena.h"
 #include "tests/suite.h"
 
 /* The warnings follow the formats in NCCL 2.28's source. */

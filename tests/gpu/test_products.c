@@ -1,7 +1,7 @@
 /* What the CUDA back end asks of cuBLASLt, as the stand-in sees it. */
 #include <stdlib.h>
 
-#include "proto/half.h"
+#include "proto/tensor/half.h"
 #include "tests/backend/product.h"
 #include "tests/gpu/standin/tally.h"
 

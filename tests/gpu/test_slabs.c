@@ -1,6 +1,6 @@
 /* How the CUDA back end cuts up products that are far too large to compute here. */
 #include "agent/cuda/slab.h"
-#include "proto/arena.h"
+#include "proto/base/arena.h"
 #include "tests/suite.h"
 
 enum {

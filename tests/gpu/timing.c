@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "agent/module.h"
-#include "proto/stacks.h"
-#include "proto/units.h"
+#include "proto/base/units.h"
+#include "proto/process/stacks.h"
 
 enum {
     ROUND_NANOSECONDS = 50 * 1000 * 1000

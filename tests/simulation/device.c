@@ -2,7 +2,7 @@
  * any other step leaves its target as it was, which shows if the ledger has an answer for it. */
 #include <string.h>
 
-#include "proto/primitive.h"
+#include "proto/tensor/primitive.h"
 #include "tests/simulation/files.h"
 
 enum {

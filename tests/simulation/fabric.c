@@ -1,7 +1,7 @@
 /* Communicators. A transfer ends when all who take part have come to it. */
 #include <string.h>
 
-#include "proto/primitive.h"
+#include "proto/tensor/primitive.h"
 #include "tests/simulation/model.h"
 
 /* A member's side of one transfer. */

@@ -1,7 +1,7 @@
 /* Particular histories. The ledger and world_finish() check each of them too. */
 #include <string.h>
 
-#include "proto/utf8.h"
+#include "proto/base/utf8.h"
 #include "tests/simulation/model.h"
 
 enum {

@@ -1,4 +1,4 @@
-/* The trace. It also stands in for proto/log.c, so that the daemon's log is a part of it. */
+/* The trace. It also stands in for proto/base/log.c, so that the daemon's log is a part of it. */
 #include <stdarg.h>
 #include <stdio.h>
 

@@ -1,7 +1,7 @@
 /* Boxes, against the sets of elements that they stand for. */
 #include <string.h>
 
-#include "proto/box.h"
+#include "proto/tensor/box.h"
 #include "tests/suite.h"
 
 /* With at most 64 elements, so that a set of them is one word. */

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdbool.h>
 
-#include "proto/half.h"
+#include "proto/tensor/half.h"
 #include "tests/suite.h"
 
 static const struct format {

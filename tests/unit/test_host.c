@@ -6,8 +6,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "proto/arena.h"
-#include "proto/host.h"
+#include "proto/base/arena.h"
+#include "proto/process/host.h"
 #include "tests/suite.h"
 
 #define NO_LIMIT INT64_MAX

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/npy.h"
+#include "proto/format/npy.h"
 #include "tests/suite.h"
 
 #define DICT(type, order, shape)                                                                   \

@@ -1,6 +1,6 @@
 /* Messages that share a frame. */
-#include "proto/parcel.h"
-#include "proto/wire.h"
+#include "proto/wire/parcel.h"
+#include "proto/wire/wire.h"
 #include "tests/suite.h"
 
 /* Of a card's bytes: small ones, a few to a parcel, about a parcel, and more than two bytes hold.

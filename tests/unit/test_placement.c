@@ -1,7 +1,7 @@
 /* From rules to boxes, and from boxes back to text. */
 #include <string.h>
 
-#include "proto/placement.h"
+#include "proto/tensor/placement.h"
 #include "tests/suite.h"
 
 #define SHAPE(...) ((struct shape){COUNT_OF(((int64_t[]){__VA_ARGS__})), {__VA_ARGS__}})

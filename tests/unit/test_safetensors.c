@@ -1,7 +1,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/safetensors.h"
+#include "proto/format/safetensors.h"
 #include "tests/suite.h"
 
 static struct arena arena;

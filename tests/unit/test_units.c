@@ -1,8 +1,8 @@
 /* Sizes and durations as people write them. */
 #include <string.h>
 
-#include "proto/arena.h"
-#include "proto/units.h"
+#include "proto/base/arena.h"
+#include "proto/base/units.h"
 #include "tests/suite.h"
 
 static const struct {

@@ -1,8 +1,8 @@
 /* What counts as UTF-8, against jansson, which must be able to write any name that passes. */
 #include <jansson.h>
 
-#include "proto/arena.h"
-#include "proto/utf8.h"
+#include "proto/base/arena.h"
+#include "proto/base/utf8.h"
 #include "tests/suite.h"
 
 /* Both sides of each edge in the encoding. The 0 makes the shorter texts. */

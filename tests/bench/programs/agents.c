@@ -6,8 +6,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "proto/parcel.h"
-#include "proto/wire.h"
+#include "proto/wire/parcel.h"
+#include "proto/wire/wire.h"
 #include "tests/bench/programs/side.h"
 
 enum {

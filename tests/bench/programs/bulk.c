@@ -7,7 +7,7 @@
 #include <sys/random.h>
 #include <zmq.h>
 
-#include "proto/arena.h"
+#include "proto/base/arena.h"
 #include "tests/bench/programs/side.h"
 
 enum {

@@ -5,7 +5,7 @@
 #include <semaphore.h>
 #include <string.h>
 
-#include "proto/arena.h"
+#include "proto/base/arena.h"
 #include "tests/bench/programs/side.h"
 
 static void all_reduce(const void *input, void *output, int count)

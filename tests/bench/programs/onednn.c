@@ -5,7 +5,7 @@
 #include <dnnl.h>
 #include <string.h>
 
-#include "proto/arena.h"
+#include "proto/base/arena.h"
 #include "tests/bench/programs/side.h"
 
 enum {

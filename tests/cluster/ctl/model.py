@@ -12,10 +12,10 @@ ZMQ = ctypes.CDLL("libzmq.so.5")
 ZMQ.zmq_ctx_new.restype = ZMQ.zmq_socket.restype = ctypes.c_void_p
 DEALER, LINGER, RECEIVE_TIMEOUT = 5, 17, 27
 
-WIRE_HEADER = Path(__file__).parents[3] / "proto" / "wire.h"
+WIRE_HEADER = Path(__file__).parents[3] / "proto" / "wire" / "wire.h"
 WIRE_VERSION = int(re.search(r"WIRE_VERSION = (\d+)", WIRE_HEADER.read_text())[1])
 
-# Field numbers of proto/envelope.proto, control.proto and plan.proto.
+# Field numbers of proto/wire/envelope.proto, control.proto and plan.proto.
 REGISTER, DONE, CARD, GOODBYE = 5, 7, 8, 9
 WELCOME, RUN, OPEN = 4, 9, 11
 PLAN_NUMBER, COMMUNICATE = 13, 7
@@ -51,7 +51,7 @@ def decode(message):
 
 
 def messages_of(frame):
-    """As proto/parcel.h has them."""
+    """As proto/wire/parcel.h has them."""
     if frame[0]:
         yield frame
         return

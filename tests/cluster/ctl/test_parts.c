@@ -5,7 +5,7 @@
 #include "client/ctl/narrow.h"
 #include "client/ctl/sample.h"
 #include "client/ctl/terminal.h"
-#include "proto/half.h"
+#include "proto/tensor/half.h"
 #include "tests/suite.h"
 
 static struct arena arena;

@@ -1,6 +1,6 @@
 /* Failures of CUDA and NCCL, injected by the stand-in, as a client sees them. Each reaches it with
  * the rank, the node, the call, the library's own words and a remedy, and the cluster recovers. */
-#include "proto/host.h"
+#include "proto/process/host.h"
 #include "tests/cluster/support/checkpoint.h"
 
 /* The fault is on rank 2, of node-b. */

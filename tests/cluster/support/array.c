@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "proto/half.h"
+#include "proto/tensor/half.h"
 
 struct arena scratch;
 

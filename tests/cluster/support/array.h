@@ -4,8 +4,8 @@
 #ifndef TESTS_CLUSTER_SUPPORT_ARRAY_H
 #define TESTS_CLUSTER_SUPPORT_ARRAY_H
 
-#include "proto/arena.h"
-#include "proto/box.h"
+#include "proto/base/arena.h"
+#include "proto/tensor/box.h"
 #include "tests/suite.h"
 
 extern struct arena scratch;

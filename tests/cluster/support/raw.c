@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "proto/parcel.h"
+#include "proto/wire/parcel.h"
 
 /* The latest frame, and how much of it has been given out. */
 struct inbox {

@@ -3,7 +3,7 @@
 #ifndef TESTS_CLUSTER_SUPPORT_RAW_H
 #define TESTS_CLUSTER_SUPPORT_RAW_H
 
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 #include "tests/cluster/support/calls.h"
 
 struct raw {

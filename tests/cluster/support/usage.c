@@ -7,7 +7,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "proto/wire.h"
+#include "proto/wire/wire.h"
 #include "tests/cluster/support/checkpoint.h"
 
 static pid_t listener_of(const char *path)

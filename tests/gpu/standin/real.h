@@ -4,7 +4,7 @@
 
 #include <library_types.h>
 
-#include "proto/half.h"
+#include "proto/tensor/half.h"
 
 /* 0 for any other type. */
 static inline size_t real_size(cudaDataType type)

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/units.h"
+#include "proto/base/units.h"
 
 static const char *const fault_names[FAULT_COUNT] = {"oom", "sticky", "nccl", "hang", "connect"};
 

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/log.h"
+#include "proto/base/log.h"
 
 struct arena arena;
 struct error error;

@@ -10,7 +10,7 @@
 #include "agent/executor.h"
 #include "agent/memory.h"
 #include "agent/transfer.h"
-#include "proto/parcel.h"
+#include "proto/wire/parcel.h"
 
 struct rig rig;
 

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "agent/errands.h"
-#include "proto/units.h"
+#include "proto/base/units.h"
 #include "tests/unit/agent/rig.h"
 
 enum {

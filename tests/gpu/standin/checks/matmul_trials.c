@@ -1,7 +1,7 @@
 /* A row-major layer, y = x w' + bias, asked of cuBLASLt as y' = w x'. */
 #include <cublasLt.h>
 
-#include "proto/half.h"
+#include "proto/tensor/half.h"
 #include "tests/gpu/standin/checks/trial.h"
 
 enum {

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "proto/half.h"
+#include "proto/tensor/half.h"
 #include "tests/gpu/standin/checks/trial.h"
 
 static void settle(ncclComm_t communicator)

@@ -1,0 +1,15 @@
+/* The log of the daemon and the agents: one line an event, on stderr. */
+#ifndef PROTO_BASE_LOG_H
+#define PROTO_BASE_LOG_H
+
+#include <stdbool.h>
+#include <syslog.h>
+
+/* `name` starts each line, and must outlive the log. Events less urgent than `level` (error,
+ * warning, info or debug) are dropped; false if it is none of those. */
+bool log_open(const char *name, const char *level);
+
+/* `priority` is LOG_ERR, LOG_WARNING, LOG_INFO or LOG_DEBUG. Safe from any thread. */
+__attribute__((format(printf, 2, 3))) void log_event(int priority, const char *format, ...);
+
+#endif

@@ -1,0 +1,100 @@
+/* ZeroMQ sockets and protobuf-c messages, set up the same way in every program. */
+#ifndef PROTO_WIRE_WIRE_H
+#define PROTO_WIRE_WIRE_H
+
+#include <zmq.h>
+
+#include "data.pb-c.h"
+#include "envelope.pb-c.h"
+#include "proto/base/arena.h"
+#include "proto/tensor/box.h"
+#include "proto/wire/keys.h"
+
+enum {
+    WIRE_VERSION = 2
+};
+
+#define WIRE_SYSTEM_ENDPOINT "ipc:///run/tshard/tshardd.sock"
+
+/* Who may talk over TCP. */
+struct wire_access {
+    const char *keys; /* a folder, or NULL */
+    bool insecure;
+};
+
+/* What a socket's monitor reports. */
+struct wire_event {
+    uint16_t kind; /* ZMQ_EVENT_... */
+    int32_t value;
+    bool over_tcp;
+};
+
+/* Refuses what is not ipc://PATH or tcp://HOST:PORT, and TCP that `access` does not allow. */
+bool wire_check_endpoint(const char *endpoint, const struct wire_access *access,
+                         struct error *error);
+/* The path of an ipc:// endpoint, else NULL. */
+const char *wire_ipc_path(const char *endpoint);
+
+/* A socket that does not linger, and drops a peer whose host is gone. A ROUTER reports what it
+ * cannot deliver, and refuses frames over MAX_MESSAGE_BYTES. NULL on failure. */
+void *wire_socket(void *context, int type, struct error *error);
+
+void wire_set_option(void *socket, int option, int value);
+/* The descriptor becomes readable on news only if the socket was last seen empty, by a receive that
+ * failed or by wire_events(), and any other use of the socket may swallow that signal.
+ * It is -1 for NULL. */
+int wire_descriptor(void *socket);
+/* ZMQ_POLLIN and ZMQ_POLLOUT. Asking costs system calls, as a receive that fails does. */
+int wire_events(void *socket);
+
+/* A socket on which the given events of another arrive. Its owner must keep reading it. */
+void *wire_monitor(void *context, void *socket, int events, struct error *error);
+/* False if none is waiting. */
+bool wire_next_event(void *monitor, struct wire_event *event);
+/* Closes a socket and its monitor. Either may be NULL. */
+void wire_close(void *socket, void *monitor);
+
+/* Binds. ZeroMQ would take over a Unix socket that another process is serving, so this first locks
+ * PATH.lock; `*lock` is that descriptor, or -1 for TCP. */
+bool wire_bind(void *socket, const char *endpoint, int *lock, struct error *error);
+/* Removes the files that wire_bind() made, and closes the lock. */
+void wire_unbind(const char *endpoint, int lock);
+
+/* Packs a message into one frame. `flags` and the result are those of zmq_msg_send(). */
+int wire_send(void *socket, const ProtobufCMessage *message, int flags);
+ProtobufCBinaryData wire_pack(struct arena *arena, const ProtobufCMessage *message);
+/* The message lives in the arena. NULL if it is malformed. */
+void *wire_unpack(struct arena *arena, const ProtobufCMessageDescriptor *descriptor,
+                  const void *data, size_t size);
+
+void *wire_copy(struct arena *arena, const ProtobufCMessage *message);
+
+/* A message of the given type with its defaults: WIRE_NEW(arena, wire__box). */
+void *wire_new(struct arena *arena, const ProtobufCMessageDescriptor *descriptor);
+#define WIRE_NEW(arena, name) wire_new(arena, &name##__descriptor)
+
+/* To and from the C types. Reading checks, and takes a missing message as an error. */
+Wire__Failure *wire_failure(struct arena *arena, const struct error *error);
+void wire_read_failure(const Wire__Failure *failure, struct error *error);
+Wire__TensorType *wire_type(struct arena *arena, enum dtype dtype, const struct shape *shape);
+bool wire_read_type(const Wire__TensorType *type, enum dtype *dtype, struct shape *shape,
+                    struct error *error);
+Wire__Box *wire_box(struct arena *arena, const struct box *box);
+/* The box must lie within `shape`. */
+bool wire_read_box(const Wire__Box *message, const struct shape *shape, struct box *box,
+                   struct error *error);
+
+/* Whether the run has a task in place of a plan, and so runs beside the others. */
+static inline bool run_has_task(const Wire__Run *run)
+{
+    return run->task_case != WIRE__RUN__TASK__NOT_SET && run->task_case != WIRE__RUN__TASK_PLAN;
+}
+
+/* Whether it becomes a resident value. */
+static inline bool buffer_outlives_run(const Wire__Buffer *buffer)
+{
+    return buffer->kind == WIRE__BUFFER__KIND__DONATED ||
+           buffer->kind == WIRE__BUFFER__KIND__OUTPUT || buffer->kind == WIRE__BUFFER__KIND__UPLOAD;
+}
+
+#endif
