@@ -1,11 +1,11 @@
-add_library(tshard_module STATIC module.c)
+add_library(tshard_module STATIC base/module.c)
 target_link_libraries(tshard_module PUBLIC tshard_base ${CMAKE_DL_LIBS})
 
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 
 # All but main(), so that tests can link it.
-file(GLOB agent_sources CONFIGURE_DEPENDS *.c checkpoint/*.c)
-list(FILTER agent_sources EXCLUDE REGEX "/(main|module)\\.c$")
+file(GLOB agent_sources CONFIGURE_DEPENDS base/*.c data/*.c checkpoint/*.c execute/*.c control/*.c)
+list(FILTER agent_sources EXCLUDE REGEX "/module\\.c$")
 add_library(tshard_agent STATIC ${agent_sources})
 target_link_libraries(tshard_agent PUBLIC tshard_proto tshard_service PkgConfig::XXHASH)
 

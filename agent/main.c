@@ -1,4 +1,5 @@
-/* tshard-agent: opens one device, starts the threads that agent/agent.h describes, and stops them.
+/* tshard-agent: opens one device, starts the threads that agent/base/agent.h describes, and stops
+ * them.
  */
 #include <errno.h>
 #include <inttypes.h>
@@ -10,11 +11,11 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-#include "agent/control.h"
-#include "agent/executor.h"
-#include "agent/memory.h"
-#include "agent/module.h"
-#include "agent/transfer.h"
+#include "agent/base/module.h"
+#include "agent/control/control.h"
+#include "agent/control/executor.h"
+#include "agent/data/data_server.h"
+#include "agent/data/memory.h"
 #include "proto/base/log.h"
 #include "proto/base/units.h"
 #include "proto/process/flags.h"

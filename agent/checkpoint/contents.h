@@ -2,7 +2,7 @@
 #ifndef AGENT_CHECKPOINT_CONTENTS_H
 #define AGENT_CHECKPOINT_CONTENTS_H
 
-#include "agent/agent.h"
+#include "agent/base/agent.h"
 
 /* The arguments that every part of an inspection needs. */
 struct inspection {

@@ -3,8 +3,8 @@
 #ifndef AGENT_CHECKPOINT_FILES_H
 #define AGENT_CHECKPOINT_FILES_H
 
-#include "agent/agent.h"
-#include "agent/memory.h"
+#include "agent/base/agent.h"
+#include "agent/data/memory.h"
 
 /* It lives in the arena, and needs files_close() before that is freed. The extents of
  * what passes are added to `done`, in the arena `answer`. */

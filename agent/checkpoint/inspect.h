@@ -2,7 +2,7 @@
 #ifndef AGENT_CHECKPOINT_INSPECT_H
 #define AGENT_CHECKPOINT_INSPECT_H
 
-#include "agent/agent.h"
+#include "agent/base/agent.h"
 
 /* The path is a safetensors file, an index or a model's folder. The manifest lives in the arena,
  * and its paths are spelled from the request's, not resolved. NULL on failure. */

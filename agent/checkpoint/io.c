@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "agent/errands.h"
+#include "agent/base/errands.h"
 #include "proto/format/safetensors.h"
 
 enum {

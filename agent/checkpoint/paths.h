@@ -5,13 +5,9 @@
 
 #include <sys/stat.h>
 
+#include "agent/base/options.h"
 #include "proto/base/arena.h"
 #include "proto/base/error.h"
-
-struct data_dirs {
-    const char **paths; /* resolved */
-    size_t count;
-};
 
 /* These give a descriptor that the caller closes, or -1. The error is ERROR_DENIED outside the data
  * folders, whether or not something is there, and ERROR_NOT_FOUND for what is missing inside. */

@@ -15,9 +15,9 @@
 #include <xxh_x86dispatch.h>
 #endif
 
+#include "agent/base/errands.h"
 #include "agent/checkpoint/stamp.h"
 #include "agent/checkpoint/sync.h"
-#include "agent/errands.h"
 #include "proto/base/units.h"
 
 enum {

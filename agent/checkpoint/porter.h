@@ -4,8 +4,8 @@
 #ifndef AGENT_CHECKPOINT_PORTER_H
 #define AGENT_CHECKPOINT_PORTER_H
 
-#include "agent/agent.h"
-#include "agent/memory.h"
+#include "agent/base/agent.h"
+#include "agent/data/memory.h"
 
 enum {
     /* The most that is done between two looks at the abort signal, and the longest extent. */

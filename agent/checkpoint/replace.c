@@ -8,7 +8,7 @@
 #include <sys/sendfile.h>
 #include <unistd.h>
 
-#include "agent/errands.h"
+#include "agent/base/errands.h"
 #include "proto/base/log.h"
 #include "proto/process/output.h"
 

@@ -14,7 +14,7 @@
 #ifndef AGENT_CHECKPOINT_REPLACE_H
 #define AGENT_CHECKPOINT_REPLACE_H
 
-#include "agent/agent.h"
+#include "agent/base/agent.h"
 #include "agent/checkpoint/destination.h"
 
 /* The caller sets the first three fields and zeroes the rest. The files in the staging folder have

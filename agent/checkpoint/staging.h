@@ -7,7 +7,7 @@
 #ifndef AGENT_CHECKPOINT_STAGING_H
 #define AGENT_CHECKPOINT_STAGING_H
 
-#include "agent/agent.h"
+#include "agent/base/agent.h"
 
 /* The folders that this agent has staged. `dirs` must outlive it. */
 struct stagings *stagings_create(const struct data_dirs *dirs);

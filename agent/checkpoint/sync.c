@@ -3,8 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "agent/base/errands.h"
 #include "agent/checkpoint/staging.h"
-#include "agent/errands.h"
 
 enum {
     STRETCH_BYTES = 64 << 20

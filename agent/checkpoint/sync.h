@@ -2,7 +2,7 @@
 #ifndef AGENT_CHECKPOINT_SYNC_H
 #define AGENT_CHECKPOINT_SYNC_H
 
-#include "agent/agent.h"
+#include "agent/base/agent.h"
 #include "agent/checkpoint/io.h"
 
 /* Opens a file for writing, if it is in a staging folder. On failure its descriptor is -1. */

@@ -8,7 +8,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "agent/module.h"
+#include "agent/base/module.h"
 
 const struct backend *backend;
 struct device *device;

@@ -4,7 +4,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "agent/module.h"
+#include "agent/base/module.h"
 #include "proto/base/units.h"
 #include "proto/process/stacks.h"
 

@@ -1,4 +1,4 @@
-/* An agent, as agent/control.c and agent/executor.c behave. */
+/* An agent, as agent/control/control.c and agent/control/executor.c behave. */
 #include <string.h>
 
 #include "tests/simulation/copies.h"

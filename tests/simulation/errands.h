@@ -1,4 +1,5 @@
-/* An agent's file work, as agent/errands.c and agent/tasks.c do it, and a disk that gets stuck. */
+/* An agent's file work, as agent/base/errands.c and agent/control/tasks.c do it, and a disk that
+ * gets stuck. */
 #ifndef TESTS_SIMULATION_ERRANDS_H
 #define TESTS_SIMULATION_ERRANDS_H
 

@@ -7,9 +7,9 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "agent/executor.h"
-#include "agent/memory.h"
-#include "agent/transfer.h"
+#include "agent/control/executor.h"
+#include "agent/data/data_server.h"
+#include "agent/data/memory.h"
 #include "proto/wire/parcel.h"
 
 struct rig rig;

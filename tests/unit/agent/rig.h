@@ -5,7 +5,7 @@
 #ifndef TESTS_UNIT_AGENT_RIG_H
 #define TESTS_UNIT_AGENT_RIG_H
 
-#include "agent/control.h"
+#include "agent/control/control.h"
 #include "tests/unit/agent/folder.h"
 
 struct rig {

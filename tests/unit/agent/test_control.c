@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "agent/memory.h"
+#include "agent/data/memory.h"
 #include "tests/unit/agent/rig.h"
 
 static Wire__Empty empty = WIRE__EMPTY__INIT;

@@ -3,7 +3,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "agent/errands.h"
+#include "agent/base/errands.h"
 #include "proto/base/units.h"
 #include "tests/unit/agent/rig.h"
 

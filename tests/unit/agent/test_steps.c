@@ -2,7 +2,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#include "agent/memory.h"
+#include "agent/data/memory.h"
 #include "tests/unit/agent/rig.h"
 
 static struct draft draft;

@@ -1,8 +1,8 @@
 #include <string.h>
 
-#include "agent/endpoint.h"
-#include "agent/memory.h"
-#include "agent/transfer.h"
+#include "agent/base/endpoint.h"
+#include "agent/data/data_server.h"
+#include "agent/data/memory.h"
 #include "tests/unit/agent/rig.h"
 
 enum {

@@ -1,7 +1,7 @@
 /* A run that replaces the value OLD with NEW, in two deferred copies. */
 #include <sched.h>
 
-#include "agent/memory.h"
+#include "agent/data/memory.h"
 #include "tests/unit/agent/rig.h"
 
 enum {

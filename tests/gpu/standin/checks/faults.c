@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/module.h"
+#include "agent/base/module.h"
 #include "tests/backend/launch.h"
 
 enum {

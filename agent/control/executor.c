@@ -1,0 +1,267 @@
+/* When a run fails here, its peers may still be finishing the last collective of the run before.
+ * Tearing down at once would fail that run too. So the executor reports the failure and halts,
+ * keeping its communicators and the run's buffers until the daemon's Abort. */
+#include "agent/control/executor.h"
+
+#include <inttypes.h>
+#include <malloc.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "agent/base/errands.h"
+#include "agent/data/memory.h"
+#include "agent/execute/kept_plans.h"
+#include "agent/execute/update.h"
+#include "proto/base/log.h"
+#include "proto/base/units.h"
+
+enum {
+    IDLE_MILLISECONDS = 1000,
+    LAST_ERRAND_SECONDS = 5,
+};
+
+struct executor {
+    struct agent *agent;
+    struct mailbox *mailbox;
+    pthread_t thread;
+    struct communicators communicators;
+    struct plans plans;
+    struct update update;
+    struct error next_failure; /* of work that has no answer of its own, for the next run */
+    bool halted;
+    struct run *failed_run;
+    bool spoiled;
+};
+
+static void report(struct executor *executor, const struct order *order, Wire__ToDaemon *message)
+{
+    mailbox_report(executor->mailbox, order, message, executor->spoiled);
+}
+
+static void note_failure(struct executor *executor, const char *work, uint64_t id,
+                         const struct error *error)
+{
+    executor->spoiled |= error->code == ERROR_FATAL;
+    int priority = executor->agent->abort.raised ? LOG_DEBUG : LOG_WARNING;
+    log_event(executor->spoiled ? LOG_ERR : priority, "%s %" PRIu64 " failed: %s", work, id,
+              error->message);
+}
+
+static bool execute_plan(struct executor *executor, const Wire__Run *request, struct arena *arena,
+                         Wire__Done *done, struct error *error)
+{
+    if (executor->next_failure.code) {
+        *error = executor->next_failure;
+        return false;
+    }
+    if (!update_settle(&executor->update, executor->mailbox, true, error))
+        return false;
+    const Wire__Plan *plan = plans_get(&executor->plans, request, arena, error);
+    if (!plan)
+        return false;
+    struct run *run = run_create(executor->agent, &executor->communicators, request, arena, done);
+    if (!run_execute(run, plan, error)) {
+        executor->failed_run = run;
+        return false;
+    }
+    if (plan->deferred_steps)
+        executor->update.run = run;
+    else
+        run_destroy(run);
+    return true;
+}
+
+static void on_run(struct executor *executor, struct order *order)
+{
+    const Wire__Run *request = order->message->run;
+    struct agent *agent = executor->agent;
+    if (executor->halted)
+        return;
+    struct error error;
+    Wire__Done done = WIRE__DONE__INIT;
+    agent->step = 0;
+    agent->run = request->id;
+    int64_t start = clock_nanoseconds();
+    bool ok =
+        execute_plan(executor, request, &order->arena, &done, &error) && done_fits(&done, &error);
+    if (!ok) {
+        note_failure(executor, "run", request->id, &error);
+        executor->halted = true;
+        wire__done__init(&done);
+        done.failure = wire_failure(&order->arena, &error);
+        done.step = agent->step;
+    }
+    done.run = request->id;
+    done.nanoseconds = clock_nanoseconds() - start;
+    agent->run = 0;
+    Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
+    message.body_case = WIRE__TO_DAEMON__BODY_DONE;
+    message.done = &done;
+    report(executor, order, &message);
+    if (executor->update.run && !executor->update.arena.blocks) {
+        executor->update.arena = order->arena;
+        order->arena = (struct arena){0};
+    }
+}
+
+static void on_free(struct executor *executor, struct order *order)
+{
+    const Wire__Ids *ids = order->message->free;
+    for (size_t i = 0; i < ids->n_ids; i++)
+        memory_free(executor->agent->memory, ids->ids[i]);
+}
+
+static void on_open(struct executor *executor, struct order *order)
+{
+    if (executor->halted)
+        return;
+    struct error error;
+    struct card card = {0};
+    Wire__Card body = WIRE__CARD__INIT;
+    body.communicator = order->message->open->communicator;
+    if (communicators_open(&executor->communicators, order->message->open, &card, &error)) {
+        body.card = (ProtobufCBinaryData){card.size, card.data};
+    } else {
+        note_failure(executor, "opening communicator", body.communicator, &error);
+        body.failure = wire_failure(&order->arena, &error);
+    }
+    Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
+    message.body_case = WIRE__TO_DAEMON__BODY_CARD;
+    message.card = &body;
+    report(executor, order, &message);
+}
+
+/* Until the next abort, after which the back end may be asked to work again. */
+static bool has_failed(const struct executor *executor)
+{
+    return executor->halted || executor->next_failure.code;
+}
+
+static void on_connect(struct executor *executor, struct order *order)
+{
+    struct error error;
+    if (!has_failed(executor) &&
+        !communicators_connect(&executor->communicators, order->message->connect, &error))
+        executor->next_failure = error;
+}
+
+static void on_close(struct executor *executor, struct order *order)
+{
+    /* Failed work may be stuck on another communicator, and then all must go in one call. */
+    if (!has_failed(executor))
+        communicators_close(&executor->communicators, order->message->close);
+}
+
+static void recover(struct executor *executor)
+{
+    const struct agent *agent = executor->agent;
+    struct error error;
+    communicators_close(&executor->communicators, NULL);
+    if (!agent->backend->recover(agent->device, &error)) {
+        log_event(LOG_ERR, "the device did not recover: %s", error.message);
+        executor->spoiled = true;
+        return;
+    }
+    if (executor->failed_run)
+        run_destroy(executor->failed_run);
+    executor->failed_run = NULL;
+    executor->halted = false;
+    executor->next_failure.code = ERROR_NONE;
+}
+
+/* For an Abort or a Welcome. */
+static void on_abort(struct executor *executor, struct order *order)
+{
+    (void)order;
+    recover(executor);
+    /* An update may still need its plan. The daemon's next plans replace these in any case. */
+    if (!executor->update.run)
+        plans_clear(&executor->plans);
+    mailbox_finish_abort(executor->mailbox);
+}
+
+static void on_welcome(struct executor *executor, struct order *order)
+{
+    const Wire__Welcome *welcome = order->message->welcome;
+    on_abort(executor, order);
+    memory_free_all_but(executor->agent->memory, welcome->values, welcome->n_values);
+}
+
+static void (*const handlers[])(struct executor *, struct order *) = {
+    [WIRE__TO_AGENT__BODY_WELCOME] = on_welcome, [WIRE__TO_AGENT__BODY_ABORT] = on_abort,
+    [WIRE__TO_AGENT__BODY_RUN] = on_run,         [WIRE__TO_AGENT__BODY_FREE] = on_free,
+    [WIRE__TO_AGENT__BODY_OPEN] = on_open,       [WIRE__TO_AGENT__BODY_CONNECT] = on_connect,
+    [WIRE__TO_AGENT__BODY_CLOSE] = on_close,
+};
+
+/* After each order, since any may have freed what the update waits for. */
+static void settle_update(struct executor *executor)
+{
+    struct error error;
+    if (has_failed(executor) || executor->spoiled ||
+        update_settle(&executor->update, executor->mailbox, false, &error))
+        return;
+    note_failure(executor, "run", executor->update.run->request->id, &error);
+    executor->next_failure = error;
+}
+
+static void *serve(void *argument)
+{
+    struct executor *executor = argument;
+    struct agent *agent = executor->agent;
+    struct order *order;
+    bool untrimmed = false;
+    while (!executor->spoiled &&
+           mailbox_take(executor->mailbox, untrimmed ? IDLE_MILLISECONDS : -1, &order)) {
+        if (order) {
+            size_t kind = order->message->body_case;
+            if (kind < COUNT_OF(handlers) && handlers[kind])
+                handlers[kind](executor, order);
+            order_destroy(order);
+            settle_update(executor);
+        } else {
+            agent->backend->trim(agent->device);
+            malloc_trim(0);
+        }
+        untrimmed = order && !has_failed(executor) && !executor->update.run;
+    }
+    plans_clear(&executor->plans);
+    if (!executor->spoiled)
+        recover(executor);
+    update_drop(&executor->update, executor->spoiled);
+    if (executor->spoiled) {
+        if (executor->failed_run)
+            run_abandon(executor->failed_run);
+        agent->spoiled = true;
+        mailbox_ring(executor->mailbox);
+    }
+    return NULL;
+}
+
+struct executor *executor_start(struct agent *agent, struct mailbox *mailbox, struct error *error)
+{
+    struct executor *executor = heap_allocate(1, sizeof *executor);
+    executor->agent = agent;
+    executor->mailbox = mailbox;
+    executor->communicators.agent = agent;
+    int status = pthread_create(&executor->thread, NULL, serve, executor);
+    if (status == 0)
+        return executor;
+    error_set(error, ERROR_SYSTEM, "cannot start a thread: %s", strerror(status));
+    free(executor);
+    return NULL;
+}
+
+bool executor_stop(struct executor *executor, int seconds)
+{
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += seconds;
+    mailbox_close(executor->mailbox);
+    if (pthread_timedjoin_np(executor->thread, NULL, &deadline) != 0)
+        return false;
+    struct errands *errands = executor->agent->errands;
+    free(executor);
+    return errands_await_end(errands, (int)min64(seconds, LAST_ERRAND_SECONDS));
+}

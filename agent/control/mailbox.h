@@ -1,0 +1,79 @@
+/* Between the control thread and the executor: orders one way, and reports the other.
+ *
+ * Waking a thread costs more than a small job does. So an executor with nothing to do waits on the
+ * daemon's socket itself, and it sends its own reports, both by calling the courier. The control
+ * thread is woken only for what arrives while the executor works. */
+#ifndef AGENT_CONTROL_MAILBOX_H
+#define AGENT_CONTROL_MAILBOX_H
+
+#include "agent/backend.h"
+#include "proto/wire/wire.h"
+
+/* A message from the daemon. It lives in its own arena, and belongs to whoever holds it. */
+struct order {
+    struct arena arena;
+    const Wire__ToAgent *message;
+    struct order *prev, *next;
+};
+
+/* NULL if the message is malformed. */
+struct order *order_unpack(const void *data, size_t size);
+void order_destroy(struct order *order);
+
+/* The mailbox raises and lowers the signal, and makes its descriptor. */
+struct mailbox *mailbox_create(struct abort_signal *abort, struct error *error);
+void mailbox_destroy(struct mailbox *mailbox);
+
+/* Moves all that can be moved between the mailbox and the daemon, without blocking. */
+struct courier {
+    int descriptor; /* readable when there may be something to move */
+    void (*exchange)(void *context);
+    void *context;
+};
+
+/* Before the executor starts. Another thread that waits for the descriptor must ask for it later,
+ * with EPOLLEXCLUSIVE, to be second in line. */
+bool mailbox_hire(struct mailbox *mailbox, struct courier courier, struct error *error);
+
+/* For the courier and the control thread. */
+
+void mailbox_post(struct mailbox *mailbox, struct order *order);
+/* Posts an Abort or a Welcome, after dropping the orders that it overtakes. The signal stays raised
+ * until the executor has finished every abort. */
+void mailbox_abort(struct mailbox *mailbox, struct order *order);
+/* Aborts for good: the executor gets no more orders. */
+void mailbox_close(struct mailbox *mailbox);
+/* The number, from 1, of the oldest abort that is not finished; else 0. */
+uint64_t mailbox_open_abort(struct mailbox *mailbox);
+/* An eventfd for the control thread, which mailbox_ring() writes. */
+int mailbox_bell(const struct mailbox *mailbox);
+/* A timerfd that expires when reports have been held back for long enough. */
+int mailbox_timer(const struct mailbox *mailbox);
+/* Sends reports in order, without blocking. False if some are left for when the socket has room. */
+bool mailbox_send_reports(struct mailbox *mailbox, void *socket);
+void mailbox_drop_reports(struct mailbox *mailbox);
+
+/* For the executor. */
+
+/* Waits for an order, for ever if `milliseconds` is negative. Gives NULL when the time is up, and
+ * false once the mailbox is closed. */
+bool mailbox_take(struct mailbox *mailbox, int milliseconds, struct order **order);
+void mailbox_finish_abort(struct mailbox *mailbox);
+/* Keeps the signal low, for work that waits for nobody and must not be left half done. */
+void mailbox_hold_aborts(struct mailbox *mailbox, bool holds);
+/* A report is dropped while an abort is under way, unless it is `vital`. While the executor has
+ * more orders waiting than reports, they are held back briefly, so that several travel together. */
+void mailbox_report(struct mailbox *mailbox, const struct order *order, Wire__ToDaemon *message,
+                    bool vital);
+
+/* For any thread. */
+
+void mailbox_ring(struct mailbox *mailbox);
+/* Leaves the answer to a task for the control thread to send. With a `failure`, it says only that.
+ */
+void mailbox_report_task(struct mailbox *mailbox, struct order *order, Wire__Done *done,
+                         const struct error *failure);
+/* Fails if the answer is too long for one message. */
+bool done_fits(const Wire__Done *done, struct error *error);
+
+#endif

@@ -1,0 +1,49 @@
+/* The agent's device memory: counted buffers, and the table of resident values.
+ *
+ * The executor allocates, and changes the table. Any thread may acquire, release and upload. */
+#ifndef AGENT_DATA_MEMORY_H
+#define AGENT_DATA_MEMORY_H
+
+#include "agent/backend.h"
+
+struct memory;
+struct value;
+
+struct memory *memory_create(const struct backend *backend, struct device *device);
+/* Frees every value. No reference may be left. */
+void memory_destroy(struct memory *memory);
+int64_t memory_used(const struct memory *memory);
+
+struct buffer *memory_allocate(struct memory *memory, int64_t bytes, struct error *error);
+void memory_release(struct memory *memory, struct buffer *buffer);
+
+/* The table takes over the buffer, in place of any value with that id. */
+void memory_store(struct memory *memory, uint64_t id, struct buffer *buffer, bool uploadable);
+/* Enters a value that is yet to be computed. It is listed and freed like any other, but cannot be
+ * acquired until it has been stored. */
+void memory_promise(struct memory *memory, uint64_t id);
+/* For the executor. A promise counts. */
+bool memory_holds(const struct memory *memory, uint64_t id);
+void memory_free(struct memory *memory, uint64_t id);
+void memory_free_all_but(struct memory *memory, const uint64_t *ids, size_t count);
+/* For any thread: the ids in the table, which the caller frees. */
+uint64_t *memory_list(struct memory *memory, size_t *count);
+
+/* A reference, which keeps the buffer valid even if the value is freed. NULL if there is none. */
+struct value *value_acquire(struct memory *memory, uint64_t id);
+/* Makes the buffer a value that is in no table, and gives the only reference to it. */
+struct value *value_wrap(struct memory *memory, struct buffer *buffer);
+/* One more, for whoever has one. */
+void value_retain(struct value *value);
+void value_release(struct value *value);
+/* If the value has been freed and the caller has the last reference, that ends, and the caller gets
+ * the buffer; else NULL. For the executor. */
+struct buffer *value_surrender(struct value *value);
+struct buffer *value_buffer(const struct value *value);
+/* Waits for an upload that is under way, and refuses all later ones. */
+void value_seal(struct value *value);
+/* The range must lie within the value. */
+bool value_upload(struct value *value, int64_t offset, const void *data, int64_t bytes,
+                  struct error *error);
+
+#endif

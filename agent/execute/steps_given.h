@@ -1,0 +1,35 @@
+/* The checks that the files of steps share. */
+#ifndef AGENT_EXECUTE_STEPS_GIVEN_H
+#define AGENT_EXECUTE_STEPS_GIVEN_H
+
+#include "agent/execute/run.h"
+
+static inline bool require(bool condition, const char *rule, struct error *error)
+{
+    return condition || fail(error, ERROR_PROTOCOL, "%s", rule);
+}
+
+static inline struct scalar read_scalar(const Wire__Scalar *scalar)
+{
+    return scalar ? (struct scalar){scalar->real, scalar->integer} : (struct scalar){0};
+}
+
+static inline bool dense_operand(struct run *run, const Wire__View *view, enum use use,
+                                 struct operand *operand, struct error *error)
+{
+    return run_operand(run, view, use, operand, error) &&
+           require(view_is_dense(&operand->view), "a view is not dense", error);
+}
+
+static inline bool share_arithmetic(const struct view *a, const struct view *b, struct error *error)
+{
+    return require(a->dtype == b->dtype && dtype_is_arithmetic(a->dtype),
+                   "the views are not of one arithmetic type", error);
+}
+
+static inline bool share_shape(const struct view *a, const struct view *b, struct error *error)
+{
+    return require(shape_equal(&a->shape, &b->shape), "the shapes differ", error);
+}
+
+#endif
