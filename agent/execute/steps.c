@@ -81,15 +81,16 @@ static bool step_gemm(struct run *run, const Wire__Step *step, struct error *err
 static bool step_fill(struct run *run, const Wire__Step *step, struct error *error)
 {
     const Wire__Fill *message = step->fill;
-    struct fill fill = {.kind = message->kind,
-                        .first = read_scalar(message->first),
-                        .step = read_scalar(message->step),
-                        .seed = message->fresh
-                                    ? element_random(run->request->entropy, message->seed)
-                                    : message->seed,
-                        .position = message->position};
-    if (!dense_operand(run, message->target, USE_WRITE, &fill.target, error))
+    struct fill fill = {.kind = message->kind, .position = message->position};
+    struct scalar seed = {.integer = (int64_t)message->seed};
+    if (!read_scalar(run, message->first, &fill.first, error) ||
+        !read_scalar(run, message->step, &fill.step, error) ||
+        !read_parameter(run, message->seed_parameter, &seed, error) ||
+        !dense_operand(run, message->target, USE_WRITE, &fill.target, error))
         return false;
+    fill.seed = (uint64_t)seed.integer;
+    if (message->fresh)
+        fill.seed = element_random(run->request->entropy, fill.seed);
     const struct view *target = &fill.target.view;
     bool random = fill.kind == FILL_UNIFORM || fill.kind == FILL_NORMAL;
     /* A constant does not depend on position. */

@@ -9,9 +9,24 @@ static inline bool require(bool condition, const char *rule, struct error *error
     return condition || fail(error, ERROR_PROTOCOL, "%s", rule);
 }
 
-static inline struct scalar read_scalar(const Wire__Scalar *scalar)
+/* Parameters count from 1. The number 0 names none, and leaves `scalar` as it is. */
+static inline bool read_parameter(const struct run *run, uint32_t number, struct scalar *scalar,
+                                  struct error *error)
 {
-    return scalar ? (struct scalar){scalar->real, scalar->integer} : (struct scalar){0};
+    if (!require(number <= run->request->n_parameters, "the run lacks a parameter", error))
+        return false;
+    if (number) {
+        const Wire__Scalar *parameter = run->request->parameters[number - 1];
+        *scalar = (struct scalar){parameter->real, parameter->integer};
+    }
+    return true;
+}
+
+static inline bool read_scalar(const struct run *run, const Wire__Scalar *message,
+                               struct scalar *scalar, struct error *error)
+{
+    *scalar = message ? (struct scalar){message->real, message->integer} : (struct scalar){0};
+    return !message || read_parameter(run, message->parameter, scalar, error);
 }
 
 static inline bool dense_operand(struct run *run, const Wire__View *view, enum use use,

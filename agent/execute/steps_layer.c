@@ -86,8 +86,8 @@ static bool type_is_sound(enum operation operation, uint32_t dtype)
     return (dtype == DTYPE_F32 || dtype == DTYPE_F64) && operation != OPERATION_POSITION;
 }
 
-static bool read_instruction(const Wire__Instruction *message, struct formula *formula,
-                             struct error *error)
+static bool read_instruction(const struct run *run, const Wire__Instruction *message,
+                             struct formula *formula, struct error *error)
 {
     enum operation operation = message->operation;
     if (!require(message->operation < OPERATION_COUNT &&
@@ -98,8 +98,9 @@ static bool read_instruction(const Wire__Instruction *message, struct formula *f
         !require(index_is_sound(message, formula), "an instruction names no source, dim or type",
                  error))
         return false;
-    struct instruction instruction = {operation, message->dtype, .index = (int)message->index,
-                                      .constant = read_scalar(message->constant)};
+    struct instruction instruction = {operation, message->dtype, .index = (int)message->index};
+    if (!read_scalar(run, message->constant, &instruction.constant, error))
+        return false;
     for (size_t a = 0; a < message->n_arguments; a++) {
         uint32_t argument = message->arguments[a];
         if (!require(argument < (uint32_t)formula->instruction_count,
@@ -142,7 +143,7 @@ bool step_formula(struct run *run, const Wire__Step *step, struct error *error)
             !fits_formula(&formula, &formula.sources[i].view, error))
             return false;
     for (size_t i = 0; i < message->n_instructions; i++)
-        if (!read_instruction(message->instructions[i], &formula, error))
+        if (!read_instruction(run, message->instructions[i], &formula, error))
             return false;
     for (size_t i = 0; i < message->n_targets; i++)
         if (!read_target(run, message->targets[i], &formula, error))
