@@ -184,7 +184,7 @@ static const char *try_start(struct cluster *cluster, struct job *job, const str
 
     /* A refusal that rests on unfinished jobs is not final. */
     bool valid = planned && (!plan || check_available(&survey, plan, found, &error));
-    if (survey.obstacle || survey.promised || (!valid && survey.uncommitted)) {
+    if (survey.obstacle || survey.promised || ((!valid || job->is_wary) && survey.uncommitted)) {
         make_way(cluster, job);
         return survey.obstacle ? survey.obstacle : "an earlier job that stores a tensor it names";
     }

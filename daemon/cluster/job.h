@@ -103,6 +103,7 @@ struct job {
     Wire__Run task; /* what the stage's ranks get besides the plan */
     struct rank_set footprint;
     bool uncommitted; /* it was planned on what an earlier run is yet to commit */
+    bool is_wary;     /* a run of it was in vain, so it starts only on what is committed */
     enum {
         PROMISED_NONE,
         PROMISED_SOME,
@@ -237,6 +238,8 @@ struct run {
     struct error *failure;
     int64_t sent;
     bool is_task, undone;
+    bool is_misplanned;   /* it was planned on a write that has been discarded */
+    bool is_spoiled;      /* even its verdict on the data is worthless, for it read such a write */
     enum saving saving;   /* it has succeeded, and commits when its writes are on disk */
     int64_t settle_after; /* a failure that blames a peer waits for the real cause */
     struct run *prev, *next;
@@ -253,6 +256,8 @@ ptrdiff_t plan_position(const struct plan *plan, uint32_t rank);
 struct resident *run_value(const struct run *run, struct reference reference);
 /* "rank 3 (gpu07, cuda:3) was furthest behind in step 5 (all_reduce)"; empty if all have ended. */
 const char *run_laggards(struct cluster *cluster, const struct run *run);
+/* Whether a rank has reported an index out of range. If so, the error names the first such rank. */
+bool run_met_bad_data(struct cluster *cluster, const struct run *run, struct error *error);
 /* Has later jobs planned as if the run had succeeded. */
 void run_foresee_writes(struct run *run);
 void runs_lose_rank(struct cluster *cluster, const struct rank *rank);

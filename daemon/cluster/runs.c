@@ -274,6 +274,20 @@ static void note_failure(struct cluster *cluster, struct run *run, const struct 
     run->settle_after = blames_peer ? cluster->now + BLAME_GRACE_MS : 0;
 }
 
+bool run_met_bad_data(struct cluster *cluster, const struct run *run, struct error *error)
+{
+    const struct plan *plan = run->prepared->plan;
+    for (size_t r = 0; r < plan->rank_count; r++) {
+        if (!run->reports[r]->bad_data)
+            continue;
+        wire_read_failure(run->reports[r]->bad_data, error);
+        error_prefix(error, "%s%s", rank_label(cluster->ranks[plan->ranks[r].rank]).text,
+                     step_text(cluster, plan, r, run->reports[r]->bad_step));
+        return true;
+    }
+    return false;
+}
+
 void run_take_report(struct cluster *cluster, struct rank *rank, Wire__Done *done)
 {
     struct run *run;

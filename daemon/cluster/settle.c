@@ -2,7 +2,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "daemon/cluster/job.h"
+#include "daemon/cluster/dependents.h"
 
 static void release_communicators(struct run *run)
 {
@@ -112,6 +112,33 @@ void runs_written(struct cluster *cluster, const struct error *error)
     }
 }
 
+/* Puts the run's job back in the queue, with its plan. */
+static void requeue(struct run *run)
+{
+    run->job->run = NULL;
+    run->job->state = JOB_WAITING;
+    run->job->prepared = run->prepared;
+    run->prepared->references++;
+}
+
+/* Drops the results of a run that has ended on every rank. Its job fails with `bad_data`, or runs
+ * again if that is NULL. */
+static void discard(struct cluster *cluster, struct run *run, const struct error *bad_data)
+{
+    bool writes = run->prepared->plan->write_count > 0;
+    dependents_mark(cluster, run, !bad_data);
+    if (bad_data) {
+        job_fail(cluster, run->job, bad_data);
+    } else {
+        run->job->is_wary = true;
+        requeue(run);
+    }
+    retire(cluster, run);
+    /* An earlier run that waits for the disk may again be the last to write one of its names. */
+    for (struct run *other = cluster->runs; writes && other; other = other->next)
+        run_foresee_writes(other);
+}
+
 void runs_undo(struct cluster *cluster, struct rank_set aborted, const struct run *cause)
 {
     struct rank_set reach = aborted;
@@ -132,12 +159,8 @@ void runs_undo(struct cluster *cluster, struct rank_set aborted, const struct ru
             continue;
         for (size_t r = 0; r < run->prepared->plan->rank_count; r++)
             rank_set_add(&aborted, run->prepared->plan->ranks[r].rank);
-        if (run->job) {
-            run->job->run = NULL;
-            run->job->state = JOB_WAITING;
-            run->job->prepared = run->prepared;
-            run->prepared->references++;
-        }
+        if (run->job)
+            requeue(run);
         retire(cluster, run);
     }
     /* A run that waits for the disk is past undoing, and is again the last to write its names. */
@@ -206,11 +229,17 @@ void runs_settle(struct cluster *cluster)
             continue;
         bool fails = !run->job || (run->failure && cluster->now >= run->settle_after);
         bool succeeds = !fails && !run->failure && run->reports_missing == 0;
-        bool stores = succeeds && (changes_catalog(run) ||
-                                   (run->job->is_last_stage && run->job->work->is_journaled));
+        struct error bad_data;
+        bool is_bad = succeeds && !run->is_spoiled && run_met_bad_data(cluster, run, &bad_data);
+        bool is_void = succeeds && (is_bad || run->is_spoiled || run->is_misplanned);
+        bool stores =
+            succeeds && !is_void &&
+            (changes_catalog(run) || (run->job->is_last_stage && run->job->work->is_journaled));
         if ((!fails && !succeeds) || rank_sets_meet(&run->footprint, &blocked) ||
             (succeeds && !stores && waits_for_disk(cluster, run))) {
             rank_set_join(&blocked, &run->footprint);
+        } else if (is_void) {
+            discard(cluster, run, is_bad ? &bad_data : NULL);
         } else if (succeeds) {
             conclude(cluster, run, stores);
         } else {
