@@ -5,11 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool rules_are_auto(const struct rules *rules)
-{
-    return !rules->per_axis && rules->rule[0].kind == RULE_AUTO;
-}
-
 static int mesh_size(const struct mesh *mesh)
 {
     int size = 1;

@@ -10,6 +10,7 @@
 
 #include "proto/base/arena.h"
 #include "proto/tensor/box.h"
+#include "proto/tensor/rules.h"
 
 /* Members are in row-major order. A group with no mesh has one axis. */
 struct mesh {
@@ -40,58 +41,33 @@ struct placement {
     const char *text; /* as a user wrote it; NULL if it was derived */
 };
 
-/* A placement as it is written: a rule for each axis of the mesh, or one for the whole group. */
-struct rule {
-    enum {
-        RULE_AUTO,
-        RULE_REPLICATE,
-        RULE_ON,
-        RULE_SHARD,
-        RULE_BOXES,
-        RULE_PARTIAL,
-    } kind;
-    enum reduction reduction;
-    int64_t index;                /* the member of `on`, or the dim of `shard` */
-    const int64_t *sizes, *order; /* NULL unless given */
-    size_t size_count, order_count;
-    const struct box *boxes;
-    size_t box_count;
-};
-
-struct rules {
-    bool per_axis;
-    int count;
-    struct rule rule[MAX_MESH_AXES];
-};
-
-bool rules_are_auto(const struct rules *rules);
 int mesh_coordinate(const struct mesh *mesh, int member, int axis);
 
 /* To derive a placement: create it, set each shard's box and term, and finish it. */
 struct placement *placement_create(struct arena *arena, int size, enum reduction reduction);
 const struct placement *placement_finish(struct arena *arena, struct placement *placement);
-/* The same boxes, with every term's holder as a replica. */
+/* Returns a placement of the same boxes, with every term's holder as a replica. */
 const struct placement *placement_without_terms(struct arena *arena,
                                                 const struct placement *placement);
 const struct placement *placement_copy(struct arena *arena, const struct placement *placement);
-/* Whether the same members hold the same things. */
+/* Returns whether each member holds the same box and term in both. */
 bool placement_equal(const struct placement *a, const struct placement *b);
-/* For cells that are known either to cover the shape or not to overlap: whether they do both. */
+/* Returns whether the cells cover the shape without overlap. It only compares volumes, so the
+ * caller must know that one of those two conditions holds. */
 bool placement_tiles(const struct placement *placement, const struct shape *shape);
 
-/* NULL if the rules, which are not `auto`, do not suit the shape or the mesh. */
+/* Returns NULL if the rules, which must not be `auto`, do not suit the shape or the mesh. */
 const struct placement *placement_from_rules(struct arena *arena, const struct rules *rules,
                                              const struct shape *shape, const struct mesh *mesh,
                                              struct error *error);
-/* For one rule that is known to suit. */
+/* Applies one rule, which must suit the shape and the mesh. */
 const struct placement *placement_from_rule(struct arena *arena, struct rule rule,
                                             const struct shape *shape, const struct mesh *mesh);
 /* Finds a rule for each axis of `mesh` that gives this placement, if there is one. */
 bool placement_to_rules(struct arena *arena, const struct placement *placement,
                         const struct shape *shape, const struct mesh *mesh, struct rules *rules);
-/* The plainest way to write it. */
+/* Returns the placement as its user wrote it, or else in the plainest rules that give it. */
 const char *placement_text(struct arena *arena, const struct placement *placement,
                            const struct shape *shape, const struct mesh *mesh);
-const char *rules_text(struct arena *arena, const struct rules *rules);
 
 #endif
