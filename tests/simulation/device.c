@@ -196,12 +196,20 @@ static void do_emit(struct execution *execution, const Wire__Step *step)
     *ARENA_APPEND(&execution->arena, execution->done.emitted, execution->done.n_emitted) = bytes;
 }
 
+/* Only an order with a bad index has such a step. */
+static void do_bounds(struct execution *execution, const Wire__Step *step)
+{
+    (void)step;
+    execution->done.bad_data = agent_failure(ERROR_INVALID);
+    execution->done.bad_step = execution->step;
+}
+
 enum error_code execution_step(struct agent *agent, const Wire__Step *step)
 {
     static void (*const actions[])(struct execution *, const Wire__Step *) = {
         [WIRE__STEP__ACTION_COPY] = do_copy,     [WIRE__STEP__ACTION_FILL] = do_fill,
         [WIRE__STEP__ACTION_REDUCE] = do_reduce, [WIRE__STEP__ACTION_FORMULA] = do_formula,
-        [WIRE__STEP__ACTION_EMIT] = do_emit,
+        [WIRE__STEP__ACTION_EMIT] = do_emit,     [WIRE__STEP__ACTION_BOUNDS] = do_bounds,
     };
     if (step->action_case == WIRE__STEP__ACTION_READ ||
         step->action_case == WIRE__STEP__ACTION_WRITE)

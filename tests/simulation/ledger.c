@@ -155,8 +155,10 @@ void ledger_hear(const Wire__Reply *reply)
         audit_drained(ticket->order.node);
     if ((failure && !is_refusal) || !acts_at_its_end(&ticket->order))
         return;
-    REQUIRE(resolve(ticket) != is_refusal, "request %lu should have %s: %s", ticket->number,
-            failure ? "succeeded" : "failed", failure ? failure->message : "a tensor is missing");
+    bool is_valid = resolve(ticket) && !ticket->order.has_bad_index;
+    REQUIRE(is_valid != is_refusal, "request %lu should have %s: %s", ticket->number,
+            failure ? "succeeded" : "failed",
+            failure ? failure->message : "a tensor is missing, or an index is bad");
     if (!failure)
         apply(ticket, reply->job);
     check_not_overtaken(ticket);

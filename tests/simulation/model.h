@@ -191,8 +191,9 @@ struct order {
     const char *text; /* instead of the usual program; it must read and write the same */
     unsigned reads, writes;
     bool uploads, detaches, donates;
-    bool has_no_input; /* so that it may store the very value that it reads */
-    bool is_resent;    /* after a lost connection, where libtshard would only ask what came of it */
+    bool has_bad_index; /* the program also looks up an index that is out of range */
+    bool has_no_input;  /* so that it may store the very value that it reads */
+    bool is_resent; /* after a lost connection, where libtshard would only ask what came of it */
     int64_t timeout_ms;
     const char *path; /* that a save replaces; by default a new one */
 };

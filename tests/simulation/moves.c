@@ -269,6 +269,7 @@ static void check_excuses(unsigned excuses)
         const struct ticket *ticket = model.tickets[i];
         unsigned own = CODE(NONE) | CODE(NOT_FOUND) | (ticket->cancelled ? CODE(CANCELLED) : 0) |
                        (ticket->order.timeout_ms ? CODE(TIMEOUT) : 0) |
+                       (ticket->order.has_bad_index ? CODE(INVALID) : 0) |
                        (ticket->order.node ? CODE(INVALID) | CODE(BUSY) : 0);
         REQUIRE((excuses | own) >> ticket->code & 1, "request %zu failed for no reason: %s", i + 1,
                 ticket->complaint);

@@ -26,6 +26,7 @@ static void choose_program(struct order *order)
     order->donates = model.allows_donations && one_in(2);
     order->writes |= order->donates ? order->reads : 0;
     order->uploads = one_in(10);
+    order->has_bad_index = one_in(8);
     order->has_no_input = order->reads && !order->uploads && one_in(6);
     if (one_in(5))
         order->writes <<= NAMES;
