@@ -1,4 +1,4 @@
-file(GLOB client_sources CONFIGURE_DEPENDS *.c)
+file(GLOB client_sources CONFIGURE_DEPENDS library/*.c)
 add_library(tshard_objects OBJECT ${client_sources})
 target_include_directories(tshard_objects PUBLIC include)
 target_link_libraries(tshard_objects PUBLIC tshard_proto)

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/ctl/session.h"
-#include "client/ctl/terminal.h"
+#include "client/ctl/common/session.h"
+#include "client/ctl/render/terminal.h"
 
 static const struct command tshardctl = {
     "tshardctl",

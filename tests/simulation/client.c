@@ -1,4 +1,4 @@
-/* Clients, which follow their jobs across lost connections as client/job.c does. */
+/* Clients, which follow their jobs across lost connections as client/library/job.c does. */
 #include "tests/simulation/model.h"
 
 struct client *client_create(void)

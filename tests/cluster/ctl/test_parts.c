@@ -2,9 +2,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "client/ctl/narrow.h"
-#include "client/ctl/sample.h"
-#include "client/ctl/terminal.h"
+#include "client/ctl/bench/sample.h"
+#include "client/ctl/doctor/narrow.h"
+#include "client/ctl/render/terminal.h"
 #include "proto/tensor/half.h"
 #include "tests/suite.h"
 

@@ -1,0 +1,21 @@
+/* What `tshardctl dev` will start: which devices, with which share of the host, and the command
+ * line and environment of each program. */
+#ifndef CLIENT_CTL_DEV_SETUP_H
+#define CLIENT_CTL_DEV_SETUP_H
+
+#include "client/ctl/common/command.h"
+#include "client/ctl/dev/janitor.h"
+
+/* Its memory is the context's. Server 0 is the daemon, and server 1 + i the agent of rank i. */
+struct dev_plan {
+    struct janitor_plan janitor;
+    const char *endpoint;
+    size_t agent_count; /* the spares included, which are the last */
+    size_t spare_count;
+    size_t gpu_count;         /* 0 on the CPU */
+    const char *why_not_gpus; /* if "auto" chose the CPU on a host with a GPU, else NULL */
+};
+
+bool dev_plan_make(struct context *context, struct dev_plan *plan);
+
+#endif

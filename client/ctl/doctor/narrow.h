@@ -1,0 +1,15 @@
+/* Finds the ranks at fault when a collective fails, by trying it on subsets of them. */
+#ifndef CLIENT_CTL_DOCTOR_NARROW_H
+#define CLIENT_CTL_DOCTOR_NARROW_H
+
+#include "client/ctl/doctor/findings.h"
+
+/* Tries the collective on these ranks. NULL if it passes, else why not, in lasting memory. */
+typedef const char *(*probe_function)(void *argument, struct ranks ranks);
+
+/* Adds at least one problem for the group, on whose `ranks` the probe has just given `failure`.
+ * It takes a number of probes that is linear in theirs. */
+void narrow_failure(struct findings *findings, const char *group, struct ranks ranks,
+                    const char *failure, probe_function probe, void *argument);
+
+#endif
