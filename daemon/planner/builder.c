@@ -43,6 +43,18 @@ int64_t layout_shard_bytes(const struct layout *layout, int member)
            dtype_size(layout_held_type(layout));
 }
 
+static size_t budget_of(const struct world *world)
+{
+    return world->patience ? world->patience->effort : PLANNING_BUDGET;
+}
+
+static void give_up(struct builder *builder)
+{
+    builder->failed = true;
+    if (builder->world->patience)
+        builder->world->patience->has_run_out = true;
+}
+
 struct builder *builder_create(const struct world *world, struct error *error)
 {
     struct builder *builder = heap_allocate(1, sizeof *builder);
@@ -51,7 +63,7 @@ struct builder *builder_create(const struct world *world, struct error *error)
     *builder = (struct builder){
         .arena = arena,
         .scratch = {.allowance = &builder->allowance},
-        .allowance = {.limit = PLANNING_BUDGET},
+        .allowance = {.limit = budget_of(world)},
         .world = world,
         .plan = heap_allocate(1, sizeof(struct plan)),
         .scratch_bytes = MAX_TENSOR_BYTES,
@@ -64,7 +76,8 @@ struct builder *builder_create(const struct world *world, struct error *error)
 
 static void allow(struct builder *builder, size_t bytes)
 {
-    builder->allowance.limit = bytes < PLANNING_BUDGET ? bytes : PLANNING_BUDGET;
+    size_t budget = budget_of(builder->world);
+    builder->allowance.limit = bytes < budget ? bytes : budget;
 }
 
 void builder_limit_memory(struct builder *builder, size_t text_bytes)
@@ -87,7 +100,7 @@ bool builder_run(struct builder *builder, bool (*pass)(void *context), void *con
         return passed;
     }
     builder->allowance.escape = NULL;
-    builder->failed = true;
+    give_up(builder);
     return fail(builder->error, ERROR_INVALID,
                 "the job is too large to plan: that takes over %s of the daemon's memory, which "
                 "is the limit for a job of its length and size; split it into several jobs",
@@ -120,8 +133,8 @@ void builder_use_group(struct builder *builder, const struct group *group)
 bool builder_spend(struct builder *builder, size_t effort)
 {
     builder->effort += effort;
-    if (builder->effort + builder->allowance.used > PLANNING_BUDGET && !builder->failed) {
-        builder->failed = true;
+    if (builder->effort + builder->allowance.used > budget_of(builder->world) && !builder->failed) {
+        give_up(builder);
         error_set(builder->error, ERROR_INVALID,
                   "the job is too large to plan: the limit is about a million steps and transfers "
                   "on all ranks together; split it into several jobs");

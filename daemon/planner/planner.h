@@ -49,6 +49,12 @@ struct rank_facts {
     bool is_gpu;
 };
 
+/* A bound on the planner's effort, for a caller that cannot wait. */
+struct patience {
+    size_t effort;    /* about a nanosecond each; a byte of memory counts as one */
+    bool has_run_out; /* the planner gave up, so its plan or its refusal means nothing */
+};
+
 struct world {
     void *context;
     /* NULL if there is none. */
@@ -60,6 +66,7 @@ struct world {
     int rank_count;
     /* Whether nothing but that name holds the tensor. Asked only for programs that donate. */
     bool (*is_unshared)(void *context, const char *name, enum scope scope);
+    struct patience *patience; /* NULL if the caller can wait */
 };
 
 /* A question that the planner asked. The plan holds for as long as the answers stay alike. */

@@ -323,6 +323,7 @@ static struct plan *plan_uploads(const struct builder *whole, const struct node 
     }
     plan->is_upload = plan->write_count > 0;
     plan->group = whole->plan->group;
+    plan->depends_on_memory = whole->plan->depends_on_memory;
     /* It asks what the program asks, and of the same ranks, so that it is refused as early. */
     for (size_t i = 0; plan->is_upload && i < whole->plan->lookup_count; i++) {
         struct lookup lookup = whole->plan->lookups[i];
