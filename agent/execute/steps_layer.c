@@ -204,6 +204,15 @@ bool step_select(struct run *run, const Wire__Step *step, struct error *error)
            run->agent->backend->select(run->agent->device, &selection, error);
 }
 
+static void report_bad_index(struct run *run, const Wire__Bounds *bounds, int64_t index)
+{
+    struct error error;
+    error_set(&error, ERROR_INVALID, "%s %" PRId64 " is out of range; use %" PRId64 " to %" PRId64,
+              bounds->what, index, bounds->least, bounds->most);
+    run->done->bad_data = wire_failure(run->answer, &error);
+    run->done->bad_step = run->agent->step;
+}
+
 bool step_bounds(struct run *run, const Wire__Step *step, struct error *error)
 {
     const Wire__Bounds *message = step->bounds;
@@ -213,17 +222,15 @@ bool step_bounds(struct run *run, const Wire__Step *step, struct error *error)
         return false;
     int64_t indices[INDICES_READ_AT_ONCE], size = sizeof *indices;
     int64_t total = shape_volume(&source.view.shape);
-    for (int64_t done = 0; done < total; done += INDICES_READ_AT_ONCE) {
+    for (int64_t done = 0; done < total && !run->done->bad_data; done += INDICES_READ_AT_ONCE) {
         int64_t count = min64(total - done, INDICES_READ_AT_ONCE);
         if (!run->agent->backend->read(run->agent->device, LANE_EXECUTOR, source.buffer,
                                        (source.view.offset + done) * size, indices, count * size,
                                        error))
             return false;
-        for (int64_t i = 0; i < count; i++)
+        for (int64_t i = 0; i < count && !run->done->bad_data; i++)
             if (indices[i] < message->least || indices[i] > message->most)
-                return fail(error, ERROR_INVALID,
-                            "%s %" PRId64 " is out of range; use %" PRId64 " to %" PRId64,
-                            message->what, indices[i], message->least, message->most);
+                report_bad_index(run, message, indices[i]);
     }
     return true;
 }

@@ -235,7 +235,7 @@ START_TEST(parameters_take_the_values_of_the_run)
 }
 END_TEST
 
-START_TEST(an_index_out_of_bounds_is_named)
+START_TEST(the_first_bad_index_is_named_and_the_run_goes_on)
 {
     enum {
         INDICES = 10000
@@ -260,12 +260,21 @@ START_TEST(an_index_out_of_bounds_is_named)
         Wire__Buffer *buffer = draft.plan->buffers[view->buffer];
         buffer->kind = WIRE__BUFFER__KIND__CONSTANT;
         buffer->data = (ProtobufCBinaryData){buffer->bytes, (uint8_t *)indices};
+        draft_step(draft, WIRE__STEP__ACTION_EMIT)->emit = view;
         Wire__Bounds *bounds = draft_step(draft, WIRE__STEP__ACTION_BOUNDS)->bounds;
         *bounds = (Wire__Bounds){bounds->base, view, -3, 9, "class"};
-        draft_run(draft);
-        expect_error(cases[i].fault ? ERROR_INVALID : ERROR_NONE,
-                     cases[i].fault ? cases[i].fault : "");
-        start_afresh();
+        bounds = draft_step(draft, WIRE__STEP__ACTION_BOUNDS)->bounds;
+        *bounds = (Wire__Bounds){bounds->base, view, -3, 9, "row"};
+        draft_step(draft, WIRE__STEP__ACTION_EMIT)->emit = view;
+        const Wire__Done *done = draft_run(draft);
+        expect_error(ERROR_NONE, "");
+        ck_assert_uint_eq(done->n_emitted, 2);
+        ck_assert_int_eq(done->bad_data != NULL, cases[i].fault != NULL);
+        if (done->bad_data) {
+            wire_read_failure(done->bad_data, &error);
+            expect_error(ERROR_INVALID, cases[i].fault);
+            ck_assert_uint_eq(done->bad_step, 1);
+        }
     }
 }
 END_TEST
@@ -277,6 +286,6 @@ Suite *suite_build(void)
     tcase_add_checked_fixture(tests, rig_setup, rig_teardown);
     tcase_add_loop_test(tests, only_a_sound_step_reaches_the_back_end, 0, COUNT_OF(builders));
     tcase_add_test(tests, parameters_take_the_values_of_the_run);
-    tcase_add_test(tests, an_index_out_of_bounds_is_named);
+    tcase_add_test(tests, the_first_bad_index_is_named_and_the_run_goes_on);
     return suite;
 }
