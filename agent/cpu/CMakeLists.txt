@@ -9,9 +9,8 @@ if(NOT (DNNL_INCLUDE_DIR AND DNNL_LIBRARY AND OPENBLAS_FOUND AND UCX_FOUND))
 endif()
 find_package(OpenMP REQUIRED COMPONENTS C)
 
-tshard_backend_module(tshard_cpu cpu ${PROJECT_BINARY_DIR}/lib/tshard
-  backend.c communicator.c elementwise.c formula.c gemm.c grid.c indexing.c launch.c messages.c
-  onednn.c pool.c program.c select.c share.c stream.c tile.c transport.c ucx.c)
+file(GLOB sources CONFIGURE_DEPENDS device/*.c elements/*.c formula/*.c gemm/*.c collectives/*.c)
+tshard_backend_module(tshard_cpu cpu ${PROJECT_BINARY_DIR}/lib/tshard backend.c ${sources})
 target_include_directories(tshard_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_link_libraries(tshard_cpu PRIVATE
   ${DNNL_LIBRARY} PkgConfig::OPENBLAS PkgConfig::UCX OpenMP::OpenMP_C)
@@ -22,12 +21,13 @@ if(TSHARD_SANITIZE)
   set(loops_optimization -O1)
 endif()
 
-# functions.h says why.
-set_source_files_properties(operations.c PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+# loops/functions.h says why.
+set_source_files_properties(loops/operations.c PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 # tshard_cpu_loops(SET FLAGS...) adds the inner loops, compiled for one instruction set.
 function(tshard_cpu_loops set)
-  add_library(tshard_cpu_${set} OBJECT conversions.c folds.c loops.c operations.c panels.c thin.c)
+  file(GLOB sources CONFIGURE_DEPENDS loops/*.c)
+  add_library(tshard_cpu_${set} OBJECT ${sources})
   target_link_libraries(tshard_cpu_${set} PRIVATE tshard_base)
   target_compile_definitions(tshard_cpu_${set} PRIVATE INSTRUCTION_SET=${set})
   # Nothing reads the floating-point flags, and minding them keeps branches in loops.

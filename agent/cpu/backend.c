@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/cpu/elementwise.h"
-#include "agent/cpu/onednn.h"
-#include "agent/cpu/pool.h"
-#include "agent/cpu/transport.h"
+#include "agent/cpu/collectives/transport.h"
+#include "agent/cpu/device/pool.h"
+#include "agent/cpu/elements/elementwise.h"
+#include "agent/cpu/gemm/onednn.h"
 #include "proto/process/host.h"
 
 enum {

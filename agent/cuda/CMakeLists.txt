@@ -31,10 +31,8 @@ endif()
 set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
 enable_language(CUDA)
 
-tshard_backend_module(tshard_cuda cuda ${PROJECT_BINARY_DIR}/lib/tshard
-  abort.c communicator.c device.c elementwise.c failure.c formula.c gemm.c indexing.c launch.c
-  memory.c program.c ranking.c recipe.c slab.c staging.c stream.c walk.c
-  indexing_kernels.cu interpreter.cu kernels.cu ranking_kernels.cu)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c *.cu)
+tshard_backend_module(tshard_cuda cuda ${PROJECT_BINARY_DIR}/lib/tshard ${sources})
 target_include_directories(tshard_cuda SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
 target_link_libraries(tshard_cuda PRIVATE CUDA::cudart CUDA::cublasLt ${NCCL_LIBRARY})
 set_target_properties(tshard_cuda PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden)

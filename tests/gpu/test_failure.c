@@ -2,7 +2,7 @@
  * words, and need no GPU. */
 #include <string.h>
 
-#include "agent/cuda/failure.h"
+#include "agent/cuda/device/library_errors.h"
 #include "proto/base/arena.h"
 #include "tests/suite.h"
 

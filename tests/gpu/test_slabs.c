@@ -1,5 +1,5 @@
 /* How the CUDA back end cuts up products that are far too large to compute here. */
-#include "agent/cuda/slab.h"
+#include "agent/cuda/gemm/slab.h"
 #include "proto/base/arena.h"
 #include "tests/suite.h"
 

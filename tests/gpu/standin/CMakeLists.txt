@@ -30,7 +30,6 @@ function(standin_kernels)
 endfunction()
 
 get_target_property(sources tshard_cuda SOURCES)
-list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/agent/cuda/)
 set(kernels ${sources})
 list(FILTER kernels INCLUDE REGEX "\\.cu$")
 standin_kernels(${kernels})

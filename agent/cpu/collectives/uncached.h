@@ -1,0 +1,13 @@
+/* Copies that bypass the cache. An ordinary store first reads the line that it overwrites, which
+ * for a target too large to stay cached is a third of the memory traffic. */
+#ifndef AGENT_CPU_COLLECTIVES_UNCACHED_H
+#define AGENT_CPU_COLLECTIVES_UNCACHED_H
+
+#include <ucp/api/ucp.h>
+
+void stream_copy(void *target, const void *source, size_t bytes);
+
+/* A datatype of bytes, for receives only, that UCX delivers by stream_copy(). */
+ucs_status_t stream_datatype_create(ucp_datatype_t *datatype);
+
+#endif

@@ -1,0 +1,188 @@
+#include "agent/cpu/elements/elementwise.h"
+
+static const enum operation reduction_operations[REDUCTION_COUNT] = {
+    [REDUCTION_SUM] = OPERATION_ADD,       [REDUCTION_AVG] = OPERATION_ADD,
+    [REDUCTION_MAX] = OPERATION_MAXIMUM,   [REDUCTION_MIN] = OPERATION_MINIMUM,
+    [REDUCTION_PROD] = OPERATION_MULTIPLY,
+};
+
+/* The type in which scalars and fills come. */
+static enum dtype widest_type(enum dtype dtype)
+{
+    return dtype_is_float(dtype) ? DTYPE_F64 : DTYPE_I64;
+}
+
+static void copy_tile(const struct walk *walk, const struct matrix *tiles)
+{
+    const struct matrix *target = &tiles[0], *source = &tiles[1];
+    const struct loops *loops = walk->device->loops;
+    bool runs = target->column_stride == 1 && source->column_stride <= 1;
+    if (target->dtype == source->dtype && (runs || tile_elements(target) > TILE_ELEMENTS)) {
+        loops->move(target, source);
+    } else if (runs && source->column_stride == 1 && target->columns >= 32) {
+        for (int64_t row = 0; row < target->rows; row++)
+            loops->convert[target->dtype][source->dtype](matrix_row(target, row),
+                                                         matrix_row(source, row), target->columns);
+    } else {
+        struct block block;
+        const void *elements = tile_load(walk->device, source, source->dtype, &block);
+        tile_store(walk->device, target, source->dtype, elements);
+    }
+}
+
+bool device_copy(struct device *device, const struct operand *target, const struct operand *source,
+                 struct error *error)
+{
+    struct walk walk = {device, 2, copy_tile, NULL, target->view.dtype == source->view.dtype};
+    return walk_operands(&walk, (struct operand[]){*target, *source}, error);
+}
+
+bool matrix_copy(const struct device *device, struct matrix target, struct matrix source,
+                 struct error *error)
+{
+    struct walk walk = {device, 2, copy_tile, NULL, target.dtype == source.dtype};
+    return walk_matrices(&walk, (struct matrix[]){target, source}, error);
+}
+
+static void add_tile(const struct walk *walk, const struct matrix *tiles)
+{
+    const struct device *device = walk->device;
+    enum dtype dtype = working_type(tiles[0].dtype);
+    struct block blocks[MAX_WALKED];
+    void *result = tile_place(&tiles[0], dtype, &blocks[0]);
+    device->loops->combine[dtype][OPERATION_ADD](
+        result, tile_load(device, &tiles[1], dtype, &blocks[1]),
+        tile_load(device, &tiles[2], dtype, &blocks[2]), tile_elements(tiles));
+    tile_store(device, &tiles[0], dtype, result);
+}
+
+bool matrix_add(const struct device *device, struct matrix target, struct matrix addend,
+                struct error *error)
+{
+    struct walk walk = {device, 3, add_tile};
+    return walk_matrices(&walk, (struct matrix[]){target, target, addend}, error);
+}
+
+/* A scalar as a tensor of any shape, all of whose strides are 0. */
+struct constant {
+    struct buffer buffer;
+    _Alignas(8) char element[8];
+};
+
+static struct operand constant_operand(const struct device *device, struct constant *constant,
+                                       const struct scalar *scalar, enum dtype dtype,
+                                       const struct shape *shape)
+{
+    const void *wide = dtype_is_float(dtype) ? (const void *)&scalar->real : &scalar->integer;
+    struct matrix element = matrix_dense(dtype, constant->element, 1, 1);
+    tile_store(device, &element, widest_type(dtype), wide);
+    constant->buffer = (struct buffer){constant->element, sizeof constant->element};
+    return (struct operand){&constant->buffer, {.dtype = dtype, .shape = *shape}};
+}
+
+/* The second tile's offsets are the positions. */
+static void fill_tile(const struct walk *walk, const struct matrix *tiles)
+{
+    const struct matrix *positions = &tiles[1];
+    enum dtype dtype = widest_type(tiles->dtype);
+    struct block block;
+    int64_t *elements = tile_place(tiles, dtype, &block);
+    for (int64_t row = 0; row < tiles->rows; row++)
+        walk->device->loops->fill(elements + row * tiles->columns, walk->context,
+                                  positions->offset + row * positions->row_stride,
+                                  positions->column_stride, tiles->columns);
+    tile_store(walk->device, tiles, dtype, elements);
+}
+
+bool device_fill(struct device *device, const struct fill *fill, struct error *error)
+{
+    const struct view *view = &fill->target.view;
+    if (fill->kind == FILL_CONSTANT) {
+        struct constant constant;
+        struct operand source =
+            constant_operand(device, &constant, &fill->first, view->dtype, &view->shape);
+        return device_copy(device, &fill->target, &source, error);
+    }
+    struct operand positions = {.view = {.offset = fill->position, .shape = view->shape}};
+    for (int d = 0; d < view->shape.dims; d++)
+        positions.view.stride[d] = fill->position_stride[d];
+    struct walk walk = {device, 2, fill_tile, fill};
+    return walk_operands(&walk, (struct operand[]){fill->target, positions}, error);
+}
+
+static const void *load_term(const struct walk *walk, const struct matrix *tiles, int64_t term,
+                             enum dtype dtype, struct block *block)
+{
+    const struct fold *fold = walk->context;
+    struct matrix tile = tiles[term == fold->apart ? 2 : 1];
+    if (term != fold->apart)
+        tile.offset += term * fold->stride;
+    return tile_load(walk->device, &tile, dtype, block);
+}
+
+/* One tile may have very many terms. The walk reports the abort that cuts them short. */
+static bool has_term(const struct walk *walk, int64_t term)
+{
+    const struct fold *fold = walk->context;
+    return term < fold->count && !atomic_load(&walk->device->abort->raised);
+}
+
+static void fold_tile(const struct walk *walk, const struct matrix *tiles)
+{
+    const struct fold *fold = walk->context;
+    bool average = fold->reduction == REDUCTION_AVG;
+    enum dtype dtype = average ? DTYPE_F64 : working_type(tiles->dtype);
+    combine_loop *combine =
+        walk->device->loops->combine[dtype][reduction_operations[fold->reduction]];
+    struct block results, terms;
+    void *place = tile_place(tiles, dtype, &results);
+    const void *so_far = load_term(walk, tiles, 0, dtype, &results);
+    for (int64_t term = 1; has_term(walk, term); term++) {
+        combine(place, so_far, load_term(walk, tiles, term, dtype, &terms), tile_elements(tiles));
+        so_far = place;
+    }
+    if (average) {
+        for (int64_t i = 0; i < tile_elements(tiles); i++)
+            ((double *)place)[i] = ((const double *)so_far)[i] / (double)fold->count;
+        so_far = place;
+    }
+    tile_store(walk->device, tiles, dtype, so_far);
+}
+
+static void average_integer_tile(const struct walk *walk, const struct matrix *tiles)
+{
+    const struct fold *fold = walk->context;
+    __int128 sums[TILE_ELEMENTS] = {0};
+    struct block block;
+    for (int64_t term = 0; has_term(walk, term); term++) {
+        const int64_t *values = load_term(walk, tiles, term, DTYPE_I64, &block);
+        for (int64_t i = 0; i < tile_elements(tiles); i++)
+            sums[i] += values[i];
+    }
+    int64_t *averages = tile_place(tiles, DTYPE_I64, &block);
+    for (int64_t i = 0; i < tile_elements(tiles); i++)
+        averages[i] = (int64_t)(sums[i] / fold->count);
+    tile_store(walk->device, tiles, DTYPE_I64, averages);
+}
+
+bool matrix_fold(const struct device *device, const struct fold *fold,
+                 const struct matrix *matrices, struct error *error)
+{
+    bool exact = fold->reduction == REDUCTION_AVG && !dtype_is_float(matrices->dtype);
+    struct walk walk = {device, fold->apart < 0 ? 2 : 3, exact ? average_integer_tile : fold_tile,
+                        fold};
+    return walk_matrices(&walk, matrices, error);
+}
+
+bool device_reduce(struct device *device, enum reduction reduction, const struct operand *target,
+                   const struct operand *source, struct error *error)
+{
+    const int64_t *extent = source->view.shape.extent;
+    int64_t outer = extent[0], count = extent[1], inner = extent[2];
+    enum dtype dtype = source->view.dtype;
+    const struct matrix matrices[MAX_WALKED] = {
+        {dtype, target->buffer->data, outer, inner, inner, 1, target->view.offset},
+        {dtype, source->buffer->data, outer, inner, count * inner, 1, source->view.offset},
+    };
+    return matrix_fold(device, &(struct fold){reduction, count, inner, -1}, matrices, error);
+}

@@ -1,0 +1,144 @@
+/* The best k of a row are kept in a heap, with the worst of them on top. Most of a long row cannot
+ * beat that one, and a vectorised scan skips it. */
+#include <math.h>
+#include <string.h>
+
+#include "agent/cpu/device/pool.h"
+#include "agent/cpu/device/walk.h"
+#include "agent/cpu/loops/formula_loops.h"
+
+struct candidate {
+    uint64_t merit; /* more is better */
+    int64_t index;
+};
+
+struct search {
+    const struct device *device;
+    const struct selection *selection;
+    enum dtype dtype; /* in which elements are compared */
+    int64_t k;
+    struct candidate *heaps; /* k for each thread */
+};
+
+static inline uint64_t merit_of(const struct search *search, const void *values, int64_t i)
+{
+    const uint64_t sign = 1ULL << 63;
+    enum preference preference = search->selection->preference;
+    uint64_t order;
+    if (search->dtype == DTYPE_I64) {
+        order = ((const uint64_t *)values)[i] ^ sign;
+    } else {
+        double value =
+            search->dtype == DTYPE_F32 ? ((const float *)values)[i] : ((const double *)values)[i];
+        if (isnan(value))
+            return preference == PREFERENCE_SMALLEST ? 0 : UINT64_MAX;
+        value += 0.0; /* -0 ties with 0 */
+        memcpy(&order, &value, sizeof order);
+        order = order & sign ? ~order : order | sign;
+    }
+    return preference == PREFERENCE_LARGEST ? order : ~order;
+}
+
+static inline bool is_worse(struct candidate a, struct candidate b)
+{
+    return a.merit < b.merit || (a.merit == b.merit && a.index > b.index);
+}
+
+static void heap_add(struct candidate *heap, int64_t count, struct candidate candidate)
+{
+    int64_t hole = count;
+    for (; hole > 0 && is_worse(candidate, heap[(hole - 1) / 2]); hole = (hole - 1) / 2)
+        heap[hole] = heap[(hole - 1) / 2];
+    heap[hole] = candidate;
+}
+
+static void heap_replace_worst(struct candidate *heap, int64_t count, struct candidate candidate)
+{
+    int64_t hole = 0;
+    for (int64_t child; (child = 2 * hole + 1) < count; hole = child) {
+        child += child + 1 < count && is_worse(heap[child + 1], heap[child]);
+        if (!is_worse(heap[child], candidate))
+            break;
+        heap[hole] = heap[child];
+    }
+    heap[hole] = candidate;
+}
+
+/* How many of these values are sure not to beat the element of the row at `worst`. */
+static int64_t count_losers(const struct search *search, const struct matrix *row, int64_t worst,
+                            const void *values, int64_t count)
+{
+    const struct fold_loops *loops = search->device->loops->folds;
+    struct matrix element = matrix_part(*row, 0, worst, 1, 1);
+    _Alignas(8) char room[8];
+    const void *bar = tile_load(search->device, &element, search->dtype, room);
+    bool largest = search->selection->preference == PREFERENCE_LARGEST;
+    return (largest ? loops->skip_at_most : loops->skip_at_least)[search->dtype](values, count,
+                                                                                 bar);
+}
+
+static void search_tile(const struct search *search, const struct matrix *row, int64_t start,
+                        struct candidate *heap)
+{
+    struct block block;
+    struct matrix tile = matrix_part(*row, 0, start, 1, TILE_ELEMENTS);
+    const char *values = tile_load(search->device, &tile, search->dtype, &block);
+    int64_t count = tile.columns, size = dtype_size(search->dtype), i = 0;
+    for (; i < count && start + i < search->k; i++)
+        heap_add(heap, start + i, (struct candidate){merit_of(search, values, i), start + i});
+    while (i < count) {
+        if (count - i >= SCAN_BLOCK)
+            i += count_losers(search, row, heap->index, values + i * size, count - i);
+        for (int64_t end = min64(count, i + SCAN_BLOCK); i < end; i++) {
+            uint64_t merit = merit_of(search, values, i);
+            if (merit > heap->merit)
+                heap_replace_worst(heap, search->k, (struct candidate){merit, start + i});
+        }
+    }
+}
+
+static void search_row(const void *context, int64_t index, int thread)
+{
+    const struct search *search = context;
+    const struct selection *selection = search->selection;
+    const atomic_bool *aborted = &search->device->abort->raised;
+    const struct view *view = &selection->source.view;
+    const struct matrix row = {
+        view->dtype,     selection->source.buffer->data,        1, view->shape.extent[1], 0,
+        view->stride[1], view->offset + index * view->stride[0]};
+    int64_t k = search->k, size = dtype_size(view->dtype);
+    struct candidate *heap = search->heaps + thread * k;
+    for (int64_t start = 0; start < row.columns; start += TILE_ELEMENTS) {
+        if (atomic_load(aborted))
+            return;
+        search_tile(search, &row, start, heap);
+    }
+    char *values =
+        selection->values.buffer->data + (selection->values.view.offset + index * k) * size;
+    int64_t *indices =
+        (int64_t *)selection->indices.buffer->data + selection->indices.view.offset + index * k;
+    for (int64_t rank = k - 1; rank >= 0 && !atomic_load(aborted); rank--) {
+        indices[rank] = heap->index;
+        memcpy(values + rank * size,
+               row.base + (row.offset + heap->index * row.column_stride) * size, size);
+        heap_replace_worst(heap, rank, heap[rank]);
+    }
+}
+
+bool device_select(struct device *device, const struct selection *selection, struct error *error)
+{
+    const struct view *source = &selection->source.view;
+    int64_t rows = source->shape.extent[0], elements = shape_volume(&source->shape);
+    int64_t k = selection->values.view.shape.extent[1];
+    struct buffer *heaps = pool_allocate(
+        device->pool,
+        device_threads_for(device, rows, elements) * k * (int64_t)sizeof(struct candidate), error);
+    if (!heaps)
+        return false;
+    struct search search = {device, selection,
+                            dtype_is_float(source->dtype) ? working_type(source->dtype) : DTYPE_I64,
+                            k, (struct candidate *)heaps->data};
+    bool ok = device_share(device, rows, elements, search_row, &search, error);
+    pool_release(device->pool, heaps);
+    return ok;
+}

@@ -1,0 +1,157 @@
+#include "agent/cuda/device/device.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "agent/cuda/device/nccl_abort.h"
+#include "agent/cuda/gemm/cublaslt.h"
+#include "agent/cuda/kernel/launch.h"
+#include "proto/base/arena.h"
+
+/* Earlier ones share a job queue between a launch in progress and a group that aborts it, and can
+ * hang there. */
+#define LEAST_NCCL NCCL_VERSION(2, 27, 0)
+_Static_assert(NCCL_VERSION_CODE >= LEAST_NCCL, "tshard needs NCCL 2.27 or newer");
+
+/* The most that NCCL's users report for one communicator. */
+#define COMMUNICATOR_BYTES (688LL << 20)
+
+bool device_enter(const struct device *device, struct error *error)
+{
+    return CALL_CUDA(error, cudaSetDevice, device->index);
+}
+
+static bool check_index(int index, struct error *error)
+{
+    int count = 0;
+    if (!CALL_CUDA(error, cudaGetDeviceCount, &count))
+        return false;
+    if (index >= 0 && index < count)
+        return true;
+    return fail(error, ERROR_NOT_FOUND,
+                "no such GPU as cuda:%d: this process sees %d, numbered from 0; check "
+                "nvidia-smi -L and CUDA_VISIBLE_DEVICES",
+                index, count);
+}
+
+static bool describe_libraries(struct device_facts *facts, struct error *error)
+{
+    int runtime = 0;
+    int nccl = 0;
+    size_t cublas = cublasLtGetVersion();
+    if (!CALL_CUDA(error, cudaRuntimeGetVersion, &runtime) ||
+        !CALL_NCCL(error, ncclGetVersion, &nccl))
+        return false;
+    snprintf(facts->libraries, sizeof facts->libraries,
+             "CUDA %d.%d, cuBLASLt %zu.%zu.%zu, NCCL %d.%d.%d", runtime / 1000, runtime % 1000 / 10,
+             cublas / 10000, cublas / 100 % 100, cublas % 100, nccl / 10000, nccl / 100 % 100,
+             nccl % 100);
+    return nccl >= LEAST_NCCL ||
+           fail(error, ERROR_SYSTEM, "found %s; install NCCL 2.27 or newer", facts->libraries);
+}
+
+static bool describe_gpu(struct device *device, struct device_facts *facts, struct error *error)
+{
+    struct cudaDeviceProp gpu;
+    int driver = 0;
+    if (!CALL_CUDA(error, cudaGetDeviceProperties, &gpu, device->index) ||
+        !CALL_CUDA(error, cudaDriverGetVersion, &driver))
+        return false;
+    device->multiprocessors = gpu.multiProcessorCount;
+    snprintf(facts->driver, sizeof facts->driver, "for CUDA %d.%d, on %.64s (sm_%d%d)",
+             driver / 1000, driver % 1000 / 10, gpu.name, gpu.major, gpu.minor);
+    char *end = stpcpy(facts->identity, "GPU");
+    for (int i = 0; i < (int)sizeof gpu.uuid.bytes; i++) {
+        bool dash = i == 0 || (i >= 4 && i <= 10 && i % 2 == 0);
+        end += sprintf(end, "%s%02x", dash ? "-" : "", (unsigned char)gpu.uuid.bytes[i]);
+    }
+    return gpu.memoryPoolsSupported ||
+           fail(error, ERROR_SYSTEM,
+                "%s has no stream-ordered memory pools; on a virtual GPU, enable unified memory",
+                gpu.name);
+}
+
+static bool describe_memory(struct device_facts *facts, struct error *error)
+{
+    size_t available = 0;
+    size_t total = 0;
+    if (!CALL_CUDA(error, cudaMemGetInfo, &available, &total))
+        return false;
+    /* The rest is for kernels yet to be loaded, the pool's slack and NCCL's later connections. */
+    facts->memory_bytes = (int64_t)(available - available / 10);
+    facts->communicator_bytes = COMMUNICATOR_BYTES;
+    return true;
+}
+
+static bool device_finish(struct device *device, struct error *error)
+{
+    return device_enter(device, error) && stream_finish(&device->streams[LANE_EXECUTOR], error);
+}
+
+static bool device_recover(struct device *device, struct error *error)
+{
+    struct stream *stream = &device->streams[LANE_EXECUTOR];
+    const struct abort_signal *abort = stream->abort;
+    stream->abort = NULL;
+    bool ok = device_finish(device, error);
+    stream->abort = abort;
+    if (!ok)
+        error->code = ERROR_FATAL;
+    return ok;
+}
+
+static void device_close(struct device *device)
+{
+    struct error ignored;
+    if (device->streams[LANE_EXECUTOR].handle)
+        device_recover(device, &ignored);
+    launch_forget_kernels(device);
+    recipes_close(device->recipes);
+    memory_close(device);
+    for (int lane = 0; lane < LANE_COUNT; lane++)
+        stream_close(&device->streams[lane]);
+    free(device);
+}
+
+static struct device *device_open(const struct device_options *options, struct device_facts *facts,
+                                  struct error *error)
+{
+    communicators_configure(options->interface);
+    struct device *device = heap_allocate(1, sizeof *device);
+    device->index = options->index;
+    if (check_index(device->index, error) && device_enter(device, error) &&
+        describe_libraries(facts, error) && describe_gpu(device, facts, error) &&
+        stream_open(&device->streams[LANE_EXECUTOR], options->abort, error) &&
+        stream_open(&device->streams[LANE_TRANSFER], NULL, error) && memory_open(device, error) &&
+        recipes_open(&device->recipes, error) && describe_memory(facts, error))
+        return device;
+    device_close(device);
+    return NULL;
+}
+
+__attribute__((visibility("default"))) const struct backend tshard_backend = {
+    .abi = BACKEND_ABI,
+    .open = device_open,
+    .close = device_close,
+    .allocate = memory_allocate,
+    .release = memory_release,
+    .trim = memory_trim,
+    .write = memory_write,
+    .read = memory_read,
+    .copy = elementwise_copy,
+    .reduce = elementwise_reduce,
+    .formula = formula_run,
+    .take = indexing_take,
+    .spread = indexing_spread,
+    .select = ranking_select,
+    .gemm = gemm_run,
+    .fill = elementwise_fill,
+    .communicator_open = communicator_open,
+    .communicator_connect = communicator_connect,
+    .communicators_close = communicators_close,
+    .communicators_lingering = abort_count_lingering,
+    .communicate = communicate,
+    .finish = device_finish,
+    .recover = device_recover,
+};

@@ -1,0 +1,169 @@
+/* Shares a formula's positions among threads, and its reductions among stages. Nothing here depends
+ * on the GPU or on an address, so every rank adds in the same order. */
+#include "agent/cuda/device/device.h"
+#include "agent/cuda/formula/interpreter.h"
+
+enum {
+    BUSY_THREADS = 1 << 18, /* about what the largest GPU holds at once */
+    FEWEST_STEPS = 4,       /* for a thread: fewer would not pay for its partial totals */
+    MOST_STEPS = 64,        /* bounds the error of its sum */
+    NEIGHBOURS = 8,         /* threads that read a row side by side, in whole cache lines */
+    FAN_IN = 32,
+    PARTIALS = STAGE_BYTES / sizeof(uint64_t),
+    SPILLED_WORDS = STAGE_BYTES / sizeof(uint64_t),
+};
+
+/* The views that are in use, with as few dims as possible. */
+struct views {
+    int count, stored_count; /* the counters come last */
+    struct view views[MAX_ACCESSES];
+    int access[MAX_ACCESSES];
+};
+
+static void add_view(struct views *views, int access, const struct view *view)
+{
+    views->access[views->count] = access;
+    views->views[views->count++] = *view;
+}
+
+static void gather_views(struct views *views, struct layout *layout, const struct formula *formula)
+{
+    views->count = 0;
+    for (int i = 0; i < formula->source_count; i++) {
+        add_view(views, i, &formula->sources[i].view);
+        layout->accesses[i].data = operand_data(&formula->sources[i]);
+    }
+    for (int i = 0; i < formula->target_count; i++) {
+        add_view(views, FIRST_TARGET + i, &formula->targets[i].operand.view);
+        layout->accesses[FIRST_TARGET + i].data = operand_data(&formula->targets[i].operand);
+    }
+    views->stored_count = views->count;
+    unsigned counted = 0;
+    for (int i = 0; i < formula->instruction_count; i++)
+        if (formula->instructions[i].operation == OPERATION_POSITION)
+            counted |= 1U << formula->instructions[i].index;
+    for (int d = 0; d < formula->shape.dims; d++) {
+        struct view counter = {.dtype = DTYPE_U8, .shape = formula->shape};
+        counter.stride[d] = 1;
+        if (counted >> d & 1)
+            add_view(views, FIRST_POSITION + d, &counter);
+    }
+    view_coalesce(views->views, views->count);
+}
+
+/* The one that fills most lanes, counting those twice that lie side by side in a view. */
+static int choose_lane_dim(const struct views *views, bool reduces)
+{
+    const struct shape *shape = &views->views[0].shape;
+    /* The order of such a reduction may not depend on how many views there are. */
+    bool is_fixed = reduces;
+    for (int i = 0; i < views->count; i++)
+        is_fixed &= view_is_ordered(&views->views[i]);
+    int best = 0;
+    int64_t best_score = 0;
+    for (int d = 0; d < shape->dims; d++) {
+        int64_t weight = 1;
+        for (int i = 0; i < views->stored_count; i++) {
+            /* A target that is reduced is a small part of the traffic. */
+            bool repeats = false;
+            for (int other = 0; other < shape->dims; other++)
+                repeats = repeats || views->views[i].stride[other] == 0;
+            weight += views->views[i].stride[d] != 1 ? 0 : repeats ? 1 : 2;
+        }
+        if (is_fixed)
+            weight = d == shape->dims - 1 ? 3 : 1;
+        int64_t score = weight * min64(shape->extent[d], LANES);
+        if (score >= best_score) {
+            best = d;
+            best_score = score;
+        }
+    }
+    return best;
+}
+
+static void add_dim(struct layout *layout, const struct views *views, int dim,
+                    const struct program *program)
+{
+    int d = layout->dims++;
+    for (int i = 0; i < views->count; i++)
+        layout->accesses[views->access[i]].stride[d] =
+            views->views[i].stride[dim] * dtype_size(views->views[i].dtype);
+    layout->extent[d] = divide_up(views->views[0].shape.extent[dim], d == 0 ? LANES : 1);
+    bool reduced =
+        program->total_count > 0 && layout->accesses[program->totals[0].access].stride[d] == 0;
+    layout->reduced |= (unsigned)reduced << d;
+    *(reduced ? &layout->steps : &layout->cells) *= layout->extent[d];
+}
+
+static int64_t choose_parts(const struct layout *layout)
+{
+    int64_t parts = max64(BUSY_THREADS / layout->cells, layout->reduced & 1 ? NEIGHBOURS : 1);
+    parts = max64(parts, divide_up(layout->steps, MOST_STEPS));
+    parts = min64(parts, layout->steps / FEWEST_STEPS);
+    return max64(min64(parts, PARTIALS / MAX_FORMULA_TARGETS / lanes_kept(layout)), 1);
+}
+
+static void lay_out(struct layout *layout, const struct formula *formula,
+                    const struct program *program)
+{
+    *layout = (struct layout){.cells = 1, .steps = 1};
+    struct views views;
+    gather_views(&views, layout, formula);
+    const struct shape *shape = &views.views[0].shape;
+    int lane_dim = choose_lane_dim(&views, program->total_count > 0);
+    layout->columns = shape->extent[lane_dim];
+    add_dim(layout, &views, lane_dim, program);
+    for (int d = shape->dims - 1; d >= 0; d--)
+        if (d != lane_dim)
+            add_dim(layout, &views, d, program);
+    layout->parts = choose_parts(layout);
+    layout->large = max64(layout->cells, layout->steps) > INT32_MAX;
+}
+
+/* Finds room for the slots that local memory cannot hold, and for the partial totals of a batch of
+ * cells. Gives the cells in a batch, or 0 on failure. */
+static int64_t take_scratch(struct device *device, struct layout *layout,
+                            const struct program *program, struct error *error)
+{
+    int64_t batch = layout->cells, slot_words = 0, partial_words = 0;
+    if (layout->parts > 1) {
+        int64_t each = program->total_count * layout->parts * lanes_kept(layout);
+        batch = min64(PARTIALS / each, batch);
+        partial_words = batch * each;
+    }
+    /* Only the kernel that spills can count in 64 bits. */
+    if (layout->large ||
+        (program->slot_count > LOCAL_WIDE_SLOTS && !program_is_narrow_and_local(program))) {
+        int64_t each = max64(program->slot_count, 1) * LANES;
+        layout->spilling_threads = min64(SPILLED_WORDS / each, batch * layout->parts);
+        slot_words = layout->spilling_threads * each;
+    }
+    if (slot_words + partial_words == 0)
+        return batch;
+    struct buffer *scratch =
+        memory_scratch(device, (slot_words + partial_words) * (int64_t)sizeof(uint64_t), error);
+    if (!scratch)
+        return 0;
+    layout->spilled_slots = (uint64_t *)scratch->data;
+    layout->partials = layout->spilled_slots + slot_words;
+    return batch;
+}
+
+bool formula_run(struct device *device, const struct formula *formula, struct error *error)
+{
+    struct program program;
+    struct layout layout;
+    program_compile(&program, formula);
+    lay_out(&layout, formula, &program);
+    int64_t cells = layout.cells;
+    int64_t batch =
+        device_enter(device, error) ? take_scratch(device, &layout, &program, error) : 0;
+    bool ok = batch > 0;
+    for (; layout.first_cell < cells && ok; layout.first_cell += batch) {
+        layout.cells = min64(batch, cells - layout.first_cell);
+        ok = kernel_interpret(device, &program, &layout, error);
+        for (int64_t parts = layout.parts; parts > 1 && ok; parts = divide_up(parts, FAN_IN))
+            ok = kernel_fold(device, &program, &layout, parts, divide_up(parts, FAN_IN), error);
+    }
+    return ok;
+}

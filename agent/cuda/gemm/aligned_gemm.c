@@ -1,0 +1,124 @@
+#include "agent/cuda/gemm/aligned_gemm.h"
+
+#include "agent/cuda/device/device.h"
+
+enum {
+    SIDE_ELEMENT_BYTES = 2,
+    ALIGNED_BYTES = 16,
+    GRAIN = ALIGNED_BYTES / SIDE_ELEMENT_BYTES,
+    SCRATCH_GRAIN = 64 /* elements of a side in a cache line */
+};
+
+/* Estimates from data sheets, not measurements: below these the extra launches, or the copies,
+ * would take longer than the slow path. */
+#define FEWEST_MULTIPLIES 0x1p26
+#define MULTIPLIES_PER_COPIED_ELEMENT 256
+
+static int contiguous_dim(const struct view *view)
+{
+    return matrix_is_row_major(view) ? COLUMN : ROW;
+}
+
+static int64_t batch_of(const struct view *view)
+{
+    return view->stride[BATCH] == 0 ? 1 : view->shape.extent[BATCH];
+}
+
+static bool is_aligned(const struct view *view)
+{
+    int outer = ROW + COLUMN - contiguous_dim(view);
+    int64_t steps = view->offset | (batch_of(view) > 1 ? view->stride[BATCH] : 0) |
+                    (view->shape.extent[outer] > 1 ? view->stride[outer] : 0);
+    return steps * dtype_size(view->dtype) % ALIGNED_BYTES == 0;
+}
+
+static void set_aside_rest(struct staging *staging, int dim)
+{
+    int64_t extent = staging->main.target.view.shape.extent[dim];
+    int64_t whole = extent - extent % GRAIN;
+    if (whole == extent)
+        return;
+    staging->rests[staging->rest_count++] = slab_part(&staging->main, dim, whole, extent - whole);
+    staging->main = slab_part(&staging->main, dim, 0, whole);
+}
+
+/* Moves the matrix to the scratch memory if it must be, with `padding` more along `dim`. */
+static void place(struct staging *staging, struct operand *matrix, int dim, int64_t padding)
+{
+    struct view *view = &matrix->view;
+    if (padding == 0 && is_aligned(view))
+        return;
+    int inner = contiguous_dim(view);
+    int outer = ROW + COLUMN - inner;
+    int64_t batch = batch_of(view);
+    view->shape.extent[dim] += padding;
+    int64_t leading = divide_up(view->shape.extent[inner], SCRATCH_GRAIN) * SCRATCH_GRAIN;
+    int64_t size = leading * view->shape.extent[outer];
+    matrix->buffer = NULL;
+    view->offset = staging->scratch_bytes / dtype_size(view->dtype);
+    view->stride[outer] = leading;
+    view->stride[BATCH] = batch > 1 ? size : 0;
+    staging->scratch_bytes += batch * size * dtype_size(view->dtype);
+}
+
+bool staging_plan(const struct gemm *gemm, struct staging *staging)
+{
+    const struct view *target = &gemm->target.view;
+    int64_t depth = gemm->left.view.shape.extent[COLUMN];
+    double multiplies = (double)shape_volume(&target->shape) * (double)depth;
+    bool cuts_rows = contiguous_dim(&gemm->left.view) == ROW;
+    if (dtype_size(gemm->left.view.dtype) != SIDE_ELEMENT_BYTES || multiplies < FEWEST_MULTIPLIES ||
+        target->shape.extent[COLUMN] < GRAIN || (cuts_rows && target->shape.extent[ROW] < GRAIN))
+        return false;
+    *staging = (struct staging){.main = *gemm};
+    set_aside_rest(staging, COLUMN);
+    if (cuts_rows)
+        set_aside_rest(staging, ROW);
+    bool pads = !cuts_rows || contiguous_dim(&gemm->right.view) == ROW;
+    int64_t padding = pads ? divide_up(depth, GRAIN) * GRAIN - depth : 0;
+    staging->aligned = staging->main;
+    place(staging, &staging->aligned.target, ROW, 0);
+    place(staging, &staging->aligned.left, COLUMN, padding);
+    place(staging, &staging->aligned.right, ROW, padding);
+    int64_t copied = staging->scratch_bytes / SIDE_ELEMENT_BYTES;
+    return (copied > 0 || staging->rest_count > 0) &&
+           multiplies >= (double)copied * MULTIPLIES_PER_COPIED_ELEMENT;
+}
+
+static bool copy_in(struct device *device, struct operand copy, struct operand source,
+                    int depth_dim, struct error *error)
+{
+    int64_t depth = source.view.shape.extent[depth_dim];
+    int64_t padding = copy.view.shape.extent[depth_dim] - depth;
+    copy.view.shape.extent[BATCH] = source.view.shape.extent[BATCH] = batch_of(&source.view);
+    struct fill zeros = {.kind = FILL_CONSTANT, .target = copy};
+    operand_narrow(&zeros.target, depth_dim, depth, padding);
+    operand_narrow(&copy, depth_dim, 0, depth);
+    /* Rows of a copy are to run along its last dim. */
+    if (contiguous_dim(&copy.view) == ROW) {
+        struct view *views[] = {&copy.view, &source.view};
+        for (int i = 0; i < 2; i++) {
+            struct view old = *views[i];
+            for (int d = ROW; d <= COLUMN; d++) {
+                views[i]->shape.extent[d] = old.shape.extent[ROW + COLUMN - d];
+                views[i]->stride[d] = old.stride[ROW + COLUMN - d];
+            }
+        }
+    }
+    return (padding == 0 || elementwise_fill(device, &zeros, error)) &&
+           elementwise_copy(device, &copy, &source, error);
+}
+
+bool staging_fill(struct device *device, struct staging *staging, struct buffer *scratch,
+                  struct error *error)
+{
+    struct gemm *aligned = &staging->aligned;
+    struct operand *matrices[] = {&aligned->target, &aligned->left, &aligned->right};
+    for (int i = 0; i < 3; i++)
+        if (!matrices[i]->buffer)
+            matrices[i]->buffer = scratch;
+    return (aligned->left.buffer != scratch ||
+            copy_in(device, aligned->left, staging->main.left, COLUMN, error)) &&
+           (aligned->right.buffer != scratch ||
+            copy_in(device, aligned->right, staging->main.right, ROW, error));
+}

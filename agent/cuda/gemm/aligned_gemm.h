@@ -1,0 +1,28 @@
+/* Keeps 16-bit products of odd sizes on the tensor cores' fast path. cuBLAS's manual asks
+ * that each matrix's address, leading dimension and contiguous extent be multiples of 16 bytes.
+ *
+ * The few rows or columns that are left over become a product of their own. The depth is padded
+ * with zeros instead, since a sum in two parts would be rounded twice. A matrix that is still out
+ * of line goes through an aligned copy. So x[m, k] by W[50257, k] leaves W where it is, and copies
+ * only the result. */
+#ifndef AGENT_CUDA_GEMM_ALIGNED_GEMM_H
+#define AGENT_CUDA_GEMM_ALIGNED_GEMM_H
+
+#include "agent/cuda/gemm/slab.h"
+
+struct staging {
+    struct gemm main; /* with the caller's operands */
+    int rest_count;
+    struct gemm rests[2];
+    /* The main part as it is to be computed. A matrix with no buffer is in the scratch memory. */
+    struct gemm aligned;
+    int64_t scratch_bytes;
+};
+
+/* False if the product is aligned already, or if aligning it would cost more than it saves. */
+bool staging_plan(const struct gemm *gemm, struct staging *staging);
+/* Gives the copies their buffer, and fills those of the operands. */
+bool staging_fill(struct device *device, struct staging *staging, struct buffer *scratch,
+                  struct error *error);
+
+#endif

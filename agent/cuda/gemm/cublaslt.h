@@ -1,0 +1,42 @@
+/* cuBLASLt's descriptors and chosen algorithm for each kind of product, kept because choosing takes
+ * longer than a small product does. */
+#ifndef AGENT_CUDA_GEMM_CUBLASLT_H
+#define AGENT_CUDA_GEMM_CUBLASLT_H
+
+#include "agent/cuda/device/stream.h"
+
+/* A batch of column-major matrices. */
+struct matrix_form {
+    int64_t rows, columns, leading, batch_stride;
+    int64_t transposed;
+    int64_t alignment; /* in bytes, of every matrix in the batch */
+};
+
+/* d = op(a) x op(b). It is hashed as bytes, so it has no padding. */
+struct product_form {
+    int64_t dtype, target_dtype; /* of a and b; of d and the bias */
+    int64_t batch;
+    int64_t bias_alignment; /* 0 if there is no bias */
+    struct matrix_form a, b, d;
+};
+
+struct product_data {
+    const void *a, *b, *bias;
+    void *d;
+    bool accumulate; /* adds to d rather than overwriting it */
+};
+
+struct recipes;
+struct recipe;
+
+/* Close them even if this fails. Closing accepts NULL. */
+bool recipes_open(struct recipes **result, struct error *error);
+void recipes_close(struct recipes *recipes);
+
+/* `*result` is NULL if cuBLASLt has no algorithm for this, and lasts until the next call. */
+bool recipe_find(struct recipes *recipes, struct stream *stream, const struct product_form *form,
+                 const void *bias, struct recipe **result, struct error *error);
+bool recipe_run(const struct recipes *recipes, struct stream *stream, struct recipe *recipe,
+                const struct product_data *data, struct error *error);
+
+#endif

@@ -1,0 +1,28 @@
+/* A kernel cannot be interrupted, so a large product is cut into slabs, between which an abort is
+ * noticed. */
+#ifndef AGENT_CUDA_GEMM_SLAB_H
+#define AGENT_CUDA_GEMM_SLAB_H
+
+#include "agent/backend.h"
+
+/* The dims of a product's views. */
+enum {
+    BATCH,
+    ROW,
+    COLUMN
+};
+
+static inline bool matrix_is_row_major(const struct view *view)
+{
+    const int64_t *extent = view->shape.extent;
+    return view->stride[COLUMN] == 1 && (view->stride[ROW] >= extent[COLUMN] || extent[ROW] == 1);
+}
+
+/* The part of a product that gives `count` of the target's batch, rows or columns. */
+struct gemm slab_part(const struct gemm *gemm, int dim, int64_t start, int64_t count);
+/* Cuts a product into two that each give a part of its target. False if that is too small. */
+bool slab_cut(const struct gemm *gemm, struct gemm halves[2]);
+/* The same, but false if it is a slab already. */
+bool slab_halve(const struct gemm *gemm, struct gemm halves[2]);
+
+#endif

@@ -1,0 +1,20 @@
+/* Where an operand is, and parts of it. */
+#ifndef AGENT_OPERAND_H
+#define AGENT_OPERAND_H
+
+#include "agent/backend.h"
+
+static inline char *operand_data(const struct operand *operand)
+{
+    if (!operand->buffer)
+        return NULL;
+    return operand->buffer->data + operand->view.offset * dtype_size(operand->view.dtype);
+}
+
+static inline void operand_narrow(struct operand *operand, int dim, int64_t start, int64_t count)
+{
+    operand->view.offset += start * operand->view.stride[dim];
+    operand->view.shape.extent[dim] = count;
+}
+
+#endif
