@@ -1,4 +1,4 @@
-/* Where an operand is, and parts of it. */
+/* The address of an operand, and parts of one. Both back ends use these. */
 #ifndef AGENT_OPERAND_H
 #define AGENT_OPERAND_H
 

@@ -1,11 +1,19 @@
-#include "agent/cuda/device/device.h"
-
+/* The CUDA back end's table, and the opening and closing of a GPU. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/cuda/collectives/communicate.h"
+#include "agent/cuda/collectives/communicator.h"
+#include "agent/cuda/device/host_copy.h"
 #include "agent/cuda/device/nccl_abort.h"
+#include "agent/cuda/device/pool.h"
+#include "agent/cuda/elements/elementwise.h"
+#include "agent/cuda/elements/indexing.h"
+#include "agent/cuda/elements/select.h"
+#include "agent/cuda/formula/formula.h"
 #include "agent/cuda/gemm/cublaslt.h"
+#include "agent/cuda/gemm/gemm.h"
 #include "agent/cuda/kernel/launch.h"
 #include "proto/base/arena.h"
 
@@ -16,11 +24,6 @@ _Static_assert(NCCL_VERSION_CODE >= LEAST_NCCL, "tshard needs NCCL 2.27 or newer
 
 /* The most that NCCL's users report for one communicator. */
 #define COMMUNICATOR_BYTES (688LL << 20)
-
-bool device_enter(const struct device *device, struct error *error)
-{
-    return CALL_CUDA(error, cudaSetDevice, device->index);
-}
 
 static bool check_index(int index, struct error *error)
 {
@@ -108,9 +111,11 @@ static void device_close(struct device *device)
         device_recover(device, &ignored);
     launch_forget_kernels(device);
     recipes_close(device->recipes);
-    memory_close(device);
-    for (int lane = 0; lane < LANE_COUNT; lane++)
+    pool_close(device);
+    for (int lane = 0; lane < LANE_COUNT; lane++) {
+        ring_close(device->rings[lane]);
         stream_close(&device->streams[lane]);
+    }
     free(device);
 }
 
@@ -123,8 +128,10 @@ static struct device *device_open(const struct device_options *options, struct d
     if (check_index(device->index, error) && device_enter(device, error) &&
         describe_libraries(facts, error) && describe_gpu(device, facts, error) &&
         stream_open(&device->streams[LANE_EXECUTOR], options->abort, error) &&
-        stream_open(&device->streams[LANE_TRANSFER], NULL, error) && memory_open(device, error) &&
-        recipes_open(&device->recipes, error) && describe_memory(facts, error))
+        stream_open(&device->streams[LANE_TRANSFER], NULL, error) && pool_open(device, error) &&
+        ring_open(&device->rings[LANE_EXECUTOR], error) &&
+        ring_open(&device->rings[LANE_TRANSFER], error) && recipes_open(&device->recipes, error) &&
+        describe_memory(facts, error))
         return device;
     device_close(device);
     return NULL;
@@ -134,23 +141,23 @@ __attribute__((visibility("default"))) const struct backend tshard_backend = {
     .abi = BACKEND_ABI,
     .open = device_open,
     .close = device_close,
-    .allocate = memory_allocate,
-    .release = memory_release,
-    .trim = memory_trim,
-    .write = memory_write,
-    .read = memory_read,
+    .allocate = pool_allocate,
+    .release = pool_release,
+    .trim = pool_trim,
+    .write = host_copy_write,
+    .read = host_copy_read,
     .copy = elementwise_copy,
     .reduce = elementwise_reduce,
     .formula = formula_run,
     .take = indexing_take,
     .spread = indexing_spread,
-    .select = ranking_select,
+    .select = select_run,
     .gemm = gemm_run,
     .fill = elementwise_fill,
     .communicator_open = communicator_open,
     .communicator_connect = communicator_connect,
     .communicators_close = communicators_close,
-    .communicators_lingering = abort_count_lingering,
+    .communicators_lingering = nccl_abort_count_lingering,
     .communicate = communicate,
     .finish = device_finish,
     .recover = device_recover,

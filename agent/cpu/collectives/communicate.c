@@ -5,7 +5,9 @@
  * memory, folds them in member order, and sends the result to whoever wants it. A few rounds are
  * under way at a time. All ranks take them in the order of the one list, so the earliest
  * unfinished round has always been started by all its members. */
-#include "agent/cpu/collectives/transport.h"
+#include "agent/cpu/collectives/communicate.h"
+
+#include "agent/cpu/collectives/messages.h"
 #include "agent/cpu/collectives/uncached.h"
 #include "agent/cpu/device/pool.h"
 #include "agent/cpu/elements/elementwise.h"
@@ -18,7 +20,7 @@ enum {
     /* If all the terms of an all-reduce fit in this, every member folds all, and saves a hop. */
     SHORT_BYTES = 32 << 10,
     /* A target this large would not stay in the cache anyway. But a peer pulls from the cache. */
-    STREAMED_BYTES = 8 << 20,
+    UNCACHED_BYTES = 8 << 20,
 };
 
 struct round {
@@ -26,7 +28,7 @@ struct round {
     int64_t start, count; /* in the target */
     int64_t piece_count;  /* the most in a piece, and the distance between terms in the scratch */
     bool split;           /* or else each member's piece is all of start and count */
-    ucp_datatype_t streamed; /* 0 unless the results are to bypass the cache */
+    ucp_datatype_t uncached; /* 0 unless the results are to bypass the cache */
     char *scratch;
     struct request *terms, *others;
 };
@@ -113,7 +115,7 @@ static bool copy_own_part(struct device *device, const struct transfer *transfer
 {
     struct operand place = landing(transfer, transfer->communicator->member);
     return element_at(&place, 0) == element_at(&transfer->source, 0) ||
-           device_copy(device, &place, &transfer->source, error);
+           elementwise_copy(device, &place, &transfer->source, error);
 }
 
 static struct piece piece_of(const struct round *round, int member)
@@ -170,7 +172,7 @@ static bool round_post(struct round *round, struct error *error)
             continue;
         char *place = element_at(&transfer->target, theirs.start);
         struct message result = piece_message(round, peer, CHANNEL_RESULT, place, theirs);
-        result.datatype = round->streamed;
+        result.datatype = round->uncached;
         if (!message_receive(result, &round->others, error))
             return false;
     }
@@ -187,7 +189,7 @@ static bool round_fold(const struct device *device, struct round *round, struct 
         return true;
     enum dtype dtype = transfer->source.view.dtype;
     bool wanted = wants_results(transfer, member);
-    char *result = wanted && !round->streamed ? element_at(&transfer->target, mine.start)
+    char *result = wanted && !round->uncached ? element_at(&transfer->target, mine.start)
                                               : scratch_of(round, member);
     /* A result in the scratch takes this member's own slot there, which no term uses. */
     const struct matrix matrices[] = {
@@ -204,9 +206,9 @@ static bool round_fold(const struct device *device, struct round *round, struct 
         if (wants_results(transfer, peer) && !message_send(message, &round->others, error))
             return false;
     }
-    if (wanted && round->streamed)
-        stream_copy(element_at(&transfer->target, mine.start), result,
-                    mine.count * dtype_size(dtype));
+    if (wanted && round->uncached)
+        uncached_copy(element_at(&transfer->target, mine.start), result,
+                      mine.count * dtype_size(dtype));
     return true;
 }
 
@@ -231,8 +233,8 @@ static bool start_round(struct launch *launch, struct error *error)
     int64_t count = min64(total - launch->next_start,
                           min64(PIECE_BYTES, ROUND_BYTES / members) / size * pieces);
     const struct communicator *communicator = transfer->communicator;
-    bool pulls = communicator->peers[neighbour(communicator, 1)].is_read;
-    bool streams = communicator->one_node && !pulls && total * size >= STREAMED_BYTES;
+    bool pulls = communicator->peers[neighbour(communicator, 1)].we_pull;
+    bool bypasses_cache = communicator->one_node && !pulls && total * size >= UNCACHED_BYTES;
     int64_t slot = launch->started++ % WINDOW;
     launch->rounds[slot] = (struct round){
         .transfer = transfer,
@@ -240,7 +242,7 @@ static bool start_round(struct launch *launch, struct error *error)
         .count = count,
         .piece_count = (count + pieces - 1) / pieces,
         .split = pieces > 1,
-        .streamed = streams ? transport->streamed : 0,
+        .uncached = bypasses_cache ? transport->uncached : 0,
         .scratch = transport->scratch->data + slot * ROUND_BYTES,
     };
     launch->next_start += count;
@@ -297,8 +299,8 @@ static bool launch_run(struct launch *launch, struct error *error)
     return false;
 }
 
-bool device_communicate(struct device *device, const struct transfer *transfers, size_t count,
-                        struct error *error)
+bool communicate(struct device *device, const struct transfer *transfers, size_t count,
+                 struct error *error)
 {
     struct launch launch = {.device = device, .next = transfers, .end = transfers + count};
     transport_enter(device->transport);

@@ -1,4 +1,5 @@
-/* Forms and closes communicators. A card is the address of a UCX worker. */
+#include "agent/cpu/collectives/communicator.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,7 +7,7 @@
 #include <unistd.h>
 #include <utlist.h>
 
-#include "agent/cpu/collectives/transport.h"
+#include "agent/cpu/collectives/messages.h"
 #include "proto/base/entropy.h"
 #include "proto/base/units.h"
 
@@ -137,7 +138,7 @@ static struct message greeting(struct communicator *communicator, int member, bo
 static struct message readability(struct communicator *communicator, int member, bool sending)
 {
     struct peer *peer = &communicator->peers[member];
-    bool *answer = sending ? &peer->is_read : &peer->reads_us;
+    bool *answer = sending ? &peer->we_pull : &peer->peer_pulls;
     return (struct message){communicator, member, CHANNEL_GREETING, (char *)answer, sizeof *answer};
 }
 
@@ -164,7 +165,7 @@ static bool agree_on_pulls(struct device *device, struct communicator *communica
 {
     for (int member = 0; member < communicator->size; member++) {
         struct peer *peer = &communicator->peers[member];
-        peer->is_read = member != communicator->member && peer_read(peer, NULL, NULL, 0);
+        peer->we_pull = member != communicator->member && peer_read(peer, NULL, NULL, 0);
     }
     return exchange(device, communicator, readability, error);
 }
@@ -214,7 +215,7 @@ void communicators_close(struct device *device, struct communicator **communicat
 {
     transport_enter(device->transport);
     ucx_hush(true);
-    bool failed = atomic_load(&device->abort->raised);
+    bool failed = device_is_aborted(device);
     for (size_t i = 0; i < count; i++)
         failed |= communicators[i]->abandoned;
     int64_t deadline = clock_milliseconds() + FLUSH_MILLISECONDS;

@@ -1,14 +1,8 @@
-/* Sends and receives.
- *
- * Through shared memory UCX copies every byte twice, and each cache line goes back and forth
- * between two cores. So a member that may read a peer's memory pulls that peer's long messages: it
- * is sent an offer with the address, copies from there, and sends a receipt. UCX can do the like,
- * but not on endpoints that survive a peer's death. Nobody ever writes to another's memory. */
+#include "agent/cpu/collectives/messages.h"
+
 #include <stdlib.h>
 #include <sys/uio.h>
 #include <utlist.h>
-
-#include "agent/cpu/collectives/transport.h"
 
 enum {
     /* From here on, UCX too would ask the receiver first. */
@@ -119,7 +113,7 @@ static bool post_part(struct message message, bool sending, struct request **lis
     if (!request)
         return fail(error, ERROR_MEMORY, "no memory for a message; lower --memory");
     struct peer *peer = peer_of(&message);
-    bool pulled = message.bytes >= PULLED_BYTES && (sending ? peer->reads_us : peer->is_read);
+    bool pulled = message.bytes >= PULLED_BYTES && (sending ? peer->peer_pulls : peer->we_pull);
     *request = (struct request){.message = message, .pulls = pulled && !sending};
     if (request->pulls)
         DL_PREPEND(*list, request);
@@ -167,7 +161,8 @@ bool peer_read(const struct peer *peer, void *target, void *address, int64_t byt
     /* The token is read last. If it is still there, the sender had not yet given up its buffer. */
     uint64_t token = 0;
     const struct iovec here[] = {{target, (size_t)bytes}, {&token, sizeof token}};
-    const struct iovec there[] = {{address, (size_t)bytes}, {peer->greeting.place, sizeof token}};
+    const struct iovec there[] = {{address, (size_t)bytes},
+                                  {peer->greeting.token_address, sizeof token}};
     ssize_t copied = process_vm_readv((pid_t)peer->greeting.process, here, 2, there, 2, 0);
     return copied == bytes + (ssize_t)sizeof token && token == peer->greeting.token;
 }

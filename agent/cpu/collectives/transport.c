@@ -68,8 +68,8 @@ static void transport_free(struct transport *transport)
     for (int i = 0; i < 2; i++)
         if (transport->contexts[i])
             ucp_cleanup(transport->contexts[i]);
-    if (transport->streamed)
-        ucp_dt_destroy(transport->streamed);
+    if (transport->uncached)
+        ucp_dt_destroy(transport->uncached);
     close(transport->events);
     close(transport->doorbell);
     pthread_mutex_destroy(&transport->lock);
@@ -90,7 +90,7 @@ struct transport *transport_create(const char *interface, struct error *error)
     transport->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     bool ready = transport->events >= 0 && transport->doorbell >= 0 &&
                  (transport->interface || !interface) &&
-                 stream_datatype_create(&transport->streamed) == UCS_OK;
+                 uncached_datatype_create(&transport->uncached) == UCS_OK;
     int problem = ready ? pthread_create(&transport->caretaker, NULL, take_care, transport) : errno;
     if (!problem)
         return transport;

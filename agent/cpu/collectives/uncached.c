@@ -11,7 +11,7 @@ enum {
     LINE_BYTES = 64
 };
 
-void stream_copy(void *target, const void *source, size_t bytes)
+void uncached_copy(void *target, const void *source, size_t bytes)
 {
     char *out = target;
     const char *in = source;
@@ -53,11 +53,11 @@ static size_t landing_bytes(void *landing)
 
 static ucs_status_t land(void *landing, size_t offset, const void *source, size_t bytes)
 {
-    stream_copy(((struct landing *)landing)->data + offset, source, bytes);
+    uncached_copy(((struct landing *)landing)->data + offset, source, bytes);
     return UCS_OK;
 }
 
-ucs_status_t stream_datatype_create(ucp_datatype_t *datatype)
+ucs_status_t uncached_datatype_create(ucp_datatype_t *datatype)
 {
     static const ucp_generic_dt_ops_t operations = {
         .start_unpack = landing_create,

@@ -5,9 +5,9 @@
 
 #include <ucp/api/ucp.h>
 
-void stream_copy(void *target, const void *source, size_t bytes);
+void uncached_copy(void *target, const void *source, size_t bytes);
 
-/* A datatype of bytes, for receives only, that UCX delivers by stream_copy(). */
-ucs_status_t stream_datatype_create(ucp_datatype_t *datatype);
+/* A datatype of bytes, for receives only, that UCX delivers by uncached_copy(). */
+ucs_status_t uncached_datatype_create(ucp_datatype_t *datatype);
 
 #endif

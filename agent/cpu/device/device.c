@@ -1,6 +1,6 @@
-#include <omp.h>
-
 #include "agent/cpu/device/device.h"
+
+#include <omp.h>
 
 enum {
     /* Fewer elements than this do not pay for waking another thread. */
@@ -15,7 +15,7 @@ int device_threads_for(const struct device *device, int64_t tasks, int64_t eleme
 static void run_range(const struct device *device, int64_t first, int64_t end, device_task *task,
                       const void *context, int thread)
 {
-    for (int64_t index = first; index < end && !atomic_load(&device->abort->raised); index++)
+    for (int64_t index = first; index < end && !device_is_aborted(device); index++)
         task(context, index, thread);
 }
 

@@ -30,8 +30,8 @@ static void copy_tile(const struct walk *walk, const struct matrix *tiles)
     }
 }
 
-bool device_copy(struct device *device, const struct operand *target, const struct operand *source,
-                 struct error *error)
+bool elementwise_copy(struct device *device, const struct operand *target,
+                      const struct operand *source, struct error *error)
 {
     struct walk walk = {device, 2, copy_tile, NULL, target->view.dtype == source->view.dtype};
     return walk_operands(&walk, (struct operand[]){*target, *source}, error);
@@ -94,14 +94,14 @@ static void fill_tile(const struct walk *walk, const struct matrix *tiles)
     tile_store(walk->device, tiles, dtype, elements);
 }
 
-bool device_fill(struct device *device, const struct fill *fill, struct error *error)
+bool elementwise_fill(struct device *device, const struct fill *fill, struct error *error)
 {
     const struct view *view = &fill->target.view;
     if (fill->kind == FILL_CONSTANT) {
         struct constant constant;
         struct operand source =
             constant_operand(device, &constant, &fill->first, view->dtype, &view->shape);
-        return device_copy(device, &fill->target, &source, error);
+        return elementwise_copy(device, &fill->target, &source, error);
     }
     struct operand positions = {.view = {.offset = fill->position, .shape = view->shape}};
     for (int d = 0; d < view->shape.dims; d++)
@@ -124,7 +124,7 @@ static const void *load_term(const struct walk *walk, const struct matrix *tiles
 static bool has_term(const struct walk *walk, int64_t term)
 {
     const struct fold *fold = walk->context;
-    return term < fold->count && !atomic_load(&walk->device->abort->raised);
+    return term < fold->count && !device_is_aborted(walk->device);
 }
 
 static void fold_tile(const struct walk *walk, const struct matrix *tiles)
@@ -174,8 +174,9 @@ bool matrix_fold(const struct device *device, const struct fold *fold,
     return walk_matrices(&walk, matrices, error);
 }
 
-bool device_reduce(struct device *device, enum reduction reduction, const struct operand *target,
-                   const struct operand *source, struct error *error)
+bool elementwise_reduce(struct device *device, enum reduction reduction,
+                        const struct operand *target, const struct operand *source,
+                        struct error *error)
 {
     const int64_t *extent = source->view.shape.extent;
     int64_t outer = extent[0], count = extent[1], inner = extent[2];

@@ -1,9 +1,11 @@
 /* take and spread walk three tiles at once: what is picked, the index, and the table as seen from
  * position 0 of the indexed dim. Where the index is the same along a row, rows move whole. */
+#include "agent/cpu/elements/indexing.h"
+
 #include <string.h>
 
 #include "agent/cpu/device/pool.h"
-#include "agent/cpu/device/walk.h"
+#include "agent/cpu/elements/elementwise.h"
 
 enum {
     PICKED,
@@ -140,7 +142,7 @@ static bool walk_partners(const struct device *device, const struct indexing *in
     return walk_operands(&(struct walk){device, 3, visit, &reach}, operands, error);
 }
 
-bool device_take(struct device *device, const struct indexing *indexing, struct error *error)
+bool indexing_take(struct device *device, const struct indexing *indexing, struct error *error)
 {
     return walk_partners(device, indexing, 0, take_tile, error);
 }
@@ -148,7 +150,7 @@ bool device_take(struct device *device, const struct indexing *indexing, struct 
 static bool sum_partners(struct device *device, const struct indexing *indexing, int64_t start,
                          struct error *error)
 {
-    return device_fill(device, &(struct fill){FILL_CONSTANT, indexing->table}, error) &&
+    return elementwise_fill(device, &(struct fill){FILL_CONSTANT, indexing->table}, error) &&
            walk_partners(device, indexing, start, spread_tile, error);
 }
 
@@ -167,7 +169,7 @@ static bool spread_in_bands(struct device *device, const struct indexing *indexi
         struct indexing band = *indexing;
         band.table = (struct operand){sums, view_dense(DTYPE_F32, &table->shape)};
         return sum_partners(device, &band, start, error) &&
-               device_copy(device, &indexing->table, &band.table, error);
+               elementwise_copy(device, &indexing->table, &band.table, error);
     }
     int dim = 0;
     for (int d = 1; d < table->shape.dims; d++)
@@ -189,7 +191,7 @@ static bool spread_in_bands(struct device *device, const struct indexing *indexi
     return true;
 }
 
-bool device_spread(struct device *device, const struct indexing *indexing, struct error *error)
+bool indexing_spread(struct device *device, const struct indexing *indexing, struct error *error)
 {
     const struct view *table = &indexing->table.view;
     if (working_type(table->dtype) == table->dtype)

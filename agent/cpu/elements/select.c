@@ -1,5 +1,7 @@
 /* The best k of a row are kept in a heap, with the worst of them on top. Most of a long row cannot
  * beat that one, and a vectorised scan skips it. */
+#include "agent/cpu/elements/select.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -125,7 +127,7 @@ static void search_row(const void *context, int64_t index, int thread)
     }
 }
 
-bool device_select(struct device *device, const struct selection *selection, struct error *error)
+bool select_run(struct device *device, const struct selection *selection, struct error *error)
 {
     const struct view *source = &selection->source.view;
     int64_t rows = source->shape.extent[0], elements = shape_volume(&source->shape);

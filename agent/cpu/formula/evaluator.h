@@ -37,9 +37,9 @@ struct node {
     } only;
 };
 
-struct program {
+struct evaluator {
     const struct device *device;
-    const struct grid *grid;
+    const struct tiling *tiling;
     int node_count, results[MAX_FORMULA_TARGETS];
     struct node nodes[MAX_NODES];
 };
@@ -51,11 +51,11 @@ struct registers {
     _Alignas(64) char places[MAX_NODES][FORMULA_TILE * 8];
 };
 
-/* The program refers to all three. */
-void program_compile(struct program *program, const struct device *device,
-                     const struct formula *formula, const struct grid *grid);
-/* Leaves the dense tile of target t in registers->values[program->results[t]]. */
-void program_evaluate(const struct program *program, const struct place *place,
-                      struct registers *registers);
+/* The evaluator refers to all three. */
+void evaluator_compile(struct evaluator *evaluator, const struct device *device,
+                       const struct formula *formula, const struct tiling *tiling);
+/* Leaves the dense tile of target t in registers->values[evaluator->results[t]]. */
+void evaluator_run(const struct evaluator *evaluator, const struct place *place,
+                   struct registers *registers);
 
 #endif

@@ -8,15 +8,15 @@
 #include "agent/cpu/loops/formula_loops.h"
 
 enum {
-    MAX_GRID_VIEWS = MAX_FORMULA_SOURCES + MAX_FORMULA_TARGETS + MAX_DIMS
+    MAX_TILED_VIEWS = MAX_FORMULA_SOURCES + MAX_FORMULA_TARGETS + MAX_DIMS
 };
 
-struct grid {
+struct tiling {
     /* The sources, the targets, and for each dim whose position is asked for a view whose offsets
      * are that position. They have two dims at least, and a tile spans the last two. */
     int view_count, first_target, position_view[MAX_DIMS];
-    struct view views[MAX_GRID_VIEWS];
-    char *bases[MAX_GRID_VIEWS];
+    struct view views[MAX_TILED_VIEWS];
+    char *bases[MAX_TILED_VIEWS];
     int row_dim, column_dim;
     bool reduced[MAX_DIMS];
     int64_t step[MAX_DIMS], tiles[MAX_DIMS];
@@ -28,19 +28,19 @@ struct place {
     int64_t rows, columns;
 };
 
-void grid_lay_out(struct grid *grid, const struct formula *formula);
-struct place grid_place(const struct grid *grid, int64_t block, int64_t depth);
+void tiling_lay_out(struct tiling *tiling, const struct formula *formula);
+struct place tiling_place(const struct tiling *tiling, int64_t block, int64_t depth);
 
-static inline struct matrix grid_tile(const struct grid *grid, int view_index,
-                                      const struct place *place)
+static inline struct matrix tiling_tile(const struct tiling *tiling, int view_index,
+                                        const struct place *place)
 {
-    const struct view *view = &grid->views[view_index];
+    const struct view *view = &tiling->views[view_index];
     int64_t offset = view->offset;
-    for (int d = 0; d <= grid->column_dim; d++)
+    for (int d = 0; d <= tiling->column_dim; d++)
         offset += place->start[d] * view->stride[d];
     return (struct matrix){
-        view->dtype,    grid->bases[view_index],     place->rows,
-        place->columns, view->stride[grid->row_dim], view->stride[grid->column_dim],
+        view->dtype,    tiling->bases[view_index],     place->rows,
+        place->columns, view->stride[tiling->row_dim], view->stride[tiling->column_dim],
         offset};
 }
 

@@ -1,6 +1,8 @@
 /* A GEMM is cut into tiles of its target, which the device's threads share, and each tile into
  * steps along the depth. A step is small enough to bound the wait for an abort, and one
  * single-threaded kernel does it. */
+#include "agent/cpu/gemm/gemm.h"
+
 #include <cblas.h>
 #include <limits.h>
 #include <omp.h>
@@ -172,7 +174,7 @@ static struct matrix first_matrix(const struct operand *operand)
                                               view->stride[1], view->stride[2], view->offset});
 }
 
-struct tiling {
+struct gemm_tiling {
     const struct gemm *gemm;
     struct product first;
     struct method method;
@@ -180,7 +182,7 @@ struct tiling {
 };
 
 /* A batch that shares its right side, and whose rows are evenly spaced, is one taller product. */
-static void merge_batch(struct tiling *tiling)
+static void merge_batch(struct gemm_tiling *tiling)
 {
     const struct gemm *gemm = tiling->gemm;
     struct matrix left = tiling->first.left, target = tiling->first.target;
@@ -199,9 +201,10 @@ static void merge_batch(struct tiling *tiling)
     tiling->batch = 1;
 }
 
-static struct tiling plan_tiles(const struct device *device, const struct gemm *gemm, int threads)
+static struct gemm_tiling plan_tiles(const struct device *device, const struct gemm *gemm,
+                                     int threads)
 {
-    struct tiling tiling = {
+    struct gemm_tiling tiling = {
         .gemm = gemm,
         .first = {first_matrix(&gemm->target), first_matrix(&gemm->left),
                   first_matrix(&gemm->right)},
@@ -221,7 +224,7 @@ static struct tiling plan_tiles(const struct device *device, const struct gemm *
     return tiling;
 }
 
-static bool run_tile(const struct device *device, const struct tiling *tiling, int64_t index,
+static bool run_tile(const struct device *device, const struct gemm_tiling *tiling, int64_t index,
                      struct error *error)
 {
     const struct gemm *gemm = tiling->gemm;
@@ -244,12 +247,12 @@ static bool run_tile(const struct device *device, const struct tiling *tiling, i
     return multiply_tile(device, method, &tile, bias, error);
 }
 
-bool device_gemm(struct device *device, const struct gemm *gemm, struct error *error)
+bool gemm_run(struct device *device, const struct gemm *gemm, struct error *error)
 {
     int64_t depth = gemm->left.view.shape.extent[2];
     int threads =
         shape_volume(&gemm->target.view.shape) > PARALLEL_WORK / depth ? device->threads : 1;
-    const struct tiling tiling = plan_tiles(device, gemm, threads);
+    const struct gemm_tiling tiling = plan_tiles(device, gemm, threads);
     const int64_t tiles = tiling.batch * tiling.down * tiling.across;
     atomic_int_fast64_t next = 0;
     atomic_bool failed = false;

@@ -1,6 +1,6 @@
 /* The inner loops of formulas and selections, on dense runs of f32, f64 or i64. operations.c,
- * conversions.c and reductions.c are compiled once for each instruction set, and struct loops points to
- * their tables. */
+ * conversions.c and reductions.c are compiled once for each instruction set, and struct loops
+ * points to their tables. */
 #ifndef AGENT_CPU_LOOPS_FORMULA_LOOPS_H
 #define AGENT_CPU_LOOPS_FORMULA_LOOPS_H
 

@@ -99,7 +99,7 @@ static bool await_abort(struct abort *abort)
     return finished;
 }
 
-void abort_communicators(int device_index, const ncclComm_t *handles, size_t count)
+void nccl_abort(int device_index, const ncclComm_t *handles, size_t count)
 {
     if (count == 0)
         return;
@@ -124,7 +124,7 @@ void abort_communicators(int device_index, const ncclComm_t *handles, size_t cou
     free(abort); // NOLINT(clang-analyzer-unix.Malloc): run_abort() frees only one that lingers
 }
 
-int abort_count_lingering(void)
+int nccl_abort_count_lingering(void)
 {
     return lingering_communicators;
 }

@@ -16,8 +16,8 @@
 #include <nccl.h>
 
 /* On return the communicators' work is ending, and their handles must not be used again. */
-void abort_communicators(int device_index, const ncclComm_t *handles, size_t count);
+void nccl_abort(int device_index, const ncclComm_t *handles, size_t count);
 /* How many communicators of this process still hold memory after that. Any thread may ask. */
-int abort_count_lingering(void);
+int nccl_abort_count_lingering(void);
 
 #endif

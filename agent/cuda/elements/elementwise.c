@@ -1,6 +1,7 @@
-/* The primitives that are one walk over their views. */
+#include "agent/cuda/elements/elementwise.h"
+
 #include "agent/cuda/device/device.h"
-#include "agent/cuda/elements/kernels.h"
+#include "agent/cuda/elements/elementwise_kernels.h"
 
 bool elementwise_copy(struct device *device, const struct operand *target,
                       const struct operand *source, struct error *error)

@@ -1,7 +1,7 @@
 #include "agent/cuda/kernel/kernel.cuh"
 
 extern "C" {
-#include "agent/cuda/elements/kernels.h"
+#include "agent/cuda/elements/elementwise_kernels.h"
 }
 
 namespace
@@ -90,28 +90,6 @@ template <typename T, int WIDTH> __global__ void fill_kernel(const walk walk, co
     }
 }
 
-template <typename Target, typename T>
-__global__ void multiply_kernel(const product product, int64_t items)
-{
-    using C = computed_t<T>;
-    for (int64_t item = first_item(); item < items; item += grid_size()) {
-        int64_t batch = item / product.extent[2] / product.extent[1];
-        int64_t row = item / product.extent[2] % product.extent[1];
-        int64_t column = item % product.extent[2];
-        auto at = [&](int operand, int64_t i, int64_t j) {
-            const int64_t *stride = product.stride[operand];
-            return batch * stride[0] + i * stride[1] + j * stride[2];
-        };
-        const T *left = (const T *)product.data[1], *right = (const T *)product.data[2];
-        C sum = 0;
-        for (int64_t k = 0; k < product.depth; k++)
-            sum += convert<C>(left[at(1, row, k)]) * convert<C>(right[at(2, k, column)]);
-        if (product.data[3])
-            sum += convert<C>(((const Target *)product.data[3])[at(3, row, column)]);
-        ((Target *)product.data[0])[at(0, row, column)] = convert<Target>(sum);
-    }
-}
-
 template <typename To, typename From> bool copy_as(device *device, const walk *walk, error *error)
 {
     constexpr int width = sizeof(To) < sizeof(From) ? wide_width<To> : wide_width<From>;
@@ -177,18 +155,5 @@ bool kernel_fill(device *device, const walk *walk, const fill_rule *rule, error 
         using T = decltype(element);
         return launch(device, walk->packs, 1, error,
                       walk->wide ? fill_kernel<T, wide_width<T>> : fill_kernel<T, 1>, *walk, *rule);
-    });
-}
-
-bool kernel_multiply(device *device, dtype target, dtype sides, const product *product,
-                     error *error)
-{
-    int64_t items = product->extent[0] * product->extent[1] * product->extent[2];
-    return with_type(sides, [&](auto element) {
-        using T = decltype(element);
-        using Wide = std::conditional_t<sizeof(T) == 2, float, T>;
-        return launch(device, items, product->depth, error,
-                      target == sides ? multiply_kernel<T, T> : multiply_kernel<Wide, T>, *product,
-                      items);
     });
 }

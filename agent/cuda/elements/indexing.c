@@ -1,8 +1,10 @@
 /* Both primitives give a thread to each pack of their target, so nothing is added atomically. To
  * spread, that thread must find its partners: it looks through a short line of the index, and
  * searches a long one once that has been sorted. */
+#include "agent/cuda/elements/indexing.h"
+
 #include "agent/cuda/device/device.h"
-#include "agent/cuda/elements/kernels.h"
+#include "agent/cuda/elements/indexing_kernels.h"
 #include "agent/cuda/elements/ranking.h"
 
 enum {

@@ -1,8 +1,8 @@
 #include "agent/cuda/kernel/kernel.cuh"
 
 extern "C" {
-#include "agent/cuda/elements/kernels.h"
-#include "agent/cuda/elements/ranking.h"
+#include "agent/cuda/elements/indexing_kernels.h"
+#include "agent/cuda/elements/ranking_kernels.h"
 }
 
 namespace

@@ -1,6 +1,6 @@
 #include "agent/cuda/elements/ranking.h"
 
-#include "agent/cuda/device/device.h"
+#include "agent/cuda/device/pool.h"
 
 enum {
     /* A thread sifts this many elements for each that it keeps. */
@@ -51,7 +51,7 @@ bool ranking_run(struct device *device, const struct lines *lines, int64_t wante
                  struct lists *result, struct error *error)
 {
     struct lists lists = first_lists(lines, wanted);
-    struct buffer *scratch = memory_scratch(device, scratch_bytes(&lists), error);
+    struct buffer *scratch = pool_scratch(device, scratch_bytes(&lists), error);
     if (!scratch)
         return false;
     lists.entries = (struct entry *)scratch->data;
@@ -67,30 +67,4 @@ bool ranking_run(struct device *device, const struct lines *lines, int64_t wante
     }
     *result = lists;
     return ok;
-}
-
-static struct selection rows_of(struct selection selection, int64_t first, int64_t count)
-{
-    operand_narrow(&selection.source, 0, first, count);
-    operand_narrow(&selection.values, 0, first, count);
-    operand_narrow(&selection.indices, 0, first, count);
-    return selection;
-}
-
-bool ranking_select(struct device *device, const struct selection *selection, struct error *error)
-{
-    struct lines lines = {operand_data(&selection->source), selection->source.view,
-                          selection->preference};
-    int64_t rows = lines.view.shape.extent[0];
-    int64_t wanted = selection->values.view.shape.extent[1];
-    if (rows > 1 && !ranking_fits(&lines, wanted)) {
-        struct selection halves[] = {rows_of(*selection, 0, rows / 2),
-                                     rows_of(*selection, rows / 2, rows - rows / 2)};
-        return ranking_select(device, &halves[0], error) &&
-               ranking_select(device, &halves[1], error);
-    }
-    struct lists lists;
-    return device_enter(device, error) && ranking_run(device, &lines, wanted, &lists, error) &&
-           kernel_pick(device, &lines, &lists, wanted, operand_data(&selection->values),
-                       (int64_t *)operand_data(&selection->indices), error);
 }

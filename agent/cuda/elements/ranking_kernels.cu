@@ -1,7 +1,7 @@
 #include "agent/cuda/kernel/kernel.cuh"
 
 extern "C" {
-#include "agent/cuda/elements/ranking.h"
+#include "agent/cuda/elements/ranking_kernels.h"
 }
 
 namespace

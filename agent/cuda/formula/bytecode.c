@@ -1,9 +1,7 @@
-/* Compiles a formula's instructions into the interpreter's codes. */
+#include "agent/cuda/formula/bytecode.h"
+
 #include <math.h>
 #include <string.h>
-
-#include "agent/backend.h"
-#include "agent/cuda/formula/interpreter.h"
 
 /* Until slots are assigned, a value is the number of its code, or this plus a constant's. */
 enum {
@@ -14,7 +12,7 @@ _Static_assert(CONSTANT_VALUE + MAX_INSTRUCTIONS <= UINT8_MAX, "a value fits in 
 
 struct compiler {
     const struct formula *formula;
-    struct program *program;
+    struct bytecode *bytecode;
     int values[MAX_INSTRUCTIONS];
     int last_use[MAX_CODES];
 };
@@ -34,8 +32,8 @@ static uint64_t number_bits(enum dtype dtype, struct scalar number)
 static int append(struct compiler *compiler, int operation, enum dtype dtype, int index,
                   const int *arguments, int count)
 {
-    struct program *program = compiler->program;
-    struct code *code = &program->codes[program->code_count];
+    struct bytecode *bytecode = compiler->bytecode;
+    struct code *code = &bytecode->codes[bytecode->code_count];
     *code = (struct code){.operation = (uint8_t)operation,
                           .dtype = (uint8_t)dtype,
                           .index = (uint8_t)index,
@@ -43,10 +41,10 @@ static int append(struct compiler *compiler, int operation, enum dtype dtype, in
     for (int i = 0; i < count; i++) {
         code->arguments[i] = (uint8_t)arguments[i];
         if (arguments[i] < CONSTANT_VALUE)
-            compiler->last_use[arguments[i]] = program->code_count;
+            compiler->last_use[arguments[i]] = bytecode->code_count;
     }
-    program->narrow = program->narrow && dtype_size(dtype) <= 4;
-    return program->code_count++;
+    bytecode->narrow = bytecode->narrow && dtype_size(dtype) <= 4;
+    return bytecode->code_count++;
 }
 
 static int append_conversion(struct compiler *compiler, int value, enum dtype from, enum dtype to)
@@ -66,8 +64,8 @@ static int compile_instruction(struct compiler *compiler, int number)
     int count = operation_arguments(operation);
     for (int i = 0; i < count; i++)
         arguments[i] = value_of(compiler, instruction->arguments[i]);
-    compiler->program->narrow = compiler->program->narrow && dtype == DTYPE_F32;
-    compiler->program->constants[number] = number_bits(dtype, instruction->constant);
+    compiler->bytecode->narrow = compiler->bytecode->narrow && dtype == DTYPE_F32;
+    compiler->bytecode->constants[number] = number_bits(dtype, instruction->constant);
     if (operation == OPERATION_CONSTANT)
         return arguments[0];
     if (operation == OPERATION_POSITION)
@@ -101,12 +99,12 @@ static void compile_total(struct compiler *compiler, int number)
         [REDUCTION_MAX] = {-INFINITY, INT64_MIN},
         [REDUCTION_MIN] = {INFINITY, INT64_MAX},
     };
-    struct program *program = compiler->program;
+    struct bytecode *bytecode = compiler->bytecode;
     const struct formula_target *target = &compiler->formula->targets[number];
     enum dtype dtype = compiler->formula->instructions[target->instruction].dtype;
-    append(compiler, CODE_ACCUMULATE, dtype, program->total_count,
+    append(compiler, CODE_ACCUMULATE, dtype, bytecode->total_count,
            &compiler->values[target->instruction], 1);
-    program->totals[program->total_count++] = (struct total){
+    bytecode->totals[bytecode->total_count++] = (struct total){
         .identity = number_bits(dtype, identities[target->reduction]),
         .reduction = target->reduction,
         .dtype = dtype,
@@ -125,35 +123,35 @@ static void compile_store(struct compiler *compiler, int number)
     append(compiler, CODE_STORE, stored, FIRST_TARGET + number, &bits, 1);
 }
 
-static void assign_slots(struct program *program, const int *last_use)
+static void assign_slots(struct bytecode *bytecode, const int *last_use)
 {
     int busy_until[MAX_SLOTS] = {0};
-    program->slot_count = program->total_count;
-    for (int at = 0; at < program->code_count; at++) {
-        struct code *code = &program->codes[at];
+    bytecode->slot_count = bytecode->total_count;
+    for (int at = 0; at < bytecode->code_count; at++) {
+        struct code *code = &bytecode->codes[at];
         for (int i = 0; i < code->argument_count; i++) {
             int value = code->arguments[i];
             if (value >= CONSTANT_VALUE)
                 code->arguments[i] = (uint8_t)(FIRST_CONSTANT + value - CONSTANT_VALUE);
             else
-                code->arguments[i] = value == at - 1 ? LATEST : program->codes[value].slot;
+                code->arguments[i] = value == at - 1 ? LATEST : bytecode->codes[value].slot;
         }
         code->slot = LATEST;
         if (last_use[at] <= at + 1)
             continue;
-        int slot = program->total_count;
+        int slot = bytecode->total_count;
         while (busy_until[slot] > at)
             slot++;
         busy_until[slot] = last_use[at];
         code->slot = (uint8_t)slot;
-        program->slot_count = (int)max64(program->slot_count, slot + 1);
+        bytecode->slot_count = (int)max64(bytecode->slot_count, slot + 1);
     }
 }
 
-void program_compile(struct program *program, const struct formula *formula)
+void bytecode_compile(struct bytecode *bytecode, const struct formula *formula)
 {
-    *program = (struct program){.narrow = true};
-    struct compiler compiler = {.formula = formula, .program = program};
+    *bytecode = (struct bytecode){.narrow = true};
+    struct compiler compiler = {.formula = formula, .bytecode = bytecode};
     for (int i = 0; i < formula->instruction_count; i++)
         compiler.values[i] = NO_VALUE;
     for (int i = 0; i < formula->target_count; i++) {
@@ -165,5 +163,5 @@ void program_compile(struct program *program, const struct formula *formula)
     for (int i = 0; i < formula->target_count; i++)
         if (formula->targets[i].reduction == REDUCTION_NONE)
             compile_store(&compiler, i);
-    assign_slots(program, compiler.last_use);
+    assign_slots(bytecode, compiler.last_use);
 }

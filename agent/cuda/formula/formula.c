@@ -1,7 +1,9 @@
 /* Shares a formula's positions among threads, and its reductions among stages. Nothing here depends
  * on the GPU or on an address, so every rank adds in the same order. */
-#include "agent/cuda/device/device.h"
-#include "agent/cuda/formula/interpreter.h"
+#include "agent/cuda/formula/formula.h"
+
+#include "agent/cuda/device/pool.h"
+#include "agent/cuda/formula/bytecode.h"
 
 enum {
     BUSY_THREADS = 1 << 18, /* about what the largest GPU holds at once */
@@ -82,7 +84,7 @@ static int choose_lane_dim(const struct views *views, bool reduces)
 }
 
 static void add_dim(struct layout *layout, const struct views *views, int dim,
-                    const struct program *program)
+                    const struct bytecode *bytecode)
 {
     int d = layout->dims++;
     for (int i = 0; i < views->count; i++)
@@ -90,7 +92,7 @@ static void add_dim(struct layout *layout, const struct views *views, int dim,
             views->views[i].stride[dim] * dtype_size(views->views[i].dtype);
     layout->extent[d] = divide_up(views->views[0].shape.extent[dim], d == 0 ? LANES : 1);
     bool reduced =
-        program->total_count > 0 && layout->accesses[program->totals[0].access].stride[d] == 0;
+        bytecode->total_count > 0 && layout->accesses[bytecode->totals[0].access].stride[d] == 0;
     layout->reduced |= (unsigned)reduced << d;
     *(reduced ? &layout->steps : &layout->cells) *= layout->extent[d];
 }
@@ -104,18 +106,18 @@ static int64_t choose_parts(const struct layout *layout)
 }
 
 static void lay_out(struct layout *layout, const struct formula *formula,
-                    const struct program *program)
+                    const struct bytecode *bytecode)
 {
     *layout = (struct layout){.cells = 1, .steps = 1};
     struct views views;
     gather_views(&views, layout, formula);
     const struct shape *shape = &views.views[0].shape;
-    int lane_dim = choose_lane_dim(&views, program->total_count > 0);
+    int lane_dim = choose_lane_dim(&views, bytecode->total_count > 0);
     layout->columns = shape->extent[lane_dim];
-    add_dim(layout, &views, lane_dim, program);
+    add_dim(layout, &views, lane_dim, bytecode);
     for (int d = shape->dims - 1; d >= 0; d--)
         if (d != lane_dim)
-            add_dim(layout, &views, d, program);
+            add_dim(layout, &views, d, bytecode);
     layout->parts = choose_parts(layout);
     layout->large = max64(layout->cells, layout->steps) > INT32_MAX;
 }
@@ -123,25 +125,25 @@ static void lay_out(struct layout *layout, const struct formula *formula,
 /* Finds room for the slots that local memory cannot hold, and for the partial totals of a batch of
  * cells. Gives the cells in a batch, or 0 on failure. */
 static int64_t take_scratch(struct device *device, struct layout *layout,
-                            const struct program *program, struct error *error)
+                            const struct bytecode *bytecode, struct error *error)
 {
     int64_t batch = layout->cells, slot_words = 0, partial_words = 0;
     if (layout->parts > 1) {
-        int64_t each = program->total_count * layout->parts * lanes_kept(layout);
+        int64_t each = bytecode->total_count * layout->parts * lanes_kept(layout);
         batch = min64(PARTIALS / each, batch);
         partial_words = batch * each;
     }
     /* Only the kernel that spills can count in 64 bits. */
     if (layout->large ||
-        (program->slot_count > LOCAL_WIDE_SLOTS && !program_is_narrow_and_local(program))) {
-        int64_t each = max64(program->slot_count, 1) * LANES;
+        (bytecode->slot_count > LOCAL_WIDE_SLOTS && !bytecode_is_narrow_and_local(bytecode))) {
+        int64_t each = max64(bytecode->slot_count, 1) * LANES;
         layout->spilling_threads = min64(SPILLED_WORDS / each, batch * layout->parts);
         slot_words = layout->spilling_threads * each;
     }
     if (slot_words + partial_words == 0)
         return batch;
     struct buffer *scratch =
-        memory_scratch(device, (slot_words + partial_words) * (int64_t)sizeof(uint64_t), error);
+        pool_scratch(device, (slot_words + partial_words) * (int64_t)sizeof(uint64_t), error);
     if (!scratch)
         return 0;
     layout->spilled_slots = (uint64_t *)scratch->data;
@@ -151,19 +153,19 @@ static int64_t take_scratch(struct device *device, struct layout *layout,
 
 bool formula_run(struct device *device, const struct formula *formula, struct error *error)
 {
-    struct program program;
+    struct bytecode bytecode;
     struct layout layout;
-    program_compile(&program, formula);
-    lay_out(&layout, formula, &program);
+    bytecode_compile(&bytecode, formula);
+    lay_out(&layout, formula, &bytecode);
     int64_t cells = layout.cells;
     int64_t batch =
-        device_enter(device, error) ? take_scratch(device, &layout, &program, error) : 0;
+        device_enter(device, error) ? take_scratch(device, &layout, &bytecode, error) : 0;
     bool ok = batch > 0;
     for (; layout.first_cell < cells && ok; layout.first_cell += batch) {
         layout.cells = min64(batch, cells - layout.first_cell);
-        ok = kernel_interpret(device, &program, &layout, error);
+        ok = kernel_interpret(device, &bytecode, &layout, error);
         for (int64_t parts = layout.parts; parts > 1 && ok; parts = divide_up(parts, FAN_IN))
-            ok = kernel_fold(device, &program, &layout, parts, divide_up(parts, FAN_IN), error);
+            ok = kernel_fold(device, &bytecode, &layout, parts, divide_up(parts, FAN_IN), error);
     }
     return ok;
 }

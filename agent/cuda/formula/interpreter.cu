@@ -46,7 +46,7 @@ template <typename Index> struct position {
 };
 
 template <typename Word>
-__device__ lanes<Word> argument(const program &program, int which, const lanes<Word> &latest,
+__device__ lanes<Word> argument(const bytecode &bytecode, int which, const lanes<Word> &latest,
                                 const lanes<Word> *slots)
 {
     lanes<Word> value = latest;
@@ -54,7 +54,7 @@ __device__ lanes<Word> argument(const program &program, int which, const lanes<W
         value = slots[which];
     else if (which > LATEST)
         for_each<LANES>(
-            [&](int i) { value.elements[i] = (Word)program.constants[which - FIRST_CONSTANT]; });
+            [&](int i) { value.elements[i] = (Word)bytecode.constants[which - FIRST_CONSTANT]; });
     return value;
 }
 
@@ -71,14 +71,14 @@ __device__ void accumulate(int reduction, lanes<Word> &slot, const lanes<Word> &
 }
 
 template <typename Word, typename Index>
-__device__ void execute(const program &program, const layout &layout, const position<Index> &at,
+__device__ void execute(const bytecode &bytecode, const layout &layout, const position<Index> &at,
                         const code code, lanes<Word> &value, lanes<Word> *slots)
 {
     lanes<Word> other = {};
     if (code.operation == OPERATION_WHERE) {
-        lanes<Word> test = argument(program, code.arguments[0], value, slots);
-        other = argument(program, code.arguments[1], value, slots);
-        value = argument(program, code.arguments[2], value, slots);
+        lanes<Word> test = argument(bytecode, code.arguments[0], value, slots);
+        other = argument(bytecode, code.arguments[1], value, slots);
+        value = argument(bytecode, code.arguments[2], value, slots);
         return on_computed<Word>(code.dtype, [&](auto zero) {
             for_each<LANES>([&](int i) {
                 if (from_word<decltype(zero)>(test.elements[i]) != zero)
@@ -87,9 +87,9 @@ __device__ void execute(const program &program, const layout &layout, const posi
         });
     }
     if (code.argument_count > 1)
-        other = argument(program, code.arguments[1], value, slots);
+        other = argument(bytecode, code.arguments[1], value, slots);
     if (code.argument_count > 0)
-        value = argument(program, code.arguments[0], value, slots);
+        value = argument(bytecode, code.arguments[0], value, slots);
     if (code.operation == OPERATION_LOAD || code.operation == CODE_STORE) {
         span span = at.in(layout, code.index);
         on_size<Word>(code.dtype, [&](auto bits) {
@@ -108,7 +108,7 @@ __device__ void execute(const program &program, const layout &layout, const posi
         on_computed<Word>(code.dtype, [&](auto zero) {
             using T = decltype(zero);
             if (code.operation == CODE_ACCUMULATE)
-                accumulate<T>(program.totals[code.index].reduction, slots[code.index], value,
+                accumulate<T>(bytecode.totals[code.index].reduction, slots[code.index], value,
                               at.lane_count);
             else
                 lanes_compute<T>(code.operation, value, other);
@@ -148,13 +148,13 @@ __device__ uint64_t *partial(const layout &layout, int total, int64_t part, int6
 }
 
 template <typename Word, typename Index>
-__device__ void hand_over(const program &program, const layout &layout, Index cell, Index part,
+__device__ void hand_over(const bytecode &bytecode, const layout &layout, Index cell, Index part,
                           const lanes<Word> *slots)
 {
     position<Index> at(layout, (Index)layout.first_cell + cell, 0);
     int kept = lanes_kept(&layout);
-    for (int t = 0; t < program.total_count; t++) {
-        const total &total = program.totals[t];
+    for (int t = 0; t < bytecode.total_count; t++) {
+        const total &total = bytecode.totals[t];
         span target = at.in(layout, total.access);
 #pragma unroll 1
         for (int lane = 0; lane < kept; lane++) {
@@ -172,7 +172,7 @@ __device__ void hand_over(const program &program, const layout &layout, Index ce
 
 /* With no local slots, they are spilled. */
 template <typename Word, typename Index, int LOCAL_SLOTS>
-__global__ void interpret_kernel(const program program, const layout layout)
+__global__ void interpret_kernel(const bytecode bytecode, const layout layout)
 {
     lanes<Word> local_slots[LOCAL_SLOTS > 0 ? LOCAL_SLOTS : 1];
     lanes<Word> *slots = local_slots;
@@ -181,7 +181,7 @@ __global__ void interpret_kernel(const program program, const layout layout)
         threads = threads < layout.spilling_threads ? threads : layout.spilling_threads;
         if (first_item() >= threads)
             return;
-        slots = (lanes<Word> *)layout.spilled_slots + first_item() * program.slot_count;
+        slots = (lanes<Word> *)layout.spilled_slots + first_item() * bytecode.slot_count;
     }
     auto parts = (Index)layout.parts;
     for (int64_t item = first_item(); item < layout.cells * layout.parts; item += threads) {
@@ -195,20 +195,20 @@ __global__ void interpret_kernel(const program program, const layout layout)
             part = cell / (Index)layout.cells;
             cell %= (Index)layout.cells;
         }
-        for (int t = 0; t < program.total_count; t++)
+        for (int t = 0; t < bytecode.total_count; t++)
             for_each<LANES>(
-                [&](int i) { slots[t].elements[i] = (Word)program.totals[t].identity; });
+                [&](int i) { slots[t].elements[i] = (Word)bytecode.totals[t].identity; });
         for (Index step = part; step < (Index)layout.steps; step += parts) {
             position<Index> at(layout, (Index)layout.first_cell + cell, step);
             lanes<Word> value = {};
-            for (int i = 0; i < program.code_count; i++) {
-                execute(program, layout, at, program.codes[i], value, slots);
-                if (program.codes[i].slot != LATEST)
-                    slots[program.codes[i].slot] = value;
+            for (int i = 0; i < bytecode.code_count; i++) {
+                execute(bytecode, layout, at, bytecode.codes[i], value, slots);
+                if (bytecode.codes[i].slot != LATEST)
+                    slots[bytecode.codes[i].slot] = value;
             }
         }
-        if (program.total_count > 0)
-            hand_over(program, layout, cell, part, slots);
+        if (bytecode.total_count > 0)
+            hand_over(bytecode, layout, cell, part, slots);
     }
 }
 
@@ -245,25 +245,25 @@ __global__ void fold_kernel(const totals totals, const layout layout, int64_t fr
 
 } // namespace
 
-bool kernel_interpret(device *device, const program *program, const layout *layout, error *error)
+bool kernel_interpret(device *device, const bytecode *bytecode, const layout *layout, error *error)
 {
     int64_t items = layout->cells * layout->parts, threads = items;
     auto *kernel = interpret_kernel<uint64_t, uint32_t, LOCAL_WIDE_SLOTS>;
     if (layout->spilling_threads) {
         kernel = interpret_kernel<uint64_t, int64_t, 0>;
         threads = min64(items, layout->spilling_threads);
-    } else if (program_is_narrow_and_local(program)) {
+    } else if (bytecode_is_narrow_and_local(bytecode)) {
         kernel = interpret_kernel<uint32_t, uint32_t, LOCAL_NARROW_SLOTS>;
     }
     int64_t steps = divide_up(items, threads) * (layout->steps / layout->parts + 1);
-    return launch(device, threads, steps * program->code_count, error, kernel, *program, *layout);
+    return launch(device, threads, steps * bytecode->code_count, error, kernel, *bytecode, *layout);
 }
 
-bool kernel_fold(device *device, const program *program, const layout *layout, int64_t from,
+bool kernel_fold(device *device, const bytecode *bytecode, const layout *layout, int64_t from,
                  int64_t to, error *error)
 {
-    totals totals = {program->total_count, {}};
-    memcpy(totals.totals, program->totals, sizeof totals.totals);
+    totals totals = {bytecode->total_count, {}};
+    memcpy(totals.totals, bytecode->totals, sizeof totals.totals);
     return launch(device, totals.count * to * layout->cells * lanes_kept(layout), from / to, error,
                   fold_kernel, totals, *layout, from, to);
 }

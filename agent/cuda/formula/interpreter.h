@@ -13,7 +13,6 @@
 #include "proto/tensor/view.h"
 
 struct device;
-struct formula;
 
 enum {
     LANES = 8, /* 16 bytes of bf16 */
@@ -57,7 +56,7 @@ struct total {
     int access;
 };
 
-struct program {
+struct bytecode {
     int code_count, total_count, slot_count;
     int narrow; /* it computes in f32 alone, and nothing that it stores or loads is larger */
     struct code codes[MAX_CODES];
@@ -94,18 +93,15 @@ PORTABLE int lanes_kept(const struct layout *layout)
     return layout->reduced & 1 ? 1 : LANES;
 }
 
-PORTABLE int program_is_narrow_and_local(const struct program *program)
+PORTABLE int bytecode_is_narrow_and_local(const struct bytecode *bytecode)
 {
-    return program->narrow && program->slot_count <= LOCAL_NARROW_SLOTS;
+    return bytecode->narrow && bytecode->slot_count <= LOCAL_NARROW_SLOTS;
 }
 
-/* bytecode.c. Leaves out what no target needs. */
-void program_compile(struct program *program, const struct formula *formula);
-
-bool kernel_interpret(struct device *device, const struct program *program,
+bool kernel_interpret(struct device *device, const struct bytecode *bytecode,
                       const struct layout *layout, struct error *error);
 /* Folds the first `from` parts into the first `to`, and if that is 1, into the targets. */
-bool kernel_fold(struct device *device, const struct program *program, const struct layout *layout,
-                 int64_t from, int64_t to, struct error *error);
+bool kernel_fold(struct device *device, const struct bytecode *bytecode,
+                 const struct layout *layout, int64_t from, int64_t to, struct error *error);
 
 #endif

@@ -1,4 +1,5 @@
 #include "agent/cuda/gemm/aligned_gemm.h"
+#include "agent/cuda/elements/elementwise.h"
 
 #include "agent/cuda/device/device.h"
 
@@ -32,18 +33,18 @@ static bool is_aligned(const struct view *view)
     return steps * dtype_size(view->dtype) % ALIGNED_BYTES == 0;
 }
 
-static void set_aside_rest(struct staging *staging, int dim)
+static void set_aside_rest(struct aligned_gemm *aligned, int dim)
 {
-    int64_t extent = staging->main.target.view.shape.extent[dim];
+    int64_t extent = aligned->main.target.view.shape.extent[dim];
     int64_t whole = extent - extent % GRAIN;
     if (whole == extent)
         return;
-    staging->rests[staging->rest_count++] = slab_part(&staging->main, dim, whole, extent - whole);
-    staging->main = slab_part(&staging->main, dim, 0, whole);
+    aligned->rests[aligned->rest_count++] = slab_part(&aligned->main, dim, whole, extent - whole);
+    aligned->main = slab_part(&aligned->main, dim, 0, whole);
 }
 
 /* Moves the matrix to the scratch memory if it must be, with `padding` more along `dim`. */
-static void place(struct staging *staging, struct operand *matrix, int dim, int64_t padding)
+static void place(struct aligned_gemm *aligned, struct operand *matrix, int dim, int64_t padding)
 {
     struct view *view = &matrix->view;
     if (padding == 0 && is_aligned(view))
@@ -55,13 +56,13 @@ static void place(struct staging *staging, struct operand *matrix, int dim, int6
     int64_t leading = divide_up(view->shape.extent[inner], SCRATCH_GRAIN) * SCRATCH_GRAIN;
     int64_t size = leading * view->shape.extent[outer];
     matrix->buffer = NULL;
-    view->offset = staging->scratch_bytes / dtype_size(view->dtype);
+    view->offset = aligned->scratch_bytes / dtype_size(view->dtype);
     view->stride[outer] = leading;
     view->stride[BATCH] = batch > 1 ? size : 0;
-    staging->scratch_bytes += batch * size * dtype_size(view->dtype);
+    aligned->scratch_bytes += batch * size * dtype_size(view->dtype);
 }
 
-bool staging_plan(const struct gemm *gemm, struct staging *staging)
+bool aligned_gemm_plan(const struct gemm *gemm, struct aligned_gemm *aligned)
 {
     const struct view *target = &gemm->target.view;
     int64_t depth = gemm->left.view.shape.extent[COLUMN];
@@ -70,18 +71,18 @@ bool staging_plan(const struct gemm *gemm, struct staging *staging)
     if (dtype_size(gemm->left.view.dtype) != SIDE_ELEMENT_BYTES || multiplies < FEWEST_MULTIPLIES ||
         target->shape.extent[COLUMN] < GRAIN || (cuts_rows && target->shape.extent[ROW] < GRAIN))
         return false;
-    *staging = (struct staging){.main = *gemm};
-    set_aside_rest(staging, COLUMN);
+    *aligned = (struct aligned_gemm){.main = *gemm};
+    set_aside_rest(aligned, COLUMN);
     if (cuts_rows)
-        set_aside_rest(staging, ROW);
+        set_aside_rest(aligned, ROW);
     bool pads = !cuts_rows || contiguous_dim(&gemm->right.view) == ROW;
     int64_t padding = pads ? divide_up(depth, GRAIN) * GRAIN - depth : 0;
-    staging->aligned = staging->main;
-    place(staging, &staging->aligned.target, ROW, 0);
-    place(staging, &staging->aligned.left, COLUMN, padding);
-    place(staging, &staging->aligned.right, ROW, padding);
-    int64_t copied = staging->scratch_bytes / SIDE_ELEMENT_BYTES;
-    return (copied > 0 || staging->rest_count > 0) &&
+    aligned->computed = aligned->main;
+    place(aligned, &aligned->computed.target, ROW, 0);
+    place(aligned, &aligned->computed.left, COLUMN, padding);
+    place(aligned, &aligned->computed.right, ROW, padding);
+    int64_t copied = aligned->scratch_bytes / SIDE_ELEMENT_BYTES;
+    return (copied > 0 || aligned->rest_count > 0) &&
            multiplies >= (double)copied * MULTIPLIES_PER_COPIED_ELEMENT;
 }
 
@@ -109,16 +110,16 @@ static bool copy_in(struct device *device, struct operand copy, struct operand s
            elementwise_copy(device, &copy, &source, error);
 }
 
-bool staging_fill(struct device *device, struct staging *staging, struct buffer *scratch,
-                  struct error *error)
+bool aligned_gemm_fill(struct device *device, struct aligned_gemm *aligned, struct buffer *scratch,
+                       struct error *error)
 {
-    struct gemm *aligned = &staging->aligned;
-    struct operand *matrices[] = {&aligned->target, &aligned->left, &aligned->right};
+    struct gemm *computed = &aligned->computed;
+    struct operand *matrices[] = {&computed->target, &computed->left, &computed->right};
     for (int i = 0; i < 3; i++)
         if (!matrices[i]->buffer)
             matrices[i]->buffer = scratch;
-    return (aligned->left.buffer != scratch ||
-            copy_in(device, aligned->left, staging->main.left, COLUMN, error)) &&
-           (aligned->right.buffer != scratch ||
-            copy_in(device, aligned->right, staging->main.right, ROW, error));
+    return (computed->left.buffer != scratch ||
+            copy_in(device, computed->left, aligned->main.left, COLUMN, error)) &&
+           (computed->right.buffer != scratch ||
+            copy_in(device, computed->right, aligned->main.right, ROW, error));
 }

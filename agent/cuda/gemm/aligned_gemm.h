@@ -10,19 +10,19 @@
 
 #include "agent/cuda/gemm/slab.h"
 
-struct staging {
+struct aligned_gemm {
     struct gemm main; /* with the caller's operands */
     int rest_count;
     struct gemm rests[2];
     /* The main part as it is to be computed. A matrix with no buffer is in the scratch memory. */
-    struct gemm aligned;
+    struct gemm computed;
     int64_t scratch_bytes;
 };
 
 /* False if the product is aligned already, or if aligning it would cost more than it saves. */
-bool staging_plan(const struct gemm *gemm, struct staging *staging);
+bool aligned_gemm_plan(const struct gemm *gemm, struct aligned_gemm *aligned);
 /* Gives the copies their buffer, and fills those of the operands. */
-bool staging_fill(struct device *device, struct staging *staging, struct buffer *scratch,
-                  struct error *error);
+bool aligned_gemm_fill(struct device *device, struct aligned_gemm *aligned, struct buffer *scratch,
+                       struct error *error);
 
 #endif

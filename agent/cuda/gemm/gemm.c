@@ -1,9 +1,12 @@
 /* Matrix products. cuBLASLt's matrices are column-major, so to it a row-major matrix is its own
  * transpose, and target = left x right is asked for as target' = right' x left'. */
-#include "agent/cuda/device/device.h"
-#include "agent/cuda/elements/kernels.h"
+#include "agent/cuda/gemm/gemm.h"
+
+#include "agent/cuda/device/pool.h"
+#include "agent/cuda/elements/elementwise.h"
 #include "agent/cuda/gemm/aligned_gemm.h"
 #include "agent/cuda/gemm/cublaslt.h"
+#include "agent/cuda/gemm/gemm_kernels.h"
 
 enum {
     MAX_ALIGNMENT = 256,
@@ -100,34 +103,34 @@ static bool multiply_slab(struct device *device, const struct gemm *gemm, struct
            recipe_run(device->recipes, stream, recipe, &data, error);
 }
 
-static bool multiply_staged(struct device *device, struct staging *staging, struct buffer *scratch,
-                            struct error *error)
+static bool multiply_aligned(struct device *device, struct aligned_gemm *aligned,
+                             struct buffer *scratch, struct error *error)
 {
-    const struct operand *result = &staging->aligned.target;
-    bool ok = staging_fill(device, staging, scratch, error) &&
-              multiply_slab(device, &staging->aligned, error) &&
+    const struct operand *result = &aligned->computed.target;
+    bool ok = aligned_gemm_fill(device, aligned, scratch, error) &&
+              multiply_slab(device, &aligned->computed, error) &&
               (result->buffer != scratch ||
-               elementwise_copy(device, &staging->main.target, result, error));
-    for (int i = 0; i < staging->rest_count && ok; i++)
-        ok = multiply_slab(device, &staging->rests[i], error);
+               elementwise_copy(device, &aligned->main.target, result, error));
+    for (int i = 0; i < aligned->rest_count && ok; i++)
+        ok = multiply_slab(device, &aligned->rests[i], error);
     return ok;
 }
 
 bool gemm_run(struct device *device, const struct gemm *gemm, struct error *error)
 {
     struct gemm halves[2];
-    struct staging staging;
-    bool staged = staging_plan(gemm, &staging);
-    bool too_large = staged && staging.scratch_bytes > MAX_SCRATCH_BYTES;
+    struct aligned_gemm aligned;
+    bool aligns = aligned_gemm_plan(gemm, &aligned);
+    bool too_large = aligns && aligned.scratch_bytes > MAX_SCRATCH_BYTES;
     if (slab_halve(gemm, halves) || (too_large && slab_cut(gemm, halves)))
         return gemm_run(device, &halves[0], error) && gemm_run(device, &halves[1], error);
     if (!device_enter(device, error))
         return false;
-    if (!staged || too_large)
+    if (!aligns || too_large)
         return multiply_slab(device, gemm, error);
-    struct buffer *scratch = memory_scratch(device, staging.scratch_bytes, error);
+    struct buffer *scratch = pool_scratch(device, aligned.scratch_bytes, error);
     /* The copies are only for speed, so a full GPU does without them. */
     if (!scratch)
         return error->code == ERROR_MEMORY && multiply_slab(device, gemm, error);
-    return multiply_staged(device, &staging, scratch, error);
+    return multiply_aligned(device, &aligned, scratch, error);
 }

@@ -1,0 +1,10 @@
+/* The primitives take and spread of agent/backend.h. */
+#ifndef AGENT_CPU_ELEMENTS_INDEXING_H
+#define AGENT_CPU_ELEMENTS_INDEXING_H
+
+#include "agent/backend.h"
+
+bool indexing_take(struct device *device, const struct indexing *indexing, struct error *error);
+bool indexing_spread(struct device *device, const struct indexing *indexing, struct error *error);
+
+#endif
