@@ -4,9 +4,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "tests/simulation/copies.h"
-#include "tests/simulation/errands.h"
-#include "tests/simulation/sources.h"
+#include "tests/simulation/model/copies.h"
+#include "tests/simulation/model/errands.h"
+#include "tests/simulation/model/sources.h"
+#include "tests/simulation/workload.h"
 
 #define CODE(name) (1U << ERROR_##name)
 /* What a job may fail with when a rank is away, and when its client's connection is. */
@@ -271,8 +272,8 @@ static void check_excuses(unsigned excuses)
                        (ticket->order.timeout_ms ? CODE(TIMEOUT) : 0) |
                        (ticket->order.has_bad_index ? CODE(INVALID) : 0) |
                        (ticket->order.node ? CODE(INVALID) | CODE(BUSY) : 0);
-        REQUIRE((excuses | own) >> ticket->code & 1, "request %zu failed for no reason: %s", i + 1,
-                ticket->complaint);
+        RULE(failure_has_a_cause, (excuses | own) >> ticket->code & 1,
+             "request %zu failed for no reason: %s", i + 1, ticket->complaint);
     }
 }
 

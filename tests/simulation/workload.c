@@ -1,7 +1,8 @@
-/* Random orders. */
+#include "tests/simulation/workload.h"
+
 #include <string.h>
 
-#include "tests/simulation/sources.h"
+#include "tests/simulation/model/sources.h"
 
 /* Mostly among `likely`. */
 static unsigned random_names(int64_t least, int64_t most, unsigned likely)

@@ -1,0 +1,202 @@
+#include "tests/simulation/checks/audit.h"
+
+#include <string.h>
+
+#include "daemon/cluster/repair.h"
+#include "tests/simulation/model/fabric.h"
+#include "tests/simulation/model/world.h"
+
+const struct resident *audit_find(const struct cluster *cluster, int name)
+{
+    const struct name_entry *entry = name_find(cluster->stored, tensor_names[name]);
+    return entry ? entry->committed : NULL;
+}
+
+uint64_t audit_job_of(const struct ticket *ticket)
+{
+    const struct job *job;
+    HASH_FIND(by_token, model.cluster->tokens, &ticket->number, sizeof ticket->number, job);
+    return job ? job->id : 0;
+}
+
+const char *audit_state(const struct resident *value)
+{
+    struct arena arena = {0};
+    const char *reason;
+    model.cluster->arena = &arena;
+    const char *state = resident_state(model.cluster, value, &reason);
+    model.cluster->arena = NULL;
+    arena_free(&arena);
+    return state;
+}
+
+/* NULL unless the daemon counts it as up, and is right. */
+static const struct agent *agent_at(const struct rank *rank)
+{
+    const struct agent *agent = rank && rank->peer ? agent_named(rank->agent->name) : NULL;
+    return agent && !agent->dead && agent->incarnation == rank->incarnation ? agent : NULL;
+}
+
+/* Whether replicas agree and the terms add up, as far as their agents are there to say. */
+static bool cell_is_right(const struct resident *value, const struct cell *cell, int name)
+{
+    const struct layout *layout = &value->layout;
+    const uint32_t *terms[MOST_AGENTS] = {0};
+    int64_t volume = box_volume(cell->box);
+    for (int i = 0; i < cell->count; i++) {
+        int member = cell->members[i];
+        const struct agent *agent =
+            agent_at(model.cluster->ranks[layout->group->members.ranks[member]]);
+        if (!agent)
+            continue;
+        const struct shard_copy *copy = agent_value(agent, value->id);
+        /* The agent is yet to hear of the commit, and audit_memory() sees that it does. */
+        if (copy && copy->is_promised)
+            continue;
+        RULE(ready_tensor_has_its_shards, copy, "t%d is said to be ready, but %s lacks its shard",
+             name, agent->name);
+        const uint32_t **term = &terms[layout->placement->shards[member].term];
+        if (*term && memcmp(*term, copy->data, copy->bytes) != 0)
+            return false;
+        *term = (const uint32_t *)copy->data;
+    }
+    for (int64_t n = 0; n < volume; n++) {
+        uint32_t sum = 0;
+        for (int term = 0; term < cell->terms; term++) {
+            if (!terms[term])
+                return true;
+            sum += terms[term][n];
+        }
+        if (sum != model.ledger.stored[name]->elements[box_position(cell->box, n)])
+            return false;
+    }
+    return true;
+}
+
+static void audit_name(int name, bool only_if_changed)
+{
+    const struct resident *value = audit_find(model.cluster, name);
+    const struct contents *contents = model.ledger.stored[name];
+    RULE(catalog_has_the_ledgers_names, !value == !contents,
+         "t%d %s, against the jobs that are done", name, value ? "exists" : "is missing");
+    if (!value || contents->unknown)
+        return;
+    struct audit now = {value->id, model.cluster->generation, contents};
+    if (only_if_changed && memcmp(&now, &model.audited[name], sizeof now) == 0)
+        return;
+    if (strcmp(audit_state(value), "ready") != 0)
+        return;
+    model.audited[name] = now;
+    const struct placement *placement = value->layout.placement;
+    for (int i = 0; i < placement->cell_count; i++)
+        RULE(tensor_has_the_ledgers_contents, cell_is_right(value, &placement->cells[i], name),
+             "t%d is not what the jobs that are done have stored", name);
+}
+
+void audit_changes(void)
+{
+    for (int name = 0; name < NAMES; name++)
+        audit_name(name, true);
+}
+
+void audit_catalog(void)
+{
+    for (int name = 0; name < NAMES; name++)
+        audit_name(name, false);
+}
+
+void audit_queue(void)
+{
+    struct cluster *cluster = model.cluster;
+    cluster_tick(cluster, model.now);
+    /* A job that rightly waits for one of these may find another way if it is planned again. */
+    bool awaits_agents = cluster->runs != NULL;
+    for (const struct communicator *each = cluster->communicators; each; each = each->next)
+        awaits_agents |= each->cards_missing > 0;
+    if (awaits_agents)
+        return;
+    size_t sent = model.sent;
+    cluster->queue_changed = true;
+    /* A malformed message is an event that changes nothing. */
+    cluster_receive(cluster, model.now, LEDGER_PEER, RIGHTS_ALL, "\xff", 1);
+    RULE(queue_is_awake, model.sent == sent, "a job was waiting for nothing");
+}
+
+void audit_drained(const char *node)
+{
+    for (int name = 0; name < NAMES; name++) {
+        const struct resident *value = audit_find(model.cluster, name);
+        for (int i = 0; value && i < model.agent_count; i++)
+            RULE(drained_node_is_empty,
+                 strcmp(model.agents[i].node, node) != 0 || !model.cluster->ranks[i] ||
+                     !resident_is_on(value, model.cluster->ranks[i]),
+                 "t%d is still on the drained node %s", name, node);
+    }
+}
+
+/* Whether each term of each cell is still on some member. */
+static bool has_replicas(const struct resident *value)
+{
+    const struct placement *placement = value->layout.placement;
+    for (const struct cell *cell = placement->cells;
+         cell < placement->cells + placement->cell_count; cell++) {
+        unsigned terms = 0;
+        for (int i = 0; i < cell->count; i++)
+            if (agent_value(&model.agents[value->layout.group->members.ranks[cell->members[i]]],
+                            value->id))
+                terms |= 1U << placement->shards[cell->members[i]].term;
+        if (terms != (1U << cell->terms) - 1)
+            return false;
+    }
+    return true;
+}
+
+void audit_losses(void)
+{
+    for (int name = 0; name < NAMES; name++) {
+        const struct resident *value = audit_find(model.cluster, name);
+        const char *state = value ? audit_state(value) : "ready";
+        if (strcmp(state, "ready") == 0)
+            continue;
+        RULE(no_tensor_stays_unavailable, strcmp(state, "lost") == 0, "t%d stays %s", name, state);
+        RULE(lost_tensor_has_no_replica, !has_replicas(value),
+             "t%d is lost, though it has replicas", name);
+    }
+}
+
+void audit_memory(void)
+{
+    const struct cluster *cluster = model.cluster;
+    for (int i = 0; i < model.agent_count; i++) {
+        const struct rank *rank = cluster->ranks[i];
+        const struct agent *agent = agent_at(rank);
+        RULE(rank_returns, agent && agent->welcomed, "rank %d did not return", i);
+        RULE(agent_ends_its_work,
+             !agent->work && !agent->halted && !agent->update.run && rank->run_count == 0,
+             "%s is left waiting", agent->name);
+        RULE(memory_is_counted, rank->memory_used == agent_memory_used(agent),
+             "%s holds %ld bytes, not %ld", agent->name, agent_memory_used(agent),
+             rank->memory_used);
+        RULE(communicators_are_counted, rank->communicator_count == fabric_seats_of(agent),
+             "%s has %d communicators, not %d", agent->name, fabric_seats_of(agent),
+             rank->communicator_count);
+    }
+}
+
+void audit_emptiness(void)
+{
+    const struct cluster *cluster = model.cluster;
+    RULE(no_value_is_left, !cluster->residents && !cluster->stored,
+         "the daemon still has a value or a name");
+    RULE(no_job_is_left,
+         cluster->active_count + cluster->active_bytes + cluster->held_bytes +
+                 cluster->holding_count ==
+             0,
+         "the daemon still counts a job");
+    for (int i = 0; i < model.agent_count; i++)
+        RULE(no_shard_is_left, !model.agents[i].values, "%s still holds a value",
+             model.agents[i].name);
+    for (const struct peer *peer = cluster->peers; peer; peer = peer->hh.next)
+        RULE(no_peer_is_left, peer->id == LEDGER_PEER || !model.sessions[peer->id - 1]->link->cut,
+             "the daemon still has a peer that is gone");
+}

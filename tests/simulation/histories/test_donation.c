@@ -1,0 +1,141 @@
+/* A job that donates a tensor with no replica and no file, cut short at each point. The ledger
+ * checks that the next job reads the old value if it failed, and the new one if it succeeded. */
+#include "tests/simulation/histories/cases.h"
+#include "tests/simulation/model/updates.h"
+
+enum {
+    T0 = 1,
+    MOST_EVENTS = 40, /* more than the job takes */
+};
+
+static const struct order update = {.group = "all", .reads = T0, .writes = T0, .donates = true};
+
+static void start(void)
+{
+    world_start(0, 1 << 30, 0);
+    client_submit(model.clients[0], (struct order){.group = "all", .writes = T0});
+    world_settle();
+}
+
+/* One event, with the agents taking their turns one after another. */
+static bool step(void)
+{
+    for (int i = 0; i < AGENTS; i++)
+        if (agent_work(&model.agents[i]) || agent_receive(&model.agents[i]) ||
+            link_deliver(model.agents[i].link))
+            return true;
+    return disk_finish();
+}
+
+static void cancel(struct ticket *ticket)
+{
+    client_cancel(ticket);
+    link_deliver(ticket->client->link);
+}
+
+static void lose_client(struct ticket *ticket)
+{
+    client_vanish(ticket->client);
+    link_probe(ticket->client->link);
+    model.clients[0] = client_create();
+}
+
+static void fail_a_run(struct ticket *ticket)
+{
+    (void)ticket;
+    model.agents[AGENTS - 1].fails_next_run = true;
+}
+
+static void fail_the_write(struct ticket *ticket)
+{
+    (void)ticket;
+    model.disk.fails_next_write = true;
+}
+
+static void freeze_an_agent(struct ticket *ticket)
+{
+    (void)ticket;
+    model.agents[1].frozen = true;
+    world_wait(2 * HEARTBEAT_TIMEOUT_MS);
+}
+
+static void cut_an_agents_link(struct ticket *ticket)
+{
+    (void)ticket;
+    link_cut(model.agents[2].link);
+}
+
+static void crash_before_the_write(struct ticket *ticket)
+{
+    (void)ticket;
+    daemon_crash(false);
+}
+
+static void crash_after_the_write(struct ticket *ticket)
+{
+    (void)ticket;
+    daemon_crash(true);
+}
+
+static void stop_the_daemon(struct ticket *ticket)
+{
+    (void)ticket;
+    daemon_stop();
+}
+
+static void (*const faults[])(struct ticket *ticket) = {cancel,
+                                                        lose_client,
+                                                        fail_a_run,
+                                                        fail_the_write,
+                                                        freeze_an_agent,
+                                                        cut_an_agents_link,
+                                                        crash_before_the_write,
+                                                        crash_after_the_write,
+                                                        stop_the_daemon};
+
+START_TEST(only_an_agent_that_exits_can_cost_a_donated_tensor)
+{
+    bool has_waited = false;
+    bool is_over = false;
+    for (int events = 0; !is_over; events++) {
+        ck_assert_int_lt(events, MOST_EVENTS);
+        struct ticket *ticket = client_submit(model.clients[0], update);
+        link_deliver(ticket->client->link);
+        for (int i = 0; i < events && !is_over; i++)
+            is_over = !step();
+        has_waited |= model.agents[0].update.run != NULL;
+        faults[_i](ticket);
+        world_settle();
+        world_heal();
+        const struct ticket *reader =
+            client_submit(model.clients[1], (struct order){.group = "all", .reads = T0});
+        world_settle();
+        ck_assert_msg(reader->ended && !reader->code, "after %d events: %s", events,
+                      reader->complaint);
+    }
+    ck_assert(has_waited);
+}
+END_TEST
+
+START_TEST(a_later_job_cannot_undo_one_that_donates)
+{
+    model.agents[3].frozen = true;
+    const struct ticket *first = client_submit(model.clients[0], update);
+    world_settle();
+    struct ticket *later = client_submit(model.clients[1], (struct order){.group = "all"});
+    world_settle();
+    cancel(later);
+    model.agents[3].frozen = false;
+    world_settle();
+    ck_assert(first->ended && !first->code);
+}
+END_TEST
+
+void donation_cases_add(Suite *suite)
+{
+    TCase *cases = suite_add_case(suite, "donation");
+    tcase_add_checked_fixture(cases, start, world_finish);
+    tcase_add_loop_test(cases, only_an_agent_that_exits_can_cost_a_donated_tensor, 0,
+                        COUNT_OF(faults));
+    tcase_add_test(cases, a_later_job_cannot_undo_one_that_donates);
+}

@@ -1,0 +1,29 @@
+/* A run's buffers on one agent, and the steps that need no peer. The model moves any bytes, but its
+ * only arithmetic is the sum of i32. Any other step leaves its target as it was, which shows as a
+ * wrong result if the ledger has an answer for it. */
+#ifndef TESTS_SIMULATION_MODEL_DEVICE_H
+#define TESTS_SIMULATION_MODEL_DEVICE_H
+
+#include "plan.pb-c.h"
+#include "proto/wire/wire.h"
+
+struct agent;
+
+/* A run that an agent has begun. It owns its arena until execution_end(). */
+struct execution {
+    struct arena arena;
+    const Wire__Run *run;
+    const Wire__Plan *plan;
+    uint8_t **buffers; /* A buffer that is too large to be worth computing is NULL. */
+    Wire__Done done;
+    size_t step;
+};
+
+void execution_begin(struct agent *agent, const Wire__Run *run);
+enum error_code execution_step(struct agent *agent, const Wire__Step *step);
+void execution_keep_outputs(struct agent *agent);
+void execution_end(struct execution *execution);
+/* Returns the bytes of a dense view. Their pointer is NULL if the view's buffer is. */
+ProtobufCBinaryData execution_bytes(const struct execution *execution, const Wire__View *view);
+
+#endif

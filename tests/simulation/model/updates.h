@@ -1,0 +1,12 @@
+/* A model agent's deferred steps, as agent/execute/update.c has them. They write over the donor's
+ * very bytes, so a value that is overwritten too early shows in the audits and the results. */
+#ifndef TESTS_SIMULATION_MODEL_UPDATES_H
+#define TESTS_SIMULATION_MODEL_UPDATES_H
+
+#include "tests/simulation/model/world.h"
+
+/* Drops the agent's update if it has been undone, and finishes it if it has been committed or
+ * `is_needed`. The agent must be between runs. */
+void update_settle(struct agent *agent, bool is_needed);
+
+#endif
