@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "daemon/cluster/repair.h"
-#include "daemon/planner/slabs.h"
+#include "daemon/planner/checkpoint/slabs.h"
 
 enum {
     /* The two are counted apart, so that saves which fail can never crowd out a known file. */

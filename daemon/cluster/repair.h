@@ -10,7 +10,7 @@
 #define DAEMON_CLUSTER_REPAIR_H
 
 #include "daemon/cluster/job.h"
-#include "daemon/planner/rebuild.h"
+#include "daemon/planner/checkpoint/rebuild.h"
 #include "state.pb-c.h"
 
 struct search;

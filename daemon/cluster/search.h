@@ -8,7 +8,7 @@
 #define DAEMON_CLUSTER_SEARCH_H
 
 #include "daemon/cluster/facts.h"
-#include "daemon/planner/rebuild.h"
+#include "daemon/planner/checkpoint/rebuild.h"
 
 /* Zeroed, it knows nothing and trusts nothing. */
 struct search {

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "daemon/planner/tensor.h"
+#include "daemon/planner/traffic/placed.h"
 #include "proto/base/units.h"
 
 enum {

@@ -1,5 +1,5 @@
 /* Every table of ops. Each is defined in the file ops_NAME.c. */
-#include "daemon/planner/graph.h"
+#include "daemon/planner/graph/graph.h"
 
 // clang-format off
 extern const struct op constructor_ops[];

@@ -5,7 +5,7 @@
 #ifndef DAEMON_PLANNER_PLANNER_H
 #define DAEMON_PLANNER_PLANNER_H
 
-#include "daemon/planner/names.h"
+#include "daemon/planner/plan/names.h"
 #include "proto/tensor/placement.h"
 #include "proto/wire/wire.h"
 

@@ -1,6 +1,6 @@
 #include "daemon/planner/terms.h"
 
-#include "daemon/planner/graph.h"
+#include "daemon/planner/graph/graph.h"
 
 void layout_widen_terms(struct layout *layout)
 {

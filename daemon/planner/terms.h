@@ -7,7 +7,7 @@
 #ifndef DAEMON_PLANNER_TERMS_H
 #define DAEMON_PLANNER_TERMS_H
 
-#include "daemon/planner/tensor.h"
+#include "daemon/planner/traffic/placed.h"
 
 /* For a result that members sum: if it is partial and of a 16-bit type, gives it terms in f32. */
 void layout_widen_terms(struct layout *layout);

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#include "daemon/planner/graph.h"
+#include "daemon/planner/graph/graph.h"
 #include "tests/unit/planner/world.h"
 
 START_TEST(text_past_a_limit_is_refused)

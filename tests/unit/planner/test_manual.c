@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/planner/graph.h"
+#include "daemon/planner/graph/graph.h"
 #include "tests/unit/planner/world.h"
 
 struct listing {

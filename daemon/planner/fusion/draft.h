@@ -1,0 +1,38 @@
+/* A formula that is being put together from others. Equal sources and instructions are shared, and
+ * wherever a value would have been stored and loaded, it is converted just so. */
+#ifndef DAEMON_PLANNER_FUSION_DRAFT_H
+#define DAEMON_PLANNER_FUSION_DRAFT_H
+
+#include "daemon/planner/steps/steps.h"
+
+struct draft {
+    bool failed; /* it is past a formula's limits, or views did not compose */
+    unsigned reduced;
+    int source_count, instruction_count, target_count;
+    struct part sources[MAX_FORMULA_SOURCES], targets[MAX_FORMULA_TARGETS];
+    struct outlet outlets[MAX_FORMULA_TARGETS];
+    struct instruction instructions[MAX_INSTRUCTIONS];
+};
+
+/* Where a step's source is to come from: an instruction of the draft, or memory if that is -1. */
+struct supply {
+    int instructions[MAX_FORMULA_SOURCES];
+};
+
+bool instructions_equal(const struct instruction *a, const struct instruction *b);
+bool views_equal(const struct view *a, const struct view *b);
+
+void draft_start(struct draft *draft);
+/* Gives the instruction for what `window` would show of the producer's one target, which must be
+ * all of a dense buffer. */
+int draft_add_producer(struct draft *draft, const struct step *producer, const struct view *window);
+/* Adds a step of the draft's shape, but not its targets, and says which instruction each is for.
+ * `supply` may be NULL. */
+void draft_add_step(struct draft *draft, const struct step *step, const struct supply *supply,
+                    struct outlet *outlets);
+void draft_add_target(struct draft *draft, const struct part *target, struct outlet outlet);
+/* False if the step has a floating sum, and the draft might add that up in another order. */
+bool draft_keeps_order(const struct draft *draft, const struct step *step);
+void draft_commit(const struct draft *draft, struct arena *arena, struct step *step);
+
+#endif

@@ -1,0 +1,243 @@
+/* A formula's result need not be stored if only formulas read it: they can compute it themselves.
+ *
+ * Steps are visited from the last to the first, so a value's readers have already been fused with
+ * their own. Branches of a chain that meet again are one reader by then. */
+#include "daemon/planner/fusion/draft.h"
+#include "daemon/planner/fusion/optimize.h"
+
+enum {
+    /* The most operations that are worth doing again to save a store and a load. */
+    MAX_RECOMPUTED_OPERATIONS = 6,
+    /* Up to so many elements, a step of its own costs more than computing a value for each row. */
+    FEW_ELEMENTS = 1 << 15,
+    /* A source this much smaller than the result hardly counts as traffic. */
+    NEGLIGIBLE_SHARE = 4,
+    /* Keeps the pass linear where a long chain of copies has very many readers. */
+    DRAFTS_FOR_EACH_STEP = 4,
+};
+
+struct reader {
+    struct reader *next;
+    int position;
+};
+
+/* Of a buffer. */
+struct value_facts {
+    struct reader *readers;
+    bool is_inlinable;
+    /* It is light if a few cheap operations make it from no more bytes than it has, all of which
+     * are stored anyway. */
+    bool is_light;
+    int operations;
+    double bytes_read; /* for each element */
+};
+
+struct inliner {
+    struct optimizer *optimizer;
+    struct value_facts *values;
+    double *allocated; /* by position: what the earlier steps that cannot be inlined have written */
+    int64_t drafts_left;
+    struct draft draft;
+};
+
+static bool is_cheap(enum operation operation)
+{
+    return operation != OPERATION_POWER &&
+           (operation < OPERATION_SQRT || operation > OPERATION_ERF);
+}
+
+static int64_t distinct_elements(const struct view *view)
+{
+    int64_t count = 1;
+    for (int d = 0; d < view->shape.dims; d++)
+        count *= view->stride[d] ? view->shape.extent[d] : 1;
+    return count;
+}
+
+static int64_t inner_stride(const struct view *view)
+{
+    for (int d = view->shape.dims - 1; d >= 0; d--)
+        if (view->shape.extent[d] > 1)
+            return view->stride[d];
+    return 0;
+}
+
+static void weigh(struct inliner *inliner, const struct step *step, struct value_facts *value)
+{
+    const struct view *result = &step_targets(step)->view;
+    value->is_light = true;
+    for (int i = 0; i < step->instruction_count; i++) {
+        value->is_light &= is_cheap(step->instructions[i].operation);
+        value->operations += step->instructions[i].operation > OPERATION_CONVERT;
+    }
+    for (int i = 0; i < step->source_count; i++) {
+        const struct part *source = &step->parts[i];
+        const struct value_facts *own = &inliner->values[source->buffer];
+        if (distinct_elements(&source->view) <= shape_volume(&result->shape) / NEGLIGIBLE_SHARE)
+            continue;
+        /* One that only this step reads would be computed with it, and is better stored with it. */
+        bool is_stored =
+            !own->is_inlinable || inliner->optimizer->usages[source->buffer].readers > 1;
+        value->is_light &= (own->is_light || is_stored) && inner_stride(&source->view) <= 1;
+        value->operations += own->is_light ? own->operations : 0;
+        value->bytes_read += own->is_light ? own->bytes_read : dtype_size(source->view.dtype);
+    }
+    value->is_light &= value->operations <= MAX_RECOMPUTED_OPERATIONS &&
+                       value->bytes_read <= dtype_size(result->dtype);
+}
+
+static void weigh_all(struct inliner *inliner)
+{
+    const struct optimizer *optimizer = inliner->optimizer;
+    for (int position = 0; position < (int)optimizer->rank->step_count; position++) {
+        const struct step *step = optimizer->rank->steps[position];
+        const struct part *targets = step_targets(step);
+        inliner->allocated[position + 1] = inliner->allocated[position];
+        if (step->instructions && step->target_count == 1 &&
+            step->outlets[0].reduction == REDUCTION_NONE && part_is_private(optimizer, targets) &&
+            target_is_whole(optimizer, targets) && step_may_wait(optimizer, position)) {
+            inliner->values[targets->buffer].is_inlinable = true;
+            weigh(inliner, step, &inliner->values[targets->buffer]);
+            continue;
+        }
+        for (int t = 0; t < step->target_count; t++)
+            if (optimizer->usages[targets[t].buffer].first_write == position)
+                inliner->allocated[position + 1] +=
+                    (double)buffer_of(optimizer, &targets[t])->bytes;
+    }
+}
+
+static bool only_loads(const struct step *step)
+{
+    for (int i = 0; i < step->instruction_count; i++)
+        if (step->instructions[i].operation > OPERATION_CONVERT)
+            return false;
+    return true;
+}
+
+/* Whether a reader that repeats the producer's elements should compute them each time. */
+static bool is_worth_repeating(const struct step *producer, const struct view *window)
+{
+    if (shape_volume(&window->shape) <= FEW_ELEMENTS && inner_stride(window) == 0)
+        return true;
+    return producer->source_count == 0 ? only_loads(producer)
+                                       : producer->action == WIRE__STEP__ACTION_COPY &&
+                                             producer->parts[0].view.dtype == window->dtype &&
+                                             inner_stride(&producer->parts[0].view) <= 1;
+}
+
+static bool is_worth_inlining(const struct inliner *inliner, int position)
+{
+    const struct optimizer *optimizer = inliner->optimizer;
+    const struct step *producer = optimizer->rank->steps[position];
+    const struct part *result = step_targets(producer);
+    const struct value_facts *value = &inliner->values[result->buffer];
+    double computed = 0;
+    int last = position;
+    for (const struct reader *reader = value->readers; reader; reader = reader->next) {
+        const struct step *step = optimizer->rank->steps[reader->position];
+        if (!step->instructions)
+            return false;
+        last = (int)max64(last, reader->position);
+        for (int i = 0; i < step->source_count; i++) {
+            const struct view *window = &step->parts[i].view;
+            if (step->parts[i].buffer != result->buffer)
+                continue;
+            computed += (double)distinct_elements(window);
+            if (distinct_elements(window) < shape_volume(&window->shape) &&
+                !is_worth_repeating(producer, window))
+                return false;
+        }
+    }
+    if (computed > (double)shape_volume(&result->view.shape) && !value->is_light)
+        return false;
+    /* Holding its sources in its stead must not raise the peak. */
+    int64_t bytes = view_bytes(&result->view);
+    int64_t slack = bytes / NEGLIGIBLE_SHARE;
+    return inliner->allocated[last] - inliner->allocated[position] <= (double)slack ||
+           step_prolonged_bytes(optimizer, producer, last) <= bytes + slack;
+}
+
+static bool draft_inlined(struct draft *draft, const struct step *producer,
+                          const struct step *reader)
+{
+    struct supply supply;
+    struct outlet outlets[MAX_FORMULA_TARGETS];
+    draft_start(draft);
+    for (int i = 0; i < reader->source_count; i++)
+        supply.instructions[i] = reader->parts[i].buffer == step_targets(producer)->buffer
+                                     ? draft_add_producer(draft, producer, &reader->parts[i].view)
+                                     : -1;
+    draft_add_step(draft, reader, &supply, outlets);
+    for (int t = 0; t < reader->target_count; t++)
+        draft_add_target(draft, &step_targets(reader)[t], outlets[t]);
+    return !draft->failed && draft_keeps_order(draft, reader);
+}
+
+static bool reads_buffer(const struct step *step, uint32_t buffer)
+{
+    for (int i = 0; i < step->source_count; i++)
+        if (step->parts[i].buffer == buffer)
+            return true;
+    return false;
+}
+
+/* Has the step at `position` count as a reader of these sources, unless `known` has it so. */
+static void add_reader(struct inliner *inliner, const struct step *step, int position,
+                       const struct step *known)
+{
+    for (int i = 0; i < step->source_count; i++) {
+        uint32_t buffer = step->parts[i].buffer;
+        struct usage *usage = &inliner->optimizer->usages[buffer];
+        struct value_facts *value = &inliner->values[buffer];
+        usage->last_use = (int)max64(usage->last_use, position);
+        if (!value->is_inlinable || (value->readers && value->readers->position == position) ||
+            (known && reads_buffer(known, buffer)))
+            continue;
+        struct reader *reader = ARENA_NEW(inliner->optimizer->arena, struct reader);
+        *reader = (struct reader){value->readers, position};
+        value->readers = reader;
+    }
+}
+
+/* Into all of its readers, or none. */
+static bool try_inline(struct inliner *inliner, int position)
+{
+    struct step **steps = inliner->optimizer->rank->steps;
+    const struct step *producer = steps[position];
+    const struct value_facts *value = &inliner->values[step_targets(producer)->buffer];
+    if (!value->is_inlinable || !is_worth_inlining(inliner, position))
+        return false;
+    for (const struct reader *reader = value->readers; reader; reader = reader->next)
+        if (inliner->drafts_left-- <= 0 ||
+            !draft_inlined(&inliner->draft, producer, steps[reader->position]))
+            return false;
+    for (const struct reader *reader = value->readers; reader; reader = reader->next) {
+        struct step *step = steps[reader->position];
+        if (value->readers->next)
+            draft_inlined(&inliner->draft, producer, step);
+        add_reader(inliner, producer, reader->position, step);
+        /* Errors and `explain` name the op that computes, rather than the one that moves. */
+        if (step->action == WIRE__STEP__ACTION_COPY)
+            step->stage = producer->stage;
+        draft_commit(&inliner->draft, inliner->optimizer->arena, step);
+    }
+    return true;
+}
+
+void steps_inline(struct optimizer *optimizer)
+{
+    struct rank_builder *rank = optimizer->rank;
+    struct inliner inliner = {optimizer,
+                              ARENA_ARRAY(optimizer->arena, struct value_facts, rank->buffer_count),
+                              ARENA_ARRAY(optimizer->arena, double, rank->step_count + 1),
+                              DRAFTS_FOR_EACH_STEP * (int64_t)rank->step_count};
+    weigh_all(&inliner);
+    for (int position = (int)rank->step_count - 1; position >= 0; position--) {
+        const struct step *step = rank->steps[position];
+        if (step->target_count == 1 && try_inline(&inliner, position))
+            rank->steps[position] = NULL;
+        else
+            add_reader(&inliner, step, position, NULL);
+    }
+}

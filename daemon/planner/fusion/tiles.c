@@ -1,0 +1,163 @@
+/* A large product that one formula reads is computed a few rows at a time, and the formula takes
+ * each tile while that is in cache. So a weight's gradient goes into its update, and never exists
+ * whole. */
+#include <assert.h>
+
+#include "daemon/planner/fusion/draft.h"
+#include "daemon/planner/fusion/optimize.h"
+
+enum {
+    CPU_TILE_BYTES = 1 << 20,
+    GPU_TILE_BYTES = 32 << 20, /* enough work to hide a launch */
+    LEAST_TILES = 4,
+    MOST_TILES = 128,
+    MOST_RANK_TILES = 1024,
+    ROW_GRAIN = 32,
+};
+
+/* The rows of a tile, or 0 if the two steps are not to be tiled. */
+static int64_t tile_rows(const struct optimizer *optimizer, const struct step *product,
+                         const struct step *reader)
+{
+    if (product->action != WIRE__STEP__ACTION_GEMM || reader->action != WIRE__STEP__ACTION_FORMULA)
+        return 0;
+    const struct part *result = step_targets(product);
+    const int64_t *extent = result->view.shape.extent;
+    if (extent[0] != 1 || reader->reduced || !part_is_private(optimizer, result) ||
+        !optimizer->rank->buffers[result->buffer].is_sole_product ||
+        !target_is_whole(optimizer, result) || optimizer->usages[result->buffer].readers != 1)
+        return 0;
+    const struct view matrix =
+        view_dense(result->view.dtype, &(struct shape){2, {extent[1], extent[2]}});
+    bool is_read = false;
+    for (const struct part *source = reader->parts; source < step_targets(reader); source++)
+        is_read |= source->buffer == result->buffer && views_equal(&source->view, &matrix);
+    int64_t bytes = view_bytes(&matrix);
+    int64_t tile = max64(optimizer->is_gpu ? GPU_TILE_BYTES : CPU_TILE_BYTES, bytes / MOST_TILES);
+    int64_t rows = (tile / (bytes / extent[1]) + ROW_GRAIN - 1) / ROW_GRAIN * ROW_GRAIN;
+    /* Every tile reads all of the right side. */
+    bool pays = view_bytes(&product->parts[1].view) <= tile && rows <= extent[1] / LEAST_TILES;
+    return is_read && pays ? rows : 0;
+}
+
+bool steps_are_paired(const struct optimizer *optimizer, const struct step *product,
+                      const struct step *reader)
+{
+    return tile_rows(optimizer, product, reader) > 0;
+}
+
+void steps_pair_products(struct optimizer *optimizer)
+{
+    struct rank_builder *rank = optimizer->rank;
+    struct step **preludes = ARENA_ARRAY(optimizer->arena, struct step *, rank->step_count);
+    size_t count = 0;
+    for (int position = 0; position < (int)rank->step_count; position++) {
+        struct step *step = rank->steps[position];
+        if (step->action == WIRE__STEP__ACTION_GEMM) {
+            const struct part *result = step_targets(step);
+            int reader = optimizer->usages[result->buffer].last_use;
+            if (!preludes[reader] && tile_rows(optimizer, step, rank->steps[reader]) > 0 &&
+                step_may_wait(optimizer, position) &&
+                step_prolonged_bytes(optimizer, step, reader) <= view_bytes(&result->view)) {
+                preludes[reader] = step;
+                continue;
+            }
+        }
+        if (preludes[position])
+            rank->steps[count++] = preludes[position];
+        rank->steps[count++] = step;
+    }
+}
+
+static bool overwrites_operand(const struct optimizer *optimizer, const struct step *product,
+                               const struct step *reader)
+{
+    for (const struct part *source = product->parts; source < step_targets(product); source++)
+        for (int t = 0; t < reader->target_count; t++)
+            if (final_buffer(optimizer, source) ==
+                final_buffer(optimizer, &step_targets(reader)[t]))
+                return true;
+    return false;
+}
+
+static struct step *append_copy(struct optimizer *optimizer, const struct step *step)
+{
+    struct arena *arena = optimizer->arena;
+    struct step *copy = arena_copy(arena, step, sizeof *step);
+    copy->parts = arena_copy(arena, step->parts, step_part_count(step) * sizeof *step->parts);
+    copy->instructions =
+        arena_copy(arena, step->instructions, step->instruction_count * sizeof *step->instructions);
+    return *ARENA_APPEND(arena, optimizer->rank->steps, optimizer->rank->step_count) = copy;
+}
+
+static void keep_rows(struct view *view, int dim, int64_t first, int64_t count)
+{
+    view->offset += first * view->stride[dim];
+    view->shape.extent[dim] = count;
+}
+
+static void append_tile(struct optimizer *optimizer, const struct step *product,
+                        const struct step *reader, int64_t first, int64_t rows)
+{
+    struct step *multiply = append_copy(optimizer, product);
+    struct part *tile = step_targets(multiply);
+    keep_rows(&multiply->parts[0].view, 1, first, rows);
+    keep_rows(&tile->view, 1, 0, rows);
+    struct step *consume = append_copy(optimizer, reader);
+    for (struct part *part = consume->parts; part < consume->parts + step_part_count(consume);
+         part++)
+        keep_rows(&part->view, 0, part->buffer == tile->buffer ? 0 : first, rows);
+    for (int i = 0; i < consume->instruction_count; i++) {
+        struct instruction *instruction = &consume->instructions[i];
+        if (instruction->operation == OPERATION_POSITION && instruction->index == 0)
+            instruction->constant.integer =
+                (int64_t)((uint64_t)instruction->constant.integer + (uint64_t)first);
+    }
+}
+
+/* The buffers of deferred steps all exist before the commit. Each of these products is used up by
+ * the next step, so one buffer does for all. `room` is 1 + that buffer, or 0. */
+static void share_room(struct rank_builder *rank, const struct step *product, uint32_t *room)
+{
+    uint32_t buffer = step_targets(product)->buffer;
+    struct buffer_record *record = &rank->buffers[buffer];
+    if (!product->is_deferred || record->successor)
+        return;
+    record->successor = *room;
+    *room = *room ? *room : buffer + 1;
+    Wire__Buffer *shared = rank->buffers[*room - 1].message;
+    shared->bytes = max64(shared->bytes, record->message->bytes);
+}
+
+void steps_tile_products(struct optimizer *optimizer)
+{
+    struct rank_builder *rank = optimizer->rank;
+    struct step **steps = rank->steps;
+    size_t count = rank->step_count;
+    int tiles = 0;
+    uint32_t room = 0;
+    rank->steps = NULL;
+    rank->step_count = 0;
+    for (size_t position = 0; position < count; position++) {
+        struct step *step = steps[position];
+        assert(step);
+        const struct step *reader = position + 1 < count ? steps[position + 1] : NULL;
+        int64_t rows = reader && reader->is_deferred == step->is_deferred
+                           ? tile_rows(optimizer, step, reader)
+                           : 0;
+        if (rows == 0 || tiles >= MOST_RANK_TILES || overwrites_operand(optimizer, step, reader)) {
+            *ARENA_APPEND(optimizer->arena, rank->steps, rank->step_count) = step;
+        } else {
+            const struct part *result = step_targets(step);
+            int64_t all = result->view.shape.extent[1];
+            struct buffer_record *record = &rank->buffers[result->buffer];
+            record->successor = 0;
+            record->message->bytes = record->message->bytes / all * rows;
+            for (int64_t first = 0; first < all; first += rows, tiles++)
+                append_tile(optimizer, step, reader, first, min64(rows, all - first));
+            position++;
+        }
+        if (rows > 0)
+            share_room(rank, step, &room);
+    }
+}

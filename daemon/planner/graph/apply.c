@@ -1,0 +1,234 @@
+/* From a call to nodes: its own, or those of the op's definition. */
+#include <assert.h>
+#include <string.h>
+
+#include "daemon/planner/graph/evaluate.h"
+
+struct parsed_text {
+    struct parsed_text *next;
+    const char *text;
+    struct syntax syntax;
+};
+
+static void count_op(struct evaluator *evaluator, struct node *node)
+{
+    struct builder *builder = evaluator->builder;
+    struct value *tensors;
+    evaluator->call_count++;
+    evaluator->op_count += max64((int64_t)value_tensors(&node->arguments[0], &tensors), 1);
+    if (evaluator->op_count > MAX_OPS && !builder->failed) {
+        builder->failed = true;
+        error_set(builder->error, ERROR_INVALID,
+                  "the program has over %d ops, which is the limit; split it into several jobs",
+                  MAX_OPS);
+    }
+}
+
+struct node *node_append(struct evaluator *evaluator, const struct node *node)
+{
+    struct node *added = arena_copy(evaluator->builder->arena, node, sizeof *node);
+    added->caller = evaluator->caller;
+    if (evaluator->caller)
+        added->position = evaluator->position;
+    else
+        count_op(evaluator, added);
+    added->call = evaluator->call_count;
+    evaluator->node_count++;
+    for (size_t i = 0; i < added->result_count; i++)
+        added->results[i]->birth = evaluator->node_count;
+    added->previous = evaluator->last;
+    *(evaluator->last ? &evaluator->last->next : &evaluator->first) = added;
+    evaluator->last = added;
+    builder_spend(evaluator->builder, 0);
+    return added;
+}
+
+bool node_resolve(const struct node *call, const char *name, struct value *value)
+{
+    for (const struct local *local = call->locals; local; local = local->next) {
+        if (strcmp(local->name, name) == 0) {
+            *value = local->value;
+            return true;
+        }
+    }
+    for (int p = 0; p < MAX_PARAMETERS && call->op->parameters[p].name; p++) {
+        if (strcmp(call->op->parameters[p].name, name) == 0) {
+            *value = call->arguments[p];
+            return true;
+        }
+    }
+    return false;
+}
+
+static const struct syntax *text_parse(struct evaluator *evaluator, const char *text)
+{
+    struct builder *builder = evaluator->builder;
+    struct parsed_text **bucket = &evaluator->texts[(uintptr_t)text % TEXT_BUCKETS];
+    for (const struct parsed_text *known = *bucket; known; known = known->next)
+        if (known->text == text)
+            return &known->syntax;
+    struct parsed_text parsed = {*bucket, text};
+    if (!syntax_parse(builder->arena, text, &parsed.syntax, builder->error))
+        return NULL;
+    *bucket = arena_copy(builder->arena, &parsed, sizeof parsed);
+    return &(*bucket)->syntax;
+}
+
+bool text_evaluate(struct evaluator *evaluator, struct node *call, const char *text,
+                   struct value *list)
+{
+    const struct syntax *syntax = text_parse(evaluator, text);
+    const struct node *outer = evaluator->scope;
+    evaluator->scope = call;
+    bool valid = syntax != NULL;
+    assert(!valid || syntax->count > 0);
+    for (size_t s = 0; valid && s < syntax->count; s++) {
+        const struct statement *statement = &syntax->statements[s];
+        *list = (struct value){.kind = VALUE_LIST};
+        for (size_t i = 0; valid && i < statement->value_count; i++)
+            valid = evaluate_all(evaluator, statement->values[i], list);
+        assert(!valid || statement->target_count <= list->count);
+        for (size_t i = 0; valid && i < statement->target_count; i++)
+            node_define(evaluator->builder, call, statement->targets[i], list->items[i]);
+    }
+    evaluator->scope = outer;
+    return valid;
+}
+
+bool value_apply(struct evaluator *evaluator, const char *name, struct value *value,
+                 const struct value *other)
+{
+    struct builder *builder = evaluator->builder;
+    struct node call = {.op = op_find(name, true, builder->error)};
+    struct value list = {.kind = VALUE_LIST};
+    if (!node_bind(builder->arena, &call, 0, *value, builder->error) ||
+        (other && !node_bind(builder->arena, &call, 1, *other, builder->error)) ||
+        !node_apply(evaluator, &call, &list))
+        return false;
+    assert(list.count == 1);
+    *value = list.items[0];
+    return true;
+}
+
+bool value_widen(struct evaluator *evaluator, struct value *value)
+{
+    if (value->kind != VALUE_TENSOR || !dtype_is_half(value->tensor->layout.dtype))
+        return true;
+    const char *name = value->tensor->name;
+    if (!value_apply(evaluator, "cast", value, &(struct value){VALUE_DTYPE, .dtype = DTYPE_F32}))
+        return false;
+    value->tensor->name = name;
+    return true;
+}
+
+static bool bind_defaults(struct evaluator *evaluator, struct node *call)
+{
+    struct builder *builder = evaluator->builder;
+    static const struct op nameless = {"default"};
+    for (int p = 0; p < MAX_PARAMETERS; p++) {
+        const char *text = call->op->parameters[p].otherwise;
+        if (!text || call->arguments[p].kind != VALUE_NONE)
+            continue;
+        struct value list;
+        if (!text_evaluate(evaluator, &(struct node){.op = &nameless}, text, &list) ||
+            !node_bind(builder->arena, call, p, list.items[0], builder->error))
+            return false;
+    }
+    return true;
+}
+
+/* Gives the definition's results as those of a node of their own, so that `grad` meets the op's
+ * gradients and not those of its parts. */
+static void record_call(struct evaluator *evaluator, struct node *call, struct value *results)
+{
+    struct builder *builder = evaluator->builder;
+    for (size_t i = 0; i < results->count; i++)
+        if (results->items[i].kind != VALUE_TENSOR)
+            return;
+    call->defined = arena_copy(builder->arena, results->items, results->count * sizeof *results);
+    for (size_t i = 0; i < results->count; i++) {
+        const struct layout *layout = &results->items[i].tensor->layout;
+        node_add_result(builder, call, layout->dtype, &layout->shape);
+        results->items[i].tensor = call->results[i];
+    }
+    node_append(evaluator, call);
+}
+
+static bool expand_definition(struct evaluator *evaluator, struct node *call, struct value *results)
+{
+    const struct value first = call->arguments[0];
+    /* The call keeps its own arguments, so no f32 copy has to last until the backward pass. */
+    struct node scope = *call;
+    for (int p = 0; call->op->widens && p < MAX_PARAMETERS; p++)
+        if (!value_widen(evaluator, &scope.arguments[p]))
+            return false;
+    if (!text_evaluate(evaluator, &scope, call->definition, results))
+        return false;
+    call->locals = scope.locals;
+    if (op_has_gradient(call->op))
+        record_call(evaluator, call, results);
+    if (!call->op->widens || first.kind != VALUE_TENSOR ||
+        !dtype_is_half(first.tensor->layout.dtype))
+        return true;
+    const struct value half = {VALUE_DTYPE, .dtype = first.tensor->layout.dtype};
+    for (size_t i = 0; i < results->count; i++) {
+        struct value *result = &results->items[i];
+        if (result->kind == VALUE_TENSOR && result->tensor->layout.dtype == DTYPE_F32 &&
+            !value_apply(evaluator, "cast", result, &half))
+            return false;
+    }
+    return true;
+}
+
+/* For a call that has passed its checks, and has no steps of its own. */
+static bool expand(struct evaluator *evaluator, struct node *call, struct value *results)
+{
+    if (call->op->expand)
+        return call->op->expand(evaluator, call, results);
+    if (call->definition)
+        return expand_definition(evaluator, call, results);
+    if (!call->op->has_no_result)
+        *ARENA_APPEND(evaluator->builder->arena, results->items, results->count) =
+            call->arguments[0];
+    return true;
+}
+
+/* The same for a call that the program makes. Each of its results is a new tensor, even if the op
+ * changes nothing, because `grad` must tell the two apart. */
+static bool expand_for_program(struct evaluator *evaluator, struct node *call,
+                               struct value *results)
+{
+    size_t before = evaluator->node_count;
+    if (call->definition || call->op->expand || call->arguments[0].kind == VALUE_TENSOR)
+        count_op(evaluator, call);
+    evaluator->caller = call->op->name;
+    evaluator->position = call->position;
+    bool valid = expand(evaluator, call, results);
+    for (size_t i = 0; valid && i < results->count; i++)
+        if (results->items[i].kind == VALUE_TENSOR && results->items[i].tensor->birth <= before)
+            valid = value_apply(evaluator, "same", &results->items[i], NULL);
+    evaluator->caller = NULL;
+    return valid;
+}
+
+bool node_apply(struct evaluator *evaluator, struct node *call, struct value *list)
+{
+    struct builder *builder = evaluator->builder;
+    const struct op *op = call->op;
+    call->definition = op->definition;
+    if (!bind_defaults(evaluator, call) || (op->infer && !op->infer(builder, call)))
+        return false;
+    if (op->lower && (call->result_count > 0 || op->has_no_result)) {
+        node_append(evaluator, call);
+        for (size_t i = 0; i < call->result_count; i++)
+            *ARENA_APPEND(builder->arena, list->items, list->count) =
+                value_of_tensor(call->results[i]);
+        return !builder->failed;
+    }
+    struct value results = {.kind = VALUE_LIST};
+    if (!(evaluator->caller ? expand : expand_for_program)(evaluator, call, &results))
+        return false;
+    for (size_t i = 0; i < results.count; i++)
+        *ARENA_APPEND(builder->arena, list->items, list->count) = results.items[i];
+    return !builder->failed;
+}

@@ -1,0 +1,279 @@
+/* The first pass: from expressions to values, adding a node for each op on tensors. */
+#include "daemon/planner/graph/evaluate.h"
+
+#include <assert.h>
+#include <math.h>
+#include <string.h>
+
+#include "proto/base/utf8.h"
+
+static bool evaluate(struct evaluator *evaluator, const struct expression *expression,
+                     bool words_first, struct value *value);
+
+/* The text of an op is not the user's, so its errors get their place from the user's call. */
+static bool fail_in(const struct evaluator *evaluator, const struct op *op,
+                    struct position position)
+{
+    if (evaluator->caller)
+        return false;
+    if (op)
+        error_prefix(evaluator->builder->error, "%s", op->name);
+    return fail_at(evaluator->builder->error, position);
+}
+
+static bool read_word(const char *word, struct value *value)
+{
+    static const struct rule automatic = {.kind = RULE_AUTO};
+    static const struct rule replicate = {.kind = RULE_REPLICATE};
+    static const struct rule partial = {.kind = RULE_PARTIAL, .reduction = REDUCTION_SUM};
+    static const struct {
+        const char *word;
+        struct value value;
+    } words[] = {
+        {"true", {VALUE_NUMBER, .number = {false, 1, 1, true}}},
+        {"false", {VALUE_NUMBER, .number = {false, 0, 0, true}}},
+        {"inf", {VALUE_NUMBER, .number = {true, 0, INFINITY}}},
+        {"nan", {VALUE_NUMBER, .number = {true, 0, NAN}}},
+        {"none", {VALUE_NONE}},
+        {"auto", {VALUE_RULE, .rule = &automatic}},
+        {"replicate", {VALUE_RULE, .rule = &replicate}},
+        {"partial", {VALUE_RULE, .rule = &partial}},
+    };
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        if (strcasecmp(word, words[i].word) == 0) {
+            *value = words[i].value;
+            return true;
+        }
+    }
+    *value = (struct value){.kind = VALUE_DTYPE};
+    if (dtype_parse(word, &value->dtype))
+        return true;
+    value->kind = VALUE_REDUCTION;
+    return reduction_parse(word, &value->reduction);
+}
+
+/* Where a type, a reduction or a placement is expected, its word wins over a tensor so named. */
+static bool evaluate_name(struct evaluator *evaluator, const struct expression *name,
+                          bool words_first, struct value *value)
+{
+    if (evaluator->scope && node_resolve(evaluator->scope, name->text, value))
+        return true;
+    struct value word;
+    bool is_word = !name->quoted && read_word(name->text, &word);
+    if (!(is_word && words_first) && !evaluator->scope && evaluator->resolve &&
+        evaluator->resolve(evaluator, name->text, value))
+        return true;
+    struct error *error = evaluator->builder->error;
+    if (evaluator->builder->failed)
+        return fail_in(evaluator, NULL, name->position);
+    if (is_word) {
+        *value = word;
+        return true;
+    }
+    struct suggestion suggestion = {.wanted = name->text};
+    if (words_first) {
+        error_set(error, ERROR_INVALID,
+                  "\"%.100s\" is not a type (f32, bf16, i64, u8, f8_e4m3, ...), a reduction (sum, "
+                  "avg, max, min, prod) or a placement (auto, replicate, on(I), shard(D), "
+                  "boxes(...), partial(sum))",
+                  name->text);
+    } else {
+        error_set(error, ERROR_NOT_FOUND, "there is no tensor, input or local named \"%.200s\"",
+                  name->text);
+        if (evaluator->suggest)
+            evaluator->suggest(evaluator, &suggestion);
+    }
+    suggestion_fail(&suggestion, error);
+    return fail_in(evaluator, NULL, name->position);
+}
+
+static bool apply(struct evaluator *evaluator, struct node *call, struct value *list)
+{
+    return node_apply(evaluator, call, list) || fail_in(evaluator, call->op, call->position);
+}
+
+/* if(condition, a, b), which the texts of ops have, evaluates only the side that it gives. */
+static bool evaluate_choice(struct evaluator *evaluator, const struct expression *call,
+                            struct value *list)
+{
+    struct value condition;
+    assert(call->count == 3);
+    if (!evaluate(evaluator, call->items[0].value, false, &condition))
+        return false;
+    assert(condition.kind == VALUE_NUMBER);
+    return evaluate_all(evaluator, call->items[condition.number.real != 0 ? 1 : 2].value, list);
+}
+
+static bool evaluate_call(struct evaluator *evaluator, const struct expression *call,
+                          struct value *list)
+{
+    struct builder *builder = evaluator->builder;
+    if (evaluator->scope && strcmp(call->text, "if") == 0)
+        return evaluate_choice(evaluator, call, list);
+    struct node node = {.op = op_find(call->text, evaluator->scope != NULL, builder->error),
+                        .position = call->position};
+    const int *parameters =
+        node.op ? call_match(builder->arena, node.op, call, builder->error) : NULL;
+    if (!parameters)
+        return fail_in(evaluator, node.op, call->position);
+    for (size_t i = 0; i < call->count; i++) {
+        enum parameter_kind kind = node.op->parameters[parameters[i]].kind;
+        bool wants_word =
+            kind == PARAMETER_DTYPE || kind == PARAMETER_REDUCTION || kind == PARAMETER_PLACEMENT;
+        struct value value;
+        if (!evaluate(evaluator, call->items[i].value, wants_word, &value))
+            return false;
+        if (!node_bind(builder->arena, &node, parameters[i], value, builder->error) ||
+            !builder_spend(builder, 0))
+            return fail_in(evaluator, node.op, call->items[i].position);
+    }
+    return apply(evaluator, &node, list);
+}
+
+static bool is_comparable_word(const struct value *value)
+{
+    return value->kind == VALUE_STRING || value->kind == VALUE_DTYPE ||
+           value->kind == VALUE_REDUCTION;
+}
+
+static bool words_equal(const struct value *a, const struct value *b)
+{
+    if (a->kind != b->kind)
+        return false;
+    if (a->kind == VALUE_STRING)
+        return strcmp(a->string, b->string) == 0;
+    return a->kind == VALUE_DTYPE ? a->dtype == b->dtype : a->reduction == b->reduction;
+}
+
+/* *left = *left SYMBOL right */
+static bool evaluate_operator(struct evaluator *evaluator, const char *symbol,
+                              struct position position, struct value *left, struct value right)
+{
+    struct builder *builder = evaluator->builder;
+    if (evaluator->scope && strchr("=!", *symbol) &&
+        (is_comparable_word(left) || is_comparable_word(&right))) {
+        *left = value_of_boolean(words_equal(left, &right) == (*symbol == '='));
+        return true;
+    }
+    struct node node = {.op = op_find(*symbol == '@' ? "matmul" : symbol, true, builder->error),
+                        .position = position};
+    if (!node_bind(builder->arena, &node, 0, *left, builder->error) ||
+        !node_bind(builder->arena, &node, 1, right, builder->error))
+        return fail_in(evaluator, node.op, position);
+    struct value results = {.kind = VALUE_LIST};
+    if (!apply(evaluator, &node, &results) || results.count == 0)
+        return false;
+    *left = results.items[0];
+    return true;
+}
+
+static bool evaluate_chain(struct evaluator *evaluator, const struct expression *chain,
+                           struct value *value)
+{
+    if (!evaluate(evaluator, chain->items[0].value, false, value))
+        return false;
+    if (chain->kind == EXPRESSION_NEGATE)
+        return evaluate_operator(evaluator, "*", chain->position, value, value_of_integer(-1));
+    for (size_t i = 1; i < chain->count; i++) {
+        const struct item *item = &chain->items[i];
+        struct value right;
+        if (!evaluate(evaluator, item->value, false, &right) ||
+            !evaluate_operator(evaluator, item->label, item->position, value, right))
+            return false;
+    }
+    return true;
+}
+
+static bool evaluate(struct evaluator *evaluator, const struct expression *expression,
+                     bool words_first, struct value *value)
+{
+    struct builder *builder = evaluator->builder;
+    *value = (struct value){.kind = VALUE_LIST};
+    switch (expression->kind) {
+    case EXPRESSION_NUMBER:
+        *value = (struct value){.kind = VALUE_NUMBER, .number = expression->number};
+        return true;
+    case EXPRESSION_STRING:
+        *value = (struct value){.kind = VALUE_STRING, .string = expression->text};
+        return true;
+    case EXPRESSION_NAME:
+        return evaluate_name(evaluator, expression, words_first, value);
+    case EXPRESSION_LIST:
+        value->items = ARENA_ARRAY(builder->arena, struct value, expression->count);
+        value->count = expression->count;
+        for (size_t i = 0; i < expression->count; i++)
+            if (!evaluate(evaluator, expression->items[i].value, words_first, &value->items[i]))
+                return false;
+        return true;
+    case EXPRESSION_CALL:
+        if (!evaluate_call(evaluator, expression, value))
+            return false;
+        if (value->count == 1) {
+            *value = value->items[0];
+            return true;
+        }
+        error_set(builder->error, ERROR_INVALID,
+                  "%s gives %zu values where one is needed; call it in a statement of its own",
+                  expression->text, value->count);
+        return fail_in(evaluator, NULL, expression->position);
+    default:
+        return evaluate_chain(evaluator, expression, value);
+    }
+}
+
+bool evaluate_all(struct evaluator *evaluator, const struct expression *expression,
+                  struct value *list)
+{
+    if (expression->kind == EXPRESSION_CALL)
+        return evaluate_call(evaluator, expression, list);
+    return evaluate(evaluator, expression, false,
+                    ARENA_APPEND(evaluator->builder->arena, list->items, list->count));
+}
+
+struct tensor *value_as_tensor(struct evaluator *evaluator, const struct value *value,
+                               struct position position)
+{
+    struct error *error = evaluator->builder->error;
+    if (value->kind == VALUE_TENSOR)
+        return value->tensor;
+    if (value->kind != VALUE_NUMBER) {
+        const char *advice = "; write tensor([...]) for a list of numbers, and several tensors "
+                             "without brackets";
+        error_set(error, ERROR_INVALID, "a tensor is needed here, not %s%s",
+                  value_description(value), value->kind == VALUE_LIST ? advice : "");
+        (void)fail_at(error, position);
+        return NULL;
+    }
+    const struct value dtype = {VALUE_DTYPE,
+                                .dtype = value->number.is_real ? DTYPE_F32 : DTYPE_I64};
+    struct node node = {
+        .op = op_find("tensor", false, error), .position = position, .arguments = {*value, dtype}};
+    struct value results = {.kind = VALUE_LIST};
+    if (!apply(evaluator, &node, &results) || results.count == 0)
+        return NULL;
+    if (!value->number.is_boolean)
+        return results.items[0].tensor;
+    struct value truth = results.items[0];
+    return evaluate_operator(evaluator, "!=", position, &truth, value_of_integer(0)) ? truth.tensor
+                                                                                     : NULL;
+}
+
+const struct rules *rules_parse(struct builder *builder, const char *text)
+{
+    static const struct op reader = {"placement", {{"it", PARAMETER_PLACEMENT}}};
+    struct evaluator evaluator = {.builder = builder};
+    struct node node = {.op = &reader};
+    struct syntax syntax;
+    struct value value;
+    bool parsed = syntax_parse(builder->arena, *text ? text : "auto", &syntax, builder->error);
+    if (parsed && (syntax.count != 1 || syntax.statements[0].kind != STATEMENT_EVALUATE ||
+                   syntax.statements[0].value_count != 1))
+        parsed = fail(builder->error, ERROR_INVALID,
+                      "write one placement, such as shard(0) or [shard(0), replicate]");
+    if (parsed && builder_spend(builder, 0) &&
+        evaluate(&evaluator, syntax.statements[0].values[0], true, &value) &&
+        node_bind(builder->arena, &node, 0, value, builder->error))
+        return node.arguments[0].rules;
+    error_prefix(builder->error, "the placement \"%.100s\"", utf8_is_valid(text) ? text : "");
+    return NULL;
+}

@@ -1,0 +1,173 @@
+/* Softmax, and attention. */
+#include "daemon/planner/graph/arguments.h"
+
+static bool infer_softmax(struct builder *builder, struct node *node)
+{
+    const struct tensor *input = node->arguments[0].tensor;
+    enum dtype dtype = argument_is_given(node, 2) ? node->arguments[2].dtype : input->layout.dtype;
+    int dim;
+    if (!dtype_is_float(dtype))
+        return fail(builder->error, ERROR_INVALID, "%s is %s; use dtype=f64, f32, bf16 or f16",
+                    argument_is_given(node, 2) ? "dtype" : argument_label(node, 0),
+                    dtype_name(dtype));
+    node_define(builder, node, "type", (struct value){VALUE_DTYPE, .dtype = dtype});
+    if (shape_volume(&input->layout.shape) == 0) /* which has no maximum */
+        node->definition = "zeros_like(input, dtype=type)";
+    return read_dim(&node->arguments[1], input, &dim, builder->error);
+}
+
+enum {
+    QUERY,
+    KEY,
+    VALUE,
+    MASK,
+    DROPOUT,
+    IS_CAUSAL,
+    SCALE,
+    ENABLE_GQA
+};
+
+/* The dims before the last two. With grouped queries, every head has its key and value. */
+static bool batch_of(const struct node *node, int parameter, struct shape *batch,
+                     struct error *error)
+{
+    bool grouped = node->arguments[ENABLE_GQA].number.integer;
+    *batch = *argument_shape(node, parameter);
+    batch->dims -= 2;
+    if (batch->dims < grouped)
+        return refuse_shape(node, parameter,
+                            grouped ? "it must be [..., heads, length, width]"
+                                    : "it must be [..., length, width]",
+                            error);
+    if (!grouped)
+        return true;
+    const struct shape *query = argument_shape(node, QUERY);
+    int64_t heads = query->extent[query->dims - 3];
+    int64_t *own = &batch->extent[batch->dims - 1];
+    if (*own == 0 || heads % *own != 0)
+        return refuse_shapes(node, QUERY, parameter,
+                             "the heads of the first must be a multiple of the second's", error);
+    *own = heads;
+    return true;
+}
+
+static int64_t from_end(const struct node *node, int parameter, int place)
+{
+    const struct shape *shape = argument_shape(node, parameter);
+    return shape->extent[shape->dims - place];
+}
+
+static bool check_mask(const struct node *node, const struct shape *scores, struct error *error)
+{
+    enum dtype dtype = argument_dtype(node, MASK);
+    struct shape broadcast;
+    if (node->arguments[IS_CAUSAL].number.integer)
+        return fail(error, ERROR_INVALID, "give attn_mask or is_causal=true, not both");
+    if (dtype != DTYPE_BOOL && dtype != DTYPE_F32 && dtype != argument_dtype(node, QUERY))
+        return fail(error, ERROR_INVALID,
+                    "%s is %s; a mask is bool (true attends), or f32 or the query's type (added)",
+                    argument_label(node, MASK), dtype_name(dtype));
+    return (broadcast_shapes(scores, argument_shape(node, MASK), &broadcast) &&
+            shape_equal(scores, &broadcast)) ||
+           fail(error, ERROR_INVALID, "%s is %s, which does not broadcast to the scores' %s",
+                argument_label(node, MASK), shape_text(argument_shape(node, MASK)).text,
+                shape_text(scores).text);
+}
+
+static bool infer_attention(struct builder *builder, struct node *node)
+{
+    struct error *error = builder->error;
+    struct shape batches[3];
+    struct shape scores;
+    struct shape result;
+    for (int p = QUERY; p <= VALUE; p++)
+        if (!require_type_of(node, p, QUERY, error) || !batch_of(node, p, &batches[p], error))
+            return false;
+    if (from_end(node, QUERY, 1) != from_end(node, KEY, 1))
+        return refuse_shapes(node, QUERY, KEY, "their last dims must match", error);
+    if (from_end(node, KEY, 2) != from_end(node, VALUE, 2))
+        return refuse_shapes(node, KEY, VALUE, "their second to last dims must match", error);
+    const char *advice =
+        "their batch dims must match or be 1; for fewer heads, use enable_gqa=true";
+    if (!broadcast_shapes(&batches[QUERY], &batches[KEY], &scores))
+        return refuse_shapes(node, QUERY, KEY, advice, error);
+    if (!broadcast_shapes(&scores, &batches[VALUE], &result))
+        return refuse_shapes(node, QUERY, VALUE, advice, error);
+    scores.extent[scores.dims++] = from_end(node, QUERY, 2);
+    scores.extent[scores.dims++] = from_end(node, KEY, 2);
+    return require_between(&node->arguments[DROPOUT], "dropout_p", 0, 1, error) &&
+           (!argument_is_given(node, MASK) || check_mask(node, &scores, error));
+}
+
+/* The heads that share a matrix are taken as more rows, so the matrix is not repeated. */
+static bool infer_grouped_matmul(struct builder *builder, struct node *node)
+{
+    struct shape folded = *argument_shape(node, 0);
+    struct shape left = folded;
+    struct shape right = *argument_shape(node, 1);
+    struct shape unfolded;
+    folded.extent[folded.dims - 3] = from_end(node, 1, 3);
+    folded.extent[folded.dims - 2] *= from_end(node, 0, 3) / from_end(node, 1, 3);
+    left.extent[left.dims - 1] = right.extent[right.dims - 2] = right.extent[right.dims - 3] = 1;
+    broadcast_shapes(&left, &right, &unfolded);
+    define_shape(builder, node, "folded", &folded);
+    define_shape(builder, node, "unfolded", &unfolded);
+    return true;
+}
+
+/* As in PyTorch's fused kernels, a given mask is added, and so does not hide a score that is NaN
+ * or infinite, while a causal query never looks at a later key. */
+static const char attention[] =
+    "q = query * if(given(scale), scale, 1 / sqrt(size(query, -1))); k = transpose(key, -2, -1);"
+    "s = reduced(if(enable_gqa, grouped_matmul(q, k), q @ k));"
+    "s = if(is_causal, where(position(s, -1) <= position(s, -2), s, -inf), s);"
+    "s = if(given(attn_mask),"
+    "       s + if(dtype(attn_mask) == bool, where(attn_mask, 0, -inf), attn_mask), s);"
+    "p = masked_softmax(s, -1);"
+    "p = if(dropout_p > 0, dropout(p, dropout_p, seed=seed), p);"
+    "if(enable_gqa, grouped_matmul(p, value), p @ value)";
+
+static const char softmax_gradient[] =
+    "y = widen(result); g = widen(reduced(grad)); y * (g - sum(g * y, dim, true))";
+
+// clang-format off
+#define SOFTMAX_PARAMETERS(text) \
+    {{"input", PARAMETER_TENSOR, .gradient = (text)}, {"dim", PARAMETER_INTEGER}, \
+     {"dtype", PARAMETER_DTYPE, OPTIONAL}}
+// clang-format on
+
+const struct op attention_ops[] = {
+    {"softmax", SOFTMAX_PARAMETERS(softmax_gradient), infer_softmax,
+     .definition = "x = widen(cast(reduced(input), type)); e = exp(x - amax(x, dim, true));"
+                   "cast(e / sum(e, dim, true), type)"},
+    {"log_softmax",
+     SOFTMAX_PARAMETERS("g = widen(reduced(grad)); total = sum(g, dim, true);"
+                        "g - exp(widen(result)) * total"),
+     infer_softmax,
+     .definition = "x = widen(cast(reduced(input), type)); top = amax(x, dim, true);"
+                   "shift = log(sum(exp(x - top), dim, true)); cast(x - top - shift, type)"},
+    /* A row that is all -inf gives zeros. */
+    {"masked_softmax", SOFTMAX_PARAMETERS(softmax_gradient), infer_softmax,
+     .definition = "top = amax(input, dim, true); e = exp(input - where(top == -inf, 0, top));"
+                   "e / where(top == -inf, 1, sum(e, dim, true))",
+     .is_internal = true},
+    {"scaled_dot_product_attention",
+     {{"query", PARAMETER_FLOATING},
+      {"key", PARAMETER_FLOATING},
+      {"value", PARAMETER_FLOATING},
+      {"attn_mask", PARAMETER_TENSOR, OPTIONAL},
+      {"dropout_p", PARAMETER_NUMBER, OPTIONAL, "0"},
+      {"is_causal", PARAMETER_BOOLEAN, OPTIONAL, "false"},
+      {"scale", PARAMETER_NUMBER, KEYWORD},
+      {"enable_gqa", PARAMETER_BOOLEAN, KEYWORD, "false"},
+      {"seed", PARAMETER_INTEGER, KEYWORD}},
+     infer_attention,
+     .definition = attention,
+     .widens = true},
+    {"grouped_matmul",
+     {{"left", PARAMETER_TENSOR}, {"right", PARAMETER_TENSOR}},
+     infer_grouped_matmul,
+     .definition = "reshape(reshape(left, folded) @ right, unfolded)",
+     .is_internal = true},
+    {NULL},
+};

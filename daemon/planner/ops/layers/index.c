@@ -1,0 +1,223 @@
+/* The ops that take indices from their caller, and the check that those are in range. */
+#include <inttypes.h>
+
+#include "daemon/planner/graph/arguments.h"
+
+static bool infer_in_range(struct builder *builder, struct node *node)
+{
+    return node_add_result(builder, node, argument_dtype(node, 0), argument_shape(node, 0));
+}
+
+/* Each holder checks its own indices, so this moves nothing. */
+static bool lower_in_range(struct builder *builder, struct node *node)
+{
+    static const struct instruction load = {OPERATION_LOAD, DTYPE_I64};
+    const struct tensor *index = tensor_reduced(builder, node->arguments[0].tensor);
+    for (int member = 0; member < index->layout.placement->size; member++) {
+        if (layout_shard_bytes(&index->layout, member) == 0)
+            continue;
+        struct part own = index->parts[member];
+        view_coalesce(&own.view, 1);
+        const struct part extremes =
+            part_allocate(builder, own.rank, DTYPE_I64, &(struct shape){1, {2}});
+        struct formula_source source = {.reduced = (1U << own.view.shape.dims) - 1,
+                                        .source_count = 1,
+                                        .instruction_count = 1,
+                                        .target_count = 2,
+                                        .sources = {own},
+                                        .instructions = &load};
+        for (int i = 0; i < 2; i++) {
+            source.targets[i].part = extremes;
+            source.targets[i].part.view = (struct view){DTYPE_I64, i, own.view.shape};
+            source.targets[i].reduction = i ? REDUCTION_MAX : REDUCTION_MIN;
+        }
+        emit_formula(builder, &source);
+        emit_bounds(builder, &extremes, node->arguments[1].number.integer,
+                    node->arguments[2].number.integer, node->arguments[3].string);
+    }
+    node_set_result(node, 0, index);
+    return true;
+}
+
+/* PyTorch rewrites the rows that it looks up. Here the new table is a second result. */
+static const char bounded_embedding[] =
+    "i = in_range(input, 0, size(weight, 0) - 1, 'index');"
+    "table = bound_rows(weight, i, max_norm, norm_type);"
+    "return embedding(i, table, padding_idx, scale_grad_by_freq=scale_grad_by_freq), table";
+
+static const char bound_rows[] =
+    "norm = reduced(vector_norm(weight, p, 1));"
+    "is_over = logical_and(row_uses(weight, index) > 0, norm > most);"
+    "place_like(where(is_over, weight * (most / (norm + 1e-7)), weight), weight)";
+
+static bool infer_embedding(struct builder *builder, struct node *node)
+{
+    struct error *error = builder->error;
+    const struct shape *weight = argument_shape(node, 1);
+    if (!require_indices(node, 0, error) ||
+        !require_arithmetic(node->arguments[1].tensor, "weight", error))
+        return false;
+    if (weight->dims != 2)
+        return refuse_shape(node, 1, "it must be [rows, width]", error);
+    if (argument_is_given(node, 3))
+        node->definition = bounded_embedding;
+    double rows = (double)weight->extent[0];
+    if (!require_between(&node->arguments[2], "padding_idx", -rows, rows - 1, error))
+        return false;
+    if (argument_is_given(node, 2) && node->arguments[2].number.integer < 0)
+        define_integer(builder, node, "padding_idx",
+                       node->arguments[2].number.integer + weight->extent[0]);
+    return true;
+}
+
+static bool infer_take_along_dim(struct builder *builder, struct node *node)
+{
+    struct error *error = builder->error;
+    if (!require_indices(node, 1, error))
+        return false;
+    if (argument_dtype(node, 0) == DTYPE_BOOL) { /* which has no partial sums */
+        node->definition = "take_along_dim(cast(input, i32), indices, dim) != 0";
+        return true;
+    }
+    if (!require_arithmetic(node->arguments[0].tensor, "input", error))
+        return false;
+    if (!argument_is_given(node, 2)) {
+        node->definition = "take_along_dim(flatten(input), flatten(indices), 0)";
+        return true;
+    }
+    struct shape input = *argument_shape(node, 0);
+    struct shape broadcast;
+    int dim;
+    if (!read_dim(&node->arguments[2], node->arguments[0].tensor, &dim, error))
+        return false;
+    input.extent[dim] = 1;
+    if (input.dims != argument_shape(node, 1)->dims)
+        return refuse_shapes(node, 0, 1, "they must have as many dims", error);
+    if (!broadcast_shapes(&input, argument_shape(node, 1), &broadcast))
+        return refuse_shapes(node, 0, 1, "apart from dim, their dims must match or be 1", error);
+    if (input.dims == 0)
+        node->definition = "reshape(take_along_dim(input, indices), [])";
+    return true;
+}
+
+static bool infer_one_hot(struct builder *builder, struct node *node)
+{
+    int64_t classes = node->arguments[1].number.integer;
+    if (classes < 1)
+        return fail(builder->error, ERROR_INVALID,
+                    "num_classes is %" PRId64 "; it must be 1 or more, since shapes are fixed "
+                    "before any value is read",
+                    classes);
+    return require_indices(node, 0, builder->error);
+}
+
+static bool infer_like_logits(struct builder *builder, struct node *node)
+{
+    struct shape shape = *argument_shape(node, 0);
+    if (shape.dims == MAX_DIMS)
+        return refuse_shape(node, 0, "the result would have too many dims", builder->error);
+    shape.extent[shape.dims++] = node->arguments[1].number.integer;
+    return node_add_result(builder, node, DTYPE_I64, &shape);
+}
+
+/* The placement of the next tensor of this shape that the program reads and that has one yet. */
+static const struct placement *placement_ahead(struct builder *builder, const struct node *node,
+                                               const struct layout *wanted)
+{
+    for (node = node->next; node && builder_spend(builder, VISIT_EFFORT); node = node->next) {
+        for (int p = 0; p < MAX_PARAMETERS; p++) {
+            const struct layout *layout = node->arguments[p].kind == VALUE_TENSOR
+                                              ? &node->arguments[p].tensor->layout
+                                              : node->access.found;
+            if (layout && layout->placement && layout->group == wanted->group &&
+                shape_equal(&layout->shape, &wanted->shape))
+                return placement_without_terms(builder->arena, layout->placement);
+        }
+    }
+    return NULL;
+}
+
+/* A one-hot tensor can be made anywhere at no cost, so it is made where it will be used. This gives
+ * only that layout, for position(): the result has no values. */
+static bool lower_like_logits(struct builder *builder, struct node *node)
+{
+    const struct layout *index = &node->arguments[0].tensor->layout;
+    struct layout layout = node_layout(node, 0);
+    int last = index->shape.dims;
+    layout.placement = placement_ahead(builder, node, &layout);
+    if (!layout.placement && index->group == layout.group && index->placement->cell_count > 1)
+        layout.placement =
+            layout_resized(builder, index, &layout.shape, (1U << last) - 1).placement;
+    if (!layout.placement) {
+        layout.placement = placement_auto(builder, &layout);
+        if (layout.placement->cell_count > 1)
+            layout.placement = placement_from_rule(builder->arena,
+                                                   (struct rule){.kind = RULE_SHARD, .index = last},
+                                                   &layout.shape, &layout.group->mesh);
+    }
+    node_set_result(node, 0, tensor_create(builder, &layout));
+    return true;
+}
+
+const struct op index_ops[] = {
+    {"embedding",
+     {{"input", PARAMETER_TENSOR},
+      {"weight", PARAMETER_TENSOR},
+      {"padding_idx", PARAMETER_INTEGER, OPTIONAL},
+      {"max_norm", PARAMETER_NUMBER, OPTIONAL},
+      {"norm_type", PARAMETER_NUMBER, OPTIONAL, "2"},
+      {"scale_grad_by_freq", PARAMETER_BOOLEAN, OPTIONAL, "false"},
+      {"sparse", PARAMETER_BOOLEAN, OPTIONAL, "false"}},
+     infer_embedding,
+     .definition =
+         "i = in_range(input, 0, size(weight, 0) - 1, 'index');"
+         "take_rows(if(scale_grad_by_freq, by_frequency(weight, i), weight), i, padding_idx)",
+     .result_count = 2,
+     .results_with = {"max_norm"}},
+    {"bound_rows",
+     {{"weight", PARAMETER_FLOATING, .gradient = "grad"},
+      {"index", PARAMETER_TENSOR},
+      {"most", PARAMETER_NUMBER},
+      {"p", PARAMETER_NUMBER}},
+     .definition = bound_rows,
+     .widens = true,
+     .is_internal = true},
+    {"by_frequency",
+     {{"weight", PARAMETER_TENSOR, .gradient = "widen(grad) / clamp(row_uses(weight, index), 1)"},
+      {"index", PARAMETER_TENSOR}},
+     .definition = "weight",
+     .is_internal = true},
+    /* How often each row of the table is looked up, as [rows, 1]. */
+    {"row_uses",
+     {{"table", PARAMETER_TENSOR}, {"index", PARAMETER_TENSOR}},
+     .definition = "column = zeros(size(table, 0), 1, dtype=i64, placement=replicate);"
+                   "spread_rows(column, index, 0, unsqueeze(ones_like(index, dtype=i64), -1))",
+     .is_internal = true},
+    {"take_along_dim",
+     {{"input", PARAMETER_TENSOR},
+      {"indices", PARAMETER_TENSOR},
+      {"dim", PARAMETER_INTEGER, OPTIONAL}},
+     infer_take_along_dim,
+     .definition = "n = size(input, dim); i = cast(in_range(indices, -n, n - 1, 'index'), i64);"
+                   "take(input, where(i < 0, i + n, i), dim)"},
+    {"one_hot",
+     {{"input", PARAMETER_TENSOR}, {"num_classes", PARAMETER_INTEGER}},
+     infer_one_hot,
+     .definition = "i = in_range(input, 0, num_classes - 1, 'class');"
+                   "cast(position(like_logits(i, num_classes), -1) == unsqueeze(i, -1), i64)"},
+    {"in_range",
+     {{"index", PARAMETER_TENSOR},
+      {"least", PARAMETER_INTEGER},
+      {"most", PARAMETER_INTEGER},
+      {"what", PARAMETER_STRING}},
+     infer_in_range,
+     lower_in_range,
+     .is_internal = true,
+     .has_effect = true},
+    {"like_logits",
+     {{"index", PARAMETER_TENSOR}, {"classes", PARAMETER_INTEGER}},
+     infer_like_logits,
+     lower_like_logits,
+     .is_internal = true},
+    {NULL},
+};

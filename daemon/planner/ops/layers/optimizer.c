@@ -1,0 +1,178 @@
+/* One step of torch.optim's SGD and AdamW.
+ *
+ * The update is done where the state is, and each result goes back to its argument's place. With a
+ * replicated weight, split state and a partial gradient, that is ZeRO's reduce-scatter, update and
+ * all-gather. */
+#include <math.h>
+#include <string.h>
+
+#include "daemon/planner/graph/arguments.h"
+
+enum {
+    WEIGHT,
+    GRADIENT,
+    STATE
+};
+
+static const struct value *argument_named(const struct node *node, const char *name)
+{
+    int p = 0;
+    while (strcmp(node->op->parameters[p].name, name) != 0)
+        p++;
+    return &node->arguments[p];
+}
+
+/* A tensor may hold anything. */
+static bool may_be_nonzero(const struct node *node, const char *name)
+{
+    const struct value *value = argument_named(node, name);
+    return value->kind == VALUE_TENSOR || value->number.real != 0;
+}
+
+static bool check_setting(const struct value *value, const char *name, double least,
+                          struct error *error)
+{
+    if (value->kind != VALUE_TENSOR)
+        return require_between(value, name, least, INFINITY, error);
+    const struct shape *shape = &value->tensor->layout.shape;
+    if (shape->dims > 0)
+        return fail(error, ERROR_INVALID, "%s is %s; it must be a number or a 0-d tensor", name,
+                    shape_text(shape).text);
+    return require_arithmetic(value->tensor, name, error);
+}
+
+static bool check_arguments(struct builder *builder, struct node *node)
+{
+    for (int p = GRADIENT; p < MAX_PARAMETERS && node->op->parameters[p].name; p++) {
+        const struct parameter *parameter = &node->op->parameters[p];
+        if (parameter->kind == PARAMETER_FLOATING &&
+            !require_shape(node, p, argument_shape(node, WEIGHT), WEIGHT, builder->error))
+            return false;
+        if (parameter->kind == PARAMETER_OPERAND &&
+            !check_setting(&node->arguments[p], parameter->name,
+                           strcmp(parameter->name, "step") == 0, builder->error))
+            return false;
+    }
+    define_integer(builder, node, "decays", may_be_nonzero(node, "weight_decay"));
+    return true;
+}
+
+#define FETCH(home)                                                                                \
+    "p = widen(reduced(place_like(w, " home ")));"                                                 \
+    "g = cast(reduced(place_like(dw, " home ")), dtype(p));"
+/* As in PyTorch, a decay of 0 is left out, so that an infinite weight does not become NaN. */
+#define DECAY                                                                                      \
+    "decaying = if(is_tensor(weight_decay), where(weight_decay == 0, 0, p), p);"                   \
+    "g = if(decays, g + decaying * weight_decay, g);"
+
+static const char plain_sgd[] = FETCH("w") DECAY "place_like(cast(p - g * lr, dtype(w)), w)";
+
+static const char idle_momentum_sgd[] = "return sgd(w, dw, lr=lr, weight_decay=weight_decay), m";
+
+/* PyTorch's first step makes the gradient the buffer, whatever the dampening. */
+static const char momentum_sgd[] =
+    "later = if(given(step), precise(step != 1), 1);"
+    "kept = momentum * later; added = 1 - dampening * later;" FETCH("m") DECAY
+    "b = widen(m) * kept + g * added;"
+    "p = p - if(nesterov, g + b * momentum, b) * lr;"
+    "p = cast(p, dtype(w)); b = cast(b, dtype(m)); return place_like(p, w), place_like(b, m)";
+
+static bool infer_sgd(struct builder *builder, struct node *node)
+{
+    struct error *error = builder->error;
+    bool has_momentum = may_be_nonzero(node, "momentum");
+    const struct value *dampening = argument_named(node, "dampening");
+    if (!check_arguments(builder, node))
+        return false;
+    if (argument_named(node, "nesterov")->number.integer &&
+        (!has_momentum || (dampening->kind == VALUE_NUMBER && dampening->number.real != 0)))
+        return fail(error, ERROR_INVALID, "nesterov needs a momentum, and no dampening");
+    if (argument_is_given(node, STATE))
+        node->definition = has_momentum ? momentum_sgd : idle_momentum_sgd;
+    else if (has_momentum)
+        return fail(error, ERROR_INVALID,
+                    "momentum needs its buffer: write w, m = sgd(w, dw, m, ...), and start m as "
+                    "zeros_like(w)");
+    return true;
+}
+
+static const char adamw[] =
+    "beta1 = precise(at(betas, 0)); beta2 = precise(at(betas, 1));"
+    "rest1 = 1 - beta1; rest2 = 1 - beta2; kept = 1 - precise(lr) * weight_decay;"
+    "rate = lr / (1 - pow(beta1, precise(step))); root = sqrt(1 - pow(beta2, "
+    "precise(step)));" FETCH(
+        "m") "first = widen(m) * beta1 + g * rest1;"
+             "second = widen(place_like(v, m)) * beta2 + square(g) * rest2;"
+             "p = if(decays, p * kept, p) - first / (sqrt(second) / root + eps) * rate;"
+             "p = cast(p, dtype(w)); first = cast(first, dtype(m)); second = cast(second, "
+             "dtype(v));"
+             "return place_like(p, w), place_like(first, m), place_like(second, v)";
+
+static bool infer_adamw(struct builder *builder, struct node *node)
+{
+    struct error *error = builder->error;
+    const struct value *betas = argument_named(node, "betas");
+    if (argument_named(node, "step")->kind == VALUE_NONE)
+        return fail(error, ERROR_INVALID, "step is missing; give step=1 for the first update");
+    bool is_pair = betas->kind == VALUE_LIST && betas->count == 2;
+    for (size_t i = 0; is_pair && i < 2; i++) {
+        const struct value *beta = &betas->items[i];
+        is_pair = beta->kind == VALUE_NUMBER || beta->kind == VALUE_TENSOR;
+        if (!check_setting(beta, "a beta", 0, error))
+            return false;
+        if (beta->kind == VALUE_NUMBER && beta->number.real >= 1)
+            return fail(error, ERROR_INVALID, "a beta is %g; it must be less than 1",
+                        beta->number.real);
+    }
+    if (!is_pair)
+        return fail(error, ERROR_INVALID, "betas must be a list of two numbers or 0-d tensors");
+    return check_arguments(builder, node);
+}
+
+/* In f32, 1 - 0.999 has only four right digits. */
+static bool infer_precise(struct builder *builder, struct node *node)
+{
+    (void)builder;
+    if (node->arguments[0].kind == VALUE_NUMBER)
+        node->definition = "setting * 1.0";
+    return true;
+}
+
+// clang-format off
+#define WEIGHT_AND_GRADIENT {"w", PARAMETER_FLOATING}, {"dw", PARAMETER_FLOATING}
+#define SETTING(name, otherwise) {name, PARAMETER_OPERAND, KEYWORD, otherwise}
+// clang-format on
+
+const struct op optimizer_ops[] = {
+    {"sgd",
+     {WEIGHT_AND_GRADIENT,
+      {"m", PARAMETER_FLOATING, OPTIONAL},
+      SETTING("lr", "1e-3"),
+      SETTING("momentum", "0"),
+      SETTING("dampening", "0"),
+      SETTING("weight_decay", "0"),
+      {"nesterov", PARAMETER_BOOLEAN, KEYWORD, "false"},
+      SETTING("step", NULL)},
+     infer_sgd,
+     .definition = plain_sgd,
+     .result_count = 2,
+     .results_with = {"m"}},
+    {"adamw",
+     {WEIGHT_AND_GRADIENT,
+      {"m", PARAMETER_FLOATING},
+      {"v", PARAMETER_FLOATING},
+      SETTING("step", NULL),
+      SETTING("lr", "1e-3"),
+      {"betas", PARAMETER_ANY, KEYWORD, "[0.9, 0.999]"},
+      SETTING("eps", "1e-8"),
+      SETTING("weight_decay", "0.01")},
+     infer_adamw,
+     .definition = adamw,
+     .result_count = 3},
+    {"precise",
+     {{"setting", PARAMETER_OPERAND}},
+     infer_precise,
+     .definition = "cast(setting, f64)",
+     .is_internal = true},
+    {NULL},
+};

@@ -1,0 +1,122 @@
+/* What the texts of ops may ask about their arguments. These have no steps: `infer` leaves the
+ * value as argument 0. */
+#include <assert.h>
+
+#include "daemon/planner/graph/graph.h"
+
+enum question {
+    GIVEN,
+    IS_TENSOR,
+    IS_FLOATING,
+    IS_HALF,
+    IS_FLOAT8,
+    DIMS,
+    NUMEL,
+    SHAPE,
+    DTYPE,
+};
+
+static bool give(struct node *node, struct value value)
+{
+    node->arguments[0] = value;
+    return true;
+}
+
+static bool infer_question(struct builder *builder, struct node *node)
+{
+    const struct value *input = &node->arguments[0];
+    bool is_tensor = input->kind == VALUE_TENSOR;
+    const struct layout layout = is_tensor ? input->tensor->layout : (struct layout){0};
+    switch ((enum question)node->op->variant) {
+    case GIVEN:
+        return give(node, value_of_boolean(input->kind != VALUE_NONE));
+    case IS_TENSOR:
+        return give(node, value_of_boolean(is_tensor));
+    case IS_FLOATING:
+        return give(node, value_of_boolean(dtype_is_float(layout.dtype)));
+    case IS_HALF:
+        return give(node, value_of_boolean(is_tensor && dtype_is_half(layout.dtype)));
+    case IS_FLOAT8:
+        return give(node, value_of_boolean(dtype_is_float8(layout.dtype)));
+    case DIMS:
+        return give(node, value_of_integer(layout.shape.dims));
+    case NUMEL:
+        return give(node, value_of_integer(shape_volume(&layout.shape)));
+    case SHAPE:
+        return give(node,
+                    value_of_integers(builder->arena, layout.shape.extent, layout.shape.dims));
+    default:
+        return give(node, (struct value){VALUE_DTYPE, .dtype = layout.dtype});
+    }
+}
+
+/* How many elements a reduction over these dims takes at a time. */
+static bool infer_count(struct builder *builder, struct node *node)
+{
+    const struct tensor *input = node->arguments[0].tensor;
+    unsigned dims;
+    if (!read_dims(&node->arguments[1], input, &dims, builder->error))
+        return false;
+    int64_t count = 1;
+    for (int d = 0; d < input->layout.shape.dims; d++)
+        count *= dims >> d & 1 ? input->layout.shape.extent[d] : 1;
+    return give(node, value_of_integer(count));
+}
+
+static bool infer_at(struct builder *builder, struct node *node)
+{
+    (void)builder;
+    const struct value *list = &node->arguments[0];
+    int64_t index = node->arguments[1].number.integer;
+    size_t position = index < 0 ? list->count + index : (size_t)index;
+    assert(list->kind == VALUE_LIST && position < list->count);
+    return give(node, list->items[position]);
+}
+
+static bool infer_range(struct builder *builder, struct node *node)
+{
+    struct value list = {.kind = VALUE_LIST};
+    for (int64_t i = node->arguments[0].number.integer; i < node->arguments[1].number.integer; i++)
+        *ARENA_APPEND(builder->arena, list.items, list.count) = value_of_integer(i);
+    return give(node, list);
+}
+
+static bool infer_join(struct builder *builder, struct node *node)
+{
+    struct value list = {.kind = VALUE_LIST};
+    for (int p = 0; p < 2; p++)
+        for (size_t i = 0; i < node->arguments[p].count; i++)
+            *ARENA_APPEND(builder->arena, list.items, list.count) = node->arguments[p].items[i];
+    return give(node, list);
+}
+
+static bool infer_require(struct builder *builder, struct node *node)
+{
+    return node->arguments[0].number.real != 0 ||
+           fail(builder->error, ERROR_INVALID, "%s", node->arguments[1].string);
+}
+
+// clang-format off
+#define ASKS(kind, question) {{"input", kind}}, infer_question, NULL, question, .is_internal = true
+#define BY(function) function, .is_internal = true
+
+const struct op value_ops[] = {
+    {"given", ASKS(PARAMETER_ANY, GIVEN)},
+    {"is_tensor", ASKS(PARAMETER_ANY, IS_TENSOR)},
+    {"is_floating", ASKS(PARAMETER_TENSOR, IS_FLOATING)},
+    {"is_half", ASKS(PARAMETER_ANY, IS_HALF)},
+    {"is_float8", ASKS(PARAMETER_TENSOR, IS_FLOAT8)},
+    {"dims", ASKS(PARAMETER_TENSOR, DIMS)},
+    {"numel", ASKS(PARAMETER_TENSOR, NUMEL)},
+    {"shape", ASKS(PARAMETER_TENSOR, SHAPE)},
+    {"dtype", ASKS(PARAMETER_TENSOR, DTYPE)},
+    {"size", {{"input", PARAMETER_TENSOR}, {"dim", PARAMETER_INTEGERS}}, BY(infer_count)},
+    {"count", {{"input", PARAMETER_TENSOR}, {"dim", PARAMETER_INTEGERS, OPTIONAL}}, BY(infer_count)},
+    {"at", {{"list", PARAMETER_DATA}, {"index", PARAMETER_INTEGER}}, BY(infer_at)},
+    {"range", {{"start", PARAMETER_INTEGER}, {"end", PARAMETER_INTEGER}}, BY(infer_range)},
+    {"join", {{"first", PARAMETER_INTEGERS}, {"second", PARAMETER_INTEGERS}}, BY(infer_join)},
+    {"require", {{"condition", PARAMETER_NUMBER}, {"message", PARAMETER_STRING}}, BY(infer_require),
+     .has_no_result = true},
+    {NULL},
+};
+// clang-format on

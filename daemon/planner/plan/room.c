@@ -1,0 +1,173 @@
+/* Gives layouts their placements: by the rules that were written, or by `auto`. */
+#include "daemon/planner/traffic/reshard.h"
+
+enum {
+    SMALL_TENSOR_BYTES = 1 << 20,
+    /* And it is small beside the free memory of every member. */
+    SMALL_TENSOR_SHARE = 16,
+};
+
+static const struct rules replicated = {.count = 1, .rule = {{.kind = RULE_REPLICATE}}};
+
+static struct remembered_placement *slot_for(struct builder *builder, const struct shape *shape)
+{
+    uint64_t hash = 0;
+    for (int d = 0; d < shape->dims; d++)
+        hash = hash * 31 + shape->extent[d];
+    return &builder->placements[hash % REMEMBERED_PLACEMENTS];
+}
+
+/* The rules are known by their address, so they must last as long as the builder. */
+static const struct placement *apply_rules(struct builder *builder, const struct layout *layout,
+                                           const struct rules *rules)
+{
+    struct remembered_placement *slot = slot_for(builder, &layout->shape);
+    if (slot->rules == rules && slot->group == layout->group &&
+        shape_equal(&slot->shape, &layout->shape))
+        return slot->placement;
+    /* Explicit boxes are checked pair by pair. */
+    size_t boxes = rules->rule[0].box_count;
+    if (boxes > 0 && !builder_spend(builder, 8 * boxes * boxes))
+        return NULL;
+    const struct placement *placement = placement_from_rules(builder->arena, rules, &layout->shape,
+                                                             &layout->group->mesh, builder->error);
+    if (placement)
+        *slot = (struct remembered_placement){rules, layout->group, layout->shape, placement};
+    return placement;
+}
+
+const struct placement *placement_keep(struct builder *builder, const struct layout *layout)
+{
+    struct remembered_placement *slot = slot_for(builder, &layout->shape);
+    bool is_remembered = slot->placement == layout->placement;
+    if (is_remembered && slot->kept)
+        return slot->kept;
+    struct placement named = *layout->placement;
+    named.text = placement_text(builder->arena, &named, &layout->shape, &layout->group->mesh);
+    const struct placement *kept = placement_copy(&builder->plan->arena, &named);
+    if (is_remembered)
+        slot->kept = kept;
+    return kept;
+}
+
+static int64_t room_of(struct builder *builder, const struct group *group, int member)
+{
+    uint32_t rank = group->members.ranks[member];
+    int64_t promised = builder_rank(builder, rank)->promised;
+    return max64(builder->world->ranks[rank].memory_free - promised, 0);
+}
+
+int dim_to_split(const struct shape *shape, int members)
+{
+    int longest = 0;
+    for (int d = 0; d < shape->dims; d++) {
+        int64_t extent = shape->extent[d];
+        if (extent >= 8 * (int64_t)members || (extent > 0 && extent % members == 0))
+            return d;
+        if (extent > shape->extent[longest])
+            longest = d;
+    }
+    return longest;
+}
+
+/* Chunks in proportion to what each member has free beyond a launch's scratch, as far as the
+ * tensor leaves room for that. */
+static const int64_t *sizes_by_room(struct builder *builder, const struct group *group,
+                                    int64_t extent, int64_t bytes)
+{
+    int count = group->members.count;
+    double spare = -(double)bytes;
+    for (int member = 0; member < count; member++)
+        spare += (double)room_of(builder, group, member);
+    int64_t margin = min64(2 * builder->scratch_bytes, max64((int64_t)(spare / count / 2), 0));
+    int64_t *sizes = ARENA_ARRAY(builder->arena, int64_t, count);
+    double total = 0;
+    for (int member = 0; member < count; member++) {
+        sizes[member] = max64(room_of(builder, group, member) - margin, 1);
+        total += (double)sizes[member];
+    }
+    double before = 0;
+    int64_t start = 0;
+    for (int member = 0; member < count; member++) {
+        before += (double)sizes[member];
+        int64_t end = member == count - 1 ? extent : (int64_t)(before / total * (double)extent);
+        sizes[member] = end - start;
+        start = end;
+    }
+    return sizes;
+}
+
+static const struct placement *choose(struct builder *builder, const struct layout *layout,
+                                      bool crowded)
+{
+    const struct group *group = layout->group;
+    const struct shape *shape = &layout->shape;
+    int count = group->members.count;
+    int64_t bytes = shape_bytes(shape, layout->dtype);
+    int64_t least = INT64_MAX;
+    int64_t most = 0;
+    for (int member = 0; member < count; member++) {
+        least = min64(least, room_of(builder, group, member));
+        most = max64(most, room_of(builder, group, member));
+    }
+    bool small = bytes <= SMALL_TENSOR_BYTES;
+    if (shape->dims == 0 || bytes == 0 ||
+        (small && !crowded && bytes <= least / SMALL_TENSOR_SHARE))
+        return apply_rules(builder, layout, &replicated);
+    struct rule rule = {.kind = RULE_SHARD, .index = dim_to_split(shape, count)};
+    int64_t extent = shape->extent[rule.index];
+    int64_t chunk = bytes / extent * ((extent + count - 1) / count);
+    bool uneven = crowded ? most - least > most / 16 : chunk + 2 * builder->scratch_bytes > least;
+    if (uneven && most - least > bytes / extent) {
+        rule.sizes = sizes_by_room(builder, group, extent, bytes);
+        rule.size_count = count;
+    }
+    builder->plan->depends_on_memory |= small || rule.sizes;
+    return placement_from_rule(builder->arena, rule, shape, &group->mesh);
+}
+
+const struct placement *placement_auto(struct builder *builder, const struct layout *layout)
+{
+    return choose(builder, layout, false);
+}
+
+const struct placement *placement_replicated(struct builder *builder, const struct layout *layout)
+{
+    return placement_from_rule(builder->arena, (struct rule){.kind = RULE_REPLICATE},
+                               &layout->shape, &layout->group->mesh);
+}
+
+void layout_promise(struct builder *builder, const struct layout *layout)
+{
+    for (int member = 0; member < layout->placement->size; member++)
+        builder_rank(builder, layout->group->members.ranks[member])->promised +=
+            layout_shard_bytes(layout, member);
+}
+
+void layouts_place_auto(struct builder *builder, struct layout **layouts, size_t count)
+{
+    if (count == 0)
+        return;
+    const struct group *group = layouts[0]->group;
+    int64_t each_needs = 2 * builder->scratch_bytes;
+    for (size_t i = 0; i < count; i++) {
+        int64_t bytes = shape_bytes(&layouts[i]->shape, layouts[i]->dtype);
+        each_needs += bytes <= SMALL_TENSOR_BYTES ? bytes : bytes / group->members.count;
+    }
+    bool crowded = false;
+    for (int member = 0; member < group->members.count; member++)
+        crowded |= each_needs > room_of(builder, group, member);
+    for (size_t i = 0; i < count && builder_spend(builder, 0); i++) {
+        layouts[i]->placement = choose(builder, layouts[i], crowded);
+        layout_promise(builder, layouts[i]);
+    }
+}
+
+bool layout_place(struct builder *builder, struct layout *layout, const struct rules *rules)
+{
+    bool is_auto = !rules || rules_are_auto(rules);
+    layout->placement =
+        is_auto ? placement_auto(builder, layout) : apply_rules(builder, layout, rules);
+    return layout->placement &&
+           reduction_check(layout->dtype, layout->placement->reduction, builder->error);
+}

@@ -1,0 +1,102 @@
+/* The text of a job program, as a tree. Everything lives in the caller's arena. */
+#ifndef DAEMON_PLANNER_SYNTAX_SYNTAX_H
+#define DAEMON_PLANNER_SYNTAX_SYNTAX_H
+
+#include <stdint.h>
+
+#include "proto/base/arena.h"
+#include "proto/base/error.h"
+
+/* From 1. A column counts characters. */
+struct position {
+    int line, column;
+};
+
+struct number {
+    bool is_real;
+    int64_t integer;
+    double real; /* set for an integer too */
+    bool is_boolean;
+};
+
+enum token_kind {
+    TOKEN_END = 0,
+    /* Punctuation is its own character. */
+    TOKEN_NEWLINE = 256,
+    TOKEN_NAME,
+    TOKEN_QUOTED_NAME,
+    TOKEN_NUMBER,
+    TOKEN_STRING,
+    TOKEN_COMPARISON,
+};
+
+struct token {
+    int kind;
+    struct position position;
+    const char *text;
+    struct number number;
+};
+
+struct lexer {
+    struct arena *arena;
+    const char *next;
+    struct position position;
+    int open_brackets; /* within them a line's end is only a space */
+};
+
+struct expression {
+    enum {
+        EXPRESSION_NUMBER,
+        EXPRESSION_STRING,
+        EXPRESSION_NAME,
+        EXPRESSION_LIST,
+        EXPRESSION_CALL,
+        EXPRESSION_NEGATE,
+        /* Operands of equal precedence, left to right. Flat, so a long sum is not a deep tree. */
+        EXPRESSION_CHAIN,
+    } kind;
+    struct position position;
+    const char *text; /* the name, the string, or the function */
+    bool quoted;
+    struct number number;
+    struct item *items;
+    size_t count;
+};
+
+struct item {
+    const char *label; /* an argument's keyword, or the operator before an operand; else NULL */
+    struct position position;
+    struct expression *value;
+};
+
+struct statement {
+    enum {
+        STATEMENT_EVALUATE,
+        STATEMENT_ASSIGN,
+        STATEMENT_STORE,
+        STATEMENT_KEEP,
+        STATEMENT_RETURN,
+    } kind;
+    struct position position;
+    const char **targets;
+    size_t target_count;
+    struct expression **values;
+    size_t value_count;
+};
+
+struct syntax {
+    struct statement *statements;
+    size_t count;
+};
+
+/* The lexer keeps `text`, which it checks first. */
+bool lexer_start(struct lexer *lexer, struct arena *arena, const char *text, struct error *error);
+bool lexer_next(struct lexer *lexer, struct token *token, struct error *error);
+
+bool syntax_parse(struct arena *arena, const char *text, struct syntax *syntax,
+                  struct error *error);
+
+/* Puts "LINE:COLUMN: " before the message, and is false. */
+#define fail_at(error, position) fail_within(error, "%d:%d", (position).line, (position).column)
+
+#endif
