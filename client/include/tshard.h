@@ -400,7 +400,8 @@ typedef struct tshard_shard_info {
     uint32_t rank;
     const int64_t *offset; /* one for each of the tensor's dims */
     const int64_t *shape;
-    bool absent; /* it holds nothing, which the shape of a 0-d tensor cannot say */
+    bool absent;   /* it holds nothing, which the shape of a 0-d tensor cannot say */
+    int64_t bytes; /* in the rank's memory, where a 16-bit partial value may be held in f32 */
 } tshard_shard_info;
 
 typedef struct tshard_tensor_info {

@@ -146,7 +146,7 @@ static const tshard_tensor_info *describe_tensor(struct arena *arena, const Wire
             return NULL;
         shards[i] =
             DESCRIPTION(arena, tshard_shard_info, .rank = shard->rank, .offset = shard->box->offset,
-                        .shape = shard->box->extent, .absent = box.absent);
+                        .shape = shard->box->extent, .absent = box.absent, .bytes = shard->bytes);
     }
     return DESCRIPTION(arena, tshard_tensor_info, .name = tensor->name,
                        .dtype = (tshard_dtype)dtype, .dims = tensor->type->n_shape,

@@ -155,10 +155,10 @@ void job_accept(struct cluster *cluster, struct job *job)
     Wire__Reply reply = WIRE__REPLY__INIT;
     reply.body_case = WIRE__REPLY__BODY_ACCEPTED;
     reply.accepted = job->id;
-    if (!job->accepted && (job->detached || job->request->announce))
+    if (!job->accepted && job->detached) {
         peer_reply(cluster, job->peer, job->request_id, &reply);
-    if (!job->accepted && job->detached)
         journal_note_job(cluster, job);
+    }
     job->accepted = true;
 }
 

@@ -228,6 +228,7 @@ static Wire__Tensor *report_tensor(struct cluster *cluster, const struct name_en
         Wire__Shard *shard = WIRE_NEW(arena, wire__shard);
         shard->rank = layout->group->members.ranks[member];
         shard->box = wire_box(arena, &layout->placement->shards[member].box);
+        shard->bytes = layout_shard_bytes(layout, member);
         *ARENA_APPEND(arena, tensor->shards, tensor->n_shards) = shard;
     }
     return tensor;

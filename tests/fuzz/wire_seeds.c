@@ -85,7 +85,6 @@ static Wire__Start *begin_job(Wire__Start__WorkCase work)
     Wire__Start *start = WIRE_NEW(script.arena, wire__start);
     start->work_case = work;
     start->timeout_ms = 900;
-    start->announce = true;
     start->token = (ProtobufCBinaryData){1, arena_copy(script.arena, &script.requests, 1)};
     return start;
 }

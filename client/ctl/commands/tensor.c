@@ -29,8 +29,7 @@ static json_t *json_of_tensor(const tshard_tensor_info *tensor)
         json_set_integer(shard, "rank", info->rank);
         json_set_shape(shard, "offset", info->offset, tensor->dims);
         json_set_shape(shard, "shape", info->shape, tensor->dims);
-        json_set_integer(shard, "bytes",
-                         shard_elements(tensor, info) * (int64_t)tshard_dtype_size(tensor->dtype));
+        json_set_integer(shard, "bytes", info->bytes);
     }
     return object;
 }
@@ -91,8 +90,7 @@ static void print_shards(struct arena *arena, const tshard_tensor_info *tensor)
         table_add(&table, ranges_text(arena, ranks, count));
         table_add(&table, shard->absent ? "-" : dims_text(arena, shard->offset, tensor->dims));
         table_add(&table, shard->absent ? "-" : dims_text(arena, shard->shape, tensor->dims));
-        int64_t bytes = shard_elements(tensor, shard) * (int64_t)tshard_dtype_size(tensor->dtype);
-        table_add(&table, bytes ? size_text(bytes).text : "empty");
+        table_add(&table, shard->bytes ? size_text(shard->bytes).text : "empty");
     }
     table_print(&table);
 }

@@ -49,14 +49,6 @@ struct span {
     size_t first, end;
 };
 
-int64_t shard_elements(const tshard_tensor_info *tensor, const tshard_shard_info *shard)
-{
-    int64_t count = !shard->absent && tensor->bytes;
-    for (size_t dim = 0; dim < tensor->dims; dim++)
-        count *= shard->shape[dim];
-    return count;
-}
-
 bool shards_are_equal(const tshard_tensor_info *tensor, const tshard_shard_info *a,
                       const tshard_shard_info *b)
 {
@@ -82,7 +74,7 @@ static void find_tiles(struct grid *grid)
     grid->tiles = ARENA_ARRAY(grid->arena, struct tile, tensor->shard_count);
     for (uint32_t member = 0; member < tensor->shard_count; member++) {
         const tshard_shard_info *shard = tensor->shards[member];
-        if (!shard_elements(tensor, shard))
+        if (!shard->bytes)
             continue;
         size_t slot = 0;
         while (slot < grid->tile_count && !shards_are_equal(tensor, grid->tiles[slot].shard, shard))

@@ -6,8 +6,6 @@
 
 #include "proto/base/arena.h"
 
-/* 0 for a member that holds nothing. */
-int64_t shard_elements(const tshard_tensor_info *tensor, const tshard_shard_info *shard);
 bool shards_are_equal(const tshard_tensor_info *tensor, const tshard_shard_info *a,
                       const tshard_shard_info *b);
 /* To stdout, with a blank line after it. Draws nothing for an empty tensor. */

@@ -110,6 +110,7 @@ class ShardInfo:
     offset: Extent
     shape: Extent
     absent: bool
+    bytes: int
 
 
 @dataclass(frozen=True)

@@ -101,3 +101,11 @@ class Catalog(CommandTest):
             self.assertRegex(screen, rb"\x1b\[[\d;]+m")
             self.assertNotRegex(screen, rb"\x1b[^\[]|\x07")
         self.assertNotIn("\x1b", self.ctl("status")[0] + self.ctl("job", "list")[0])
+
+    def test_a_shard_has_the_size_that_its_rank_holds(self):
+        x, w = (f"ones([{rows}, 256], dtype=bf16, placement=shard(1))" for rows in (16, 32))
+        self.ctl("submit", "-e", f"store p = linear({x}, {w})")
+        tensor = self.json("tensor", "show", "p")
+        self.assertEqual((tensor["placement"], tensor["bytes"]), ("partial(sum)", 16 * 32 * 2))
+        self.assertEqual({shard["bytes"] for shard in tensor["shards"]}, {16 * 32 * 4})
+        self.assertRegex(self.ctl("tensor", "show", "p")[0], r"\[16, 32\] +2\.0 KiB\n")
