@@ -2,8 +2,6 @@
 
 #include <assert.h>
 
-#include "agent/cpu/loops/formula_loops.h"
-
 enum {
     LONG_RUN_ELEMENTS = 4 << 20
 };
@@ -126,14 +124,6 @@ static void move_staged(const struct device *device, struct matrix target, struc
     device->loops->move(&target, &source);
 }
 
-convert_loop *tile_conversion(const struct loops *loops, enum dtype to, enum dtype from)
-{
-    if ((int)to >= ARITHMETIC_TYPES)
-        return loops->conversions[to].store[from];
-    return (int)from >= ARITHMETIC_TYPES ? loops->conversions[from].load[to]
-                                         : loops->convert[to][from];
-}
-
 const void *tile_load(const struct device *device, const struct matrix *tile, enum dtype dtype,
                       void *room)
 {
@@ -145,7 +135,7 @@ const void *tile_load(const struct device *device, const struct matrix *tile, en
     }
     struct block gathered;
     const void *elements = tile_load(device, tile, tile->dtype, &gathered);
-    tile_conversion(device->loops, dtype, tile->dtype)(room, elements, tile_elements(tile));
+    device->loops->convert[dtype][tile->dtype](room, elements, tile_elements(tile));
     return room;
 }
 
@@ -160,7 +150,7 @@ void tile_store(const struct device *device, const struct matrix *tile, enum dty
     struct block converted;
     if (dtype != tile->dtype) {
         void *place = tile_place(tile, tile->dtype, &converted);
-        tile_conversion(device->loops, tile->dtype, dtype)(place, elements, tile_elements(tile));
+        device->loops->convert[tile->dtype][dtype](place, elements, tile_elements(tile));
         elements = place;
     }
     if (elements != matrix_row(tile, 0))

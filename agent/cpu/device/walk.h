@@ -37,8 +37,6 @@ void views_swap_dims(struct view *views, int count, int a, int b);
 /* If a view is dense in some other dim than the last, moves that dim next to the last. */
 void views_pair_dense_dims(struct view *views, int count);
 
-/* Between different arithmetic types, or between any other real type and f32, f64 or i64. */
-convert_loop *tile_conversion(const struct loops *loops, enum dtype to, enum dtype from);
 /* The tile's elements as `dtype`: in the tile itself, or in `room`. */
 const void *tile_load(const struct device *device, const struct matrix *tile, enum dtype dtype,
                       void *room);

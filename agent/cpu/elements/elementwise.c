@@ -50,9 +50,9 @@ static void add_tile(const struct walk *walk, const struct matrix *tiles)
     enum dtype dtype = working_type(tiles[0].dtype);
     struct block blocks[MAX_WALKED];
     void *result = tile_place(&tiles[0], dtype, &blocks[0]);
-    device->loops->combine[dtype][OPERATION_ADD](
-        result, tile_load(device, &tiles[1], dtype, &blocks[1]),
-        tile_load(device, &tiles[2], dtype, &blocks[2]), tile_elements(tiles));
+    loops_combine(device->loops, dtype, OPERATION_ADD, result,
+                  tile_load(device, &tiles[1], dtype, &blocks[1]),
+                  tile_load(device, &tiles[2], dtype, &blocks[2]), tile_elements(tiles));
     tile_store(device, &tiles[0], dtype, result);
 }
 
@@ -132,13 +132,13 @@ static void fold_tile(const struct walk *walk, const struct matrix *tiles)
     const struct fold *fold = walk->context;
     bool average = fold->reduction == REDUCTION_AVG;
     enum dtype dtype = average ? DTYPE_F64 : working_type(tiles->dtype);
-    combine_loop *combine =
-        walk->device->loops->combine[dtype][reduction_operations[fold->reduction]];
+    enum operation operation = reduction_operations[fold->reduction];
     struct block results, terms;
     void *place = tile_place(tiles, dtype, &results);
     const void *so_far = load_term(walk, tiles, 0, dtype, &results);
     for (int64_t term = 1; has_term(walk, term); term++) {
-        combine(place, so_far, load_term(walk, tiles, term, dtype, &terms), tile_elements(tiles));
+        loops_combine(walk->device->loops, dtype, operation, place, so_far,
+                      load_term(walk, tiles, term, dtype, &terms), tile_elements(tiles));
         so_far = place;
     }
     if (average) {

@@ -1,6 +1,7 @@
 /* take and spread walk three tiles at once: what is picked, the index, and the table as seen from
  * position 0 of the indexed dim. Where the index is the same along a row, rows move whole. */
 #include "agent/cpu/elements/indexing.h"
+#include "agent/operand.h"
 
 #include <string.h>
 
@@ -115,8 +116,8 @@ static void spread_tile(const struct walk *walk, const struct matrix *tiles)
         char *sums = matrix_row(table, row);
         if (moves_rows(tiles)) {
             sums += offset * dtype_size(table->dtype);
-            walk->device->loops->combine[table->dtype][OPERATION_ADD](sums, sums, terms,
-                                                                      tiles->columns);
+            loops_combine(walk->device->loops, table->dtype, OPERATION_ADD, sums, sums, terms,
+                          tiles->columns);
             continue;
         }
         for (int64_t i = 0; i < tiles->columns; i++) {
@@ -154,12 +155,6 @@ static bool sum_partners(struct device *device, const struct indexing *indexing,
            walk_partners(device, indexing, start, spread_tile, error);
 }
 
-static void narrow(struct view *view, int dim, int64_t from, int64_t to)
-{
-    view->offset += from * view->stride[dim];
-    view->shape.extent[dim] = to - from;
-}
-
 /* Halves the table along its sparsest dim until it fits in `sums`. */
 static bool spread_in_bands(struct device *device, const struct indexing *indexing, int64_t start,
                             struct buffer *sums, struct error *error)
@@ -179,13 +174,14 @@ static bool spread_in_bands(struct device *device, const struct indexing *indexi
     const int64_t edges[] = {0, table->shape.extent[dim] / 2, table->shape.extent[dim]};
     for (int side = 0; side < 2; side++) {
         struct indexing half = *indexing;
+        int64_t from = edges[side], count = edges[side + 1] - from;
         bool indexed = dim == indexing->dim;
-        narrow(&half.table.view, dim, edges[side], edges[side + 1]);
+        operand_narrow(&half.table, dim, from, count);
         if (!indexed) {
-            narrow(&half.picked.view, dim, edges[side], edges[side + 1]);
-            narrow(&half.index.view, dim, edges[side], edges[side + 1]);
+            operand_narrow(&half.picked, dim, from, count);
+            operand_narrow(&half.index, dim, from, count);
         }
-        if (!spread_in_bands(device, &half, indexed ? start + edges[side] : start, sums, error))
+        if (!spread_in_bands(device, &half, indexed ? start + from : start, sums, error))
             return false;
     }
     return true;

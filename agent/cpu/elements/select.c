@@ -1,13 +1,13 @@
 /* The best k of a row are kept in a heap, with the worst of them on top. Most of a long row cannot
  * beat that one, and a vectorised scan skips it. */
 #include "agent/cpu/elements/select.h"
+#include "agent/operand.h"
 
 #include <math.h>
 #include <string.h>
 
 #include "agent/cpu/device/pool.h"
 #include "agent/cpu/device/walk.h"
-#include "agent/cpu/loops/formula_loops.h"
 
 struct candidate {
     uint64_t merit; /* more is better */
@@ -103,7 +103,6 @@ static void search_row(const void *context, int64_t index, int thread)
 {
     const struct search *search = context;
     const struct selection *selection = search->selection;
-    const atomic_bool *aborted = &search->device->abort->raised;
     const struct view *view = &selection->source.view;
     const struct matrix row = {
         view->dtype,     selection->source.buffer->data,        1, view->shape.extent[1], 0,
@@ -111,15 +110,13 @@ static void search_row(const void *context, int64_t index, int thread)
     int64_t k = search->k, size = dtype_size(view->dtype);
     struct candidate *heap = search->heaps + thread * k;
     for (int64_t start = 0; start < row.columns; start += TILE_ELEMENTS) {
-        if (atomic_load(aborted))
+        if (device_is_aborted(search->device))
             return;
         search_tile(search, &row, start, heap);
     }
-    char *values =
-        selection->values.buffer->data + (selection->values.view.offset + index * k) * size;
-    int64_t *indices =
-        (int64_t *)selection->indices.buffer->data + selection->indices.view.offset + index * k;
-    for (int64_t rank = k - 1; rank >= 0 && !atomic_load(aborted); rank--) {
+    char *values = operand_data(&selection->values) + index * k * size;
+    int64_t *indices = (int64_t *)operand_data(&selection->indices) + index * k;
+    for (int64_t rank = k - 1; rank >= 0 && !device_is_aborted(search->device); rank--) {
         indices[rank] = heap->index;
         memcpy(values + rank * size,
                row.base + (row.offset + heap->index * row.column_stride) * size, size);

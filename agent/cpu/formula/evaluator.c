@@ -38,14 +38,14 @@ static void convert(const struct evaluator *evaluator, const struct node *node,
     struct block stored;
     assert(argument);
     if (by != from && by != to) {
-        tile_conversion(loops, by, from)(&stored, argument, count);
+        loops->convert[by][from](&stored, argument, count);
         argument = &stored;
         from = by;
     }
     if (from == to)
         memmove(room, argument, count * dtype_size(to));
     else
-        tile_conversion(loops, to, from)(room, argument, count);
+        loops->convert[to][from](room, argument, count);
 }
 
 static void repeat(const struct evaluator *evaluator, const struct node *node, const void *argument,

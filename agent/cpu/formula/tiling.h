@@ -5,7 +5,7 @@
 #ifndef AGENT_CPU_FORMULA_TILING_H
 #define AGENT_CPU_FORMULA_TILING_H
 
-#include "agent/cpu/loops/formula_loops.h"
+#include "agent/cpu/loops/loops.h"
 
 enum {
     MAX_TILED_VIEWS = MAX_FORMULA_SOURCES + MAX_FORMULA_TARGETS + MAX_DIMS

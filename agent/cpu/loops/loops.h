@@ -1,5 +1,6 @@
-/* The inner loops. loops.c and the kernels are compiled once for each instruction set, and the
- * device picks one table as it opens. */
+/* The inner loops of the CPU back end. Every source file of this folder is compiled once for each
+ * instruction set, and a device picks the table of one set as it opens. The loops own no memory,
+ * and cannot fail. Unless noted, they work on dense runs of `count` elements. */
 #ifndef AGENT_CPU_LOOPS_LOOPS_H
 #define AGENT_CPU_LOOPS_LOOPS_H
 
@@ -7,43 +8,92 @@
 #include "agent/cpu/loops/matrix.h"
 
 enum {
+    /* Tables that are indexed by dtype have one of these sizes. Formulas compute in f64, f32 and
+     * i64, and the other primitives also in bf16, f16 and i32. */
+    VALUE_TYPES = DTYPE_I64 + 1,
     ARITHMETIC_TYPES = DTYPE_I32 + 1,
+    /* The most elements in a formula's tile. A handful of such runs of f32 fit the first cache. */
+    FORMULA_TILE = 1024,
+    SCAN_BLOCK = 64,
+    /* The greatest depth that multiply_floats() takes, and the size of the room that it needs. */
     FLOAT_DEPTH = 4096,
     FLOAT_ROOM_ELEMENTS = 1 << 18,
 };
 
 typedef void convert_loop(void *target, const void *source, int64_t count);
-/* The target may be either operand. */
-typedef void combine_loop(void *target, const void *first, const void *second, int64_t count);
+
+/* An argument whose bit is set in `repeated` is one element, which stands for the whole run. At
+ * least one argument is not repeated, and a condition never is. The target may be an argument. */
+typedef void operation_loop(void *target, const void *const *arguments, unsigned repeated,
+                            int64_t count);
+
+struct operation_loops {
+    /* i32 has only the operations that reductions need: add, multiply, maximum and minimum. */
+    operation_loop *operate[ARITHMETIC_TYPES][OPERATION_COUNT];
+    /* Writes first, first + step, and so on. */
+    void (*count_up)(int64_t *target, int64_t first, int64_t step, int64_t count);
+};
+
+/* The running totals of a formula's reductions. Totals of f32 are kept in f64. */
+struct totals {
+    union {
+        _Alignas(64) double real[FORMULA_TILE];
+        int64_t integer[FORMULA_TILE];
+    };
+    double lost[FORMULA_TILE]; /* the rounding error that a sum of f64 has built up */
+};
+
+typedef void fold_loop(struct totals *totals, const void *values, int64_t rows, int64_t columns);
+/* Skips whole blocks of SCAN_BLOCK values for as long as none of them passes the element at `bar`.
+ * Returns the number of values skipped. */
+typedef int64_t scan_loop(const void *values, int64_t count, const void *bar);
+
+struct fold_loops {
+    struct folding {
+        fold_loop *along;  /* adds row i to total i */
+        fold_loop *across; /* adds column i to total i */
+    } fold[VALUE_TYPES][REDUCTION_COUNT];
+    scan_loop *skip_at_most[VALUE_TYPES], *skip_at_least[VALUE_TYPES];
+};
 
 struct loops {
-    /* Matrices of one type and shape, with any strides. */
+    /* Copies between matrices of one type and shape, which may have any strides. */
     void (*move)(const struct matrix *target, const struct matrix *source);
-    /* [to][from], for different types. */
-    convert_loop *convert[ARITHMETIC_TYPES][ARITHMETIC_TYPES];
-    /* The operations of reductions, for f64, f32, i64 and i32. */
-    combine_loop *combine[ARITHMETIC_TYPES][OPERATION_COUNT];
+    /* convert[to][from] exists for two different arithmetic types, and between any other real type
+     * and f64, f32 or i64. */
+    convert_loop *const (*convert)[DTYPE_COUNT];
     const struct operation_loops *operations;
-    const struct conversion_loops *conversions; /* by dtype */
     const struct fold_loops *folds;
-    /* A run of a fill, as f64 or i64. */
+    /* Writes the elements of a fill at position, position + stride and so on, as f64 or i64. */
     void (*fill)(void *target, const struct fill *fill, int64_t position, int64_t stride,
                  int64_t count);
-    /* Of i64 or i32. The right side's column stride is 1. */
+    /* Multiplies matrices of i64 or i32. The right side's column stride must be 1. */
     void (*multiply_integers)(const struct product *product);
-    /* Of f32, bf16 or f16 into f32, to FLOAT_DEPTH at most. The room is aligned for vectors. */
+    /* Multiplies matrices of f32, bf16 or f16 into one of f32. `room` is aligned for vectors. */
     void (*multiply_floats)(const struct product *product, float *room);
-    /* Whether that also beats oneDNN when the left side has many rows. */
+    /* Whether multiply_floats() is faster than oneDNN even when the left side has many rows. */
     bool suits_many_rows;
 };
 
 extern const struct loops loops_baseline, loops_avx2, loops_avx512;
 
+/* Applies an operation of two arguments, either of which may be the target. */
+static inline void loops_combine(const struct loops *loops, enum dtype dtype,
+                                 enum operation operation, void *target, const void *first,
+                                 const void *second, int64_t count)
+{
+    loops->operations->operate[dtype][operation](target, (const void *[]){first, second}, 0, count);
+}
+
+/* The rest is for this folder's own files, whose names carry the set that they are compiled for. */
 #ifdef INSTRUCTION_SET
 #define JOIN(name, set) name##_##set
 #define JOIN_EXPANDED(name, set) JOIN(name, set)
 #define FOR_THIS_SET(name) JOIN_EXPANDED(name, INSTRUCTION_SET)
 
+extern convert_loop *const FOR_THIS_SET(convert_loops)[DTYPE_COUNT][DTYPE_COUNT];
+extern const struct operation_loops FOR_THIS_SET(operation_loops);
+extern const struct fold_loops FOR_THIS_SET(fold_loops);
 void FOR_THIS_SET(multiply_floats)(const struct product *product, float *room);
 #endif
 

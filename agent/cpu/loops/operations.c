@@ -1,6 +1,6 @@
 /* A loop for each operation of a formula, in each type. */
-#include "agent/cpu/loops/formula_loops.h"
 #include "agent/cpu/loops/functions.h"
+#include "agent/cpu/loops/loops.h"
 #include "agent/cpu/loops/simd.h"
 
 #define UNARY(name, type, expression)                                                              \
@@ -55,13 +55,17 @@
         }                                                                                          \
     }
 
-/* `wrapping` is unsigned for an integer type. */
-#define ANY_TYPE(type, wrapping)                                                                   \
+/* The operations that reductions use. `wrapping` is the type to compute in, which for an integer
+ * type is unsigned so that it may overflow. */
+#define COMBINING(type, wrapping)                                                                  \
     BINARY(add, type, (type)((wrapping)a + (wrapping)b))                                           \
-    BINARY(subtract, type, (type)((wrapping)a - (wrapping)b))                                      \
     BINARY(multiply, type, (type)((wrapping)a * (wrapping)b))                                      \
     BINARY(maximum, type, type##_larger(a, b))                                                     \
-    BINARY(minimum, type, type##_smaller(a, b))                                                    \
+    BINARY(minimum, type, type##_smaller(a, b))
+
+#define ANY_TYPE(type, wrapping)                                                                   \
+    COMBINING(type, wrapping)                                                                      \
+    BINARY(subtract, type, (type)((wrapping)a - (wrapping)b))                                      \
     BINARY(equal, type, a == b ? (type)1 : (type)0)                                                \
     BINARY(not_equal, type, a != b ? (type)1 : (type)0)                                            \
     BINARY(less, type, a < b ? (type)1 : (type)0)                                                  \
@@ -129,6 +133,7 @@ static i64 integer_power(i64 base, i64 exponent)
     return (i64)result;
 }
 
+COMBINING(i32, uint32_t)
 ANY_TYPE(i64, uint64_t)
 UNARY(abs, i64, a < 0 ? (i64)(0 - (uint64_t)a) : a)
 BINARY(power, i64, integer_power(a, b))
@@ -140,13 +145,16 @@ static void count_up(int64_t *target, int64_t first, int64_t step, int64_t count
         target[i] = (int64_t)next;
 }
 
+#define OF_COMBINING(type)                                                                         \
+    [OPERATION_ADD] = type##_add, [OPERATION_MULTIPLY] = type##_multiply,                          \
+    [OPERATION_MAXIMUM] = type##_maximum, [OPERATION_MINIMUM] = type##_minimum
+
 #define OF_ANY_TYPE(type)                                                                          \
-    [OPERATION_ABS] = type##_abs, [OPERATION_ADD] = type##_add,                                    \
-    [OPERATION_SUBTRACT] = type##_subtract, [OPERATION_MULTIPLY] = type##_multiply,                \
-    [OPERATION_POWER] = type##_power, [OPERATION_MAXIMUM] = type##_maximum,                        \
-    [OPERATION_MINIMUM] = type##_minimum, [OPERATION_EQUAL] = type##_equal,                        \
+    [OPERATION_ABS] = type##_abs, [OPERATION_SUBTRACT] = type##_subtract,                          \
+    [OPERATION_POWER] = type##_power, [OPERATION_EQUAL] = type##_equal,                            \
     [OPERATION_NOT_EQUAL] = type##_not_equal, [OPERATION_LESS] = type##_less,                      \
-    [OPERATION_LESS_EQUAL] = type##_less_equal, [OPERATION_WHERE] = type##_where
+    [OPERATION_LESS_EQUAL] = type##_less_equal, [OPERATION_WHERE] = type##_where,                  \
+    OF_COMBINING(type)
 
 #define OF_FLOATING_TYPE(type)                                                                     \
     [OPERATION_SQRT] = type##_sqrt, [OPERATION_EXP] = type##_exp, [OPERATION_LOG] = type##_log,    \
@@ -160,6 +168,7 @@ const struct operation_loops FOR_THIS_SET(operation_loops) = {
             [DTYPE_F64] = {OF_ANY_TYPE(f64), OF_FLOATING_TYPE(f64)},
             [DTYPE_F32] = {OF_ANY_TYPE(f32), OF_FLOATING_TYPE(f32)},
             [DTYPE_I64] = {OF_ANY_TYPE(i64)},
+            [DTYPE_I32] = {OF_COMBINING(i32)},
         },
     .count_up = count_up,
 };

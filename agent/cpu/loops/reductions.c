@@ -1,5 +1,5 @@
 /* The loops that reduce a tile, and those that search one. */
-#include "agent/cpu/loops/formula_loops.h"
+#include "agent/cpu/loops/loops.h"
 #include "agent/cpu/loops/simd.h"
 
 enum {

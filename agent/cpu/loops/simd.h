@@ -17,16 +17,6 @@ typedef int32_t i32;
 #define EACH_BELOW(limit) _Pragma("omp simd") for (int64_t i = 0; i < (limit); i++)
 #define EACH_ELEMENT EACH_BELOW(count)
 
-#define CONVERT(to, from, expression)                                                              \
-    static void to##_of_##from(void *target, const void *source, int64_t count)                    \
-    {                                                                                              \
-        EACH_ELEMENT                                                                               \
-        {                                                                                          \
-            from x = ((const from *)source)[i];                                                    \
-            ((to *)target)[i] = (to)(expression);                                                  \
-        }                                                                                          \
-    }
-
 /* NaN if either is. A comparison with NaN fails, so only `a` needs a test. */
 #define EXTREMES(type, a_is_nan)                                                                   \
     IN_LOOP type type##_larger(type a, type b)                                                     \

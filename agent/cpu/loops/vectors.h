@@ -50,7 +50,7 @@ static inline struct floats floats_of(struct matrix matrix, float *room)
 {
     if (matrix.dtype == DTYPE_F32)
         return (struct floats){matrix_row(&matrix, 0), matrix.row_stride};
-    convert_loop *widen = FOR_THIS_SET(loops).convert[DTYPE_F32][matrix.dtype];
+    convert_loop *widen = FOR_THIS_SET(convert_loops)[DTYPE_F32][matrix.dtype];
     for (int64_t row = 0; row < matrix.rows; row++)
         widen(room + row * matrix.columns, matrix_row(&matrix, row), matrix.columns);
     return (struct floats){room, matrix.columns};
