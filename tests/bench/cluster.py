@@ -4,6 +4,8 @@ import contextlib
 import json
 import os
 import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import tshard
@@ -11,6 +13,12 @@ import tshard
 BUILD = Path(os.environ["TSHARD_BUILD_DIR"])
 TSHARDCTL = BUILD / "bin/tshardctl"
 RANKS = 2
+LOG_LINES = 30
+
+
+def last_lines(log):
+    log.seek(0)
+    return b"".join(log.readlines()[-LOG_LINES:]).decode(errors="replace")
 
 
 class Cluster:
@@ -18,20 +26,28 @@ class Cluster:
 
     def __init__(self, agents):
         command = [TSHARDCTL, "dev", "--json", "--device=cpu", "--threads=1", f"--agents={agents}"]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        # A pipe would fill up with the warnings of failed jobs, and then stop the agents.
+        self.log = tempfile.TemporaryFile()  # noqa: SIM115
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=self.log)
         greeting = self.process.stdout.readline()
         if not greeting:
-            raise RuntimeError(f"no cluster started: {self.process.communicate()[1].decode()}")
+            raise RuntimeError(f"no cluster started: {self.end()}")
         self.endpoint = json.loads(greeting)["daemon"]
 
     def __enter__(self):
         return self
 
     def __exit__(self, failure, *_):
-        self.process.terminate()
-        log = self.process.communicate()[1]
+        log = self.end()
         if failure:
-            os.write(2, log)
+            sys.stderr.write(log)
+
+    def end(self):
+        """Gives the log's last lines."""
+        self.process.terminate()
+        self.process.communicate()
+        with self.log:
+            return last_lines(self.log)
 
     def run(self, *command):
         """Gives the standard output of a client of this cluster."""

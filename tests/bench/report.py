@@ -55,6 +55,8 @@ def describe_machine(folder):
 def figure_text(value, unit):
     if unit == "bytes":
         return f"{value / 2**20:.0f} MiB"
+    if unit == "plans":
+        return f"{value} plans"
     if unit == "cores":
         return f"{100 * value:.2g}% of a core"
     scale, name = next((s for s in TIME_UNITS if value * s[0] >= 0.9995), TIME_UNITS[-1])

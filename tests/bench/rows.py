@@ -7,6 +7,7 @@ from bench.collectives import COLLECTIVES, collective
 from bench.control import heartbeats, planning
 from bench.explain import choice
 from bench.layers import classifier, gathered_linear, mlp
+from bench.plans import bad_indices, changing_numbers, large_input, status_while_planning
 from bench.runtime import empty_job, start_up, transfers
 from bench.training import training
 from bench.transformer import forward
@@ -45,6 +46,13 @@ TABLES = {
         "start": (start_up, 15, 6, 0.005),
         "heartbeats": (heartbeats, 1024, 0.2),
         "planning": (planning,),
+    },
+    "Plans that are made once": {
+        "plans-large-input": (large_input, 1 / 1.2),
+        # lines of the program, and the seconds that `status` may take
+        "plans-status": (status_while_planning, 2500, 0.05),
+        "plans-bad-index": (bad_indices, 300, 1 / 1.5),
+        "plans-numbers": (changing_numbers,),
     },
     "Checkpoints": {
         "checkpoint-rows": (scaling, "shard(0)"),

@@ -8,7 +8,7 @@ import tempfile
 import time
 
 import torch
-from bench.cluster import TSHARDCTL, agent_pids, fresh_client
+from bench.cluster import TSHARDCTL, agent_pids, fresh_client, last_lines
 from bench.measure import (
     RANKS,
     Comparison,
@@ -22,7 +22,6 @@ from bench.processes import cpu_shares, resident_bytes
 from bench.programs import ISOLATED, Program
 
 JOBS_IN_A_SAMPLE, JOBS_IN_FLIGHT = 500, 64
-LOG_LINES = 30
 FIRST_PROGRAM = f"return all_reduce(as_partial(ones({RANKS}), sum))"
 TORCH_SCRIPT = """
 import json, os, signal, torch, torch.distributed as dist
@@ -90,16 +89,15 @@ def transfers(bench, target):
 
 
 @contextlib.contextmanager
-def launched(*command):
-    """Gives the process and the time at which it was launched."""
+def launched(*command, log=None):
+    """Gives the process and the time at which it was launched. `log` is a path for its stderr."""
     start = time.perf_counter()
-    with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=log)
+    with log.open("w+b") if log else tempfile.TemporaryFile() as errors:
+        process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=errors)
         try:
             yield process, start
         except Exception:
-            log.seek(0)
-            sys.stderr.buffer.writelines(log.readlines()[-LOG_LINES:])
+            sys.stderr.write(last_lines(errors))
             raise
         finally:
             process.terminate()
