@@ -9,11 +9,15 @@ if(NOT (DNNL_INCLUDE_DIR AND DNNL_LIBRARY AND OPENBLAS_FOUND AND UCX_FOUND))
 endif()
 find_package(OpenMP REQUIRED COMPONENTS C)
 
+# All but the table is a library, so that tests can build a module with faults planted in it.
 file(GLOB sources CONFIGURE_DEPENDS device/*.c elements/*.c formula/*.c gemm/*.c collectives/*.c)
-tshard_backend_module(tshard_cpu cpu ${PROJECT_BINARY_DIR}/lib/tshard backend.c ${sources})
-target_include_directories(tshard_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
-target_link_libraries(tshard_cpu PRIVATE
+add_library(tshard_cpu_parts STATIC ${sources})
+target_include_directories(tshard_cpu_parts SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
+target_link_libraries(tshard_cpu_parts PUBLIC tshard_base Threads::Threads
   ${DNNL_LIBRARY} PkgConfig::OPENBLAS PkgConfig::UCX OpenMP::OpenMP_C)
+
+tshard_backend_module(tshard_cpu cpu ${PROJECT_BINARY_DIR}/lib/tshard backend.c)
+target_link_libraries(tshard_cpu PRIVATE tshard_cpu_parts)
 
 set(loops_optimization -O3)
 if(TSHARD_SANITIZE)
@@ -21,7 +25,7 @@ if(TSHARD_SANITIZE)
   set(loops_optimization -O1)
 endif()
 
-# loops/functions.h says why.
+# A loop's vector body and its scalar tail must round alike, so nothing is fused unless it asks.
 set_source_files_properties(loops/operations.c PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 # tshard_cpu_loops(SET FLAGS...) adds the inner loops, compiled for one instruction set.
@@ -30,10 +34,11 @@ function(tshard_cpu_loops set)
   add_library(tshard_cpu_${set} OBJECT ${sources})
   target_link_libraries(tshard_cpu_${set} PRIVATE tshard_base)
   target_compile_definitions(tshard_cpu_${set} PRIVATE INSTRUCTION_SET=${set})
-  # Nothing reads the floating-point flags, and minding them keeps branches in loops.
+  # Nothing reads errno or the floating-point flags, and keeping them exact would put branches in
+  # the loops.
   target_compile_options(tshard_cpu_${set} PRIVATE
     ${loops_optimization} -fopenmp-simd -fno-trapping-math -fno-math-errno ${ARGN})
-  target_link_libraries(tshard_cpu PRIVATE tshard_cpu_${set})
+  target_link_libraries(tshard_cpu_parts PRIVATE tshard_cpu_${set})
 endfunction()
 
 tshard_cpu_loops(baseline)

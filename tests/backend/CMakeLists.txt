@@ -1,6 +1,6 @@
 # One program holds every back end to agent/backend.h. A new primitive is a file and a row of main.c.
 tshard_test_program(backend
-  SOURCES main.c harness.c launch.c number.c product.c ranks.c recipe.c tensor.c
+  SOURCES main.c harness.c instruction_set.c launch.c number.c product.c ranks.c recipe.c tensor.c
           test_memory.c test_copy.c test_reduce.c test_gemm.c test_fill.c
           test_formula.c test_folding.c test_indexing.c test_select.c
           test_transfer.c test_failure.c test_cpu.c test_cpu_products.c test_pull.c
@@ -10,10 +10,26 @@ if(TARGET tshard_cpu)
   set(cpu TSHARD_TEST_BACKEND=cpu TSHARD_MODULE_DIR=${PROJECT_BINARY_DIR}/lib/tshard)
   add_test(NAME backend.cpu COMMAND test_backend)
   set_tests_properties(backend.cpu PROPERTIES ENVIRONMENT "${cpu}")
-  # The loops for processors without AVX2, which are also those of other architectures.
-  add_test(NAME backend.cpu-baseline COMMAND test_backend)
-  set_tests_properties(backend.cpu-baseline PROPERTIES ENVIRONMENT
-    "${cpu};ONEDNN_MAX_CPU_ISA=SSE41;CK_INCLUDE_TAGS=local")
+
+  set(planted ${PROJECT_BINARY_DIR}/tests/planted_loops)
+  tshard_backend_module(tshard_cpu_planted cpu ${planted}
+    planted_loops.c ${PROJECT_SOURCE_DIR}/agent/cpu/backend.c)
+  target_link_libraries(tshard_cpu_planted PRIVATE tshard_cpu_parts)
+  target_link_options(tshard_cpu_planted PRIVATE LINKER:--wrap=onednn_choose_loops)
+
+  # backend.cpu runs what the host is best at, such as oneDNN's kernels for bf16. These run each set
+  # in turn. They leave out only what has nothing to do with the loops: large groups, and the cases
+  # about aborts, transports and the pool.
+  foreach(set baseline avx2 avx512)
+    add_test(NAME backend.cpu-${set} COMMAND test_backend)
+    set(narrowed TSHARD_TEST_MAX_RANKS=3 "CK_EXCLUDE_TAGS=failure pull cpu")
+    set_tests_properties(backend.cpu-${set} PROPERTIES SKIP_RETURN_CODE 77
+      ENVIRONMENT "${cpu};${narrowed};TSHARD_TEST_INSTRUCTION_SET=${set}")
+    add_test(NAME backend.planted-${set}
+      COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/planted_loops $<TARGET_FILE:test_backend> ${set})
+    set_tests_properties(backend.planted-${set} PROPERTIES SKIP_RETURN_CODE 77
+      ENVIRONMENT "TSHARD_TEST_BACKEND=cpu;TSHARD_MODULE_DIR=${planted}")
+  endforeach()
 endif()
 
 if(TARGET tshard_cuda_standin)

@@ -1,20 +1,23 @@
 /* The conformance suite: every primitive of one back end, against independent answers.
  *
- *   TSHARD_TEST_BACKEND     the module to load: cpu (the default) or cuda
- *   TSHARD_TEST_MAX_RANKS   skips the tests that need more processes than this
- *   CK_RUN_CASE             one case of the table below
- *   CK_INCLUDE_TAGS         "local" for the cases of one process, which also run with CK_FORK=no;
- *                           "ranks" for those that fork; each case is also a tag
+ *   TSHARD_TEST_BACKEND           the module to load: cpu (the default) or cuda
+ *   TSHARD_TEST_INSTRUCTION_SET   holds the CPU back end to baseline, avx2 or avx512
+ *   TSHARD_TEST_MAX_RANKS         skips the tests that need more processes than this
+ *   CK_RUN_CASE                   runs one case of the table below
+ *   CK_INCLUDE_TAGS               "local" runs the cases of one process, which also work with
+ *                                 CK_FORK=no, and "ranks" runs those that fork. The name of each
+ *                                 case is a tag too.
  */
 #include <stdio.h>
 
 #include "tests/backend/cases.h"
+#include "tests/backend/instruction_set.h"
 
 static const struct {
     const char *name;
     void (*add_tests)(TCase *tests);
     bool local;
-    const char *only; /* the back end that it is for, unless it is for all */
+    const char *only; /* the one back end that the case is for, or NULL if it is for all */
 } cases[] = {
     {"memory", memory_tests, true},     {"copy", copy_tests, true},
     {"reduce", reduce_tests, true},     {"formula", formula_tests, true},
@@ -32,6 +35,7 @@ static void open_default_device(void)
 
 Suite *suite_build(void)
 {
+    instruction_set_apply();
     Suite *suite = suite_create("backend");
     for (int i = 0; i < COUNT(cases); i++) {
         if (cases[i].only && !harness_backend_is(cases[i].only))

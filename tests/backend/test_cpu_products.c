@@ -1,11 +1,12 @@
-/* The CPU's products at the edges of their tiles, under each instruction set. Which kernel runs,
- * ours or a library's, depends on the set, the type, the shape and the layout.
+/* The CPU's products at the edges of their tiles. Which kernel runs, ours or a library's, depends
+ * on the instruction set, the type, the shape and the layout.
  *
- *   TSHARD_PRODUCT_ROUNDS   how many are drawn for each set and number of threads; 12
+ *   TSHARD_PRODUCT_ROUNDS   how many products are drawn for each number of threads (by default 12)
  */
 #include <stdlib.h>
 
 #include "tests/backend/cases.h"
+#include "tests/backend/instruction_set.h"
 #include "tests/backend/product.h"
 
 enum {
@@ -13,17 +14,9 @@ enum {
     MOST_ELEMENTS = 1 << 18, /* of one matrix */
 };
 
-/* Each caps oneDNN's kernels and ours. A processor that lacks a set runs the best that it has. */
-static const char *const instruction_sets[] = {"ALL", "AVX512_CORE", "AVX2", "SSE41"};
 static const int thread_counts[] = {1, 2, 3, 5};
 
-static void open_with(int set, int threads)
-{
-    setenv("ONEDNN_MAX_CPU_ISA", instruction_sets[set], 1);
-    harness_open(threads, NULL);
-}
-
-/* Each passes the edge of some kernel's tile, often by a single row, column or step. */
+/* Each product passes the edge of some kernel's tile, often by a single row, column or step. */
 START_TEST(products_of_many_tiles_are_right)
 {
     static const struct product products[] = {
@@ -53,7 +46,7 @@ START_TEST(products_of_many_tiles_are_right)
 }
 END_TEST
 
-/* Each has a tile, or a last step along the depth, with an extent of 1. */
+/* Each product has a tile, or a last step along the depth, with an extent of 1. */
 START_TEST(a_tile_of_one_row_column_or_step_is_right)
 {
     static const struct product products[] = {
@@ -62,7 +55,7 @@ START_TEST(a_tile_of_one_row_column_or_step_is_right)
         {1, 1025, 1, 129},
         {1, 130, 1, 2049},
     };
-    open_with(_i, 3);
+    harness_open(3, NULL);
     random_seed(120);
     for (int i = 0; i < COUNT(products) * 4; i++) {
         struct product product = products[i / 4];
@@ -75,7 +68,7 @@ START_TEST(a_tile_of_one_row_column_or_step_is_right)
 }
 END_TEST
 
-/* One thread evens its tiles out, so only so many columns leave a last tile of one. */
+/* Tiles are evened out, so on one thread it takes this many columns to leave a last tile of one. */
 START_TEST(a_last_tile_of_one_column_is_right_on_one_thread)
 {
     harness_open(1, NULL);
@@ -85,8 +78,8 @@ START_TEST(a_last_tile_of_one_column_is_right_on_one_thread)
 }
 END_TEST
 
-/* Mostly within 2 of a small multiple of one of the sizes at which agent/cpu cuts a product or
- * changes its kernel. */
+/* Draws an extent that is mostly within 2 of a small multiple of one of the sizes at which
+ * agent/cpu cuts a product or changes its kernel. */
 static int64_t draw_extent(const int64_t *edges, int count)
 {
     int64_t edge = edges[random_between(0, count - 1)];
@@ -116,8 +109,8 @@ START_TEST(drawn_products_are_right)
 {
     static const enum dtype types[] = {DTYPE_F32,  DTYPE_BF16, DTYPE_F32, DTYPE_F16, DTYPE_F32,
                                        DTYPE_BF16, DTYPE_F64,  DTYPE_I64, DTYPE_I32};
-    open_with(_i / COUNT(thread_counts), thread_counts[_i % COUNT(thread_counts)]);
-    random_seed(130 + _i);
+    harness_open(thread_counts[_i], NULL);
+    random_seed(130 + instruction_set_number() * COUNT(thread_counts) + _i);
     const char *asked = getenv("TSHARD_PRODUCT_ROUNDS");
     int64_t rounds = asked ? strtoll(asked, NULL, 10) : 12;
     for (int64_t round = 0; round < rounds; round++)
@@ -129,9 +122,7 @@ END_TEST
 void cpu_product_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, products_of_many_tiles_are_right, 0, 2 * ARITHMETIC_TYPES);
-    tcase_add_loop_test(tests, a_tile_of_one_row_column_or_step_is_right, 0,
-                        COUNT(instruction_sets));
+    tcase_add_test(tests, a_tile_of_one_row_column_or_step_is_right);
     tcase_add_test(tests, a_last_tile_of_one_column_is_right_on_one_thread);
-    tcase_add_loop_test(tests, drawn_products_are_right, 0,
-                        COUNT(instruction_sets) * COUNT(thread_counts));
+    tcase_add_loop_test(tests, drawn_products_are_right, 0, COUNT(thread_counts));
 }
