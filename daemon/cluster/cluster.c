@@ -1,13 +1,31 @@
-/* Connections, and the path of an event: handle it, then let the queue move. */
+/* Each event is handled, and then end_event() sees to all that the layers below have left to do. */
+#include "daemon/cluster/cluster.h"
+
 #include <stdlib.h>
 
-#include "daemon/cluster/monitor.h"
-#include "daemon/cluster/repair.h"
-#include "daemon/cluster/stalls.h"
+#include "daemon/cluster/jobs/progress.h"
+#include "daemon/cluster/kinds/node_job.h"
+#include "daemon/cluster/kinds/rebuild_job.h"
+#include "daemon/cluster/membership/communicators.h"
+#include "daemon/cluster/membership/group_changes.h"
+#include "daemon/cluster/membership/standing.h"
+#include "daemon/cluster/monitor/traces.h"
+#include "daemon/cluster/planning/plan_cache.h"
+#include "daemon/cluster/queue/admit.h"
+#include "daemon/cluster/queue/endings.h"
+#include "daemon/cluster/queue/history.h"
+#include "daemon/cluster/queue/settle.h"
+#include "daemon/cluster/queue/stalls.h"
+#include "daemon/cluster/records/restore.h"
+#include "daemon/cluster/records/writing.h"
+#include "daemon/cluster/repair/spares.h"
+#include "daemon/cluster/requests/agents.h"
+#include "daemon/cluster/requests/clients.h"
+#include "proto/base/log.h"
 
 /* A longer gap between ticks means that the daemon itself was stopped. */
 enum {
-    STALL_MS = 1500
+    SUSPENSION_MS = 1500
 };
 
 struct cluster *cluster_create(const struct cluster_options *options, int64_t now)
@@ -19,57 +37,8 @@ struct cluster *cluster_create(const struct cluster_options *options, int64_t no
     /* Ids of values, runs and communicators must not match those of any other daemon. A counter on
      * the disk would repeat in a copy, so they start at random. Format 1 used the lower half. */
     cluster->next_id = UINT64_C(1) << 63 | options->epoch >> 2;
+    traces_create(cluster);
     return cluster;
-}
-
-void peer_send(struct cluster *cluster, struct peer *peer, const ProtobufCMessage *message)
-{
-    if (peer->gone || peer->is_broken ||
-        cluster->options.send(cluster->options.context, peer->id, message))
-        return;
-    peer->is_broken = true;
-    LL_PREPEND2(cluster->broken, peer, next_broken);
-}
-
-void peer_reply(struct cluster *cluster, struct peer *peer, uint64_t request, Wire__Reply *reply)
-{
-    reply->version = WIRE_VERSION;
-    reply->epoch = cluster->options.epoch;
-    reply->id = request;
-    reply->next_job = cluster->next_job;
-    reply->cluster = cluster->options.cluster;
-    peer_send(cluster, peer, &reply->base);
-}
-
-void peer_refuse(struct cluster *cluster, struct peer *peer, uint64_t request,
-                 const struct error *error)
-{
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.body_case = WIRE__REPLY__BODY_FAILURE;
-    reply.failure = wire_failure(cluster->arena, error);
-    peer_reply(cluster, peer, request, &reply);
-}
-
-void peer_release(struct cluster *cluster, struct peer *peer)
-{
-    if (--peer->references > 0)
-        return;
-    names_clear(cluster, &peer->kept);
-    free(peer->refusal);
-    free(peer);
-}
-
-static struct peer *peer_of(struct cluster *cluster, uint64_t id)
-{
-    struct peer *peer;
-    HASH_FIND(hh, cluster->peers, &id, sizeof id, peer);
-    if (!peer) {
-        peer = heap_allocate(1, sizeof *peer);
-        peer->id = id;
-        peer->references = 1;
-        HASH_ADD(hh, cluster->peers, id, sizeof id, peer);
-    }
-    return peer;
 }
 
 static void forget_peer(struct cluster *cluster, struct peer *peer, bool said_goodbye)
@@ -111,9 +80,15 @@ static void end_event(struct cluster *cluster)
                 rank_flush_frees(cluster, cluster->ranks[number]);
         cluster->has_frees = false;
     } while (cluster->broken);
-    journal_flush(cluster);
+    records_write(cluster);
     arena_free(cluster->arena);
     cluster->arena = NULL;
+}
+
+bool cluster_restore(struct cluster *cluster, const struct record *records, size_t count,
+                     struct error *error)
+{
+    return records_restore(cluster, records, count, error);
 }
 
 static void refuse_version(struct cluster *cluster, struct peer *peer,
@@ -130,55 +105,15 @@ static void refuse_version(struct cluster *cluster, struct peer *peer,
         agent_reject(cluster, peer, message->incarnation, &error);
 }
 
-static void refuse_agent(struct cluster *cluster, struct peer *peer, const Wire__ToDaemon *message)
-{
-    struct error error;
-    error_set(&error, ERROR_DENIED, "this key does not have the role agent");
-    if (peer->rank)
-        rank_set_down(cluster, peer->rank, "lost its key's role", false);
-    agent_reject(cluster, peer, message->incarnation, &error);
-}
-
-static void handle_agent(struct cluster *cluster, struct peer *peer, const Wire__ToDaemon *message)
-{
-    struct rank *rank = peer->rank;
-    if (!rank || rank->incarnation != message->incarnation ||
-        message->epoch != cluster->options.epoch) {
-        Wire__ToAgent rejoin = WIRE__TO_AGENT__INIT;
-        rejoin.body_case = WIRE__TO_AGENT__BODY_REJOIN;
-        rejoin.rejoin = WIRE_NEW(cluster->arena, wire__empty);
-        if (!rank && message->body_case == WIRE__TO_DAEMON__BODY_HEARTBEAT)
-            agent_send(cluster, peer, message->incarnation, &rejoin);
-        return;
-    }
-    rank->last_heard = cluster->now;
-    if (message->body_case == WIRE__TO_DAEMON__BODY_HEARTBEAT) {
-        rank->current_run = message->heartbeat->run;
-        rank->current_step = message->heartbeat->step;
-        rank->confirmed_revision = message->heartbeat->revision;
-        rank->memory_allocated = message->heartbeat->memory_used;
-        rank->is_empty = rank->memory_allocated == 0;
-        int lingering = (int)min64(message->heartbeat->lingering_communicators, UINT8_MAX);
-        cluster->queue_changed |= lingering < rank->lingering_communicators;
-        rank->lingering_communicators = lingering;
-        stalls_hear(cluster, rank, message->heartbeat);
-    } else if (message->body_case == WIRE__TO_DAEMON__BODY_DONE) {
-        run_take_report(cluster, rank, message->done);
-    } else if (message->body_case == WIRE__TO_DAEMON__BODY_CARD) {
-        communicator_take_card(cluster, rank, message->card);
-    }
-}
-
 void cluster_receive(struct cluster *cluster, int64_t now, uint64_t id, unsigned rights,
                      const void *data, size_t size)
 {
     struct arena arena = {0};
     begin_event(cluster, &arena, now);
     struct peer *peer = peer_of(cluster, id);
-    /* It has an arena of its own, which a job or a run may take over. */
-    struct arena own = {0};
-    cluster->message_arena = &own;
-    const Wire__ToDaemon *message = wire_unpack(&own, &wire__to_daemon__descriptor, data, size);
+
+    const Wire__ToDaemon *message =
+        wire_unpack(&cluster->message_arena, &wire__to_daemon__descriptor, data, size);
     if (!message)
         log_event(LOG_DEBUG, "ignoring a malformed message of %zu bytes", size);
     else if (message->version != WIRE_VERSION)
@@ -187,22 +122,10 @@ void cluster_receive(struct cluster *cluster, int64_t now, uint64_t id, unsigned
         request_handle(cluster, peer, rights, message->request);
     else if (message->body_case == WIRE__TO_DAEMON__BODY_GOODBYE)
         forget_peer(cluster, peer, true);
-    else if (!(rights & RIGHT_AGENT))
-        refuse_agent(cluster, peer, message);
-    else if (message->body_case == WIRE__TO_DAEMON__BODY_REGISTRATION)
-        rank_register(cluster, peer, message->incarnation, message->registration);
     else
-        handle_agent(cluster, peer, message);
+        agent_handle(cluster, peer, rights, message);
     end_event(cluster);
-    arena_free(&own);
-    cluster->message_arena = NULL;
-}
-
-struct arena cluster_take_message(struct cluster *cluster)
-{
-    struct arena arena = *cluster->message_arena;
-    *cluster->message_arena = (struct arena){0};
-    return arena;
+    arena_free(&cluster->message_arena);
 }
 
 void cluster_forget(struct cluster *cluster, int64_t now, uint64_t id)
@@ -233,8 +156,8 @@ void cluster_tick(struct cluster *cluster, int64_t now)
 {
     struct arena arena = {0};
     begin_event(cluster, &arena, now);
-    /* The heartbeats of a stall are still in the socket, and the agents are not to blame. */
-    for (int number = 0; now - cluster->last_tick > STALL_MS && number < cluster->rank_count;
+    /* The heartbeats of that time are still in the socket, so the agents are not to blame. */
+    for (int number = 0; now - cluster->last_tick > SUSPENSION_MS && number < cluster->rank_count;
          number++)
         if (cluster->ranks[number])
             cluster->ranks[number]->last_heard = now;
@@ -244,7 +167,10 @@ void cluster_tick(struct cluster *cluster, int64_t now)
         cluster->queue_changed = true;
     }
     ranks_check_heartbeats(cluster);
-    spares_replace_dead(cluster);
+    const struct rank_set silent = spares_replace_dead(cluster);
+    for (int number = 0; number < cluster->rank_count; number++)
+        if (rank_set_has(&silent, number))
+            takeover_start(cluster, cluster->ranks[number]);
     jobs_check_deadlines(cluster);
     stalls_tend(cluster);
     /* Whether a node's job keeps others back, and whether a save waits on, depend on the time. */
@@ -258,16 +184,21 @@ bool cluster_announce(struct cluster *cluster, int64_t now)
     struct arena arena = {0};
     begin_event(cluster, &arena, now);
     bool is_revision = cluster->lineage.is_being_written;
-    lineage_advance(cluster);
+    standing_announce(cluster);
     end_event(cluster);
     return is_revision;
+}
+
+bool cluster_is_announcing(const struct cluster *cluster)
+{
+    return standing_is_awaited(cluster);
 }
 
 void cluster_written(struct cluster *cluster, int64_t now, const struct error *error)
 {
     struct arena arena = {0};
     begin_event(cluster, &arena, now);
-    journal_written(cluster, error);
+    records_written(cluster, error);
     end_event(cluster);
 }
 
@@ -278,7 +209,7 @@ static void fail_jobs(struct cluster *cluster)
     cluster->is_stopping = true;
     for (struct job *job = cluster->active, *next; job; job = next) {
         next = job->next;
-        job->skip_stage_at = 0;
+        job->skip_phase_at = 0;
         if (!job_is_committing(job))
             job_fail(cluster, job, &error);
     }
@@ -311,11 +242,13 @@ void cluster_destroy(struct cluster *cluster)
     for (struct peer *peer = cluster->peers; peer; peer = peer->hh.next)
         peer->gone = true;
     for (struct run *run = cluster->runs; run; run = run->next)
-        run->saving = SAVING_NONE;
+        run->journaling = JOURNALING_NONE;
     fail_jobs(cluster);
     runs_settle(cluster);
     jobs_destroy(cluster);
     traces_destroy(cluster);
+    while (cluster->group_changes)
+        group_change_drop(cluster, cluster->group_changes);
     journal_destroy(&cluster->journal);
     arena_free(&cluster->lineage.arena);
     struct peer *peer = cluster->peers;

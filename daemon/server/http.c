@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/cluster/statistics.h"
+#include "daemon/cluster/report/statistics.h"
 #include "daemon/server/metrics.h"
 #include "proto/base/log.h"
 

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "daemon/cluster/statistics.h"
+#include "daemon/cluster/report/statistics.h"
 
 struct family {
     const char *name, *type, *help;

@@ -1,7 +1,7 @@
 /* Sets of ranks. */
 #include <string.h>
 
-#include "daemon/cluster/rank_set.h"
+#include "daemon/cluster/core/rank_set.h"
 #include "tests/suite.h"
 
 START_TEST(sets_are_equal_by_their_ranks_alone)

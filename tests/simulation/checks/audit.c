@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-#include "daemon/cluster/repair.h"
+#include "daemon/cluster/catalog/shards.h"
+#include "daemon/cluster/membership/communicators.h"
 #include "tests/simulation/model/fabric.h"
 #include "tests/simulation/model/world.h"
 

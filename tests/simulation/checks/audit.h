@@ -3,7 +3,8 @@
 #ifndef TESTS_SIMULATION_CHECKS_AUDIT_H
 #define TESTS_SIMULATION_CHECKS_AUDIT_H
 
-#include "daemon/cluster/job.h"
+#include "daemon/cluster/catalog/name_table.h"
+#include "daemon/cluster/jobs/runs.h"
 #include "tests/simulation/model/order.h"
 
 /* What a name stood for when its contents were last compared. */

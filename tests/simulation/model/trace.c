@@ -1,5 +1,6 @@
 /* The trace. It also stands in for proto/base/log.c, so that the daemon's log is a part of it. */
 #include "tests/simulation/model/trace.h"
+#include "proto/base/log.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,0 +1,136 @@
+#include "daemon/cluster/catalog/residents.h"
+
+#include <stdlib.h>
+#include <utlist.h>
+
+#include "daemon/cluster/membership/groups.h"
+
+static uint64_t mix(uint64_t hash, int64_t word)
+{
+    hash = (hash ^ (uint64_t)word) * 0x9e3779b97f4a7c15;
+    return hash ^ hash >> 29;
+}
+
+uint64_t layout_fingerprint(const struct layout *layout)
+{
+    const struct placement *placement = layout->placement;
+    uint64_t hash = mix(mix(group_entry_of(layout->group)->id, 1), layout->dtype);
+    hash = mix(mix(hash, layout->shape.dims), placement->reduction);
+    hash = mix(hash, layout->rounding);
+    for (const char *c = placement->text; *c; c++)
+        hash = mix(hash, *c);
+    for (int member = 0; member < placement->size; member++) {
+        const struct shard *shard = &placement->shards[member];
+        hash = mix(mix(hash, shard->term), shard->box.absent);
+        for (int d = 0; d < layout->shape.dims; d++)
+            hash = mix(mix(mix(hash, layout->shape.extent[d]), shard->box.offset[d]),
+                       shard->box.extent[d]);
+    }
+    return hash | 1;
+}
+
+struct resident *resident_create(struct cluster *cluster, const struct layout *layout)
+{
+    struct resident *resident = heap_allocate(1, sizeof *resident);
+    resident->layout = *layout;
+    resident->layout.placement = placement_copy(&resident->arena, layout->placement);
+    resident->id = cluster->next_id++;
+    resident->fingerprint = layout_fingerprint(layout);
+    resident->references = 1;
+    resident->shards = ARENA_ARRAY(&resident->arena, struct shard_state, layout->placement->size);
+    struct group_entry *group = group_entry_of(layout->group);
+    group->references++;
+    group->resident_count++;
+    for (int member = 0; member < layout->placement->size; member++)
+        cluster->ranks[layout->group->members.ranks[member]]->memory_used +=
+            layout_shard_bytes(layout, member);
+    DL_APPEND(cluster->residents, resident);
+    return resident;
+}
+
+struct resident *resident_hold(struct resident *resident)
+{
+    if (resident)
+        resident->references++;
+    return resident;
+}
+
+void resident_release(struct cluster *cluster, struct resident *resident)
+{
+    if (!resident || --resident->references > 0)
+        return;
+    const struct layout *layout = &resident->layout;
+    for (int member = 0; member < layout->placement->size; member++) {
+        struct rank *rank = cluster->ranks[layout->group->members.ranks[member]];
+        int64_t bytes = layout_shard_bytes(layout, member);
+        resident_release(cluster, resident->shards[member].stray);
+        if (bytes == 0 || resident->shards[member].is_missing)
+            continue;
+        rank->memory_used -= bytes;
+        *ARENA_APPEND(cluster->arena, rank->to_free, rank->free_count) = resident->id;
+    }
+    cluster->has_frees = cluster->queue_changed = true;
+    struct group_entry *group = group_entry_of(layout->group);
+    group->resident_count--;
+    group_release(group);
+    DL_DELETE(cluster->residents, resident);
+    arena_free(&resident->arena);
+    free(resident->packed_origins.data);
+    free(resident->rebuild.trouble);
+    free(resident);
+}
+
+void resident_note_change(struct cluster *cluster, struct resident *resident)
+{
+    resident->edit = journal_note_edit(&cluster->journal);
+}
+
+void resident_note_trouble(struct resident *value, const char *why)
+{
+    free(value->rebuild.trouble);
+    value->rebuild.trouble = why ? heap_string(why) : NULL;
+    if (!why)
+        value->rebuild = (struct rebuild_state){.job = value->rebuild.job};
+}
+
+void shard_set_missing(struct cluster *cluster, struct resident *value, int member, bool missing)
+{
+    int64_t bytes = layout_shard_bytes(&value->layout, member);
+    if (bytes == 0 || value->shards[member].is_missing == missing)
+        return;
+    struct rank *rank = cluster->ranks[value->layout.group->members.ranks[member]];
+    if (value->missing_count == 0)
+        value->missing_since = rank->peer ? cluster->now : rank->state_since;
+    value->shards[member].is_missing = missing;
+    value->missing_count += missing ? 1 : -1;
+    rank->memory_used += missing ? -bytes : bytes;
+}
+
+const struct rank_set *resident_ranks(const struct resident *resident)
+{
+    return &group_entry_of(resident->layout.group)->ranks;
+}
+
+bool resident_is_on(const struct resident *resident, const struct rank *rank)
+{
+    const struct group *group = resident->layout.group;
+    return rank_set_has(resident_ranks(resident), rank->number) &&
+           layout_shard_bytes(&resident->layout, group_member_of(group, rank->number)) > 0;
+}
+
+bool resident_is_held_by(const struct resident *value, const struct rank *rank)
+{
+    return resident_is_on(value, rank) &&
+           !value->shards[group_member_of(value->layout.group, rank->number)].is_missing;
+}
+
+bool resident_has_origins(const struct resident *value)
+{
+    return value->packed_origins.len > 0;
+}
+
+bool shard_has_stray(const struct resident *value, int member)
+{
+    const struct resident *stray = value->shards[member].stray;
+    return stray && !stray->shards[member].is_missing;
+}

@@ -1,0 +1,25 @@
+/* What the core is given when it is created: who it is, and the calls through which it acts. None
+ * of those calls may call back into the core. */
+#ifndef DAEMON_CLUSTER_CORE_OUTPUTS_H
+#define DAEMON_CLUSTER_CORE_OUTPUTS_H
+
+#include "daemon/cluster/journal/journal.h"
+
+struct cluster_options {
+    uint64_t cluster;   /* not 0, and the same for as long as the records are */
+    uint64_t epoch;     /* random, so that it differs even between copies of the records */
+    uint64_t first_job; /* above every id of an earlier start */
+    uint64_t seed;      /* random at each start: for draws, and the names of staging folders */
+    int64_t heartbeat_timeout_ms;
+    void *context;
+    /* Sends to a peer: a connection, under a number that is not 0 and is never reused. False if the
+     * peer is gone or has stopped reading, and the core then forgets it. */
+    bool (*send)(void *context, uint64_t peer, const ProtobufCMessage *message);
+    /* Starts to apply the records in order, all or none, and to sync them; cluster_written() says
+     * how it went. They stay valid until then, and no other write starts. */
+    void (*write)(void *context, const struct record *records, size_t count);
+    /* May be NULL. A sign of life after each job is planned, since one event can plan thousands. */
+    void (*planned)(void);
+};
+
+#endif

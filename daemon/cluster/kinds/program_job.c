@@ -1,0 +1,154 @@
+#include "daemon/cluster/kinds/program_job.h"
+
+#include "daemon/cluster/catalog/origins.h"
+#include "daemon/cluster/kinds/results.h"
+#include "daemon/cluster/planning/plan_cache.h"
+#include "daemon/cluster/queue/admit.h"
+
+enum {
+    MEASUREMENT_MS = 10 * 1000, /* after which explain assumes the rates */
+};
+
+static bool check_program(const Wire__Start *request, struct error *error)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < request->program->n_inputs; i++) {
+        const Wire__Input *input = request->program->inputs[i];
+        enum dtype dtype;
+        struct shape shape;
+        if (!name_check(input->name, "an input", error))
+            return false;
+        if (!wire_read_type(input->type, &dtype, &shape, error))
+            return fail_within(error, "input %s", input->name);
+        size_t bytes = input->upload ? 0 : shape_bytes(&shape, dtype);
+        total += bytes;
+        if (input->data.len != bytes || bytes > MAX_INLINE_BYTES || total > MAX_INLINE_JOB_BYTES)
+            return fail(error, ERROR_PROTOCOL, "input %s comes with the wrong number of bytes",
+                        input->name);
+    }
+    return true;
+}
+
+static const char *summarize_program(struct arena *arena, const Wire__Start *request)
+{
+    const Wire__Program *program = request->program;
+    const char *text = summary_of(arena, program->text);
+    if (program->n_bindings == 0)
+        return text;
+    return arena_format(arena, "%s (%s=%s%s)", text, summary_of(arena, program->bindings[0]->name),
+                        summary_of(arena, program->bindings[0]->tensor),
+                        program->n_bindings > 1 ? ", ..." : "");
+}
+
+static bool plan_program_phase(struct survey *survey, struct job *job, struct error *error)
+{
+    const Wire__Program *program = job->request->program;
+    job->recipe = recipe_program(survey, program, error);
+    if (!job->recipe)
+        return false;
+    job->is_last_phase = !job->recipe->plan->is_upload;
+    job->task.n_inputs = job->is_last_phase ? program->n_inputs : 0;
+    job->task.inputs = ARENA_ARRAY(&job->request_arena, ProtobufCBinaryData, job->task.n_inputs);
+    for (size_t i = 0; i < job->task.n_inputs; i++)
+        job->task.inputs[i] = program->inputs[i]->data;
+    return true;
+}
+
+/* Earlier runs have been completed by now, so a load just ahead has recorded its files. */
+static void pass_origins_on(const struct run *run)
+{
+    const struct plan *plan = run->recipe->plan;
+    for (size_t i = 0; i < plan->write_count; i++) {
+        const struct plan_write *write = &plan->writes[i];
+        if (write->value.kind == REFERENCE_OUTPUT && write->source.kind == REFERENCE_LOOKUP)
+            origins_inherit(run_value(run, write->value), run_value(run, write->source));
+    }
+}
+
+static bool complete_program(struct cluster *cluster, struct job *job, const struct run *run,
+                             struct error *error)
+{
+    if (job->is_last_phase) {
+        pass_origins_on(run);
+        return record_run(cluster, job, run, error);
+    }
+    struct arena *arena = cluster->arena;
+    const struct plan *plan = run->recipe->plan;
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.body_case = WIRE__REPLY__BODY_UPLOAD;
+    reply.upload = WIRE_NEW(arena, wire__upload);
+    reply.upload->job = job->id;
+    for (size_t i = 0; i < plan->write_count; i++) {
+        const struct resident *room = run_value(run, plan->writes[i].value);
+        const struct layout *layout = &room->layout;
+        Wire__Value *input =
+            value_message(arena, plan->writes[i].name, layout->dtype, &layout->shape);
+        for (int member = 0; member < layout->placement->size; member++)
+            if (layout_shard_bytes(layout, member) > 0)
+                *ARENA_APPEND(arena, input->pieces, input->n_pieces) =
+                    piece_on_agent(cluster, arena, room, layout->group->members.ranks[member],
+                                   &layout->placement->shards[member].box);
+        *ARENA_APPEND(arena, reply.upload->inputs, reply.upload->n_inputs) = input;
+    }
+    job->state = JOB_UPLOADING;
+    peer_reply(cluster, job->peer, job->request_id, &reply);
+    return true;
+}
+
+const struct job_kind program_kind = {"program", check_program, summarize_program,
+                                      plan_program_phase, complete_program};
+
+static struct plan *plan_measurement(struct survey *survey, const struct group *group)
+{
+    struct cluster *cluster = survey->cluster;
+    struct world world = survey->world;
+    world.group = group;
+    Wire__Program program = WIRE__PROGRAM__INIT;
+    program.text = (char *)rates_program(cluster->arena, group);
+    struct error error;
+    struct plan *plan = plan_program(&world, &program, &error);
+    bool possible = plan && runs_on_ranks(cluster, plan) == 0 && plan_fits(cluster, plan, &error);
+    for (int member = 0; member < group->members.count; member++)
+        possible &= cluster->ranks[group->members.ranks[member]]->peer != NULL;
+    if (!possible)
+        plan_destroy(plan);
+    return possible ? plan : NULL;
+}
+
+static bool plan_explain_phase(struct survey *survey, struct job *job, struct error *error)
+{
+    struct plan *plan = plan_program_whole(&survey->world, job->request->explain, error);
+    if (!plan)
+        return false;
+    const struct group_entry *group = group_entry_of(plan->group);
+    if (!group->has_rates && job->phase == 0)
+        job->recipe = recipe_create(survey, plan_measurement(survey, plan->group));
+    job->task.profile = true;
+    int64_t now = survey->cluster->now;
+    if (job->recipe && !job->skip_phase_at)
+        job->skip_phase_at = now + max64(1, min64(MEASUREMENT_MS, (job->deadline - now) / 2));
+    if (!job->recipe) {
+        arena_free(&job->result_arena);
+        Wire__Rates rates = group->rates;
+        if (!group->has_rates)
+            rates_assume(plan->group, &rates);
+        job->outcome.explanation =
+            plan_explain(&job->result_arena, &survey->world, job->request->explain, plan, &rates);
+    }
+    plan_destroy(plan);
+    return true;
+}
+
+static bool complete_measurement(struct cluster *cluster, struct job *job, const struct run *run,
+                                 struct error *error)
+{
+    (void)cluster;
+    (void)job;
+    (void)error;
+    rates_from_profile(run->recipe->plan, run->reports, &run->group->rates);
+    run->group->has_rates = true;
+    return true;
+}
+
+const struct job_kind explain_kind = {
+    "explain", NULL, summarize_program, plan_explain_phase, complete_measurement, .unlisted = true};

@@ -1,0 +1,43 @@
+/* A survey is one look at the catalog on behalf of a job. It sees the tensors as they will be once
+ * the earlier runs have succeeded, and it notes what its answers depend on. It lasts for one
+ * attempt to start the job. */
+#ifndef DAEMON_CLUSTER_PLANNING_SURVEY_H
+#define DAEMON_CLUSTER_PLANNING_SURVEY_H
+
+#include "daemon/cluster/catalog/name_table.h"
+#include "daemon/cluster/jobs/jobs.h"
+
+struct survey {
+    struct world world; /* the planner's view; its context is this survey */
+    struct cluster *cluster;
+    struct job *job;
+    bool wants_fresh_plan;      /* no earlier plan will do, as it must fit the memory free now */
+    struct rank_set footprint;  /* the ranks of the values and the runs that it has come across */
+    bool uncommitted;           /* an answer depends on a run that has not ended */
+    const struct job *promised; /* an earlier job that waits to write a name it looked up */
+    const char *obstacle;       /* what the job waits for, instead of being refused */
+};
+
+void survey_start(struct survey *survey, struct cluster *cluster, struct job *job);
+/* Returns NULL if there is no such tensor. */
+struct resident *survey_find(struct survey *survey, const char *name, enum scope scope);
+/* The tensors that patterns select. The array is in the event's arena, or NULL on failure. */
+struct name_entry **survey_select(struct survey *survey, struct selection selection, size_t *count,
+                                  struct error *error);
+/* Sets the obstacle, and returns false. */
+bool survey_wait(struct survey *survey, const char *obstacle, struct error *error);
+/* Fails unless the value is ready. One that is being rebuilt is an obstacle, and so is a lost one
+ * until its files have been searched once more. */
+bool survey_check(struct survey *survey, struct resident *value, const char *name,
+                  struct error *error);
+/* Settles the job on the group that it names, else on `used` if not NULL, else on `default`. */
+bool survey_fix_group(struct survey *survey, const struct group *used, struct error *error);
+
+/* Takes over a plan that suits the catalog as it is. If the plan is NULL, so is the result. */
+struct recipe *recipe_create(struct survey *survey, struct plan *plan);
+/* A recipe for a task on these ranks, in the job's group. */
+struct recipe *recipe_of_task(struct survey *survey, struct rank_list ranks);
+/* Whether the recipe's lookups still find what it was planned for. */
+bool recipe_holds(struct survey *survey, const struct recipe *recipe);
+
+#endif

@@ -1,0 +1,229 @@
+#include "daemon/cluster/queue/admit.h"
+
+#include "daemon/cluster/jobs/progress.h"
+#include "daemon/cluster/membership/communicators.h"
+#include "daemon/cluster/planning/survey.h"
+#include "daemon/cluster/queue/endings.h"
+#include "proto/base/units.h"
+
+enum {
+    MAX_RUNS_PER_RANK = 64
+};
+
+static bool plan_phase(struct survey *survey, struct job *job, struct error *error)
+{
+    if (job->recipe && !survey->wants_fresh_plan && !job->selects &&
+        recipe_holds(survey, job->recipe))
+        return true;
+    job_unplan(survey->cluster, job);
+    wire__run__init(&job->task);
+    job->task.profile = job->request->trace;
+    job->is_last_phase = job->selects = job->selects_by_glob = false;
+    bool planned = job->kind->plan(survey, job, error);
+    if (survey->cluster->options.planned)
+        survey->cluster->options.planned();
+    return planned;
+}
+
+static bool check_available(struct survey *survey, const struct plan *plan,
+                            struct resident *const *found, struct error *error)
+{
+    const struct cluster *cluster = survey->cluster;
+    for (size_t i = 0; !survey->job->kind->repairs && i < plan->lookup_count; i++)
+        if (plan->lookups[i].read && found[i] &&
+            !survey_check(survey, found[i], plan->lookups[i].name, error))
+            return false;
+    for (size_t i = 0; i < plan->rank_count; i++) {
+        const struct rank *rank = cluster->ranks[plan->ranks[i].rank];
+        if (!rank)
+            return fail(error, ERROR_UNAVAILABLE, "the job needs rank %u, which was removed",
+                        plan->ranks[i].rank);
+        if (!rank->peer)
+            return fail(error, ERROR_UNAVAILABLE, "the job needs %s, which %s %s ago",
+                        rank_label(rank).text, rank->reason,
+                        duration_text((double)(cluster->now - rank->state_since) / 1e3).text);
+    }
+    return true;
+}
+
+bool plan_fits(struct cluster *cluster, const struct plan *plan, struct error *error)
+{
+    int *opening = ARENA_ARRAY(cluster->arena, int, cluster->rank_count);
+    for (size_t i = 0; i < plan->communicator_count; i++) {
+        const struct rank_list *members = &plan->communicators[i];
+        bool is_new = !communicator_find(cluster, members);
+        for (int member = 0; is_new && member < members->count; member++)
+            opening[members->ranks[member]]++;
+    }
+    for (size_t i = 0; i < plan->rank_count; i++) {
+        const struct rank *rank = cluster->ranks[plan->ranks[i].rank];
+        int64_t peak = plan->ranks[i].peak;
+        int64_t free;
+        do
+            free = rank_memory_free(cluster, rank, opening[rank->number]);
+        while (peak > free && rank->agent->communicator_bytes > 0 &&
+               communicator_close_idle(cluster, rank->number, plan));
+        if (peak > max64(free, 0) || (free < 0 && opening[rank->number] > 0))
+            return fail(error, ERROR_MEMORY,
+                        "the job does not fit in memory: it needs %s on %s, which has %s free of "
+                        "%s%s",
+                        size_text(peak).text, rank_label(rank).text, size_text(max64(free, 0)).text,
+                        size_text(rank->agent->memory_limit).text,
+                        rank->agent->communicator_bytes ? " (communicators take some)" : "");
+    }
+    return true;
+}
+
+/* A kept tensor hides the stored one of its name, and a store ends the kept one. So a write of
+ * either takes its turn after the readers and writers of both. */
+static void survey_writes(struct survey *survey, const struct plan *plan)
+{
+    for (size_t i = 0; i < plan->write_count; i++) {
+        survey_find(survey, plan->writes[i].name, plan->writes[i].scope);
+        if (plan->writes[i].scope != SCOPE_JOB)
+            survey_find(survey, plan->writes[i].name,
+                        plan->writes[i].scope == SCOPE_KEPT ? SCOPE_STORED : SCOPE_KEPT);
+    }
+}
+
+/* While a disk is stalled, a job that waits for a tensor, a save or its client lets go of its
+ * ranks. A detached job does not, because it has been promised its place. */
+static void make_way(const struct cluster *cluster, struct job *job)
+{
+    if (cluster->has_stall && !(job->detached && job->accepted))
+        job->footprint = (struct rank_set){0};
+}
+
+/* A save holds its values between its runs, and so keeps them from being freed or donated. One
+ * that comes later in the queue counts only while it runs, since it may be waiting for this job.
+ * One whose disk hangs may never let go. */
+static bool is_behind_a_save(const struct cluster *cluster, const struct job *job)
+{
+    bool is_earlier = true;
+    for (const struct job *other = cluster->active; other; other = other->next) {
+        is_earlier &= other != job;
+        if (!other->kind->holds_tensors || !(is_earlier || other->run) || job_is_hung(other))
+            continue;
+        for (const struct name_entry *held = other->values; held; held = held->hh.next)
+            if (rank_sets_meet(resident_ranks(held->committed), &job->footprint))
+                return true;
+    }
+    return false;
+}
+
+/* The agents overwrite a donated value only once it has been freed, which is after the commit. So
+ * a run that donates ends like any other. It only has its ranks to itself, since a later run would
+ * need the new values before then, and an earlier one may be holding the old. */
+static const char *donation_obstacle(const struct cluster *cluster, const struct plan *plan,
+                                     const struct rank_set *footprint)
+{
+    for (const struct run *run = cluster->runs; run; run = run->next) {
+        if (plan->overwrites && rank_sets_meet(&run->footprint, footprint))
+            return "earlier jobs on its ranks, since it donates";
+        if (run->recipe->plan->overwrites && rank_sets_meet(&run->footprint, footprint))
+            return "an earlier job that donates";
+    }
+    return NULL;
+}
+
+/* Starts the job, ends it, or says what it waits for. */
+static const char *try_start(struct cluster *cluster, struct job *job, const struct rank_set *held,
+                             bool reuse)
+{
+    struct survey survey;
+    struct error error;
+    survey_start(&survey, cluster, job);
+    survey.wants_fresh_plan = !reuse;
+    bool planned = plan_phase(&survey, job, &error);
+    const struct plan *plan = planned && job->recipe ? job->recipe->plan : NULL;
+    struct resident **found =
+        ARENA_ARRAY(cluster->arena, struct resident *, plan ? plan->lookup_count : 0);
+    for (size_t i = 0; plan && i < plan->lookup_count; i++)
+        found[i] = survey_find(&survey, plan->lookups[i].name, plan->lookups[i].scope);
+    for (size_t i = 0; plan && i < plan->rank_count; i++)
+        rank_set_add(&survey.footprint, plan->ranks[i].rank);
+    if (plan)
+        survey_writes(&survey, plan);
+    job->footprint = survey.footprint;
+    job->uncommitted = survey.uncommitted;
+
+    /* A refusal that rests on unfinished jobs is not final. */
+    bool valid = planned && (!plan || check_available(&survey, plan, found, &error));
+    if (survey.obstacle || survey.promised || ((!valid || job->is_wary) && survey.uncommitted)) {
+        make_way(cluster, job);
+        return survey.obstacle ? survey.obstacle : "an earlier job that stores a tensor it names";
+    }
+    if (!valid || !plan) {
+        job_end(cluster, job, valid ? NULL : &error);
+        return NULL;
+    }
+    const char *obstacle = donation_obstacle(cluster, plan, &job->footprint);
+    if (obstacle || rank_sets_meet(&job->footprint, held) ||
+        runs_on_ranks(cluster, plan) >= MAX_RUNS_PER_RANK) {
+        obstacle = obstacle ? obstacle : "earlier jobs on its ranks";
+    } else if (!plan_fits(cluster, plan, &error)) {
+        if (has_run_within(cluster, &job->footprint)) {
+            obstacle = "memory that earlier jobs may free";
+        } else if (is_behind_a_save(cluster, job)) {
+            obstacle = "memory that a save holds";
+            make_way(cluster, job);
+        } else if (reuse) {
+            return try_start(cluster, job, held, false);
+        } else {
+            const char *advice = job->kind->memory_advice;
+            error_set(&error, error.code, "%s; %s", error.message,
+                      advice ? advice : "delete tensors, or spread them over more ranks");
+            job_end(cluster, job, &error);
+            return NULL;
+        }
+    } else if (!communicators_open(cluster, plan)) {
+        obstacle = "its ranks to form a communicator";
+    }
+    if (job->is_last_phase || job->kind->commits_by_itself)
+        job_accept(cluster, job);
+    if (!obstacle)
+        run_start(cluster, job, found);
+    return obstacle;
+}
+
+void queue_admit(struct cluster *cluster)
+{
+    if (cluster->awaited_until)
+        return;
+    struct rank_set held = node_fence(cluster);
+    struct rank_set held_from_new = held;
+    bool follows_node_job = false;
+    uint64_t pass = ++cluster->admission_pass;
+    for (struct job *job = cluster->active, *next; job; job = next) {
+        next = job->next;
+        if (job->state == JOB_WAITING && job_is_stalled(job)) {
+            job->footprint = (struct rank_set){0};
+        } else if (job->state == JOB_WAITING && job->peer->held_pass == pass) {
+            job->waits_for = "an earlier job of its client";
+            make_way(cluster, job);
+        } else if (job->state == JOB_WAITING) {
+            const struct rank_set *barred = job->phase == 0 ? &held_from_new : &held;
+            job->waits_for = rank_sets_meet(&job->footprint, barred)
+                                 ? "earlier jobs on its ranks"
+                                 : try_start(cluster, job, barred, true);
+        }
+        follows_node_job |= job == cluster->node_job;
+        if (job == cluster->node_job && job->run) {
+            rank_set_join(&held, &job->run->footprint);
+            rank_set_join(&held_from_new, &job->run->footprint);
+        }
+        /* A job with a glob holds its client back, for if it were planned again it would match what
+         * the later jobs had stored. So does a task, as the ranks keep nothing behind one. */
+        if (job_has_ended(job) || (job->state == JOB_RUNNING && job->is_last_phase &&
+                                   !job->selects_by_glob && !run_has_task(&job->task)))
+            continue;
+        job->peer->held_pass = pass;
+        if (job->state != JOB_WAITING)
+            continue;
+        rank_set_join(&held_from_new, &job->footprint);
+        if (!follows_node_job || job->phase > 0)
+            rank_set_join(&held, &job->footprint);
+        if (job->recipe && job->promises != PROMISED_ALL)
+            job_set_promises(cluster, job, true);
+    }
+}

@@ -1,0 +1,20 @@
+/* Decides which waiting jobs start. A job that must wait holds back the later jobs of its client,
+ * those that share a rank with it, and those that name what it will write. Any other may overtake
+ * it.
+ *
+ * A job that waits for an agent's disk holds no rank. Nor, meanwhile, does one that waits for a
+ * tensor or for its client's earlier job, since it may be waiting for the stalled one.
+ *
+ * A change to a node waits for the jobs that are past their first phase, so those pass it, and the
+ * new jobs that have queued behind it. */
+#ifndef DAEMON_CLUSTER_QUEUE_ADMIT_H
+#define DAEMON_CLUSTER_QUEUE_ADMIT_H
+
+#include "daemon/cluster/core/core.h"
+
+/* Goes through the queue once, and starts, ends or holds back each waiting job. */
+void queue_admit(struct cluster *cluster);
+/* Whether each rank has room for its peak. This may close idle communicators to make room. */
+bool plan_fits(struct cluster *cluster, const struct plan *plan, struct error *error);
+
+#endif
