@@ -161,10 +161,11 @@ void job_unplan(struct cluster *cluster, struct job *job)
     job->recipe = NULL;
 }
 
-/* The group would otherwise take in ranks whose roles are about to change. */
+/* A change to a node has planned on the group as it is. A cluster that has no such group gets one
+ * all the same, since its jobs would otherwise be refused. */
 void jobs_refresh_default(struct cluster *cluster)
 {
-    if (!cluster->node_job || !cluster->node_job->run)
+    if (!cluster->node_job || !cluster->node_job->run || !group_named(cluster, "default"))
         groups_refresh_default(cluster);
 }
 

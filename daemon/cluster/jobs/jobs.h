@@ -145,7 +145,7 @@ void job_set_promises(struct cluster *cluster, struct job *job, bool claims);
 /* Gives up the job's recipe, and its claim on those names. */
 void job_unplan(struct cluster *cluster, struct job *job);
 
-/* groups_refresh_default(), unless a change to a node is running. */
+/* groups_refresh_default(), which a running change to a node keeps from replacing the group. */
 void jobs_refresh_default(struct cluster *cluster);
 /* Cuts a user's text to fit a line. */
 const char *summary_of(struct arena *arena, const char *text);

@@ -183,10 +183,13 @@ static bool explain_decline(struct cluster *cluster, const struct run *run, stru
         if (declined && declined->code != ERROR_NOT_FOUND && declined->code != ERROR_DENIED)
             best = r;
     }
+    const struct rank *rank = cluster->ranks[plan->ranks[best].rank];
     wire_read_failure(run->reports[best]->declined, error);
     if (error->code == ERROR_NOT_FOUND || error->code == ERROR_DENIED)
         error_set(error, error->code, "%s (on node %s; the agents read the files, not the client)",
-                  error->message, cluster->ranks[plan->ranks[best].rank]->agent->node);
+                  error->message, rank->agent->node);
+    else if (error->code == ERROR_SYSTEM)
+        error_prefix(error, "%s", rank_label(rank).text);
     return false;
 }
 

@@ -261,9 +261,12 @@ static void adopt_moved(struct cluster *cluster, struct job *job, struct run *ru
     if (!job->is_last_phase)
         return;
     const struct node_change *change = job->kind_state;
-    for (int number = 0; number < cluster->rank_count; number++)
+    for (int number = 0; number < cluster->rank_count; number++) {
+        if (rank_set_has(&change->ranks, number))
+            cluster->ranks[number]->is_changing_role = true;
         if (rank_set_has(&change->recruits, number))
             rank_take_new_seat(cluster, cluster->ranks[number]);
+    }
     for (size_t i = 0; i < change->value_count; i++)
         move_adopt(cluster, run->outputs[i], run->found[i], &change->values[i]);
 }
@@ -302,6 +305,10 @@ static void settle_roles(struct cluster *cluster, bool succeeded)
 {
     for (int number = 0; number < cluster->rank_count; number++) {
         struct rank *rank = cluster->ranks[number];
+        if (rank && rank->is_changing_role) {
+            rank->is_changing_role = false;
+            cluster->default_is_stale = true;
+        }
         if (!rank || !rank->next_role)
             continue;
         bool leaves = succeeded && rank_is_leaving(cluster, rank);

@@ -115,7 +115,7 @@ uint32_t *ready_ranks(struct cluster *cluster, bool gpus, size_t *count)
     for (int number = 0; number < cluster->rank_count; number++) {
         const struct rank *rank = cluster->ranks[number];
         if (rank && rank->peer && !rank->role.spare && !rank->role.drained &&
-            rank_is_gpu(rank) == gpus)
+            !rank->is_changing_role && rank_is_gpu(rank) == gpus)
             ranks[(*count)++] = number;
     }
     return ranks;

@@ -30,6 +30,7 @@ struct rank {
     bool is_empty;      /* the agent last said that it holds nothing */
     struct rank_role role;
     struct rank_role *next_role; /* set while a new role is being written to disk */
+    bool is_changing_role;       /* a change to its node has begun to move shards */
     struct takeover_state takeover;
     int64_t state_since, last_heard;
     int64_t memory_used; /* the bytes of its shards */
