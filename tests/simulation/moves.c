@@ -1,18 +1,13 @@
-/* Random work under random faults. Each seed has its own mix of faults, at its own rates. */
 #include "tests/simulation/moves.h"
 
 #include <stdio.h>
 #include <string.h>
 
+#include "tests/simulation/checks/progress.h"
 #include "tests/simulation/model/copies.h"
 #include "tests/simulation/model/errands.h"
 #include "tests/simulation/model/sources.h"
 #include "tests/simulation/workload.h"
-
-#define CODE(name) (1U << ERROR_##name)
-/* What a job may fail with when a rank is away, and when its client's connection is. */
-#define OUTAGE (CODE(UNAVAILABLE) | CODE(PEER) | CODE(CANCELLED))
-#define RESTART (OUTAGE | CODE(UNREACHABLE))
 
 enum {
     MOVES = 2500,
@@ -216,7 +211,6 @@ static void crash_daemon(void)
 static const struct move {
     void (*make)(void);
     int weight;
-    unsigned excuses;  /* the codes that jobs may fail with from then on */
     const char *fault; /* NULL if it is none */
 } moves[] = {
     {work, 2400},
@@ -234,48 +228,34 @@ static const struct move {
     {audit_catalog, 10},
     {audit_queue, 10},
     {pause_for_a_while, 4},
-    {replace_client, 3, 0, "client deaths"},
-    {fail_run, 8, CODE(SYSTEM), "failed runs"},
-    {fail_open, 3, CODE(SYSTEM), "failed communicators"},
-    {fail_write, 5, CODE(SYSTEM), "failed writes"},
-    {stall_disk, 3, 0, "disk stalls"},
-    {stick_disk, 3, 0, "stuck data disks"},
+    {replace_client, 3, "client deaths"},
+    {fail_run, 8, "failed runs"},
+    {fail_open, 3, "failed communicators"},
+    {fail_write, 5, "failed writes"},
+    {stall_disk, 3, "disk stalls"},
+    {stick_disk, 3, "stuck data disks"},
     {free_disk, 10},
-    {hide_files, 3, CODE(SYSTEM), "unmounted folders"},
-    {sources_damage_file, 6, 0, "damaged files"},
-    {sources_delete_file, 6, 0, "deleted files"},
-    {sources_put_file_back, 4, 0, "files put back"},
-    {sources_rewrite_file, 4, 0, "rewritten files"},
-    {sources_crash_in_some_save, 2, RESTART | CODE(LOST), "crashes in a save"},
-    {sources_drain_some_frozen_node, 2, OUTAGE, "drains of a frozen node"},
-    {freeze_agent, 3, OUTAGE, "agent freezes"},
-    {end_agent, 4, OUTAGE | CODE(LOST), "agent deaths"},
-    {stall_link, 4, OUTAGE, "partitions"},
-    {cut_link, 8, OUTAGE, "lost connections"},
-    {repeat_message, 30, 0, "repeated messages"},
-    {drain_or_undrain, 5, 0, "drains and undrains"},
-    {retire_drained_node, 4, OUTAGE | CODE(LOST), "tries to remove a node"},
-    {crash_daemon, 3, RESTART, "daemon crashes"},
+    {hide_files, 3, "unmounted folders"},
+    {sources_damage_file, 6, "damaged files"},
+    {sources_delete_file, 6, "deleted files"},
+    {sources_put_file_back, 4, "files put back"},
+    {sources_rewrite_file, 4, "rewritten files"},
+    {sources_crash_in_some_save, 2, "crashes in a save"},
+    {sources_drain_some_frozen_node, 2, "drains of a frozen node"},
+    {freeze_agent, 3, "agent freezes"},
+    {end_agent, 4, "agent deaths"},
+    {stall_link, 4, "partitions"},
+    {cut_link, 8, "lost connections"},
+    {repeat_message, 30, "repeated messages"},
+    {drain_or_undrain, 5, "drains and undrains"},
+    {retire_drained_node, 4, "tries to remove a node"},
+    {crash_daemon, 3, "daemon crashes"},
     {copy_take, 4},
-    {copy_visit, 2, RESTART | CODE(LOST), "restored state folders"},
-    {daemon_stop, 1, RESTART, "daemon stops"},
+    {copy_visit, 2, "restored state folders"},
+    {daemon_stop, 1, "daemon stops"},
 };
 
 _Static_assert(COUNT_OF(moves) <= MOST_KINDS_OF_MOVE, "a tally has a count for each move");
-
-/* No job pays for another's fault: a failure needs a cause of its own kind. */
-static void check_excuses(unsigned excuses)
-{
-    for (size_t i = 0; i < model.ticket_count; i++) {
-        const struct ticket *ticket = model.tickets[i];
-        unsigned own = CODE(NONE) | CODE(NOT_FOUND) | (ticket->cancelled ? CODE(CANCELLED) : 0) |
-                       (ticket->order.timeout_ms ? CODE(TIMEOUT) : 0) |
-                       (ticket->order.has_bad_index ? CODE(INVALID) : 0) |
-                       (ticket->order.node ? CODE(INVALID) | CODE(BUSY) : 0);
-        RULE(failure_has_a_cause, (excuses | own) >> ticket->code & 1,
-             "request %zu failed for no reason: %s", i + 1, ticket->complaint);
-    }
-}
 
 /* The upper ends of the moves' shares. About half of the faults are left out. */
 static int choose_mix(int *ends)
@@ -289,7 +269,7 @@ static int choose_mix(int *ends)
     return total;
 }
 
-void moves_play(int seed, struct tally *tally)
+void moves_play(int seed, struct moves_tally *tally)
 {
     bool is_tight = seed % 4 == 3;
     world_start(seed, is_tight ? TIGHT_MEMORY : 1 << 30, seed % 3);
@@ -297,7 +277,6 @@ void moves_play(int seed, struct tally *tally)
                                 "\nseed %d failed. To replay it: TSHARD_SIMULATION_SEEDS=%d-%d "
                                 "TSHARD_SIMULATION_TRACE=1 build/tests/bin/test_simulation",
                                 seed, seed, seed);
-    unsigned excuses = is_tight ? CODE(MEMORY) : 0;
     model.allows_donations = seed % 5 < 2;
     int ends[COUNT_OF(moves)];
     int total = choose_mix(ends);
@@ -308,30 +287,25 @@ void moves_play(int seed, struct tally *tally)
             kind++;
         if (moves[kind].fault)
             trace("one of the %s", moves[kind].fault);
-        excuses |= moves[kind].excuses;
-        /* A rank whose connection has ended is taken for dead, and replaced with its shards. */
-        excuses |= moves[kind].make == cut_link && model.agent_count > AGENTS ? CODE(LOST) : 0;
         tally->moves[kind]++;
         moves[kind].make();
     }
     world_heal();
-    check_excuses(excuses);
-    audit_losses();
-    sources_audit();
-    tally->requests += model.ticket_count;
-    for (size_t i = 0; i < model.ticket_count; i++) {
-        tally->done += model.tickets[i]->succeeded;
-        tally->stored += model.tickets[i]->changed_catalog;
-    }
+    tally_add(&tally->jobs);
+    progress_of_tensors();
+    progress_of_groups();
     world_finish();
 }
 
-void tally_print(const struct tally *tally)
+void moves_print(const struct moves_tally *tally)
 {
-    printf("%zu requests, %zu done, %zu stored", tally->requests, tally->done, tally->stored);
-    for (size_t i = 0; i < COUNT_OF(moves); i++)
-        if (moves[i].fault)
-            printf(", %zu %s", tally->moves[i], moves[i].fault);
+    const char *separator = "Faults: ";
+    for (size_t i = 0; i < COUNT_OF(moves); i++) {
+        if (!moves[i].fault)
+            continue;
+        printf("%s%zu %s", separator, tally->moves[i], moves[i].fault);
+        separator = ", ";
+    }
     putchar('\n');
-    fflush(stdout);
+    tally_print(&tally->jobs);
 }

@@ -1,21 +1,22 @@
-/* A seed's random history. */
+/* A seed's random history: random requests under random faults. Each seed has its own mix of
+ * faults, at its own rates. */
 #ifndef TESTS_SIMULATION_MOVES_H
 #define TESTS_SIMULATION_MOVES_H
 
-#include <stddef.h>
+#include "tests/simulation/checks/tally.h"
 
 enum {
     MOST_KINDS_OF_MOVE = 64
 };
 
 /* What some seeds have been through. */
-struct tally {
-    size_t requests, done, stored;
+struct moves_tally {
     size_t moves[MOST_KINDS_OF_MOVE];
+    struct tally jobs;
 };
 
-/* From a world's start to its end. Adds to the tally. */
-void moves_play(int seed, struct tally *tally);
-void tally_print(const struct tally *tally);
+/* Plays a world from its start to its end, and adds to the tally. */
+void moves_play(int seed, struct moves_tally *tally);
+void moves_print(const struct moves_tally *tally);
 
 #endif

@@ -17,14 +17,14 @@ START_TEST(jobs_behave_as_if_run_one_after_another)
 {
     int first = first_seed + _i * SEEDS_PER_PROCESS;
     int last = (int)min64(first + SEEDS_PER_PROCESS - 1, last_seed);
-    struct tally tally = {0};
+    struct moves_tally tally = {0};
     for (int seed = first; seed <= last; seed++) {
         /* A crash is then reported as "seed:N". */
         _mark_point("seed", seed);
         moves_play(seed, &tally);
     }
-    printf("seeds %d-%d: ", first, last);
-    tally_print(&tally);
+    printf("Seeds %d-%d\n", first, last);
+    moves_print(&tally);
 }
 END_TEST
 

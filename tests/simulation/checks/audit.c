@@ -24,9 +24,10 @@ const char *audit_state(const struct resident *value)
 {
     struct arena arena = {0};
     const char *reason;
+    struct arena *of_the_event = model.cluster->arena;
     model.cluster->arena = &arena;
     const char *state = resident_state(model.cluster, value, &reason);
-    model.cluster->arena = NULL;
+    model.cluster->arena = of_the_event;
     arena_free(&arena);
     return state;
 }

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "tests/simulation/checks/excuses.h"
 #include "tests/simulation/model/sources.h"
 
 static const struct contents **slot_of(const struct ticket *ticket, int bit)
@@ -15,24 +16,31 @@ static int visible_bit(const struct ticket *ticket, int name)
     return ticket->session->kept[name] ? NAMES + name : name;
 }
 
-/* Notes where its names lead. False at the first that leads nowhere, or if its glob matches
- * nothing. */
-static bool resolve(struct ticket *ticket)
+static bool is_glob(const struct order *order)
 {
-    bool is_glob = ticket->order.kind == ORDER_DELETE && !ticket->order.reads;
-    bool found_any = false;
+    return order->kind == ORDER_DELETE && !order->reads;
+}
+
+bool ledger_lacks_a_tensor(const struct ticket *ticket)
+{
+    unsigned found = 0;
+    for (int name = 0; name < NAMES; name++)
+        found |= (*slot_of(ticket, visible_bit(ticket, name)) != NULL) << name;
+    return is_glob(&ticket->order) ? found == 0 : (ticket->order.reads & ~found) != 0;
+}
+
+/* Notes which names the job depends on, up to the first that has no tensor. */
+static void note_reads(struct ticket *ticket)
+{
+    bool takes_all = is_glob(&ticket->order);
     for (int name = 0; name < NAMES; name++) {
-        if (!is_glob && !(ticket->order.reads >> name & 1))
+        if (!takes_all && !(ticket->order.reads >> name & 1))
             continue;
         int bit = visible_bit(ticket, name);
-        ticket->read |= 1U << bit | 1U << (NAMES + name);
-        ticket->read |= is_glob << name;
-        bool found = *slot_of(ticket, bit) != NULL;
-        if (!found && !is_glob)
-            return false;
-        found_any |= found;
+        ticket->read |= 1U << bit | 1U << (NAMES + name) | takes_all << name;
+        if (!takes_all && !*slot_of(ticket, bit))
+            return;
     }
-    return found_any || !is_glob;
 }
 
 /* A glob may come before or after a job of another client that made a name while it was queued. */
@@ -144,16 +152,18 @@ void ledger_hear(const Wire__Reply *reply)
           failure ? failure->message : "done");
     ticket->settled = true;
     ticket->succeeded |= !failure;
+    excuses_judge_job(ticket, failure);
     bool is_refusal =
         failure && (failure->code == ERROR_NOT_FOUND || failure->code == ERROR_INVALID);
     if (!failure && ticket->order.kind == ORDER_DRAIN)
         audit_drained(ticket->order.node);
     if ((failure && !is_refusal) || !acts_at_its_end(&ticket->order))
         return;
-    bool is_valid = resolve(ticket) && !ticket->order.has_bad_index;
-    RULE(refusal_follows_the_ledger, is_valid != is_refusal, "request %lu should have %s: %s",
-         ticket->number, failure ? "succeeded" : "failed",
-         failure ? failure->message : "a tensor is missing, or an index is bad");
+    RULE(done_job_had_its_tensors, failure || !ledger_lacks_a_tensor(ticket),
+         "request %lu succeeded, though a tensor is missing", ticket->number);
+    RULE(bad_index_fails_its_job, failure || !ticket->order.has_bad_index,
+         "request %lu succeeded, though an index is out of range", ticket->number);
+    note_reads(ticket);
     if (!failure)
         apply(ticket, reply->job);
     check_not_overtaken(ticket);
@@ -166,6 +176,8 @@ void ledger_follow(struct ticket *ticket, struct session *session, uint64_t job)
          "request %lu became a job twice", ticket->number);
     ticket->job = job;
     ticket->epoch = model.disk.epoch;
+    ticket->daemon = model.daemon;
+    ticket->began = model.now;
     ticket->session = session;
     ticket->settled = false;
     ticket->read = ticket->wrote = ticket->result_count = 0;

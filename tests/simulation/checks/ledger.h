@@ -21,6 +21,8 @@ struct ledger {
 void ledger_follow(struct ticket *ticket, struct session *session, uint64_t job);
 /* Takes the daemon's word that a job has ended. */
 void ledger_hear(const Wire__Reply *reply);
+/* Returns whether a name that the job reads has no tensor, or its glob matches none. */
+bool ledger_lacks_a_tensor(const struct ticket *ticket);
 /* Requires that what a client is told of its job's end is what happened. */
 void ledger_check_answer(const struct ticket *ticket, const Wire__Reply *reply);
 

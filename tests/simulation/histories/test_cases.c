@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "proto/base/utf8.h"
+#include "tests/simulation/checks/inside.h"
 #include "tests/simulation/histories/cases.h"
 #include "tests/simulation/model/world.h"
 
@@ -309,6 +310,36 @@ START_TEST(a_save_that_waited_for_a_drain_does_without_the_drained_node)
 }
 END_TEST
 
+/* The daemon has no `default` once it has seen all ranks down, and the drain waits for its disk. */
+START_TEST(ranks_that_return_during_a_drain_form_the_default_group)
+{
+    for (int i = 0; i < AGENTS; i++)
+        model.agents[i].frozen = true;
+    world_wait(2 * HEARTBEAT_TIMEOUT_MS);
+    assert_ended(program(0, "default", 0, 0), ERROR_UNAVAILABLE);
+    model.disk.stalled = true;
+    const struct ticket *drain = submit(1, (struct order){ORDER_DRAIN, .node = "three"});
+    model.agents[1].frozen = model.agents[2].frozen = false;
+    world_wait(1000);
+    const struct ticket *store = program(0, "default", 0, T0);
+    model.disk.stalled = false;
+    world_wait(1000);
+    assert_ended(drain, ERROR_NONE);
+    assert_ended(store, ERROR_NONE);
+    ck_assert_uint_eq(inside_group("default"), 1 << 1);
+}
+END_TEST
+
+START_TEST(a_load_that_no_member_can_read_names_a_rank)
+{
+    model.agents[0].sees_no_files = model.agents[1].sees_no_files = true;
+    const struct ticket *load =
+        submit(0, (struct order){ORDER_LOAD, "left", "shard(0)", .writes = T0});
+    assert_ended(load, ERROR_SYSTEM);
+    ck_assert(strstr(load->complaint, "(two, cpu)"));
+}
+END_TEST
+
 void cases_add(Suite *suite)
 {
     TCase *cases = suite_add_case(suite, "cases");
@@ -320,6 +351,8 @@ void cases_add(Suite *suite)
     tcase_add_loop_test(cases, a_time_out_names_the_stuck_rank_or_all_that_may_be_it, 0, 2);
     tcase_add_test(cases, a_drain_does_not_hold_back_the_upload_that_it_waits_for);
     tcase_add_test(cases, a_save_that_waited_for_a_drain_does_without_the_drained_node);
+    tcase_add_test(cases, ranks_that_return_during_a_drain_form_the_default_group);
+    tcase_add_test(cases, a_load_that_no_member_can_read_names_a_rank);
     tcase_add_test(cases, a_delete_counts_its_bytes);
     tcase_add_test(cases, one_client_cannot_fill_the_queue);
     tcase_add_test(cases, a_long_node_name_is_cut_between_characters);

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "tests/simulation/checks/excuses.h"
+#include "tests/simulation/checks/wounds.h"
 #include "tests/simulation/model/copies.h"
 #include "tests/simulation/model/errands.h"
 #include "tests/simulation/model/fabric.h"
@@ -71,6 +73,8 @@ void agent_start(struct agent *agent)
 void agent_kill(struct agent *agent)
 {
     trace("%s exits", agent->name);
+    if (!agent->dead)
+        wounds_note_death(agent);
     agent->dead = true;
     link_cut(agent->link);
     execution_end(&agent->execution);
@@ -108,6 +112,19 @@ struct agent *agent_named(const char *name)
         if (strcmp(model.agents[i].name, name) == 0)
             return &model.agents[i];
     world_abort("there is no agent \"%s\"", name);
+}
+
+int agent_number(const struct agent *agent)
+{
+    return (int)(agent - model.agents);
+}
+
+unsigned agents_on(const char *node)
+{
+    unsigned agents = 0;
+    for (int i = 0; i < model.agent_count; i++)
+        agents |= (strcmp(model.agents[i].node, node) == 0) << i;
+    return agents;
 }
 
 struct shard_copy *agent_value(const struct agent *agent, uint64_t id)
@@ -199,19 +216,13 @@ bool agent_receive(struct agent *agent)
     return true;
 }
 
-Wire__Failure *agent_failure(enum error_code code)
-{
-    struct error error;
-    error_set(&error, code, "the model failed");
-    return wire_failure(&model.arena, &error);
-}
-
 static void open_channel(struct agent *agent, const Wire__Open *open)
 {
     Wire__Card card = WIRE__CARD__INIT;
     card.communicator = open->communicator;
     if (agent->fails_next_open)
-        card.failure = agent_failure(ERROR_SYSTEM);
+        card.failure =
+            mishap_report((struct mishap){CAUSE_FAILED_COMMUNICATOR, ERROR_SYSTEM, agent});
     else
         fabric_open(agent, open);
     agent->fails_next_open = false;
@@ -226,7 +237,7 @@ static bool end_run(struct agent *agent, enum error_code code)
     Wire__Done *done = &agent->execution.done;
     if (code) {
         wire__done__init(done);
-        done->failure = agent_failure(code);
+        done->failure = execution_failure(&agent->execution, code);
         done->step = agent->execution.step;
         agent->halted = true;
     } else {
@@ -259,8 +270,12 @@ static bool advance_run(struct agent *agent, const Wire__Run *run)
         update_settle(agent, true);
         execution_begin(agent, run);
     }
-    if (agent->connect_failed || agent->fails_next_run)
-        return end_run(agent, agent->connect_failed ? ERROR_PEER : ERROR_SYSTEM);
+    if (agent->connect_failed)
+        return end_run(agent, ERROR_PEER);
+    if (agent->fails_next_run) {
+        execution->cause = CAUSE_FAILED_RUN;
+        return end_run(agent, ERROR_SYSTEM);
+    }
     const Wire__Plan *plan = execution->plan;
     size_t end = plan->n_steps - plan->deferred_steps;
     for (; execution->step < end &&

@@ -47,6 +47,8 @@ struct agent *agent_named(const char *name);
 /* Returns NULL if the agent has no shard of the value. */
 struct shard_copy *agent_value(const struct agent *agent, uint64_t id);
 int64_t agent_memory_used(const struct agent *agent);
-Wire__Failure *agent_failure(enum error_code code);
+int agent_number(const struct agent *agent);
+/* Returns the set of the node's agents, in which bit N is agent N. */
+unsigned agents_on(const char *node);
 
 #endif

@@ -1,5 +1,7 @@
 #include "tests/simulation/model/client.h"
 
+#include "tests/simulation/checks/excuses.h"
+#include "tests/simulation/checks/wounds.h"
 #include "tests/simulation/model/world.h"
 
 struct client *client_create(void)
@@ -43,8 +45,8 @@ struct ticket *client_submit(struct client *client, struct order order)
 {
     struct ticket *ticket = ARENA_NEW(&model.arena, struct ticket);
     *ARENA_APPEND(&model.arena, model.tickets, model.ticket_count) = ticket;
-    *ticket =
-        (struct ticket){order, model.ticket_count, .client = client, .since = client->next_job};
+    *ticket = (struct ticket){order, model.ticket_count, .client = client,
+                              .since = client->next_job, .link = client->link};
     uint64_t bits = random_bits() | 1;
     for (int i = 0; i < ELEMENTS; i++)
         ticket->input.elements[i] = (bits *= 0x9e3779b97f4a7c15) >> 32;
@@ -67,10 +69,16 @@ static void refer(struct ticket *ticket, Wire__Request__BodyCase kind)
     send_request(ticket->client, &request, kind == WIRE__REQUEST__BODY_JOB_WAIT ? ticket : NULL);
 }
 
-void client_cancel(struct ticket *ticket)
+static void cancel_for(struct ticket *ticket, enum cause cause)
 {
     ticket->cancelled = true;
+    ticket->cancelled_for = ticket->cancelled_for ? ticket->cancelled_for : cause;
     refer(ticket, WIRE__REQUEST__BODY_JOB_CANCEL);
+}
+
+void client_cancel(struct ticket *ticket)
+{
+    cancel_for(ticket, CAUSE_CANCEL);
 }
 
 /* False if an agent has no room for its piece any more. */
@@ -96,7 +104,7 @@ static void upload(struct ticket *ticket, const Wire__Upload *upload)
     if (upload->n_inputs == 0 || write_input(ticket, upload->inputs[0]))
         refer(ticket, WIRE__REQUEST__BODY_RESUME);
     else
-        client_cancel(ticket);
+        cancel_for(ticket, wounds_excuse_outage(upload->inputs[0]->pieces[0]->value));
 }
 
 static void take_end(struct ticket *ticket, const Wire__Reply *reply)
@@ -107,6 +115,8 @@ static void take_end(struct ticket *ticket, const Wire__Reply *reply)
     ticket->ended = true;
     ticket->outcome = reply->body_case == WIRE__REPLY__BODY_JOB ? reply->job : NULL;
     const Wire__Failure *failure = ticket->outcome ? ticket->outcome->failure : reply->failure;
+    if (ticket->outcome && failure)
+        excuses_judge_answer(ticket, reply);
     ticket->code = failure ? failure->code : ERROR_NONE;
     ticket->complaint = failure ? failure->message : NULL;
     /* The other results are left for the daemon to free. */
@@ -151,13 +161,13 @@ void client_redial(struct client *client)
         else
             send_start(ticket, true);
         if (ticket->cancelled)
-            client_cancel(ticket);
+            refer(ticket, WIRE__REQUEST__BODY_JOB_CANCEL);
     }
 }
 
 void client_vanish(struct client *client)
 {
-    link_cut(client->link);
+    link_end(client->link, CAUSE_CLIENT_DEATH);
     client->link->down = NULL;
     for (size_t i = 0; i < model.ticket_count; i++)
         model.tickets[i]->ended |= model.tickets[i]->client == client;

@@ -54,6 +54,7 @@ static void exchange_folders(void)
     memcpy(model.clients, idle->clients, sizeof left.clients);
     memset(model.audited, 0, sizeof model.audited);
     *idle = left;
+    model.restart_cause = CAUSE_STATE_COPY;
     model.copy->is_in_use = !model.copy->is_in_use;
 }
 

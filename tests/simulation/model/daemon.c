@@ -2,12 +2,18 @@
 
 #include <string.h>
 
+#include "state.pb-c.h"
+#include "tests/simulation/checks/wounds.h"
 #include "tests/simulation/model/world.h"
+#include "tests/simulation/planted/tampering.h"
 
 enum {
     CLUSTER_ID = 7,
     RESERVED_JOB_IDS = 10000,
 };
+
+/* Epochs stand for random numbers: each daemon's is far from the others', and in no order. */
+#define EPOCH_STRIDE 0x9e3779b97f4a7c15
 
 struct stored_record {
     struct record record;
@@ -19,6 +25,7 @@ static void start_write(void *context, const struct record *records, size_t coun
     (void)context;
     RULE(one_write_at_a_time, !model.disk.busy, "a write began before the last had ended");
     model.disk.busy = true;
+    model.disk.has_new_doubt = false;
     model.disk.busy_since = model.now;
     model.disk.pending = records;
     model.disk.pending_count = count;
@@ -48,14 +55,41 @@ bool disk_finish(void)
     disk->busy = disk->fails_next_write = false;
     disk->failed_writes += fails;
     for (size_t i = 0; i < disk->pending_count && !fails; i++) {
-        const struct record *record = &disk->pending[i];
-        trace("the disk %s %s", record->data.data ? "writes" : "deletes", record->key);
-        disk->stores += strncmp(record->key, "tensor/", strlen("tensor/")) == 0;
-        apply(disk, record);
+        struct record record = disk->pending[i];
+        if (!tamper_with_record(&record))
+            continue;
+        trace("the disk %s %s", record.data.data ? "writes" : "deletes", record.key);
+        disk->stores += strncmp(record.key, "tensor/", strlen("tensor/")) == 0;
+        if (strcmp(record.key, "cluster") == 0 && !disk->has_new_doubt)
+            disk->doubted_group = NULL;
+        apply(disk, &record);
     }
+    disk->is_failing = fails;
     cluster_written(model.cluster, model.now, fails ? &full : NULL);
-    audit_changes();
+    disk->is_failing = false;
+    world_end_event();
     return true;
+}
+
+void disk_doubt_group(const char *name)
+{
+    model.disk.doubted_group = name;
+    model.disk.has_new_doubt = true;
+}
+
+bool disk_vouches_for_group(const char *name)
+{
+    const struct stored_record *stored;
+    HASH_FIND_STR(model.disk.records, "cluster", stored);
+    if (!stored || (model.disk.doubted_group && strcmp(model.disk.doubted_group, name) == 0))
+        return false;
+    const Wire__SavedCluster *saved =
+        wire_unpack(&model.arena, &wire__saved_cluster__descriptor, stored->record.data.data,
+                    stored->record.data.len);
+    for (size_t i = 0; i < saved->n_groups; i++)
+        if (strcmp(saved->groups[i]->name, name) == 0)
+            return true;
+    return false;
 }
 
 struct disk disk_copy(void)
@@ -86,8 +120,7 @@ struct cluster *disk_restart(void)
         if (stored->record.data.data)
             records[count++] = stored->record;
     qsort(records, count, sizeof *records, compare_records);
-    /* It stands for a random number: each daemon's is far from the others', and in no order. */
-    uint64_t epoch = ++model.daemons * 0x9e3779b97f4a7c15;
+    uint64_t epoch = ++model.daemons * EPOCH_STRIDE;
     const struct cluster_options options = {.cluster = CLUSTER_ID,
                                             .epoch = epoch,
                                             .first_job = model.disk.last_job + 1,
@@ -105,20 +138,24 @@ struct cluster *disk_restart(void)
 void daemon_start(void)
 {
     model.cluster = disk_restart();
+    model.daemon = model.daemons * EPOCH_STRIDE;
     model.disk.epoch++;
     model.disk.last_job += RESERVED_JOB_IDS;
+    absences_note_new_daemon();
+    wounds_note_new_daemon();
     audit_catalog();
 }
 
 static void cut_links(void)
 {
     for (struct link *link = model.links; link; link = link->next)
-        link_cut(link);
+        link_end(link, model.restart_cause);
 }
 
 /* Cutting the links loses any tail of what it sent, so this is also a crash within an event. */
 void daemon_end(bool write_lands)
 {
+    model.restart_cause = model.is_stopping ? CAUSE_DAEMON_STOP : CAUSE_DAEMON_CRASH;
     cut_links();
     /* Only the ledger still hears the daemon, and learns from it what the write has committed. */
     if (write_lands)
@@ -138,6 +175,7 @@ void daemon_crash(bool write_lands)
 void daemon_stop(void)
 {
     model.disk.stalled = false;
+    model.is_stopping = true;
     for (int round = 0; round < 2; round++) {
         cluster_stop(model.cluster, model.now);
         while (disk_finish())
@@ -145,4 +183,5 @@ void daemon_stop(void)
     }
     model.disk.last_job = cluster_next_job(model.cluster) - 1;
     daemon_crash(false);
+    model.is_stopping = false;
 }

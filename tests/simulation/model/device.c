@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "proto/tensor/primitive.h"
+#include "tests/simulation/checks/excuses.h"
 #include "tests/simulation/model/files.h"
 
 enum {
@@ -56,7 +57,7 @@ void execution_begin(struct agent *agent, const Wire__Run *run)
 {
     struct execution *execution = &agent->execution;
     struct arena *arena = &execution->arena;
-    *execution = (struct execution){.run = run, .done = WIRE__DONE__INIT};
+    *execution = (struct execution){.agent = agent, .run = run, .done = WIRE__DONE__INIT};
     const Wire__Plan *plan = execution->plan =
         run->task_case == WIRE__RUN__TASK_PLAN ? plan_of(agent, run) : WIRE_NEW(arena, wire__plan);
     RULE(plan_is_well_formed, plan, "a plan is malformed");
@@ -84,6 +85,12 @@ void execution_keep_outputs(struct agent *agent)
     }
     RULE(agent_stays_within_its_memory, agent_memory_used(agent) <= model.memory_limit,
          "%s is over its memory", agent->name);
+}
+
+Wire__Failure *execution_failure(const struct execution *execution, enum error_code code)
+{
+    return mishap_report(
+        (struct mishap){execution->cause, code, execution->agent, execution->run->id});
 }
 
 void execution_end(struct execution *execution)
@@ -204,7 +211,8 @@ static void do_emit(struct execution *execution, const Wire__Step *step)
 static void do_bounds(struct execution *execution, const Wire__Step *step)
 {
     (void)step;
-    execution->done.bad_data = agent_failure(ERROR_INVALID);
+    execution->cause = CAUSE_BAD_INDEX;
+    execution->done.bad_data = execution_failure(execution, ERROR_INVALID);
     execution->done.bad_step = execution->step;
 }
 

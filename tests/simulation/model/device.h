@@ -6,22 +6,27 @@
 
 #include "plan.pb-c.h"
 #include "proto/wire/wire.h"
+#include "tests/simulation/checks/cause.h"
 
 struct agent;
 
 /* A run that an agent has begun. It owns its arena until execution_end(). */
 struct execution {
     struct arena arena;
+    const struct agent *agent;
     const Wire__Run *run;
     const Wire__Plan *plan;
     uint8_t **buffers; /* A buffer that is too large to be worth computing is NULL. */
     Wire__Done done;
     size_t step;
+    enum cause cause; /* The fault that has made the run fail, if any. */
 };
 
 void execution_begin(struct agent *agent, const Wire__Run *run);
 enum error_code execution_step(struct agent *agent, const Wire__Step *step);
 void execution_keep_outputs(struct agent *agent);
+/* Returns the report of the run's failure, as a mishap with the execution's `cause`. */
+Wire__Failure *execution_failure(const struct execution *execution, enum error_code code);
 void execution_end(struct execution *execution);
 /* Returns the bytes of a dense view. Their pointer is NULL if the view's buffer is. */
 ProtobufCBinaryData execution_bytes(const struct execution *execution, const Wire__View *view);

@@ -80,11 +80,12 @@ bool errands_work(struct agent *agent)
     if (!errand->task)
         return true;
     struct agent apart = *agent;
-    apart.execution = (struct execution){.run = errand->task, .done = WIRE__DONE__INIT};
+    apart.execution =
+        (struct execution){.agent = agent, .run = errand->task, .done = WIRE__DONE__INIT};
     enum error_code code = files_task(&apart);
     Wire__Done done = apart.execution.done;
     done.run = errand->run;
-    done.failure = code ? agent_failure(code) : NULL;
+    done.failure = code ? execution_failure(&apart.execution, code) : NULL;
     Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
     message.body_case = WIRE__TO_DAEMON__BODY_DONE;
     message.done = &done;
@@ -117,6 +118,11 @@ void errands_list_stalls(const struct agent *agent, Wire__Heartbeat *heartbeat)
         stall->milliseconds = model.now - errand->since;
         *ARENA_APPEND(&model.arena, heartbeat->stalls, heartbeat->n_stalls) = stall;
     }
+}
+
+bool errands_are_stuck(const struct agent *agent)
+{
+    return errands(agent)->is_stuck;
 }
 
 void errands_set_stuck(const struct agent *agent, bool stuck)

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "tests/simulation/checks/excuses.h"
 #include "tests/simulation/model/sources.h"
 
 enum {
@@ -82,12 +83,24 @@ static void report_extent(struct execution *execution, uint32_t file, int64_t of
     *ARENA_APPEND(&model.arena, execution->done.extents, execution->done.n_extents) = extent;
 }
 
+static bool path_has_changed(const char *path)
+{
+    for (const struct model_file *file = model.files; file; file = file->next)
+        if (strcmp(file->path, path) == 0 && (file->is_away || file->is_altered))
+            return true;
+    return false;
+}
+
 enum error_code files_step(struct agent *agent, const Wire__Step *step)
 {
     struct execution *execution = &agent->execution;
     bool writes = step->action_case == WIRE__STEP__ACTION_WRITE;
     const Wire__FileAccess *access = writes ? step->write : step->read;
-    const struct model_file *file = file_find(execution->plan->files[access->file]->path);
+    const char *path = execution->plan->files[access->file]->path;
+    const struct model_file *file = file_find(path);
+    execution->cause = agent->sees_no_files     ? CAUSE_HIDDEN_FILES
+                       : path_has_changed(path) ? CAUSE_CHANGED_FILE
+                                                : CAUSE_NONE;
     if (!file || agent->sees_no_files)
         return file || writes ? ERROR_SYSTEM : ERROR_NOT_FOUND;
     ProtobufCBinaryData bytes = execution_bytes(execution, access->view);
@@ -108,6 +121,7 @@ static enum error_code inspect(struct agent *agent, const Wire__Inspect *request
     const struct model_file *file = file_find(request->path);
     if (!file)
         return ERROR_NOT_FOUND;
+    excuses_note_found_file(agent->execution.run->id);
     if (!request->no_headers)
         agent->execution.done.manifest = manifest_of(file, request->entries);
     enum error_code code = ERROR_NONE;
@@ -180,8 +194,11 @@ enum error_code files_task(struct agent *agent)
         done->staged = staged_as_asked(run->stage);
     bool may_decline =
         run->task_case == WIRE__RUN__TASK_INSPECT || run->task_case == WIRE__RUN__TASK_PROBE;
+    /* A save does without a rank that cannot write, so a probe's answer excuses nothing. */
+    if (agent->sees_no_files && run->task_case != WIRE__RUN__TASK_PROBE)
+        agent->execution.cause = CAUSE_HIDDEN_FILES;
     if (code && may_decline)
-        done->declined = agent_failure(code);
+        done->declined = execution_failure(&agent->execution, code);
     return may_decline ? ERROR_NONE : code;
 }
 

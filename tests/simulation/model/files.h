@@ -10,6 +10,7 @@ struct model_file {
     ProtobufCBinaryData data;
     int64_t offsets[NAMES]; /* 0 for a tensor that it does not have */
     bool is_away;           /* it has been deleted, or another file has taken its path */
+    bool is_altered;        /* it has been damaged or rewritten */
     unsigned silent_agents; /* a bit for each agent whose reads of it hang */
     bool has_cached_header; /* those agents can still read its first byte and its header */
     bool is_finished;       /* its load has succeeded, or its save has swapped it in */

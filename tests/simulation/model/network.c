@@ -1,6 +1,9 @@
 #include "tests/simulation/model/network.h"
 
+#include "tests/simulation/checks/excuses.h"
+#include "tests/simulation/checks/wounds.h"
 #include "tests/simulation/model/world.h"
+#include "tests/simulation/planted/tampering.h"
 
 void letter_put(struct letter **queue, void *message)
 {
@@ -34,6 +37,7 @@ struct link *link_open(const char *name, struct client *client)
     struct link *link = ARENA_NEW(&model.arena, struct link);
     link->name = name;
     link->client = client;
+    link->agent = client ? NULL : agent_named(name);
     DL_APPEND(model.links, link);
     return link;
 }
@@ -46,32 +50,50 @@ void link_send(struct link *link, Wire__ToDaemon *message, struct ticket *ticket
     struct packet *packet = ARENA_NEW(&model.arena, struct packet);
     packet->packed = wire_pack(&model.arena, &message->base);
     packet->ticket = ticket;
+    packet->kind = message->body_case;
+    packet->epoch = message->epoch;
+    if (packet->kind == WIRE__TO_DAEMON__BODY_REQUEST &&
+        message->request->body_case == WIRE__REQUEST__BODY_GROUP_DELETE)
+        packet->deleted_group = message->request->group_delete;
     packet->has_work = ticket && message->request->body_case == WIRE__REQUEST__BODY_START &&
                        message->request->start->work_case != WIRE__START__WORK__NOT_SET;
     letter_put(&link->up, packet);
 }
 
-static void hand_over(struct link *link, const struct packet *packet)
+static struct session *session_of(struct link *link)
 {
     if (!link->session) {
         link->session = ARENA_NEW(&model.arena, struct session);
         *ARENA_APPEND(&model.arena, model.sessions, model.session_count) = link->session;
         *link->session = (struct session){model.session_count, link};
     }
-    struct session *session = link->session;
-    const ProtobufCBinaryData *packed = &packet->packed;
+    return link->session;
+}
+
+static void hand_over(struct link *link, const struct packet *packet)
+{
+    struct session *session = session_of(link);
+    const ProtobufCBinaryData packed = tamper_with_arrival(link, packet->packed);
     if (model.traces)
         trace_message(
             arena_format(&model.arena, "%s (peer %lu)", link->name, session->peer), "daemon",
-            wire_unpack(&model.arena, &wire__to_daemon__descriptor, packed->data, packed->len));
+            wire_unpack(&model.arena, &wire__to_daemon__descriptor, packed.data, packed.len));
     if (packet->ticket)
         packet->ticket->questions++;
+    if (packet->has_work)
+        excuses_note_request(packet->ticket, session);
+    if (packet->deleted_group)
+        disk_doubt_group(packet->deleted_group);
+    if (link->agent)
+        absences_note_message(link, packet);
     uint64_t next_job = cluster_next_job(model.cluster);
-    cluster_receive(model.cluster, model.now, session->peer, RIGHTS_ALL, packed->data, packed->len);
+    model.arrival = (struct arrival){link, packet, session};
+    cluster_receive(model.cluster, model.now, session->peer, RIGHTS_ALL, packed.data, packed.len);
+    model.arrival = (struct arrival){0};
     uint64_t job = packet->has_work ? audit_job_of(packet->ticket) : 0;
     if (job >= next_job)
         ledger_follow(packet->ticket, session, job);
-    audit_changes();
+    world_end_event();
 }
 
 bool link_deliver(struct link *link)
@@ -92,16 +114,25 @@ void link_repeat(struct link *link)
     const struct packet *packet =
         link->delivered[one_in(2) ? count - 1 : random_between(0, count - 1)];
     /* A refusal makes no job and takes no token, so that request would be a new attempt. */
-    if (!packet->has_work || packet->ticket->job)
-        hand_over(link, packet);
+    if (packet->has_work && !packet->ticket->job)
+        return;
+    if (packet->ticket)
+        packet->ticket->met |= 1U << CAUSE_REPEATED_MESSAGE;
+    hand_over(link, packet);
 }
 
 void link_cut(struct link *link)
+{
+    link_end(link, CAUSE_LOST_CONNECTION);
+}
+
+void link_end(struct link *link, enum cause cause)
 {
     if (link->cut)
         return;
     trace("the link of %s is cut", link->name);
     link->cut = true;
+    link->cut_by = cause;
     link->stalled = false;
     lose_tail(&link->up);
     lose_tail(&link->down);
@@ -114,38 +145,58 @@ void link_probe(struct link *link)
         cluster_probe(model.cluster, model.now, link->session->peer);
     if (!link->up)
         DL_DELETE(model.links, link);
-    audit_changes();
+    world_end_event();
 }
 
-static void count_answer(const Wire__Reply *reply)
+static void note_reply(const Wire__Reply *reply)
 {
-    if (reply->id == 0 || (reply->body_case != WIRE__REPLY__BODY_JOB &&
-                           reply->body_case != WIRE__REPLY__BODY_FAILURE))
+    if (reply->id == 0)
         return;
     struct ticket *ticket = model.tickets[reply->id - 1];
-    RULE(request_is_answered_once, ++ticket->answers <= ticket->questions,
-         "request %lu ended twice", ticket->number);
+    if (reply->body_case == WIRE__REPLY__BODY_ACCEPTED)
+        ticket->accepted_in = model.disk.epoch;
+    if (reply->body_case == WIRE__REPLY__BODY_FAILURE)
+        excuses_judge_refusal(ticket, reply->failure);
+    if (reply->body_case == WIRE__REPLY__BODY_JOB)
+        excuses_judge_inquiry(ticket, reply->job);
+    if (reply->body_case == WIRE__REPLY__BODY_JOB || reply->body_case == WIRE__REPLY__BODY_FAILURE)
+        RULE(request_is_answered_once, ++ticket->answers <= ticket->questions,
+             "request %lu ended twice", ticket->number);
+}
+
+static void note_order(const struct link *link, const Wire__ToAgent *message)
+{
+    if (message->body_case == WIRE__TO_AGENT__BODY_RUN)
+        excuses_note_run(link->agent, message->run);
+    if (message->body_case != WIRE__TO_AGENT__BODY_WELCOME)
+        return;
+    wounds_note_return(link->agent);
+    absences_note_welcome(link, message->incarnation);
 }
 
 bool network_send(void *context, uint64_t peer, const ProtobufCMessage *message)
 {
     (void)context;
     model.sent++;
-    if (peer == LEDGER_PEER) {
-        ledger_hear((const Wire__Reply *)message);
+    struct link *link = peer == LEDGER_PEER ? NULL : model.sessions[peer - 1]->link;
+    void *copy = wire_copy(&model.arena, message);
+    bool goes = tamper_with_departure(link, copy);
+    if (!link) {
+        if (goes)
+            ledger_hear(copy);
         return true;
     }
-    struct session *session = model.sessions[peer - 1];
-    struct link *link = session->link;
-    RULE(gone_peer_gets_no_message, link->session == session,
+    RULE(gone_peer_gets_no_message, link->session == model.sessions[peer - 1],
          "the daemon wrote to a peer that it knew to be gone");
-    trace_message(link->cut ? "(lost) daemon" : "daemon", link->name, message);
-    if (link->client)
-        count_answer((const Wire__Reply *)message);
+    trace_message(link->cut ? "(lost) daemon" : "daemon", link->name, copy);
+    if (goes && link->client)
+        note_reply(copy);
+    else if (goes && message->descriptor == &wire__to_agent__descriptor)
+        note_order(link, copy);
     if (link->missed)
         link->session = NULL;
-    if (!link->cut)
-        letter_put(&link->down, wire_copy(&model.arena, message));
+    if (goes && !link->cut)
+        letter_put(&link->down, copy);
     return !link->missed;
 }
 

@@ -15,7 +15,10 @@ struct letter {
 struct packet {
     ProtobufCBinaryData packed;
     struct ticket *ticket; /* The request whose outcome the message asks for, or NULL. */
-    bool has_work;         /* The message is a Start that can become a job. */
+    Wire__ToDaemon__BodyCase kind;
+    uint64_t epoch;
+    const char *deleted_group; /* The group that the message asks to delete, or NULL. */
+    bool has_work;             /* The message is a Start that can become a job. */
 };
 
 /* A connection as the daemon knows it. Once the daemon has given a session up, whatever still
@@ -29,13 +32,22 @@ struct session {
 struct link {
     struct session *session; /* It is NULL until the daemon hears from the link. */
     struct client *client;   /* It is NULL on an agent's link. */
+    struct agent *agent;     /* It is NULL on a client's link. */
     const char *name;
     bool stalled, cut;
+    enum cause cut_by;
     bool missed; /* The daemon's socket knows that the link is cut. */
     struct letter *up, *down;
     const struct packet **delivered;
     size_t delivered_count;
     struct link *prev, *next;
+};
+
+/* The message that the daemon is handling. All fields are NULL during any other event. */
+struct arrival {
+    const struct link *link;
+    const struct packet *packet;
+    const struct session *session;
 };
 
 void letter_put(struct letter **queue, void *message);
@@ -47,6 +59,8 @@ bool link_deliver(struct link *link);
 /* Hands the daemon a message that it has already had from the link. */
 void link_repeat(struct link *link);
 void link_cut(struct link *link);
+/* Cuts the link, as a part of another fault. */
+void link_end(struct link *link, enum cause cause);
 /* Lets the daemon find out that the link is cut. */
 void link_probe(struct link *link);
 /* This is the `send` of cluster_options. */

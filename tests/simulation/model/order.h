@@ -3,6 +3,7 @@
 #define TESTS_SIMULATION_MODEL_ORDER_H
 
 #include "proto/wire/wire.h"
+#include "tests/simulation/checks/cause.h"
 
 enum {
     NAMES = 4, /* The tensors are named t0, t1 and so on. */
@@ -63,6 +64,8 @@ struct ticket {
     /* These fields are what the client knows. */
     struct client *client;
     uint64_t since, accepted_as;
+    const struct link *link;  /* The client first sent the request on this link. */
+    enum cause cancelled_for; /* It is CAUSE_NONE unless the client has cancelled the job. */
     bool cancelled, ended;
     enum error_code code;
     const char *complaint;
@@ -76,6 +79,19 @@ struct ticket {
     unsigned read, wrote;
     const struct contents *results[NAMES];
     size_t result_count;
+
+    /* These fields are what its excuse depends on. */
+    uint64_t daemon;      /* The epoch on the wire of the daemon that made its job. */
+    uint64_t accepted_in; /* The daemon of this `epoch` has promised to outlast the client. */
+    int64_t began;
+    unsigned needs;         /* The agents that the job has needed so far. */
+    uint64_t run;           /* The job's latest run. */
+    uint64_t found_file_in; /* The latest run in which an agent could see the job's file. */
+    uint64_t held[NAMES];   /* The ids of the values that a save has taken. */
+    uint64_t room;          /* The id of the value that an upload is written to. */
+    unsigned met;           /* A bit for each fault that the job has met. */
+    enum error_code verdict;
+    enum cause excuse;
 };
 
 /* Fills in the work of the Start that carries the request. */

@@ -76,9 +76,12 @@ const char *sources_choose_path(void)
 void sources_damage_file(void)
 {
     struct model_file *file = pick_file(false);
-    if (file && one_in(4))
+    if (!file)
+        return;
+    file->is_altered = true;
+    if (one_in(4))
         file->data.len = random_between(0, (int64_t)file->data.len);
-    else if (file && file->data.len > 0)
+    else if (file->data.len > 0)
         file->data.data[random_between(0, (int64_t)file->data.len - 1)]++;
 }
 
@@ -101,6 +104,7 @@ void sources_rewrite_file(void)
     struct model_file *file = pick_file(false);
     if (!file)
         return;
+    file->is_altered = true;
     uint8_t *data = arena_allocate(&model.arena, 1, SHIFT_BYTES + file->data.len);
     memcpy(data + SHIFT_BYTES, file->data.data, file->data.len);
     file->data = (ProtobufCBinaryData){SHIFT_BYTES + file->data.len, data};
@@ -190,9 +194,6 @@ void sources_audit(void)
     for (int name = 0; name < NAMES; name++) {
         if (!is_lost(name))
             continue;
-        /* An agent that has yet to hear of a change goes along with a copy that lacks it. */
-        RULE(loss_needs_a_death, model.incarnations > (uint64_t)model.agent_count || model.copy,
-             "t%d is lost, though no agent has died", name);
         /* Its file may have come back only just now. */
         const struct ticket *get =
             client_submit(model.clients[0], (struct order){ORDER_GET, .reads = 1U << name});

@@ -79,7 +79,7 @@ static void print_message(const ProtobufCMessage *message)
 
 void trace_message(const char *from, const char *to, const ProtobufCMessage *message)
 {
-    if (!model.traces)
+    if (!model.traces || !message)
         return;
     printf("%6ld %s -> %s:", model.now, from, to);
     print_message(message);

@@ -3,8 +3,10 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "tests/simulation/checks/wounds.h"
 #include "tests/simulation/model/copies.h"
 #include "tests/simulation/model/errands.h"
+#include "tests/simulation/planted/tampering.h"
 
 enum {
     BEAT_MS = 500,
@@ -25,15 +27,24 @@ void world_abort(const char *format, ...)
     abort();
 }
 
+void world_end_event(void)
+{
+    tamper_with_state();
+    audit_changes();
+    absences_audit();
+    wounds_audit();
+}
+
 void world_tick(void)
 {
     model.now += CLUSTER_TICK_MS;
+    absences_note_tick();
     bool beats = model.now % BEAT_MS == 0;
     for (int i = 0; beats && i < model.agent_count; i++)
         agent_beat(&model.agents[i]);
     if (beats || cluster_is_busy(model.cluster)) {
         cluster_tick(model.cluster, model.now);
-        audit_changes();
+        world_end_event();
     }
 }
 
@@ -157,7 +168,7 @@ void world_heal(void)
     audit_memory();
 }
 
-void world_finish(void)
+void world_clear(void)
 {
     world_heal();
     for (int i = 0; i < CLIENTS; i++) {
@@ -166,6 +177,11 @@ void world_finish(void)
     }
     client_submit(model.clients[0], (struct order){ORDER_DELETE});
     world_heal();
+}
+
+void world_finish(void)
+{
+    world_clear();
     audit_emptiness();
     cluster_destroy(model.cluster);
     copy_discard();

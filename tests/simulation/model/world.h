@@ -6,6 +6,7 @@
 #ifndef TESTS_SIMULATION_MODEL_WORLD_H
 #define TESTS_SIMULATION_MODEL_WORLD_H
 
+#include "tests/simulation/checks/absences.h"
 #include "tests/simulation/checks/audit.h"
 #include "tests/simulation/checks/ledger.h"
 #include "tests/simulation/checks/rules.h"
@@ -37,7 +38,11 @@ struct world_model {
     struct cluster *cluster;
     int64_t now, memory_limit;
     uint64_t incarnations, daemons; /* How many agents and daemons have started. */
+    uint64_t daemon;                /* The running daemon's epoch on the wire. */
+    enum cause restart_cause;       /* What ended the daemon before this one. */
+    bool is_stopping;
     struct link *links;
+    struct arrival arrival;
     struct session **sessions; /* The session of peer N is at index N - 1. */
     size_t session_count;
     size_t sent; /* How many messages the daemons have sent. */
@@ -53,6 +58,13 @@ struct world_model {
     size_t ticket_count;
     struct ledger ledger;
     struct audit audited[NAMES];
+    struct presence presences[MOST_AGENTS];
+    struct wound *wounds;
+    struct loss *losses;
+    struct mishap *mishaps;
+    size_t mishap_count;
+    struct value_view *views; /* inside_values() reuses this array. */
+    size_t view_room;
 };
 
 extern struct world_model model;
@@ -62,12 +74,16 @@ extern struct world_model model;
 void world_start(int seed, int64_t memory_limit, int spares);
 /* Ends every fault, and waits for every job. */
 void world_heal(void);
-/* Heals the world, deletes every tensor, checks that nothing is left, and frees the world. */
+/* Heals the world, replaces every client, and deletes every tensor. */
+void world_clear(void);
+/* Clears the world, checks that nothing is left, and frees the world. */
 void world_finish(void);
 /* Fails the test. */
 __attribute__((noreturn, format(printf, 1, 2))) void world_abort(const char *format, ...);
 void world_create_group(const char *name, size_t count, const uint32_t *ranks);
 void world_delete_group(const char *name);
+/* Checks the rules that hold after each of the daemon's events. */
+void world_end_event(void);
 void world_tick(void);
 /* Does all that can be done without time passing. */
 void world_settle(void);
