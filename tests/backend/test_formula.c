@@ -119,6 +119,37 @@ START_TEST(functions_of_f32_are_accurate_over_its_whole_range)
 }
 END_TEST
 
+/* These exponents take short cuts, which must not depend on whether the exponent is a constant. */
+START_TEST(squares_cubes_and_roots_are_right_however_the_exponent_is_given)
+{
+    static const double exponents[] = {2, 3, 0.5};
+    enum dtype dtype = _i ? DTYPE_F64 : DTYPE_F32;
+    random_seed(206 + _i);
+    for (int e = 0; e < COUNT(exponents); e++) {
+        harness_describe("%s to the power of %g", dtype_name(dtype), exponents[e]);
+        struct view view = view_flat(dtype, 0, 1003);
+        struct tensor dense = tensor_poisoned(view);
+        for (int64_t i = 0; i < dense.count; i++)
+            number_store(dtype, tensor_element(&dense, i), exponents[e]);
+        tensor_upload(&dense);
+        struct recipe recipe = {.formula.shape = view.shape};
+        int x = recipe_load(&recipe, dtype, tensor_random(view, draw_any_magnitude));
+        const int given[] = {recipe_constant(&recipe, dtype, exponents[e]),
+                             recipe_load(&recipe, dtype, dense)};
+        for (int g = 0; g < COUNT(given); g++)
+            recipe_store(
+                &recipe,
+                recipe_add(&recipe, (struct instruction){OPERATION_POWER, dtype, {x, given[g]}}),
+                REDUCTION_NONE, tensor_poisoned(view));
+        recipe_run(&recipe);
+        for (int64_t i = 0; i < dense.count; i++)
+            tensor_expect(&recipe.targets[1], i,
+                          (struct answer){tensor_get(&recipe.targets[0], i)});
+        check_recipe(&recipe);
+    }
+}
+END_TEST
+
 START_TEST(every_type_is_loaded_converted_and_stored)
 {
     enum dtype dtype = value_types[_i];
@@ -316,6 +347,8 @@ void formula_tests(TCase *tests)
 {
     tcase_add_loop_test(tests, every_operation_is_right_with_views_and_constants, 0, VALUE_TYPES);
     tcase_add_test(tests, functions_of_f32_are_accurate_over_its_whole_range);
+    tcase_add_loop_test(tests, squares_cubes_and_roots_are_right_however_the_exponent_is_given, 0,
+                        2);
     tcase_add_loop_test(tests, every_type_is_loaded_converted_and_stored, 0, VALUE_TYPES);
     tcase_add_loop_test(tests, every_code_of_a_byte_is_loaded_and_rounded_to, 0, VALUE_TYPES);
     tcase_add_loop_test(tests, random_programs_are_exact_with_several_targets_and_in_place, 0, 3);
