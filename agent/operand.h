@@ -1,9 +1,10 @@
-/* The address of an operand, and parts of one. Both back ends use these. */
+/* Ways to take the operands of agent/backend.h apart, which both back ends use. */
 #ifndef AGENT_OPERAND_H
 #define AGENT_OPERAND_H
 
 #include "agent/backend.h"
 
+/* Returns the address of the operand's first element, or NULL if it has no buffer. */
 static inline char *operand_data(const struct operand *operand)
 {
     if (!operand->buffer)
@@ -15,6 +16,47 @@ static inline void operand_narrow(struct operand *operand, int dim, int64_t star
 {
     operand->view.offset += start * operand->view.stride[dim];
     operand->view.shape.extent[dim] = count;
+}
+
+static inline void view_swap_dims(struct view *view, int a, int b)
+{
+    int64_t extent = view->shape.extent[a], stride = view->stride[a];
+    view->shape.extent[a] = view->shape.extent[b];
+    view->stride[a] = view->stride[b];
+    view->shape.extent[b] = extent;
+    view->stride[b] = stride;
+}
+
+/* Returns the first element of each line along `dim`, repeated to `shape`. */
+static inline struct operand operand_line_starts(struct operand operand, int dim,
+                                                 const struct shape *shape)
+{
+    operand.view.shape = *shape;
+    operand.view.stride[dim] = 0;
+    return operand;
+}
+
+/* Returns the part of an indexing that concerns half 0 or half 1 of its table along `dim`. If that
+ * is the indexed dim, the caller must allow for the elements that come before the second half. */
+static inline struct indexing indexing_half(struct indexing indexing, int dim, int half)
+{
+    int64_t extent = indexing.table.view.shape.extent[dim];
+    int64_t start = half * (extent / 2), count = half ? extent - start : extent / 2;
+    operand_narrow(&indexing.table, dim, start, count);
+    if (dim != indexing.dim) {
+        operand_narrow(&indexing.picked, dim, start, count);
+        operand_narrow(&indexing.index, dim, start, count);
+    }
+    return indexing;
+}
+
+/* Returns an operand with no buffer, whose offsets are the positions of a fill's elements. */
+static inline struct operand fill_positions(const struct fill *fill)
+{
+    struct view view = {fill->target.view.dtype, fill->position, fill->target.view.shape};
+    for (int d = 0; d < view.shape.dims; d++)
+        view.stride[d] = fill->position_stride[d];
+    return (struct operand){NULL, view};
 }
 
 #endif

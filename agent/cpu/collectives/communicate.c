@@ -1,9 +1,7 @@
-/* Runs the transfers of one launch.
- *
- * What only moves is posted at once, straight between the buffers. A reduction goes in rounds. In
- * each, every member owns one piece: it receives the others' terms of that piece into scratch
- * memory, folds them in member order, and sends the result to whoever wants it. A few rounds are
- * under way at a time. All ranks take them in the order of the one list, so the earliest
+/* A transfer that only moves data is posted at once, straight between the buffers. A reduction goes
+ * in rounds. In a round every member owns one piece: it receives the others' terms of that piece
+ * into scratch memory, folds them in member order, and sends the result to whoever wants it. A few
+ * rounds are under way at a time. All ranks take them in the order of the one list, so the earliest
  * unfinished round has always been started by all its members. */
 #include "agent/cpu/collectives/communicate.h"
 
@@ -15,19 +13,21 @@
 enum {
     WINDOW = 4,
     ROUND_BYTES = 1 << 20,
-    /* With few members, this keeps the terms that are being folded within the second cache. */
+    /* With few members, pieces of this size keep the terms of a fold within the second cache. */
     PIECE_BYTES = 256 << 10,
-    /* If all the terms of an all-reduce fit in this, every member folds all, and saves a hop. */
+    /* If all the terms of an all-reduce fit in this, every member folds them all, which saves a
+     * hop. */
     SHORT_BYTES = 32 << 10,
-    /* A target this large would not stay in the cache anyway. But a peer pulls from the cache. */
+    /* A target this large would not stay in the cache anyway, so it is written past the cache. That
+     * is not done where members pull, since a peer pulls faster from the cache. */
     UNCACHED_BYTES = 8 << 20,
 };
 
 struct round {
     const struct transfer *transfer;
-    int64_t start, count; /* in the target */
-    int64_t piece_count;  /* the most in a piece, and the distance between terms in the scratch */
-    bool split;           /* or else each member's piece is all of start and count */
+    int64_t start, count;    /* the elements of the target that the round covers */
+    int64_t piece_count;     /* the most elements in a piece, and the stride of terms in scratch */
+    bool split;              /* if false, each member's piece is the whole round */
     ucp_datatype_t uncached; /* 0 unless the results are to bypass the cache */
     char *scratch;
     struct request *terms, *others;
@@ -39,8 +39,9 @@ struct piece {
 
 struct launch {
     struct device *device;
-    const struct transfer *next, *end; /* the next reduction, and how much of it has been started */
-    int64_t next_start;
+    /* the next reduction to start, and the end of the transfers */
+    const struct transfer *next, *end;
+    int64_t next_start; /* how many elements of `next` have been started */
     struct round rounds[WINDOW];
     int64_t started, folded, retired;
     struct request *moves;
@@ -57,7 +58,7 @@ static char *element_at(const struct operand *operand, int64_t index)
     return operand->buffer->data + (operand->view.offset + index) * dtype_size(operand->view.dtype);
 }
 
-/* Members start with different neighbours, so that not all crowd one. */
+/* Members start with different neighbours, so that they do not all crowd one. */
 static int neighbour(const struct communicator *communicator, int distance)
 {
     return (communicator->member + distance) % communicator->size;
@@ -73,14 +74,15 @@ static struct message whole_message(const struct transfer *transfer, int peer,
 }
 
 /* Whether this member's source goes to every member, itself included. */
-static bool spreads(const struct transfer *transfer)
+static bool goes_to_all(const struct transfer *transfer)
 {
     return transfer->kind == TRANSFER_ALL_GATHER ||
            (transfer->kind == TRANSFER_BROADCAST &&
             transfer->peer == transfer->communicator->member);
 }
 
-/* Where a member's source lands in the target of a transfer that spreads. */
+/* Returns the part of the target that receives a member's source, in a transfer that goes to all.
+ */
 static struct operand landing(const struct transfer *transfer, int member)
 {
     struct operand place = transfer->target;
@@ -95,7 +97,7 @@ static bool post_move(const struct transfer *transfer, struct request **list, st
     const struct operand *source = &transfer->source;
     if (transfer->kind == TRANSFER_SEND)
         return message_send(whole_message(transfer, transfer->peer, source), list, error);
-    if (!spreads(transfer))
+    if (!goes_to_all(transfer))
         return message_receive(whole_message(transfer, transfer->peer, &transfer->target), list,
                                error);
     for (int distance = 1; distance < transfer->communicator->size; distance++) {
@@ -125,7 +127,7 @@ static struct piece piece_of(const struct round *round, int member)
                           min64(round->piece_count, round->count - skipped)};
 }
 
-/* This member's term of another's piece, or of its own. */
+/* Returns this member's term of the piece that `member` owns. */
 static char *term_for(const struct round *round, int member)
 {
     const struct transfer *transfer = round->transfer;
@@ -254,7 +256,7 @@ static bool start_round(struct launch *launch, struct error *error)
     return round_post(&launch->rounds[slot], error);
 }
 
-/* Does all that needs no waiting. */
+/* Retires, starts and folds rounds for as long as that needs no waiting. */
 static bool advance(struct launch *launch, struct error *error)
 {
     for (;;) {
@@ -286,7 +288,7 @@ static bool launch_run(struct launch *launch, struct error *error)
         if (!is_reduction(transfer) && !post_move(transfer, &launch->moves, error))
             return false;
     for (const struct transfer *transfer = launch->next; transfer < launch->end; transfer++)
-        if (spreads(transfer) && !copy_own_part(launch->device, transfer, error))
+        if (goes_to_all(transfer) && !copy_own_part(launch->device, transfer, error))
             return false;
     skip_to_reduction(launch);
     struct patience patience = {0};

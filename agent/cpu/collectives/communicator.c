@@ -60,7 +60,8 @@ static void communicator_destroy(struct transport *transport, struct communicato
     if (communicator->worker)
         ucp_worker_destroy(communicator->worker);
     requests_free(&communicator->orphans);
-    /* UCX lists the interfaces once for a context, so one that was down then would stay unused. */
+    /* UCX lists the interfaces once for a context, so one that was down at that time would stay
+     * unused. The context for the network therefore goes with its last communicator. */
     const struct communicator *other;
     DL_SEARCH_SCALAR(transport->communicators, other, one_node, false);
     if (!other && transport->contexts[false]) {
@@ -108,7 +109,7 @@ static bool reach(struct communicator *communicator, int member, const struct ca
         .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
                       UCP_EP_PARAM_FIELD_ERR_HANDLER,
         .address = (const ucp_address_t *)card->data,
-        /* In the other mode, the death of a peer can abort this process. */
+        /* In UCX's default mode, the death of a peer can abort this process. */
         .err_mode = UCP_ERR_HANDLING_MODE_PEER,
         .err_handler = {note_failure, peer},
     };
@@ -125,7 +126,7 @@ static bool reach(struct communicator *communicator, int member, const struct ca
     return fail_within(error, "cannot reach member %d", member);
 }
 
-/* Gives the message that goes to a member, or the place for the one that comes from it. */
+/* Returns the message that goes to a member, or the place for the one that comes from it. */
 typedef struct message letter(struct communicator *communicator, int member, bool sending);
 
 static struct message greeting(struct communicator *communicator, int member, bool sending)

@@ -5,22 +5,24 @@
 #include <utlist.h>
 
 enum {
-    /* From here on, UCX too would ask the receiver first. */
+    /* A message of this size or more is pulled. UCX too would ask the receiver before it sent
+     * one. */
     PULLED_BYTES = 64 << 10,
-    /* Keeps every length within an int, and a pull short enough for an abort to wait for. */
+    /* A message is cut into parts of this size. That keeps every length within an int, and a pull
+     * short enough for an abort to wait for. */
     MESSAGE_PART_BYTES = 1 << 26,
 };
 
 struct offer {
     void *address;
-    uint64_t ticket; /* in the receipt's tag, since pulls end in any order */
+    uint64_t ticket; /* goes in the receipt's tag, since pulls end in any order */
 };
 
 struct request {
     struct request *prev, *next;
     struct message message;
-    void *awaited;          /* UCX's request: for the message itself, its offer, or its receipt */
-    ucp_mem_h registration; /* of a long message that UCX carries, else NULL */
+    void *awaited;          /* UCX's request for the message, its offer or its receipt */
+    ucp_mem_h registration; /* NULL unless this is a long message that UCX carries */
     bool pulls;
     struct offer offer;
 };
@@ -68,7 +70,7 @@ static struct message receipt_of(const struct request *request)
     return (struct message){request->message.communicator, request->message.peer, CHANNEL_RECEIPT};
 }
 
-/* UCX finishes the send by itself. */
+/* Starts a send that UCX finishes by itself, so nobody waits for it. */
 static bool send_unawaited(struct message message, uint64_t ticket, struct error *error)
 {
     void *sent = start(message, true, ticket, NULL);
@@ -172,7 +174,8 @@ static ucs_status_t status_of(const struct request *request)
     return request->awaited ? ucp_request_check_status(request->awaited) : UCS_OK;
 }
 
-/* For a request that is no longer in progress. One that fails stays in its list. */
+/* Completes a request that is no longer in progress, and frees it. A request that fails stays in
+ * its list. */
 static bool finish(const struct device *device, struct request **list, struct request *request,
                    ucs_status_t status, struct error *error)
 {
@@ -198,7 +201,7 @@ static bool finish(const struct device *device, struct request **list, struct re
 
 bool requests_reap(const struct device *device, struct request **list, struct error *error)
 {
-    /* Out of turn, since a peer waits for each of them. */
+    /* Pulls are finished out of turn, since a peer waits for each of them. */
     for (struct request *request = *list, *next; request && request->pulls; request = next) {
         next = request->next;
         ucs_status_t status = status_of(request);

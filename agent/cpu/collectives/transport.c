@@ -13,8 +13,8 @@
 #include "proto/base/units.h"
 
 enum {
-    /* Falling asleep and waking cost about this long. Yielding meanwhile lets the peer run, if
-     * there are more ranks than cores. */
+    /* Falling asleep and waking cost about this long. Yielding meanwhile lets the peer run if there
+     * are more ranks than cores. */
     YIELD_NANOSECONDS = 100 * 1000,
     LONGEST_NAP_NANOSECONDS = 5 * 1000 * 1000,
     CARETAKER_PAUSE_MICROSECONDS = 2000,
@@ -28,7 +28,8 @@ static bool progress_all(const struct transport *transport)
     return events > 0;
 }
 
-/* False if some worker has work that its descriptor would not announce. */
+/* Asks each worker to signal its descriptor on the next event. Returns false if some worker has
+ * something to do that its descriptor would not announce. */
 static bool arm_all(const struct transport *transport)
 {
     bool armed = true;
@@ -40,12 +41,13 @@ static bool arm_all(const struct transport *transport)
 static void *take_care(void *argument)
 {
     struct transport *transport = argument;
-    /* Peers that close first are no news, and a real failure is reported by the next launch. */
+    /* It is normal for peers to close first, and the next launch reports a real failure. */
     ucx_hush(true);
     pthread_mutex_lock(&transport->lock);
     while (!transport->stopping) {
         bool busy = progress_all(transport);
-        /* While launches keep coming it stays unarmed, or each of them would wake it. */
+        /* While launches keep coming the workers stay unarmed, or each launch would wake this
+         * thread. */
         bool parked = !busy && !transport->recently_used && arm_all(transport);
         transport->parked = parked;
         transport->recently_used = false;
@@ -118,7 +120,7 @@ void transport_leave(struct transport *transport)
     bool parked = transport->parked;
     transport->parked = false;
     transport->recently_used = true;
-    /* The caretaker will not tend these, so their events must not keep waking it. */
+    /* The caretaker does not tend abandoned communicators, so their events must not wake it. */
     for (struct communicator *each = transport->communicators; each; each = each->next)
         if (each->abandoned)
             epoll_ctl(transport->events, EPOLL_CTL_DEL, each->descriptor, NULL);
@@ -144,7 +146,8 @@ bool transport_wait(const struct device *device, struct patience *patience, stru
         sched_yield();
         return true;
     }
-    /* Nothing announces that a peer's full queue has room again, so that is looked for in naps. */
+    /* Nothing announces that a peer's full queue has room again, so an unarmed wait takes short
+     * naps. */
     struct timespec nap = {.tv_nsec = min64(quiet / 4, LONGEST_NAP_NANOSECONDS)};
     struct pollfd watched[] = {{transport->events, POLLIN}, {device->abort->descriptor, POLLIN}};
     ppoll(watched, 2, arm_all(transport) ? &(struct timespec){.tv_sec = 1} : &nap, NULL);

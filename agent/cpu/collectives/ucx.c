@@ -8,11 +8,11 @@
 #include "proto/base/log.h"
 
 static const char *const defaults[][2] = {
-    /* Without it, endpoints that survive a peer's death silently use TCP within a host. */
+    /* Without this, endpoints that survive a peer's death silently use TCP within a host. */
     {"UCX_MM_ERROR_HANDLING", "y"},
-    /* The daemon finds dead ranks, so an idle one need never wake. */
+    /* The daemon finds dead ranks, so an idle rank need never wake to probe its peers. */
     {"UCX_KEEPALIVE_INTERVAL", "inf"},
-    /* Shorter messages are sent unasked, and wait in the receiver's memory. */
+    /* Shorter messages are sent without a handshake, and wait in the receiver's memory. */
     {"UCX_RNDV_THRESH", "64K"},
     {"UCX_SYSV_SEG_SIZE", "32K"},
     {"UCX_SYSV_FIFO_SIZE", "32"},
@@ -27,7 +27,7 @@ static const char *const defaults[][2] = {
 static _Thread_local char last_complaint[400];
 static _Thread_local bool is_hushed;
 
-/* UCX would write to stdout. */
+/* Passes a line of UCX's log to ours. UCX itself would write it to stdout. */
 __attribute__((format(printf, 6, 0))) static ucs_log_func_rc_t
 take_log_line(const char *file, unsigned line, const char *function, ucs_log_level_t level,
               const ucs_log_component_config_t *component, const char *format, va_list arguments)
@@ -49,7 +49,8 @@ __attribute__((constructor)) static void configure(void)
 {
     for (size_t i = 0; i < sizeof defaults / sizeof *defaults; i++)
         setenv(defaults[i][0], defaults[i][1], 0);
-    /* A context for one node reads none of TCP's settings. UCX read this one as it loaded. */
+    /* A context for one node reads none of TCP's settings, and UCX would warn of those. It read
+     * this option as it loaded, so setting the variable would come too late. */
     if (!getenv("UCX_WARN_UNUSED_ENV_VARS"))
         ucs_global_opts_set_value("WARN_UNUSED_ENV_VARS", "n");
     if (!getenv("UCX_LOG_FILE"))

@@ -6,7 +6,8 @@
 
 #include "proto/base/error.h"
 
-/* `interface` may be NULL. */
+/* Makes a context for communicators within one node, or for those across nodes. `interface` may be
+ * NULL. */
 bool ucx_context_create(ucp_context_h *context, bool one_node, const char *interface,
                         struct error *error);
 
@@ -15,7 +16,8 @@ void ucx_error_set(struct error *error, enum error_code code, const char *call, 
                    const char *remedy);
 #define ucx_fail(...) (ucx_error_set(__VA_ARGS__), false)
 
-/* While set, this thread's warnings are dropped: UCX objects to the work that an abort leaves. */
+/* While a thread is hushed its warnings are dropped, since UCX warns of the requests that an abort
+ * leaves behind. */
 void ucx_hush(bool hushed);
 
 #endif

@@ -36,7 +36,7 @@ struct landing {
     size_t bytes;
 };
 
-/* Without memory for the state, the receive has no room, and UCX fails it as truncated. */
+/* If there is no memory for the landing, the receive has no room and UCX fails it as truncated. */
 static void *landing_create(void *context, void *data, size_t bytes)
 {
     (void)context;

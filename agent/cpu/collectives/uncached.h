@@ -7,7 +7,8 @@
 
 void uncached_copy(void *target, const void *source, size_t bytes);
 
-/* A datatype of bytes, for receives only, that UCX delivers by uncached_copy(). */
+/* Makes a datatype of bytes that UCX delivers by uncached_copy(). It serves for receives only, and
+ * the caller destroys it. */
 ucs_status_t uncached_datatype_create(ucp_datatype_t *datatype);
 
 #endif

@@ -15,11 +15,12 @@ enum {
     ALIGNMENT = 256,
     SMALL_BYTES = 64 << 10,
     HUGE_PAGE_BYTES = 2 << 20,
-    /* How far the footprint may pass the peak, so that a little fragmentation costs no faults. */
+    /* The footprint may pass the peak by this much, so that a little fragmentation costs no page
+     * faults. */
     SLACK_BYTES = 4 << 20,
 };
 
-/* A buffer, or free pages. */
+/* An extent is either a buffer in use or a range of kept pages. */
 struct extent {
     struct buffer buffer;
     struct extent *prev, *next;
@@ -27,9 +28,9 @@ struct extent {
 
 struct pool {
     pthread_mutex_t lock;
-    struct extent *kept; /* the least recently released first */
+    struct extent *kept; /* the least recently released comes first */
     int64_t kept_bytes, used_bytes, peak_bytes;
-    int64_t small_freed_bytes; /* which malloc() may still hold */
+    int64_t small_freed_bytes; /* freed bytes that malloc() may still hold */
 };
 
 struct pool *pool_create(void)
@@ -47,7 +48,7 @@ void pool_destroy(struct pool *pool)
     free(pool);
 }
 
-/* What a buffer of this size really takes. */
+/* Returns the memory that a buffer of this size really takes. */
 static int64_t footprint(int64_t bytes)
 {
     int64_t grain = bytes > SMALL_BYTES ? getpagesize() : ALIGNMENT;
@@ -76,7 +77,7 @@ static void keep_at_most(struct pool *pool, int64_t bytes)
     }
 }
 
-/* Before `bytes` more are asked of the system. */
+/* Gives memory back, so that asking the system for `bytes` more stays within the peak. */
 static void make_room(struct pool *pool, int64_t bytes)
 {
     keep_at_most(pool, max64(pool->peak_bytes - pool->used_bytes - bytes, 0) + SLACK_BYTES);

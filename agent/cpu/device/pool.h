@@ -1,4 +1,4 @@
-/* Host memory for buffers. Safe from any thread.
+/* Host memory for buffers. Any thread may call these functions.
  *
  * Small buffers come from malloc(). Large ones are mapped, and once released their pages are kept,
  * joined with free neighbours, and cut up for later buffers, so a repeated job takes no page
@@ -8,7 +8,8 @@
 
 #include "agent/backend.h"
 
-/* NULL if there is no memory. */
+/* Returns NULL if there is no memory. The caller releases every buffer before it destroys the
+ * pool. */
 struct pool *pool_create(void);
 void pool_destroy(struct pool *pool);
 

@@ -2,6 +2,8 @@
 
 #include <assert.h>
 
+#include "agent/operand.h"
+
 enum {
     LONG_RUN_ELEMENTS = 4 << 20
 };
@@ -38,13 +40,8 @@ bool walk_matrices(const struct walk *walk, const struct matrix *matrices, struc
 
 void views_swap_dims(struct view *views, int count, int a, int b)
 {
-    for (struct view *view = views; view < views + count; view++) {
-        int64_t extent = view->shape.extent[a], stride = view->stride[a];
-        view->shape.extent[a] = view->shape.extent[b];
-        view->stride[a] = view->stride[b];
-        view->shape.extent[b] = extent;
-        view->stride[b] = stride;
-    }
+    for (int v = 0; v < count; v++)
+        view_swap_dims(&views[v], a, b);
 }
 
 void views_pair_dense_dims(struct view *views, int count)
@@ -56,7 +53,7 @@ void views_pair_dense_dims(struct view *views, int count)
                 views_swap_dims(views, count, d, last - 1);
 }
 
-/* Leaves the target's densest dim last. */
+/* Sorts the dims of all views by the target's strides, so that its densest dim comes last. */
 static void order_dims(struct view *views, int count)
 {
     for (int d = 1; d < views->shape.dims; d++)
@@ -66,7 +63,7 @@ static void order_dims(struct view *views, int count)
     views_pair_dense_dims(views, count);
 }
 
-/* The last two dims, at position `index` of the others. */
+/* Returns the matrix of a view's last two dims, at position `index` of its other dims. */
 static struct matrix view_matrix(const struct view *view, const struct buffer *buffer,
                                  int64_t index)
 {
@@ -111,9 +108,10 @@ static bool is_dense(const struct matrix *tile)
     return tile->column_stride == 1 && (tile->rows == 1 || tile->row_stride == tile->columns);
 }
 
-/* The inner loop follows the tile's memory, since the block is in the cache either way. */
-static void move_staged(const struct device *device, struct matrix target, struct matrix source,
-                        const struct matrix *tile)
+/* Copies between a tile and a room. The inner loop follows the tile's memory, since the room is in
+ * the cache either way. */
+static void move_with_room(const struct device *device, struct matrix target, struct matrix source,
+                           const struct matrix *tile)
 {
     bool down = lies_by_columns(tile) ? tile->rows >= SHORT_ROW
                                       : tile->columns < min64(SHORT_ROW, tile->rows);
@@ -130,7 +128,7 @@ const void *tile_load(const struct device *device, const struct matrix *tile, en
     if (dtype == tile->dtype && is_dense(tile))
         return matrix_row(tile, 0);
     if (dtype == tile->dtype) {
-        move_staged(device, matrix_dense(dtype, room, tile->rows, tile->columns), *tile, tile);
+        move_with_room(device, matrix_dense(dtype, room, tile->rows, tile->columns), *tile, tile);
         return room;
     }
     struct block gathered;
@@ -154,6 +152,6 @@ void tile_store(const struct device *device, const struct matrix *tile, enum dty
         elements = place;
     }
     if (elements != matrix_row(tile, 0))
-        move_staged(device, *tile, matrix_dense(tile->dtype, elements, tile->rows, tile->columns),
-                    tile);
+        move_with_room(device, *tile,
+                       matrix_dense(tile->dtype, elements, tile->rows, tile->columns), tile);
 }

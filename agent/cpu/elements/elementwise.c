@@ -1,12 +1,14 @@
 #include "agent/cpu/elements/elementwise.h"
 
+#include "agent/operand.h"
+
 static const enum operation reduction_operations[REDUCTION_COUNT] = {
     [REDUCTION_SUM] = OPERATION_ADD,       [REDUCTION_AVG] = OPERATION_ADD,
     [REDUCTION_MAX] = OPERATION_MAXIMUM,   [REDUCTION_MIN] = OPERATION_MINIMUM,
     [REDUCTION_PROD] = OPERATION_MULTIPLY,
 };
 
-/* The type in which scalars and fills come. */
+/* Returns the type in which scalars and fills of `dtype` are computed. */
 static enum dtype widest_type(enum dtype dtype)
 {
     return dtype_is_float(dtype) ? DTYPE_F64 : DTYPE_I64;
@@ -24,8 +26,8 @@ static void copy_tile(const struct walk *walk, const struct matrix *tiles)
             loops->convert[target->dtype][source->dtype](matrix_row(target, row),
                                                          matrix_row(source, row), target->columns);
     } else {
-        struct block block;
-        const void *elements = tile_load(walk->device, source, source->dtype, &block);
+        struct block room;
+        const void *elements = tile_load(walk->device, source, source->dtype, &room);
         tile_store(walk->device, target, source->dtype, elements);
     }
 }
@@ -48,11 +50,11 @@ static void add_tile(const struct walk *walk, const struct matrix *tiles)
 {
     const struct device *device = walk->device;
     enum dtype dtype = working_type(tiles[0].dtype);
-    struct block blocks[MAX_WALKED];
-    void *result = tile_place(&tiles[0], dtype, &blocks[0]);
+    struct block rooms[MAX_WALKED];
+    void *result = tile_place(&tiles[0], dtype, &rooms[0]);
     loops_combine(device->loops, dtype, OPERATION_ADD, result,
-                  tile_load(device, &tiles[1], dtype, &blocks[1]),
-                  tile_load(device, &tiles[2], dtype, &blocks[2]), tile_elements(tiles));
+                  tile_load(device, &tiles[1], dtype, &rooms[1]),
+                  tile_load(device, &tiles[2], dtype, &rooms[2]), tile_elements(tiles));
     tile_store(device, &tiles[0], dtype, result);
 }
 
@@ -63,30 +65,13 @@ bool matrix_add(const struct device *device, struct matrix target, struct matrix
     return walk_matrices(&walk, (struct matrix[]){target, target, addend}, error);
 }
 
-/* A scalar as a tensor of any shape, all of whose strides are 0. */
-struct constant {
-    struct buffer buffer;
-    _Alignas(8) char element[8];
-};
-
-static struct operand constant_operand(const struct device *device, struct constant *constant,
-                                       const struct scalar *scalar, enum dtype dtype,
-                                       const struct shape *shape)
-{
-    const void *wide = dtype_is_float(dtype) ? (const void *)&scalar->real : &scalar->integer;
-    struct matrix element = matrix_dense(dtype, constant->element, 1, 1);
-    tile_store(device, &element, widest_type(dtype), wide);
-    constant->buffer = (struct buffer){constant->element, sizeof constant->element};
-    return (struct operand){&constant->buffer, {.dtype = dtype, .shape = *shape}};
-}
-
-/* The second tile's offsets are the positions. */
+/* The second tile has no memory. Its offsets are the positions of the elements. */
 static void fill_tile(const struct walk *walk, const struct matrix *tiles)
 {
     const struct matrix *positions = &tiles[1];
     enum dtype dtype = widest_type(tiles->dtype);
-    struct block block;
-    int64_t *elements = tile_place(tiles, dtype, &block);
+    struct block room;
+    int64_t *elements = tile_place(tiles, dtype, &room);
     for (int64_t row = 0; row < tiles->rows; row++)
         walk->device->loops->fill(elements + row * tiles->columns, walk->context,
                                   positions->offset + row * positions->row_stride,
@@ -98,29 +83,31 @@ bool elementwise_fill(struct device *device, const struct fill *fill, struct err
 {
     const struct view *view = &fill->target.view;
     if (fill->kind == FILL_CONSTANT) {
-        struct constant constant;
-        struct operand source =
-            constant_operand(device, &constant, &fill->first, view->dtype, &view->shape);
+        /* The source is one element, seen with strides of 0. */
+        _Alignas(8) char bytes[8];
+        struct matrix element = matrix_dense(view->dtype, bytes, 1, 1);
+        const struct scalar *first = &fill->first;
+        tile_store(device, &element, widest_type(view->dtype),
+                   dtype_is_float(view->dtype) ? (const void *)&first->real : &first->integer);
+        struct operand source = {&(struct buffer){bytes, sizeof bytes},
+                                 {view->dtype, 0, view->shape}};
         return elementwise_copy(device, &fill->target, &source, error);
     }
-    struct operand positions = {.view = {.offset = fill->position, .shape = view->shape}};
-    for (int d = 0; d < view->shape.dims; d++)
-        positions.view.stride[d] = fill->position_stride[d];
     struct walk walk = {device, 2, fill_tile, fill};
-    return walk_operands(&walk, (struct operand[]){fill->target, positions}, error);
+    return walk_operands(&walk, (struct operand[]){fill->target, fill_positions(fill)}, error);
 }
 
 static const void *load_term(const struct walk *walk, const struct matrix *tiles, int64_t term,
-                             enum dtype dtype, struct block *block)
+                             enum dtype dtype, struct block *room)
 {
     const struct fold *fold = walk->context;
     struct matrix tile = tiles[term == fold->apart ? 2 : 1];
     if (term != fold->apart)
         tile.offset += term * fold->stride;
-    return tile_load(walk->device, &tile, dtype, block);
+    return tile_load(walk->device, &tile, dtype, room);
 }
 
-/* One tile may have very many terms. The walk reports the abort that cuts them short. */
+/* One tile may have very many terms, so an abort cuts them short. The walk then reports it. */
 static bool has_term(const struct walk *walk, int64_t term)
 {
     const struct fold *fold = walk->context;
@@ -153,13 +140,13 @@ static void average_integer_tile(const struct walk *walk, const struct matrix *t
 {
     const struct fold *fold = walk->context;
     __int128 sums[TILE_ELEMENTS] = {0};
-    struct block block;
+    struct block room;
     for (int64_t term = 0; has_term(walk, term); term++) {
-        const int64_t *values = load_term(walk, tiles, term, DTYPE_I64, &block);
+        const int64_t *values = load_term(walk, tiles, term, DTYPE_I64, &room);
         for (int64_t i = 0; i < tile_elements(tiles); i++)
             sums[i] += values[i];
     }
-    int64_t *averages = tile_place(tiles, DTYPE_I64, &block);
+    int64_t *averages = tile_place(tiles, DTYPE_I64, &room);
     for (int64_t i = 0; i < tile_elements(tiles); i++)
         averages[i] = (int64_t)(sums[i] / fold->count);
     tile_store(walk->device, tiles, DTYPE_I64, averages);

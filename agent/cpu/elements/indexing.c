@@ -1,5 +1,5 @@
-/* take and spread walk three tiles at once: what is picked, the index, and the table as seen from
- * position 0 of the indexed dim. Where the index is the same along a row, rows move whole. */
+/* Take and spread walk three tiles at once: what is picked, the index, and the table as seen from
+ * position 0 of the indexed dim. Where the index is the same along a row, that row moves whole. */
 #include "agent/cpu/elements/indexing.h"
 #include "agent/operand.h"
 
@@ -16,12 +16,13 @@ enum {
     BAND_ELEMENTS = 1 << 20,
 };
 
-/* Along the indexed dim, the table at hand has `extent` elements, from number `start` on. */
+/* The part of the indexed dim that a table or a band of it covers: `extent` elements that lie
+ * `stride` apart, from number `start` on. Element 0 has the index `first`. */
 struct reach {
     int64_t first, start, extent, stride;
 };
 
-/* In elements, or -1 if the index has no partner. */
+/* Returns the offset of an index's partner in elements, or -1 if it has none. */
 static inline int64_t partner_offset(const struct reach *reach, int64_t index)
 {
     uint64_t position = (uint64_t)index - (uint64_t)reach->first;
@@ -43,7 +44,7 @@ static bool moves_rows(const struct matrix *tiles)
            tiles[PICKED].column_stride == 1;
 }
 
-/* Inlined for each size, so that memcpy() becomes one load and one store. */
+/* This is inlined for each size, so that memcpy() becomes one load and one store. */
 __attribute__((always_inline)) static inline void
 take_elements(const struct reach *reach, const struct matrix *tiles, int64_t size)
 {
@@ -106,13 +107,13 @@ static inline void add_element(enum dtype dtype, void *sums, int64_t offset, con
 static void spread_tile(const struct walk *walk, const struct matrix *tiles)
 {
     const struct matrix *table = &tiles[TABLE];
-    struct block block;
+    struct block room;
     for (int64_t row = 0; row < tiles->rows; row++) {
         int64_t offset = partner_offset(walk->context, index_at(&tiles[INDEX], row, 0));
         if (offset < 0 && tiles[INDEX].column_stride == 0)
             continue;
         struct matrix picked = matrix_part(tiles[PICKED], row, 0, 1, tiles->columns);
-        const void *terms = tile_load(walk->device, &picked, table->dtype, &block);
+        const void *terms = tile_load(walk->device, &picked, table->dtype, &room);
         char *sums = matrix_row(table, row);
         if (moves_rows(tiles)) {
             sums += offset * dtype_size(table->dtype);
@@ -128,18 +129,18 @@ static void spread_tile(const struct walk *walk, const struct matrix *tiles)
     }
 }
 
-/* A walk goes up each dim, so the partners of an element come in order. */
+/* A walk visits each dim in increasing order, so an element's partners come in order. */
 static bool walk_partners(const struct device *device, const struct indexing *indexing,
                           int64_t start, void (*visit)(const struct walk *, const struct matrix *),
                           struct error *error)
 {
-    struct operand operands[] = {
-        [PICKED] = indexing->picked, [INDEX] = indexing->index, [TABLE] = indexing->table};
-    struct view *table = &operands[TABLE].view;
-    struct reach reach = {indexing->first, start, table->shape.extent[indexing->dim],
-                          table->stride[indexing->dim]};
-    table->shape = indexing->picked.view.shape;
-    table->stride[indexing->dim] = 0;
+    int dim = indexing->dim;
+    const struct view *table = &indexing->table.view;
+    struct reach reach = {indexing->first, start, table->shape.extent[dim], table->stride[dim]};
+    const struct operand operands[] = {
+        [PICKED] = indexing->picked,
+        [INDEX] = indexing->index,
+        [TABLE] = operand_line_starts(indexing->table, dim, &indexing->picked.view.shape)};
     return walk_operands(&(struct walk){device, 3, visit, &reach}, operands, error);
 }
 
@@ -171,20 +172,10 @@ static bool spread_in_bands(struct device *device, const struct indexing *indexi
         if (table->shape.extent[dim] == 1 ||
             (table->shape.extent[d] > 1 && table->stride[d] > table->stride[dim]))
             dim = d;
-    const int64_t edges[] = {0, table->shape.extent[dim] / 2, table->shape.extent[dim]};
-    for (int side = 0; side < 2; side++) {
-        struct indexing half = *indexing;
-        int64_t from = edges[side], count = edges[side + 1] - from;
-        bool indexed = dim == indexing->dim;
-        operand_narrow(&half.table, dim, from, count);
-        if (!indexed) {
-            operand_narrow(&half.picked, dim, from, count);
-            operand_narrow(&half.index, dim, from, count);
-        }
-        if (!spread_in_bands(device, &half, indexed ? start + from : start, sums, error))
-            return false;
-    }
-    return true;
+    struct indexing halves[] = {indexing_half(*indexing, dim, 0), indexing_half(*indexing, dim, 1)};
+    int64_t middle = dim == indexing->dim ? start + halves[0].table.view.shape.extent[dim] : start;
+    return spread_in_bands(device, &halves[0], start, sums, error) &&
+           spread_in_bands(device, &halves[1], middle, sums, error);
 }
 
 bool indexing_spread(struct device *device, const struct indexing *indexing, struct error *error)

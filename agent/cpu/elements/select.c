@@ -10,16 +10,16 @@
 #include "agent/cpu/device/walk.h"
 
 struct candidate {
-    uint64_t merit; /* more is better */
+    uint64_t merit; /* a larger merit is better */
     int64_t index;
 };
 
 struct search {
     const struct device *device;
     const struct selection *selection;
-    enum dtype dtype; /* in which elements are compared */
+    enum dtype dtype; /* the type in which elements are compared */
     int64_t k;
-    struct candidate *heaps; /* k for each thread */
+    struct candidate *heaps; /* k candidates for each thread */
 };
 
 static inline uint64_t merit_of(const struct search *search, const void *values, int64_t i)
@@ -66,7 +66,7 @@ static void heap_replace_worst(struct candidate *heap, int64_t count, struct can
     heap[hole] = candidate;
 }
 
-/* How many of these values are sure not to beat the element of the row at `worst`. */
+/* Counts the leading `values` that are sure not to beat the row's element number `worst`. */
 static int64_t count_losers(const struct search *search, const struct matrix *row, int64_t worst,
                             const void *values, int64_t count)
 {
@@ -82,9 +82,9 @@ static int64_t count_losers(const struct search *search, const struct matrix *ro
 static void search_tile(const struct search *search, const struct matrix *row, int64_t start,
                         struct candidate *heap)
 {
-    struct block block;
+    struct block room;
     struct matrix tile = matrix_part(*row, 0, start, 1, TILE_ELEMENTS);
-    const char *values = tile_load(search->device, &tile, search->dtype, &block);
+    const char *values = tile_load(search->device, &tile, search->dtype, &room);
     int64_t count = tile.columns, size = dtype_size(search->dtype), i = 0;
     for (; i < count && start + i < search->k; i++)
         heap_add(heap, start + i, (struct candidate){merit_of(search, values, i), start + i});

@@ -17,7 +17,7 @@ enum argument {
     ARGUMENT_COUNT
 };
 
-/* All that a primitive depends on. It has no padding, so memcmp() compares it. */
+/* A key holds all that a primitive depends on. It has no padding, so memcmp() can compare it. */
 struct key {
     int64_t dtype, accumulate;
     dnnl_dims_t extents[SCRATCH], strides[SCRATCH];
@@ -244,7 +244,7 @@ static dnnl_status_t onednn_create(struct onednn **created)
     struct onednn *onednn = calloc(1, sizeof *onednn);
     if (!onednn)
         return dnnl_out_of_memory;
-    /* Its own cache would keep the code of a thousand primitives. */
+    /* By default, oneDNN's own cache would keep the code of a thousand primitives. */
     dnnl_set_primitive_cache_capacity(CACHED_PRIMITIVES);
     dnnl_status_t status = dnnl_engine_create(&onednn->engine, dnnl_cpu, 0);
     if (!status)

@@ -1,15 +1,17 @@
-/* Every call to oneDNN, whose versions 2 and 3 differ. */
+/* This module makes every call to oneDNN, and hides the differences between its versions 2 and
+ * 3. */
 #ifndef AGENT_CPU_GEMM_ONEDNN_H
 #define AGENT_CPU_GEMM_ONEDNN_H
 
 #include "agent/cpu/loops/loops.h"
 
-/* One thread's engine and its most recent primitives. */
+/* One thread's engine and the primitives that it has used most recently. */
 struct onednn;
 
-/* Such as 20603. */
+/* Returns oneDNN's version as one number, such as 20603 for 2.6.3. */
 int onednn_version(void);
-/* The best that this processor runs. ONEDNN_MAX_CPU_ISA caps it, as it does oneDNN's own. */
+/* Returns the loops of the best instruction set that this processor has. ONEDNN_MAX_CPU_ISA caps
+ * that choice, as it does oneDNN's own. */
 const struct loops *onednn_choose_loops(void);
 /* Whether the processor multiplies bf16 or f16 without widening it first. */
 bool onednn_is_native(enum dtype dtype);
@@ -17,10 +19,10 @@ bool onednn_is_native(enum dtype dtype);
 /* Whether the product has no extent of 1. oneDNN 3.7 takes a single row or column to be dense,
  * whatever its stride, and then reads and writes the wrong elements. */
 bool onednn_suits(const struct product *product);
-/* The product suits oneDNN, its target is f32, and its sides are f32 or native. Makes *onednn if
- * that is NULL. */
+/* Multiplies a product that suits oneDNN, whose target is f32 and whose sides are f32 or native. If
+ * *onednn is NULL this creates it, and the caller destroys it. */
 bool onednn_multiply(struct onednn **onednn, const struct product *product, struct error *error);
-/* Takes NULL. */
+/* This accepts NULL. */
 void onednn_destroy(struct onednn *onednn);
 
 #endif

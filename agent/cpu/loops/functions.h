@@ -1,7 +1,9 @@
-/* f32 functions with no branch and no call, so that loops over them vectorise. Each is within 2 ulp
- * over all of f32. The polynomials are minimax fits over the ranges named, highest power first.
+/* Functions of f32 that have no branch and no call, so that loops over them vectorise. Each is
+ * within 2 ulp over all of f32. The polynomials are minimax fits over the ranges named, with the
+ * highest power first.
  *
- * Compile with -ffp-contract=off: a loop's vector body and its scalar tail must round alike. */
+ * Compile with -ffp-contract=off, because a loop's vector body and its scalar tail must round
+ * alike. */
 #ifndef AGENT_CPU_LOOPS_FUNCTIONS_H
 #define AGENT_CPU_LOOPS_FUNCTIONS_H
 
@@ -59,7 +61,7 @@ IN_LOOP struct scaled exp_scaled(float x)
                            (int32_t)(f32_to_bits(shifted) - f32_to_bits(rounder))};
 }
 
-/* For |x| < 87, where the result is normal. */
+/* Computes exp(x) for |x| < 87, where the result is a normal number. */
 IN_LOOP float exp_moderate(float x)
 {
     struct scaled scaled = exp_scaled(x);
@@ -68,10 +70,11 @@ IN_LOOP float exp_moderate(float x)
 
 IN_LOOP float f32_exponential(float x)
 {
-    /* A masked score gives its 0 without an underflow, which is very slow on some processors. */
+    /* A very negative x, such as a masked attention score, gives 0 directly. Getting there by
+     * underflow is very slow on some processors. */
     int vanishes = x < -104;
     struct scaled scaled = exp_scaled(vanishes ? 0 : x > 89 ? 89 : x);
-    /* In two steps, which reach the subnormals and infinity. */
+    /* Scaling in two steps lets the result reach the subnormals and infinity. */
     int32_t half = scaled.exponent >> 1;
     float result = scaled.fraction * power_of_two(half) * power_of_two(scaled.exponent - half);
     return vanishes ? 0 : result;

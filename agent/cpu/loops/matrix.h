@@ -22,7 +22,7 @@ static inline void *matrix_row(const struct matrix *matrix, int64_t row)
     return matrix->base + (matrix->offset + row * matrix->row_stride) * dtype_size(matrix->dtype);
 }
 
-/* At most `rows` by `columns`: it ends where the matrix does. */
+/* The part from (row, column) on. It has `rows` by `columns`, or fewer if the matrix ends first. */
 static inline struct matrix matrix_part(struct matrix matrix, int64_t row, int64_t column,
                                         int64_t rows, int64_t columns)
 {
@@ -38,8 +38,8 @@ static inline struct matrix matrix_transposed(struct matrix matrix)
                            matrix.column_stride, matrix.row_stride, matrix.offset};
 }
 
-/* target = left x right, or with `accumulate` target += left x right. The target's column stride
- * is 1, and so is one stride of each of the others. */
+/* A product sets target = left x right, or with `accumulate` adds that to the target. The target's
+ * column stride is 1, and so is one stride of each side. */
 struct product {
     struct matrix target, left, right;
     bool accumulate;

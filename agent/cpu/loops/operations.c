@@ -72,8 +72,9 @@
     BINARY(less_equal, type, a <= b ? (type)1 : (type)0)                                           \
     WHERE(type)
 
-/* Three exponents have loops of their own. Any other loop treats them alike, since a value may not
- * depend on how its exponent is laid out. As in pow(), the root of -0 or -inf is positive. */
+/* The exponents 2, 3 and 0.5 have loops of their own. The general loop computes those powers in the
+ * same way, since a result must not depend on whether its exponent is repeated. As in pow(), the
+ * root of -0 or -inf is positive. */
 #define POWER(type, suffix)                                                                        \
     IN_LOOP type type##_root_of(type a)                                                            \
     {                                                                                              \
@@ -98,7 +99,7 @@
         loop(target, arguments, repeated, count);                                                  \
     }
 
-/* `suffix` is that of the type's functions in libm. */
+/* `suffix` ends the names of libm's functions for the type. */
 #define FLOATING_TYPE(type, suffix)                                                                \
     ANY_TYPE(type, type)                                                                           \
     POWER(type, suffix)                                                                            \
@@ -126,7 +127,7 @@ static i64 integer_power(i64 base, i64 exponent)
     if (exponent < 0 && base != 1 && base != -1)
         return 0;
     uint64_t result = 1, factor = (uint64_t)base;
-    /* Of a negative exponent, only the lowest bit can matter now. */
+    /* If the exponent is negative the base is 1 or -1 here, so only its lowest bit matters. */
     for (uint64_t bits = (uint64_t)exponent; bits; bits >>= 1, factor *= factor)
         if (bits & 1)
             result *= factor;

@@ -12,9 +12,10 @@
 
 enum {
     PANEL = 2 * LANES,
-    /* Their twelve vectors of sums, a step of the panel and one element fill sixteen registers. */
+    /* The sums of six lines take twelve vectors. With a step of the panel and one element, they
+     * fill sixteen registers. */
     LINES = 6,
-    /* So many lines are staged, or turned into the target, together. */
+    /* This many lines are copied together, or transposed into the target together. */
     BAND = 8 * LINES,
     STEPS_FOR_A_FETCH = 4,
     FEW_ROWS = 128,
@@ -28,13 +29,13 @@ struct room {
 
 _Static_assert(sizeof(struct room) <= FLOAT_ROOM_ELEMENTS * sizeof(float), "the room is too small");
 
-/* What is left of a matrix that is being fetched into the cache, run by run. */
+/* The part of a matrix that has yet to be prefetched into the cache, run by run. */
 struct fetch {
     uintptr_t next, run_end;
     int64_t run_bytes, stride_bytes, runs;
 };
 
-/* The matrix may be empty, or start past its buffer. */
+/* Starts the prefetching of a matrix, which may be empty or start past its buffer. */
 static struct fetch fetch_of(struct matrix matrix)
 {
     if (matrix.column_stride != 1)
@@ -83,7 +84,7 @@ KERNEL void turn_square(float *to, int64_t to_stride, const float *from, int64_t
     }
 }
 
-/* Stores the transpose of from[rows, columns], or adds it. */
+/* Stores the transpose of from[rows, columns] in `to`, or adds it there. */
 KERNEL void turn(struct floats to, struct floats from, int64_t rows, int64_t columns,
                  bool accumulate)
 {
@@ -100,7 +101,7 @@ KERNEL void turn(struct floats to, struct floats from, int64_t rows, int64_t col
     }
 }
 
-/* Copies a matrix whose row stride is 1. */
+/* Copies a matrix whose row stride is 1 into `to`, whose column stride is 1. */
 static void turn_columns(struct floats to, struct matrix matrix, struct room *room)
 {
     struct matrix lying = matrix_transposed(matrix);
@@ -111,7 +112,7 @@ static void turn_columns(struct floats to, struct matrix matrix, struct room *ro
     }
 }
 
-/* side[depth, width] becomes packed[panel][depth][PANEL], with zeros past its width. */
+/* Packs side[depth, width] as packed[panel][depth][PANEL], with zeros past its width. */
 static void pack(struct room *room, struct matrix side)
 {
     int64_t depth = side.rows, whole = side.columns / PANEL * PANEL;
@@ -140,13 +141,14 @@ static void pack(struct room *room, struct matrix side)
     }
 }
 
-/* target[lines, width] is, or gains, lines[lines, depth] x the packed [depth, width]. */
+/* A block multiplies lines[count, depth] by the packed [depth, width], and stores the result in
+ * target[count, width] or adds it there. */
 struct block {
     struct floats target, lines;
     const float *packed;
     int64_t depth, width;
     bool accumulate;
-    /* The first is needed for the next lines, and the second for the next block. */
+    /* `soon` prefetches the next lines, and `later` prefetches the next block. */
     struct fetch soon, later;
 };
 
@@ -236,7 +238,8 @@ static void (*const multiply_lines[LINES + 1])(struct block *block) = {
     multiply_6_lines,
 };
 
-/* The largest of the fewest even parts, of which none is over `most`. */
+/* Cuts `total` evenly into as few parts of at most `most` as possible, and returns the size of the
+ * largest. */
 static int64_t even_part(int64_t total, int64_t most)
 {
     return divide_up(total, divide_up(total, most));
@@ -247,9 +250,10 @@ static void multiply_band(struct block *block, struct floats target, struct matr
                           int64_t first, struct room *room)
 {
     struct matrix band = matrix_part(side, first, 0, BAND, side.columns);
-    bool staged = band.column_stride != 1;
-    if (staged) {
-        /* An odd number of cache lines apart, so that turning meets no crowded cache set. */
+    bool transposes = band.column_stride != 1;
+    if (transposes) {
+        /* Rows lie an odd number of cache lines apart, so that a column does not crowd one cache
+         * set. */
         int64_t stride = divide_up(band.columns, 32) * 32 + 16;
         turn_columns((struct floats){room->band, stride}, band, room);
         band = (struct matrix){DTYPE_F32, (char *)room->band, band.rows, band.columns, stride, 1};
@@ -257,7 +261,7 @@ static void multiply_band(struct block *block, struct floats target, struct matr
     }
     for (int64_t row = 0, count; row < band.rows; row += count) {
         count = even_part(band.rows - row, LINES);
-        if (!staged)
+        if (!transposes)
             block->soon = fetch_of(matrix_part(side, first + row + count, 0, LINES, side.columns));
         block->lines = floats_of(matrix_part(band, row, 0, count, band.columns), room->widened);
         block->target = (struct floats){target.data + row * target.stride, target.stride};
@@ -274,8 +278,8 @@ static struct floats target_at(const struct product *product, int64_t row, int64
 static void multiply_packing_right(const struct product *product, struct room *room)
 {
     const struct matrix left = product->left, right = product->right;
-    /* With few rows a block is soon done with, and the next must fit in the cache beside it. A left
-     * side that must be turned is worth the widest block. */
+    /* With few rows a block is soon finished, so the next must fit in the cache beside it. A left
+     * side that must be transposed gets the widest block, since it is transposed again for each. */
     bool few = left.rows <= FEW_ROWS;
     int64_t most_width = few ? 128 : left.column_stride == 1 ? 256 : 512;
     int64_t depth = even_part(right.rows, few ? 128 : 256);

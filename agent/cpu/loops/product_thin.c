@@ -22,14 +22,17 @@ enum {
 
 _Static_assert(2 * LANES * FLOAT_DEPTH <= FLOAT_ROOM_ELEMENTS, "a widened left side must fit");
 
-/* A product with its pointers worked out. `right_stride` is whichever of the two is not 1. */
+/* A product with its pointers worked out. `right_stride` is whichever of the right side's strides
+ * is not 1. */
 struct thin {
     float *target;
     const float *left;
     const char *right;
     int64_t rows, columns, depth;
     int64_t target_stride, left_stride, right_stride;
-    int64_t share, pace; /* what a block of rows fetches: elements of a column, bytes in a step */
+    /* Each block of rows prefetches `share` elements of the weight's later lines, and advances
+     * `pace` bytes through them in each step. */
+    int64_t share, pace;
     bool accumulate;
 };
 
@@ -81,14 +84,15 @@ KERNEL float sum_lanes(vector lanes)
     return (sum[0] + sum[2]) + (sum[1] + sum[3]);
 }
 
-/* Of a transposed weight. Past the last column it repeats that one, so kernels need no edge case.
- */
+/* Returns a column of a transposed weight. Past the last column it repeats that one, so that
+ * kernels need no case for the edge. */
 KERNEL const char *weight_column(const struct thin *thin, enum dtype dtype, int64_t column)
 {
     return weight_at(thin->right, dtype, min64(column, thin->columns - 1) * thin->right_stride);
 }
 
-/* Transposed weight, vectors along the depth. */
+/* The kernel for a transposed weight, whose vectors run along the depth. It computes DOT_COLUMNS
+ * columns of the target, from `column` on. */
 KERNEL void dot_block(const struct thin *thin, enum dtype dtype, int64_t row, int64_t column,
                       int rows)
 {
@@ -129,8 +133,9 @@ KERNEL void dot_block(const struct thin *thin, enum dtype dtype, int64_t row, in
     }
 }
 
-/* Untransposed weight, vectors along its rows: adds SWEEP_DEPTH of them, from `start` on, to the
- * target. So few are read at once that the processor's own prefetching follows them. */
+/* The kernel for a weight that is not transposed, whose vectors run along its rows. It adds
+ * SWEEP_DEPTH of those rows, from `start` on, to the target. So few rows are read at once that the
+ * processor's own prefetching follows them. */
 KERNEL void sweep_block(const struct thin *thin, enum dtype dtype, int64_t row, int64_t start,
                         int rows)
 {

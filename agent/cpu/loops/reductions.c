@@ -1,9 +1,10 @@
-/* The loops that reduce a tile, and those that search one. */
+/* The loops that reduce a tile, and those with which a selection skips through one. */
 #include "agent/cpu/loops/loops.h"
 #include "agent/cpu/loops/simd.h"
 
 enum {
-    /* A row is folded in this many interleaved parts, whatever the width of the vectors. */
+    /* A row is folded in this many interleaved parts. The numbers do not depend on the width of the
+     * vectors, so every instruction set adds in the same order. */
     WIDE = 32,
     NARROW = 8,
 };
@@ -11,7 +12,7 @@ enum {
 #define PLUS(a, b) ((a) + (b))
 #define WRAPPING_PLUS(a, b) ((i64)((uint64_t)(a) + (uint64_t)(b)))
 
-/* Each of these takes `x` into total `i`. */
+/* Defines a function that combines `x` into total number `i`. */
 #define KEEPER(name, field, type, combine)                                                         \
     IN_LOOP void name(struct totals *totals, int64_t i, type x)                                    \
     {                                                                                              \
@@ -76,7 +77,8 @@ FOLD(i64_sum, i64, 0, WRAPPING_PLUS, keep_integer_sum)
 FOLD(i64_max, i64, INT64_MIN, i64_larger, keep_integer_max)
 FOLD(i64_min, i64, INT64_MAX, i64_smaller, keep_integer_min)
 
-/* `flags` is an integer type as wide as `type`. */
+/* Defines a scan_loop. `dull` says whether `x` may be skipped, and `flags` is an integer type as
+ * wide as `type`, so that counting in it vectorises. */
 #define SKIP(name, type, flags, dull)                                                              \
     static int64_t name(const void *values, int64_t count, const void *element)                    \
     {                                                                                              \

@@ -1,5 +1,5 @@
-/* The words in which the inner loops are written. Types have their dtypes' names, so that macros
- * can build the names of loops from them. */
+/* The types and macros in which the inner loops are written. A type has the name of its dtype, so
+ * that macros can build the names of loops from it. */
 #ifndef AGENT_CPU_LOOPS_SIMD_H
 #define AGENT_CPU_LOOPS_SIMD_H
 
@@ -17,7 +17,8 @@ typedef int32_t i32;
 #define EACH_BELOW(limit) _Pragma("omp simd") for (int64_t i = 0; i < (limit); i++)
 #define EACH_ELEMENT EACH_BELOW(count)
 
-/* NaN if either is. A comparison with NaN fails, so only `a` needs a test. */
+/* Defines the larger and the smaller of two values, which is NaN if either value is. A comparison
+ * with NaN is false and so picks `b`, which leaves only `a` to test. */
 #define EXTREMES(type, a_is_nan)                                                                   \
     IN_LOOP type type##_larger(type a, type b)                                                     \
     {                                                                                              \

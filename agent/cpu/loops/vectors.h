@@ -1,5 +1,5 @@
-/* The vectors in which the kernels of floating products are written, as wide as the instruction set
- * for which a file is being compiled. */
+/* The vectors in which the kernels of floating products are written. They are as wide as the
+ * instruction set for which a file is being compiled. */
 #ifndef AGENT_CPU_LOOPS_VECTORS_H
 #define AGENT_CPU_LOOPS_VECTORS_H
 
@@ -45,7 +45,8 @@ struct floats {
     int64_t stride;
 };
 
-/* A floating matrix whose column stride is 1: in place, or widened into `room`. */
+/* Presents a floating matrix whose column stride is 1 as f32. A 16-bit one is widened into
+ * `room`. */
 static inline struct floats floats_of(struct matrix matrix, float *room)
 {
     if (matrix.dtype == DTYPE_F32)
@@ -56,7 +57,8 @@ static inline struct floats floats_of(struct matrix matrix, float *room)
     return (struct floats){room, matrix.columns};
 }
 
-/* As multiply_floats(), for a left side of fewer than 2 * LANES rows whose column stride is 1. */
+/* Does what multiply_floats() does, for a left side that has fewer than 2 * LANES rows and whose
+ * column stride is 1. */
 void FOR_THIS_SET(multiply_thin)(const struct product *product, float *room);
 
 #endif

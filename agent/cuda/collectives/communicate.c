@@ -81,7 +81,8 @@ static bool precedes(const struct communicator *one, const struct communicator *
     return memcmp(&one->id, &other->id, sizeof one->id) < 0;
 }
 
-/* Of the transfers' communicators, the first after `previous`, which is NULL at the start. */
+/* Returns the transfers' communicator that comes next after `previous`, or the first if that is
+ * NULL. */
 static struct communicator *next_communicator(const struct transfer *transfers, size_t count,
                                               const struct communicator *previous)
 {

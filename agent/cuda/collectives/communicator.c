@@ -10,9 +10,9 @@
 
 void communicators_configure(const char *interface)
 {
-    /* Set, not unset, or nccl.conf could make communicators blocking after all. */
+    /* If this were merely unset, nccl.conf could make communicators blocking after all. */
     setenv("NCCL_COMM_BLOCKING", "0", 1);
-    /* This would give every communicator one address. */
+    /* NCCL_COMM_ID would give every communicator the same address. */
     unsetenv("NCCL_COMM_ID");
     /* NCCL and cuBLASLt log to stdout. NCCL_DEBUG_FILE=/dev/stderr is no cure: NCCL cannot open the
      * journal's socket that way, and would truncate a file. */

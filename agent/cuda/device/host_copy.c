@@ -68,8 +68,8 @@ bool host_copy_write(struct device *device, enum lane lane, struct buffer *buffe
     return lane == LANE_EXECUTOR || stream_finish(stream, error);
 }
 
-/* The GPU fills slots up to a ring ahead of the host emptying them. The stream's order keeps it
- * from a slot that an earlier write still needs. */
+/* The GPU fills slots up to a whole ring ahead of the host, which empties them. The stream's order
+ * keeps the GPU from a slot that an earlier write still needs. */
 bool host_copy_read(struct device *device, enum lane lane, const struct buffer *buffer,
                     int64_t offset, void *host, int64_t bytes, struct error *error)
 {

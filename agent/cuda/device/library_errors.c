@@ -100,8 +100,8 @@ bool check_cuda(cudaError_t result, const char *call, struct error *error)
 {
     if (result == cudaSuccess)
         return true;
-    /* Or the libraries, which ask for the last error after their launches, would take it for
-     * their own. */
+    /* This clears the error. The libraries ask for the last error after their launches, and would
+     * take it for their own. */
     cudaGetLastError();
     enum error_code code = ERROR_SYSTEM;
     const char *remedy = "check the GPU with nvidia-smi, and look for Xid in dmesg";
@@ -115,8 +115,9 @@ bool check_cuda(cudaError_t result, const char *call, struct error *error)
                 cudaGetErrorName(result), remedy);
 }
 
-/* A library gives a spoilt device a status of its own, and keeps the cause in its own copy of the
- * runtime, where cudaGetLastError() does not look. A query gives it, and never waits. */
+/* After a fatal error, a library returns a status of its own. It keeps the cause in its own copy of
+ * the runtime, where cudaGetLastError() does not look. Querying a stream gives the cause, and never
+ * waits. */
 static bool device_is_sound(const char *call, struct error *error)
 {
     struct error cause;

@@ -10,12 +10,13 @@
 #include "proto/base/log.h"
 
 enum {
-    /* NCCL's proxy thread looks at the flag twice a second. Waiting for an abort that is well lets
-     * the next job have its memory. */
+    /* NCCL's proxy thread looks at the flag twice a second. Waiting this long for a healthy abort
+     * lets the next job have its memory. */
     PATIENCE_SECONDS = 3
 };
 
-/* The caller frees it, unless it has left it to linger. */
+/* An abort under way. nccl_abort() frees it, unless it lingers, in which case its own thread
+ * does. */
 struct abort {
     pthread_mutex_t lock;
     pthread_cond_t changed;
@@ -33,8 +34,8 @@ static bool is_in_progress(ncclComm_t handle)
     return ncclCommGetAsyncError(handle, &state) == ncclSuccess && state == ncclInProgress;
 }
 
-/* Aborting the one that is in progress at once joins its thread, which the others' kernels may be
- * holding up, so it goes last. */
+/* Aborting a communicator that is in progress joins its thread at once. The others' kernels may be
+ * holding that thread up, so that communicator goes last. */
 static bool raise_flags(const struct abort *abort, struct error *error)
 {
     bool ok = true;
@@ -59,8 +60,9 @@ static bool announce(struct abort *abort, bool *flag)
     return lingering;
 }
 
-/* One by one, an abort could wait for ever on a kernel of the next. In a group, each call is only
- * the first half, and the group's end is all the second halves. */
+/* If communicators were aborted one by one, an abort could wait for ever on a kernel of the next.
+ * In an NCCL group each call is only the first half, and the group's end is all the second
+ * halves. */
 static void *run_abort(void *argument)
 {
     struct abort *abort = argument;
@@ -68,7 +70,7 @@ static void *run_abort(void *argument)
     ncclGroupStart();
     bool ok = raise_flags(abort, &error);
     announce(abort, &abort->flagged);
-    /* Or NCCL would make a context on GPU 0, where a new thread starts. */
+    /* A new thread starts on GPU 0, and NCCL would otherwise make a context there. */
     ok = CALL_CUDA(&error, cudaSetDevice, abort->device_index) && ok;
     if (!check_nccl(ncclGroupEnd(), "ncclCommAbort", &error) || !ok)
         log_event(LOG_WARNING, "%s", error.message);
@@ -80,7 +82,8 @@ static void *run_abort(void *argument)
     return NULL;
 }
 
-/* False if it is left to linger, and so is no longer the caller's. */
+/* Waits for the abort to finish. Returns false if it is left to linger, and the caller then no
+ * longer owns it. */
 static bool await_abort(struct abort *abort)
 {
     pthread_mutex_lock(&abort->lock);

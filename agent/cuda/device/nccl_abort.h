@@ -17,7 +17,7 @@
 
 /* On return the communicators' work is ending, and their handles must not be used again. */
 void nccl_abort(int device_index, const ncclComm_t *handles, size_t count);
-/* How many communicators of this process still hold memory after that. Any thread may ask. */
+/* Counts the aborted communicators of this process that still hold memory. Any thread may ask. */
 int nccl_abort_count_lingering(void);
 
 #endif

@@ -6,18 +6,20 @@
 #include "proto/base/arena.h"
 #include "proto/base/units.h"
 
-struct block {
+struct allocation {
     struct buffer buffer;
-    /* Until the executor's stream gets here, the memory may still be an earlier buffer's. */
+    /* Until the executor's stream reaches this event, the memory may still be an earlier
+     * buffer's. */
     cudaEvent_t allocated;
-    struct block *next;
+    struct allocation *next;
 };
 
 struct pool {
     cudaMemPool_t handle;
-    /* Released by any thread, and freed by the executor's. Another thread could get its free onto
-     * the stream ahead of a collective that NCCL has yet to launch. */
-    _Atomic(struct block *) released;
+    /* Any thread adds released buffers to this list, and the executor's thread frees them. Another
+     * thread could get its free onto the stream ahead of a collective that NCCL has yet to
+     * launch. */
+    _Atomic(struct allocation *) released;
     struct buffer *scratch;
 };
 
@@ -35,29 +37,29 @@ bool pool_open(struct device *device, struct error *error)
 }
 
 /* These calls fail only on a spoilt device, which the next wait reports. */
-static void block_free(struct device *device, struct block *block)
+static void allocation_free(struct device *device, struct allocation *allocation)
 {
-    if (block->buffer.data)
-        cudaFreeAsync(block->buffer.data, device->streams[LANE_EXECUTOR].handle);
-    if (block->allocated)
-        cudaEventDestroy(block->allocated);
-    free(block);
+    if (allocation->buffer.data)
+        cudaFreeAsync(allocation->buffer.data, device->streams[LANE_EXECUTOR].handle);
+    if (allocation->allocated)
+        cudaEventDestroy(allocation->allocated);
+    free(allocation);
 }
 
 static void free_released(struct device *device)
 {
-    struct block *block = atomic_exchange(&device->pool->released, NULL);
-    while (block) {
-        struct block *next = block->next;
-        block_free(device, block);
-        block = next;
+    struct allocation *allocation = atomic_exchange(&device->pool->released, NULL);
+    while (allocation) {
+        struct allocation *next = allocation->next;
+        allocation_free(device, allocation);
+        allocation = next;
     }
 }
 
 static void drop_scratch(struct device *device)
 {
     if (device->pool->scratch)
-        block_free(device, (struct block *)device->pool->scratch);
+        allocation_free(device, (struct allocation *)device->pool->scratch);
     device->pool->scratch = NULL;
 }
 
@@ -80,7 +82,8 @@ bool pool_empty(struct device *device, struct error *error)
         return false;
     drop_scratch(device);
     free_released(device);
-    /* The pool counts a free as done once the host has synchronised, which here cannot block. */
+    /* The pool counts a free as done only once the host has synchronised. The stream is idle by
+     * then, so that cannot block. */
     return stream_finish(stream, error) &&
            CALL_CUDA(error, cudaStreamSynchronize, stream->handle) &&
            CALL_CUDA(error, cudaMemPoolTrimTo, device->pool->handle, 0);
@@ -108,17 +111,18 @@ struct buffer *pool_allocate(struct device *device, int64_t bytes, struct error 
     if (!device_enter(device, error) || !stream_admit(stream, 0, error))
         return NULL;
     free_released(device);
-    struct block *block = heap_allocate(1, sizeof *block);
-    block->buffer.bytes = bytes;
-    bool ok = take_from_pool(device, &block->buffer, error);
+    struct allocation *allocation = heap_allocate(1, sizeof *allocation);
+    allocation->buffer.bytes = bytes;
+    bool ok = take_from_pool(device, &allocation->buffer, error);
     /* Freed pieces that are each too small can be joined once their work is done. */
     if (!ok && error->code == ERROR_MEMORY)
-        ok = pool_empty(device, error) && take_from_pool(device, &block->buffer, error);
+        ok = pool_empty(device, error) && take_from_pool(device, &allocation->buffer, error);
     if (ok &&
-        CALL_CUDA(error, cudaEventCreateWithFlags, &block->allocated, cudaEventDisableTiming) &&
-        CALL_CUDA(error, cudaEventRecord, block->allocated, stream->handle))
-        return &block->buffer;
-    block_free(device, block);
+        CALL_CUDA(error, cudaEventCreateWithFlags, &allocation->allocated,
+                  cudaEventDisableTiming) &&
+        CALL_CUDA(error, cudaEventRecord, allocation->allocated, stream->handle))
+        return &allocation->buffer;
+    allocation_free(device, allocation);
     bool lingers = error->code == ERROR_MEMORY && nccl_abort_count_lingering() > 0;
     error_prefix(error, "cannot allocate %s%s", size_text(bytes).text,
                  lingers ? " while NCCL keeps the memory of aborted communicators, which it frees "
@@ -129,9 +133,9 @@ struct buffer *pool_allocate(struct device *device, int64_t bytes, struct error 
 
 void pool_release(struct device *device, struct buffer *buffer)
 {
-    struct block *block = (struct block *)buffer;
-    block->next = atomic_load(&device->pool->released);
-    while (!atomic_compare_exchange_weak(&device->pool->released, &block->next, block))
+    struct allocation *allocation = (struct allocation *)buffer;
+    allocation->next = atomic_load(&device->pool->released);
+    while (!atomic_compare_exchange_weak(&device->pool->released, &allocation->next, allocation))
         continue;
 }
 
@@ -148,5 +152,5 @@ struct buffer *pool_scratch(struct device *device, int64_t bytes, struct error *
 bool pool_await_allocation(struct stream *stream, const struct buffer *buffer, struct error *error)
 {
     return CALL_CUDA(error, cudaStreamWaitEvent, stream->handle,
-                     ((const struct block *)buffer)->allocated, cudaEventWaitDefault);
+                     ((const struct allocation *)buffer)->allocated, cudaEventWaitDefault);
 }

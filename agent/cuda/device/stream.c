@@ -6,8 +6,9 @@
 
 #include "proto/base/units.h"
 
-/* With these, at most 144 pieces of work are queued, well short of where a launch would block,
- * and they take some tens of milliseconds unless one alone takes longer. */
+/* An event is recorded after each MARK_COST bytes of work. At most 144 pieces of work are then
+ * queued, which is well short of where a launch would block, and they take some tens of
+ * milliseconds unless one alone takes longer. */
 #define MARK_COST (4LL << 30)
 #define LEAST_COST (MARK_COST / 16)
 
@@ -75,7 +76,7 @@ static void back_off(const struct stream *stream, int64_t waited)
 static bool poll_device(const struct stream *stream, enum goal goal, cudaEvent_t event,
                         bool *reached, struct error *error)
 {
-    /* NCCL asks that the stream be left alone while a launch on it is in progress. */
+    /* NCCL asks that the stream be left alone while one of its launches is in progress. */
     *reached = true;
     if (goal == GOAL_NCCL)
         return true;

@@ -44,13 +44,9 @@ bool elementwise_reduce(struct device *device, enum reduction reduction,
 
 bool elementwise_fill(struct device *device, const struct fill *fill, struct error *error)
 {
-    const struct view *target = &fill->target.view;
-    struct operand positions = {.view = {.dtype = target->dtype, .shape = target->shape}};
-    for (int d = 0; d < target->shape.dims; d++)
-        positions.view.stride[d] = fill->position_stride[d];
-    struct walks plan = walks_plan((struct operand[]){fill->target, positions}, 2, 2);
-    struct fill_rule rule = {fill->kind, target->dtype, fill->first,
-                             fill->step, fill->seed,    fill->position};
+    struct walks plan = walks_plan((struct operand[]){fill->target, fill_positions(fill)}, 2, 2);
+    struct fill_rule rule = {fill->kind, fill->target.view.dtype, fill->first, fill->step,
+                             fill->seed};
     bool ok = device_enter(device, error);
     for (int i = 0; i < plan.count && ok; i++)
         ok = kernel_fill(device, &plan.walks[i], &rule, error);

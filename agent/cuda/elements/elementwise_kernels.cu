@@ -16,8 +16,9 @@ template <typename To, typename From, int WIDTH> __global__ void copy_kernel(con
     }
 }
 
-/* For rows that are not aligned. Each is cut where the target's address is, so that nearly all is
- * stored 16 bytes at a time; the cache gathers the loads. The third operand counts columns. */
+/* Copies rows that are not aligned. Each row is cut where the target's address is aligned, so that
+ * nearly all of it is stored 16 bytes at a time, and the cache gathers the loads. The third operand
+ * counts columns. */
 template <typename T> __global__ void realign_kernel(const walk walk, int64_t columns)
 {
     constexpr int width = wide_width<T>;
@@ -45,7 +46,8 @@ template <typename T, typename Total> __device__ Total combine(reduction how, To
         return total + value;
     if (how == REDUCTION_PROD)
         return total * value;
-    /* Compared with their sign. A NaN total stays, since it fails both comparisons. */
+    /* Integers are compared as signed values. A NaN total stays, since it fails both
+     * comparisons. */
     auto candidate = value_of(next);
     auto best = (decltype(candidate))total;
     bool better = how == REDUCTION_MAX ? candidate > best : candidate < best;
@@ -79,7 +81,7 @@ template <typename T, int WIDTH> __global__ void fill_kernel(const walk walk, co
     for (int64_t item = first_item(); item < walk.packs; item += grid_size()) {
         place at = locate(walk, item);
         store<T, WIDTH>(walk, at, [&](int i) {
-            int64_t position = rule.position + at.offset[1] + i * walk.step[1];
+            int64_t position = at.offset[1] + i * walk.step[1];
             if constexpr (std::is_integral_v<T>)
                 return element_fill_integer(rule.kind, rule.first.integer, rule.step.integer,
                                             position);

@@ -14,13 +14,12 @@ struct reduce_rule {
     int64_t count, stride;
 };
 
-/* The walk's second operand counts the position. */
+/* The walk's second operand is a counter, whose offsets are the positions. */
 struct fill_rule {
     enum fill_kind kind;
     enum dtype dtype;
     struct scalar first, step;
     uint64_t seed;
-    int64_t position;
 };
 
 bool kernel_copy(struct device *device, enum dtype target, enum dtype source,

@@ -11,14 +11,6 @@ enum {
     LONGEST_UNSORTED = 16
 };
 
-/* The first element of each line along `dim`, repeated to the shape of the walk. */
-static struct operand line_starts(struct operand operand, int dim, const struct shape *shape)
-{
-    operand.view.shape = *shape;
-    operand.view.stride[dim] = 0;
-    return operand;
-}
-
 static struct indexing_rule rule_for(const struct indexing *indexing, const struct view *source)
 {
     return (struct indexing_rule){
@@ -41,7 +33,7 @@ bool indexing_take(struct device *device, const struct indexing *indexing, struc
     struct indexing_rule rule = rule_for(indexing, &indexing->table.view);
     const struct operand operands[] = {
         indexing->picked,
-        line_starts(indexing->table, indexing->dim, &picked->shape),
+        operand_line_starts(indexing->table, indexing->dim, &picked->shape),
         indexing->index,
     };
     struct walks plan = walks_plan(operands, 3, operands_packed(&rule, picked->dtype));
@@ -51,7 +43,8 @@ bool indexing_take(struct device *device, const struct indexing *indexing, struc
     return ok;
 }
 
-/* `sorted` is NULL if `index` is the index itself. */
+/* Runs the kernel of spread. `index` gives the offsets of the lines in `sorted`, or it is the index
+ * itself if `sorted` is NULL. */
 static bool add_partners(struct device *device, const struct indexing *indexing,
                          const struct operand *index, const struct entry *sorted,
                          struct error *error)
@@ -61,8 +54,8 @@ static bool add_partners(struct device *device, const struct indexing *indexing,
     rule.sorted = sorted;
     struct operand operands[] = {
         indexing->table,
-        line_starts(indexing->picked, indexing->dim, &table->shape),
-        line_starts(*index, indexing->dim, &table->shape),
+        operand_line_starts(indexing->picked, indexing->dim, &table->shape),
+        operand_line_starts(*index, indexing->dim, &table->shape),
         {.view = {.shape = table->shape}},
     };
     operands[3].view.stride[indexing->dim] = 1;
@@ -73,7 +66,8 @@ static bool add_partners(struct device *device, const struct indexing *indexing,
     return ok;
 }
 
-/* Whether the index has a different line for each position along a dim. An embedding's has one. */
+/* Whether the index has a different line for each position along `dim`. An embedding's index has
+ * only one line. */
 static bool varies(const struct indexing *indexing, int dim)
 {
     const struct view *index = &indexing->index.view;
@@ -94,7 +88,7 @@ static struct lines distinct_lines(const struct indexing *indexing)
     return lines;
 }
 
-/* Counts the entries that come before each line's. */
+/* Returns a counter whose offsets are the numbers of entries that come before each line's. */
 static struct operand list_starts(const struct indexing *indexing, int64_t entries)
 {
     struct operand starts = {0};
@@ -107,22 +101,6 @@ static struct operand list_starts(const struct indexing *indexing, int64_t entri
     return starts;
 }
 
-static bool spread_halves(struct device *device, const struct indexing *indexing, int dim,
-                          struct error *error)
-{
-    int64_t extent = indexing->index.view.shape.extent[dim];
-    const int64_t cuts[] = {0, extent / 2, extent};
-    bool ok = true;
-    for (int i = 0; i < 2 && ok; i++) {
-        struct indexing half = *indexing;
-        operand_narrow(&half.table, dim, cuts[i], cuts[i + 1] - cuts[i]);
-        operand_narrow(&half.picked, dim, cuts[i], cuts[i + 1] - cuts[i]);
-        operand_narrow(&half.index, dim, cuts[i], cuts[i + 1] - cuts[i]);
-        ok = indexing_spread(device, &half, error);
-    }
-    return ok;
-}
-
 bool indexing_spread(struct device *device, const struct indexing *indexing, struct error *error)
 {
     if (!device_enter(device, error))
@@ -131,9 +109,13 @@ bool indexing_spread(struct device *device, const struct indexing *indexing, str
     if (count <= LONGEST_UNSORTED)
         return add_partners(device, indexing, &indexing->index, NULL, error);
     struct lines lines = distinct_lines(indexing);
-    for (int d = 0; d < indexing->index.view.shape.dims; d++)
-        if (varies(indexing, d) && !ranking_fits(&lines, count))
-            return spread_halves(device, indexing, d, error);
+    for (int d = 0; d < indexing->index.view.shape.dims; d++) {
+        if (!varies(indexing, d) || ranking_fits(&lines, count))
+            continue;
+        struct indexing halves[] = {indexing_half(*indexing, d, 0), indexing_half(*indexing, d, 1)};
+        return indexing_spread(device, &halves[0], error) &&
+               indexing_spread(device, &halves[1], error);
+    }
     struct lists lists;
     if (!ranking_run(device, &lines, count, &lists, error))
         return false;

@@ -33,7 +33,7 @@ template <typename Visit>
 __device__ void find_partners(const walk &walk, const indexing_rule &rule, int64_t line,
                               uint64_t wanted, Visit visit)
 {
-    /* It has wrapped around, past any index. */
+    /* `wanted` has wrapped around, so it is past any index. */
     if ((int64_t)wanted < rule.first)
         return;
     if (!rule.sorted) {

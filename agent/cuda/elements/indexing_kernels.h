@@ -9,12 +9,13 @@
 struct device;
 struct entry;
 
-/* The walk is over the target, the start of the source's line, and the index. To spread, the third
- * is the start of the index's line, or of its entries in `sorted`, and a fourth counts along it. */
+/* The walk's operands are the target, the start of the source's line, and the index. For spread the
+ * third is the start of the index's line, or of that line's entries in `sorted`, and a fourth
+ * counts the position along the indexed dim. */
 struct indexing_rule {
     enum dtype index_dtype;
     int64_t first;
-    int64_t count, stride; /* of the source's line */
+    int64_t count, stride; /* the extent and stride of the source's line */
     int64_t index_stride;
     const struct entry *sorted;
 };

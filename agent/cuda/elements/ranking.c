@@ -23,7 +23,8 @@ static struct lists first_lists(const struct lines *lines, int64_t wanted)
     };
 }
 
-/* Stages write to its two halves in turn, and none writes more than the first. */
+/* Stages write to the two halves of the scratch memory in turn, and none writes more than the first
+ * stage. */
 static int64_t scratch_bytes(const struct lists *first)
 {
     return 2 * first->lines * first->count * (int64_t)sizeof(struct entry);

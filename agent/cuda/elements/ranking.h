@@ -8,9 +8,11 @@
 
 #include "agent/cuda/elements/ranking_kernels.h"
 
-/* Whether STAGE_BYTES are enough to rank the lines. If not, it is better done in batches. */
+/* Whether STAGE_BYTES of scratch memory are enough to rank the lines. If not, the caller should
+ * rank them in batches. */
 bool ranking_fits(const struct lines *lines, int64_t wanted);
-/* Leaves one list for each line, at least `wanted` long, in the scratch memory. */
+/* Leaves one sorted list for each line in the pool's scratch memory. Each is at least `wanted`
+ * long. */
 bool ranking_run(struct device *device, const struct lines *lines, int64_t wanted,
                  struct lists *result, struct error *error);
 

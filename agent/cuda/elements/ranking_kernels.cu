@@ -43,11 +43,12 @@ __device__ int64_t line_offset(const view &view, int64_t line)
     return offset;
 }
 
-/* Its indices are all constants, so it stays in registers. */
+/* The best LENGTH entries so far, in order. It is indexed only by constants, so it stays in
+ * registers. */
 template <int LENGTH> struct shortlist {
     entry best[LENGTH];
 
-    /* It starts full of entries that every real one precedes. */
+    /* A list starts full of entries that every real one precedes. */
     __device__ shortlist()
     {
 #pragma unroll

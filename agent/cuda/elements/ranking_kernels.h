@@ -13,16 +13,18 @@ enum {
     SIFTED = 8 /* the longest list that a thread keeps in its registers */
 };
 
-/* The lower key is the better, and of equal keys the lower position. */
+/* Of two entries, the one with the lower key is better. If the keys are equal, the lower position
+ * is. */
 struct entry {
     alignas(16) uint64_t key;
     int64_t position;
 };
 
-/* The key of an integer, where the smallest is preferred, is its bits with this one flipped. */
+/* Where the smallest is preferred, an integer's key is its bits with this one flipped. */
 #define KEY_SIGN (1ULL << 63)
 
-/* The view's last dim runs along a line, and its offset is included in `data`. */
+/* The lines to rank. The view's last dim runs along a line, and `data` includes the view's
+ * offset. */
 struct lines {
     const char *data;
     struct view view;
@@ -35,12 +37,12 @@ struct lists {
     int64_t lines, count, length;
 };
 
-/* From `source` if it has entries, and otherwise from the lines themselves. */
+/* Sifts `source` into `target`, or the lines themselves if `source` has no entries. */
 bool kernel_sift(struct device *device, const struct lines *lines, const struct lists *source,
                  const struct lists *target, struct error *error);
 bool kernel_merge(struct device *device, const struct lists *source, const struct lists *target,
                   struct error *error);
-/* Writes the first `wanted` of each list, densely. */
+/* Writes the values and indices of the first `wanted` entries of each list, densely. */
 bool kernel_pick(struct device *device, const struct lines *lines, const struct lists *lists,
                  int64_t wanted, char *values, int64_t *indices, struct error *error);
 

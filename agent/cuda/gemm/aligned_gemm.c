@@ -7,11 +7,11 @@ enum {
     SIDE_ELEMENT_BYTES = 2,
     ALIGNED_BYTES = 16,
     GRAIN = ALIGNED_BYTES / SIDE_ELEMENT_BYTES,
-    SCRATCH_GRAIN = 64 /* elements of a side in a cache line */
+    SCRATCH_GRAIN = 64 /* the elements of a side that fill a cache line */
 };
 
-/* Estimates from data sheets, not measurements: below these the extra launches, or the copies,
- * would take longer than the slow path. */
+/* Below these limits the extra launches, or the copies, would take longer than the slow path. They
+ * are estimates from data sheets, not measurements. */
 #define FEWEST_MULTIPLIES 0x1p26
 #define MULTIPLIES_PER_COPIED_ELEMENT 256
 
@@ -43,7 +43,8 @@ static void set_aside_rest(struct aligned_gemm *aligned, int dim)
     aligned->main = slab_part(&aligned->main, dim, 0, whole);
 }
 
-/* Moves the matrix to the scratch memory if it must be, with `padding` more along `dim`. */
+/* Gives the matrix a place in the scratch memory if it is out of line or needs `padding` more
+ * elements along `dim`. */
 static void place(struct aligned_gemm *aligned, struct operand *matrix, int dim, int64_t padding)
 {
     struct view *view = &matrix->view;
@@ -95,16 +96,10 @@ static bool copy_in(struct device *device, struct operand copy, struct operand s
     struct fill zeros = {.kind = FILL_CONSTANT, .target = copy};
     operand_narrow(&zeros.target, depth_dim, depth, padding);
     operand_narrow(&copy, depth_dim, 0, depth);
-    /* Rows of a copy are to run along its last dim. */
+    /* The copy kernel is fastest if the contiguous dim comes last. */
     if (contiguous_dim(&copy.view) == ROW) {
-        struct view *views[] = {&copy.view, &source.view};
-        for (int i = 0; i < 2; i++) {
-            struct view old = *views[i];
-            for (int d = ROW; d <= COLUMN; d++) {
-                views[i]->shape.extent[d] = old.shape.extent[ROW + COLUMN - d];
-                views[i]->stride[d] = old.stride[ROW + COLUMN - d];
-            }
-        }
+        view_swap_dims(&copy.view, ROW, COLUMN);
+        view_swap_dims(&source.view, ROW, COLUMN);
     }
     return (padding == 0 || elementwise_fill(device, &zeros, error)) &&
            elementwise_copy(device, &copy, &source, error);

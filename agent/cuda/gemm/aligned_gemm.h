@@ -11,7 +11,7 @@
 #include "agent/cuda/gemm/slab.h"
 
 struct aligned_gemm {
-    struct gemm main; /* with the caller's operands */
+    struct gemm main; /* all but the rests, on the caller's operands */
     int rest_count;
     struct gemm rests[2];
     /* The main part as it is to be computed. A matrix with no buffer is in the scratch memory. */
@@ -19,9 +19,10 @@ struct aligned_gemm {
     int64_t scratch_bytes;
 };
 
-/* False if the product is aligned already, or if aligning it would cost more than it saves. */
+/* Plans how to align a product. Returns false if it is aligned already, or if aligning it would
+ * cost more than it saves. */
 bool aligned_gemm_plan(const struct gemm *gemm, struct aligned_gemm *aligned);
-/* Gives the copies their buffer, and fills those of the operands. */
+/* Points the copied matrices at `scratch`, and copies the two sides there where they need it. */
 bool aligned_gemm_fill(struct device *device, struct aligned_gemm *aligned, struct buffer *scratch,
                        struct error *error);
 

@@ -4,10 +4,13 @@
 
 enum {
     MAX_SLAB_BATCH = 65535, /* the most blocks that a grid has along y or z */
-    SLAB_GRAIN = 256,       /* rows or columns; a multiple keeps tiles full, and pointers aligned */
+    /* Rows and columns are cut at multiples of this, which keeps tiles full and pointers
+     * aligned. */
+    SLAB_GRAIN = 256,
 };
 
-/* Each should take a data-centre GPU tens of milliseconds: too long for the cuts to cost much. */
+/* The most multiplications in a slab. A slab should take a data-centre GPU tens of milliseconds,
+ * which is too long for the cuts to cost much. */
 static const double slab_multiplies[] = {
     [DTYPE_F64] = 0x1p37, [DTYPE_F32] = 0x1p40, [DTYPE_BF16] = 0x1p42,
     [DTYPE_F16] = 0x1p42, [DTYPE_I64] = 0x1p34, [DTYPE_I32] = 0x1p34,

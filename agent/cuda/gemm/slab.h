@@ -18,11 +18,12 @@ static inline bool matrix_is_row_major(const struct view *view)
     return view->stride[COLUMN] == 1 && (view->stride[ROW] >= extent[COLUMN] || extent[ROW] == 1);
 }
 
-/* The part of a product that gives `count` of the target's batch, rows or columns. */
+/* Returns the part of a product that computes `count` positions of the target along `dim`. */
 struct gemm slab_part(const struct gemm *gemm, int dim, int64_t start, int64_t count);
-/* Cuts a product into two that each give a part of its target. False if that is too small. */
+/* Cuts a product into two that each compute a part of its target. Returns false if the target is
+ * too small to cut. */
 bool slab_cut(const struct gemm *gemm, struct gemm halves[2]);
-/* The same, but false if it is a slab already. */
+/* Does the same, but also returns false if the product is small enough to be one slab. */
 bool slab_halve(const struct gemm *gemm, struct gemm halves[2]);
 
 #endif

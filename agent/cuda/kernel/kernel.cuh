@@ -31,12 +31,12 @@ static inline __device__ int64_t grid_size()
     return (int64_t)gridDim.x * blockDim.x;
 }
 
-/* Where a pack is in each operand, in elements. */
+/* The offset of a pack in each operand, in elements. */
 struct place {
     int64_t offset[WALK_OPERANDS];
 };
 
-/* A dense walk has one dim, and so pays for no division. */
+/* Finds pack number `item`. A dense walk has one dim, and so pays for no division. */
 static inline __device__ place locate(const walk &walk, int64_t item)
 {
     place at;
@@ -76,7 +76,8 @@ static __device__ void store(const walk &walk, const place &at, Element element)
     *(pack<T, WIDTH> *)((T *)walk.data[0] + at.offset[0]) = result;
 }
 
-/* `passes` is how many times each of the items goes to memory. */
+/* Queues a kernel on the executor's stream. `passes` estimates its cost, as the number of times
+ * that each item goes to memory. */
 template <typename... Arguments>
 static bool launch(device *device, int64_t items, int64_t passes, error *error,
                    void (*kernel)(Arguments...), Arguments... arguments)

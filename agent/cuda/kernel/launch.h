@@ -12,7 +12,8 @@
 
 struct device;
 
-/* Sizes a grid for `items`, over which the kernel strides. `bytes` is as for stream_admit(). */
+/* Waits until the kernel may be queued, and sizes a grid for the `items` over which it strides.
+ * `bytes` is its cost, as for stream_admit(). */
 bool launch_prepare(struct device *device, const void *kernel, int64_t items, int64_t bytes,
                     cudaLaunchConfig_t *config, struct error *error);
 void launch_forget_kernels(struct device *device);

@@ -41,7 +41,7 @@ template <typename T> constexpr bool is_float8 = false;
 template <float (*DECODE)(uint8_t), uint8_t (*ENCODE)(float)>
 constexpr bool is_float8<float8<DECODE, ENCODE>> = true;
 
-/* The value of a stored element, in a type that C++ can compare. */
+/* Returns the value of a stored element, in a type that C++ can compare. */
 template <typename T> static __device__ auto value_of(T element)
 {
     if constexpr (std::is_same_v<T, bf16>)
@@ -70,7 +70,7 @@ template <typename Integer> static __device__ Integer saturate(double value)
     }
 }
 
-/* As agent/element.h says. An element of the same type keeps its bits. */
+/* Converts an element as agent/element.h says. An element of the same type keeps its bits. */
 template <typename To, typename From> static __device__ To convert(From element)
 {
     if constexpr (std::is_same_v<To, From>)
@@ -140,7 +140,7 @@ template <typename Visit> static bool with_size(enum dtype dtype, Visit visit)
     }
 }
 
-/* As with_type(), in a kernel, and for bool too. */
+/* Does what with_type() does, but inside a kernel, and for bool too. */
 template <typename Visit> static __device__ void on_type(int dtype, Visit visit)
 {
     switch (dtype) {

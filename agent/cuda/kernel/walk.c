@@ -2,7 +2,7 @@
 
 #include "agent/backend.h"
 
-/* Over `packs` packs of each row, from column `start`. */
+/* Makes the walk over `packs` packs of each row, from column `start` on. */
 static struct walk walk_columns(const struct operand *operands, const struct view *views, int count,
                                 int64_t start, int64_t packs, int width)
 {

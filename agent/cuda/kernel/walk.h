@@ -12,28 +12,30 @@ enum {
     PACK_BYTES = 16,
 };
 
-/* Operands of one shape, the target first, visited in step. A thread takes a pack at a time: one
- * element, or if `wide` as many along the last dim as make PACK_BYTES of the narrower type of the
- * first two operands. One with no buffer only counts: its offset is what the kernel wants. */
+/* A walk visits operands of one shape in step, and the first is the target. A thread takes a pack
+ * at a time. A pack is one element or, if `wide`, as many along the last dim as make PACK_BYTES of
+ * the narrower type of the first two operands. An operand with no buffer is a counter: the kernel
+ * uses its offset as a number. */
 struct walk {
     int dims;
     bool wide;
     int64_t packs;
-    int64_t extent[MAX_DIMS]; /* the last one counts packs */
+    int64_t extent[MAX_DIMS]; /* the last extent counts packs */
     char *data[WALK_OPERANDS];
-    int64_t start[WALK_OPERANDS];            /* these three are in elements */
+    int64_t start[WALK_OPERANDS];            /* start, stride and step count elements */
     int64_t stride[WALK_OPERANDS][MAX_DIMS]; /* from pack to pack */
     int64_t step[WALK_OPERANDS];             /* within a pack */
 };
 
-/* A wide walk over all that fills whole packs, and a narrow one over the rest of each row. */
+/* The walks that together cover some views: a wide one over all whole packs, and a narrow one over
+ * the rest of each row. Either may be missing. */
 struct walks {
     int count;
     struct walk walks[2];
 };
 
-/* A walk is wide only where each operand after the first `packed` repeats within a pack, and never
- * if `packed` is 0. */
+/* Plans the walks over `count` operands. A walk can be wide only if each operand after the first
+ * `packed` is constant within a pack, and never is if `packed` is 0. */
 struct walks walks_plan(const struct operand *operands, int count, int packed);
 
 #endif
