@@ -19,7 +19,8 @@ import tshard
 
 ROUND_SECONDS = 0.5
 IN_FLIGHT = 8
-# Of the logits' norm: the two round to bf16 at different points.
+# The logits may differ by this share of their norm, since the two round to bf16 at different
+# points.
 TOLERANCE = 0.05
 
 Weights = dict[str, Any]

@@ -1,8 +1,8 @@
 # shellcheck shell=bash disable=SC2154,SC2034 # run sets and reads the variables
 # The part of `run` that examines the host, before any time is spent on the GPU.
 
-# NCCL takes 34 MB of /dev/shm for each communicator on each rank. The least is enough for one test
-# at a time, and a lane's amount for all the clusters that the lane keeps.
+# NCCL takes 34 MB of /dev/shm for each communicator on each rank. The first amount is enough for
+# one test at a time, and the second for all the clusters that a lane keeps.
 readonly LEAST_SHM_MEBIBYTES=512 LANE_SHM_MEBIBYTES=2048 AMPLE_SHM_MEBIBYTES=8192
 
 shm_mebibytes() {

@@ -7,7 +7,7 @@ enum {
     MOST_SLABS = 4096
 };
 
-/* Batch, m, n and k. */
+/* Each product is given as its batch, m, n and k. */
 static const int64_t products[][4] = {
     {1, 20001, 9000, 4096}, {1, 100, 900001, 4096}, {3, 5000, 4097, 2000}, {200001, 2, 3, 4}};
 

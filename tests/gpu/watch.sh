@@ -24,7 +24,7 @@ write_archive() {
     mv "$partial" "$report/report.tar.gz"
 }
 
-# family PID...: these processes and all their descendants, parents first.
+# family PID...: prints these processes and all their descendants, parents first.
 family() {
     cat /proc/[0-9]*/stat 2>/dev/null | awk -v roots="$*" '
         { pid = $1; sub(/.*\) /, ""); children[$2] = children[$2] " " pid }
@@ -65,7 +65,7 @@ print_stacks() {
     kill -USR1 "${tests[@]}" && sleep 1
 } 2>/dev/null
 
-# name_stacks LOG: the stacks in a log, with the names that symbols/ has for their frames.
+# name_stacks LOG: prints the stacks in a log, with the names that symbols/ has for their frames.
 name_stacks() {
     awk -v symbols="$here/symbols/" '
         function load(file,    line, field) {
@@ -180,8 +180,8 @@ attempt() {
     return 0
 }
 
-# For a signal that ends the run. The lanes are frozen first, so that they record nothing more, and
-# tests that fail only because of what is done to them here are not counted.
+# Ends every process when a signal ends the run. The lanes are frozen first, so that they record
+# nothing more, and tests that fail only because of what is done to them here are not counted.
 stop_everything() {
     local file processes
     mapfile -t processes < <(family $$ | tail -n +2)

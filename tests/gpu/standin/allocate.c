@@ -8,7 +8,8 @@
 struct CUmemPoolHandle_st {
     int device;
     bool destroyed;
-    /* Bytes taken from the device; given out; and given back by frees that have yet to run. */
+    /* These count the bytes taken from the device, those given out, and those whose frees have yet
+     * to run. */
     size_t reserved, used, freeing;
     uint64_t release_threshold;
     struct CUmemPoolHandle_st *next;
@@ -77,7 +78,8 @@ cudaError_t cudaMalloc(void **devPtr, size_t size)
     return runtime_leave(status);
 }
 
-/* Waits for the whole device, as the real ones may, and so stalls behind a hung collective. */
+/* This waits for the whole device, as the real calls may, and so stalls behind a hung
+ * collective. */
 static cudaError_t free_now(const char *call, void *address, bool pinned)
 {
     cudaError_t status = runtime_enter();

@@ -75,7 +75,7 @@ static int listen_anywhere(int type, struct address *address)
     return listener;
 }
 
-/* -1 if the listener is gone. */
+/* Connects to a listener and sends `self`. Returns the socket, or -1 if the listener is gone. */
 static int introduce(int type, const struct address *address, const struct member *self)
 {
     int peer = socket(AF_UNIX, type | SOCK_CLOEXEC, 0);
@@ -88,7 +88,8 @@ static int introduce(int type, const struct address *address, const struct membe
     return -1;
 }
 
-/* -1 if nobody is there, or the caller died before it spoke. */
+/* Accepts a connection and reads who made it. Returns the socket, or -1 if nobody is there or the
+ * member died before it spoke. */
 static int welcome(int listener, struct member *member)
 {
     int peer = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
@@ -116,7 +117,8 @@ static struct meeting *meeting_for(const struct member *member)
     return meeting;
 }
 
-/* Answers everyone with the list of members, or a latecomer with a single byte. */
+/* Records a member's arrival. Once all have arrived, each is sent the list of members. A latecomer
+ * is sent a single byte. */
 static void check_in(const struct member *member, int peer)
 {
     struct meeting *meeting = meeting_for(member);
@@ -129,7 +131,8 @@ static void check_in(const struct member *member, int peer)
     meeting->sockets[member->rank] = peer;
     if (++meeting->arrived < meeting->size)
         return;
-    /* Rank 0 last: it is likely this process, which may exit on what it learns. */
+    /* Rank 0 is told last, because it is probably this process, which may exit on what it
+     * learns. */
     for (int rank = meeting->size; rank-- > 0;) {
         send(meeting->sockets[rank], meeting->members, meeting->size * sizeof *member,
              MSG_NOSIGNAL);
@@ -166,7 +169,8 @@ static void start_root(void)
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-/* A list of prefixes. "^" before it excludes them, and "=" then makes them whole names. */
+/* `list` holds prefixes of names. A "^" before it excludes them, and a "=" after that makes them
+ * whole names. */
 static bool interface_matches(const char *name, const char *list)
 {
     bool excluding = *list == '^';

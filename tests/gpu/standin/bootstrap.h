@@ -7,16 +7,17 @@
 
 struct bootstrap;
 
-/* Checks in. `links` has room for `size`, and the caller owns those that appear in it. */
+/* Announces this member to the listener that `id` names. `links` has room for `size` links, and the
+ * caller owns those that appear in it. */
 struct bootstrap *bootstrap_create(const ncclUniqueId *id, int rank, int size, struct link **links);
-/* ncclInProgress until every link is there, which is for ever if a member has died. */
+/* Returns ncclInProgress until every link is there, which is for ever if a member has died. */
 ncclResult_t bootstrap_poll(struct bootstrap *bootstrap);
 void bootstrap_destroy(struct bootstrap *bootstrap);
 
-/* What NCCL's first call fails with if NCCL_SOCKET_IFNAME matches no interface. */
+/* Fails as NCCL's first call does if NCCL_SOCKET_IFNAME matches no interface. */
 ncclResult_t bootstrap_check_interface(void);
 
-/* In communicator.c. Sets the text of ncclGetLastError(), and gives back `result`. */
+/* Sets the text of ncclGetLastError(), and returns `result`. communicator.c defines it. */
 __attribute__((format(printf, 2, 3))) ncclResult_t nccl_warn(ncclResult_t result,
                                                              const char *format, ...);
 

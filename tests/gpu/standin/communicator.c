@@ -1,4 +1,4 @@
-/* The life of a communicator, and groups. */
+/* How communicators are made and aborted, and how operations are gathered into groups. */
 #include "tests/gpu/standin/communicator.h"
 
 #include <stdarg.h>
@@ -154,7 +154,8 @@ static void await_neighbours(ncclComm_t aborted)
             link_await_proxy(it->links[i]);
 }
 
-/* All are flagged by now, so their launches end unless another communicator holds them up. */
+/* Frees aborted communicators. All are flagged by now, so their launches end unless another
+ * communicator holds them up. */
 static void reclaim(ncclComm_t aborted)
 {
     for (ncclComm_t it = aborted; it; it = it->next_aborted)

@@ -16,8 +16,8 @@ struct ncclComm {
     int rank, size, device;
     ncclResult_t state;
     bool seen_in_progress, connects_in_vain, aborted;
-    struct bootstrap *bootstrap; /* until it is connected */
-    struct launch *launching;    /* while that is in progress */
+    struct bootstrap *bootstrap; /* NULL once the communicator is connected */
+    struct launch *launching;    /* its launch that is ncclInProgress, or NULL */
     struct mark last_launch;
     struct ncclComm *prev, *next, *next_aborted;
     struct link *links[];
@@ -26,35 +26,36 @@ struct ncclComm {
 struct operation {
     struct signature signature;
     ncclComm_t communicator;
-    int peer; /* of a send or receive */
+    int peer; /* the other end of a send or a receive */
     const void *source;
     void *target;
     cudaStream_t stream;
-    /* While it runs: a copy of the source, and each member's message. */
+    /* While the operation runs, these hold a copy of its source and each member's message. */
     char *contribution;
     struct message **received;
     struct operation *prev, *next;
 };
 
-/* communicator.c */
+/* communicator.c defines these two. */
 ncclComm_t communicators_all(void);
-/* Adds a copy to the thread's group, or launches it alone. Takes the lock itself. */
+/* Adds a copy of the operation to the thread's group, or launches it alone. This takes the lock
+ * itself. */
 ncclResult_t group_add(const struct operation *operation);
 
-/* launch.c. The launch takes over the list. */
+/* launch.c defines these three. A new launch takes over the list of operations. */
 void launch_create(struct operation *operations);
 /* Moves a communicator past its launch's ncclInProgress. */
 void launch_acknowledge(ncclComm_t communicator);
 /* Lets a device's launches run, for a rank that waits for something else. */
 void launches_advance(int device);
 
-/* operation.c */
+/* operation.c defines the rest. */
 const char *operation_name(enum operation_kind kind);
 void operation_check(const struct operation *operation);
 bool operation_involves(const struct operation *operation, int member);
-/* Reads the source. */
+/* Copies the source into the operation's contribution. */
 void operation_start(struct operation *operation);
-/* The part of the contribution that a member gets. */
+/* Returns the part of the contribution that `member` gets. */
 char *operation_payload(const struct operation *operation, int member, size_t *bytes);
 /* Writes the target from what was received. */
 void operation_finish(const struct operation *operation);

@@ -1,5 +1,5 @@
-/* Copies. Until one has run, its pinned source must not change, and its pinned target is withheld
- * from the host. */
+/* The runtime's copies. Until a copy has run, its pinned source must not change, and its pinned
+ * target is withheld from the host. */
 #include <string.h>
 #include <utlist.h>
 
@@ -51,8 +51,8 @@ static bool run_copy(struct work *work)
     return true;
 }
 
-/* True if the side is pageable memory, which only a blocking copy may use: any other could stall
- * behind a hung collective. */
+/* Checks one side of a copy, and returns true if it is pageable memory. Only a blocking copy may
+ * use that, since any other could stall behind a hung collective. */
 static bool check_side(const struct copy *copy, const void *start, bool on_device, bool blocking)
 {
     if (!on_device && blocking && !block_find(start))

@@ -39,7 +39,8 @@ static const struct attribute preference_attributes[] = {
     {0},
 };
 
-/* The manual's table for cublasLtMatmul, less the types that tshard lacks. */
+/* These are the combinations of types that the manual allows for cublasLtMatmul, less the types
+ * that tshard lacks. */
 static const struct {
     cublasComputeType_t compute;
     cudaDataType scale, input, output;

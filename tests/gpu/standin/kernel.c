@@ -9,7 +9,7 @@
 #include "tests/gpu/standin/memory.h"
 #include "tests/gpu/standin/stream.h"
 
-/* Of every compute capability that CUDA 13 supports. */
+/* These limits hold for every compute capability that CUDA 13 supports. */
 enum {
     MAX_BLOCK_THREADS = 1024,
     MAX_BLOCK_DEPTH = 64,
@@ -33,7 +33,7 @@ struct kernel_work {
 uint3 threadIdx, blockIdx;
 dim3 blockDim, gridDim;
 
-/* Backwards, here and over the grid, as no order is promised. */
+/* Threads and blocks run backwards, since CUDA promises no order. */
 static void run_block(struct kernel_work *launch)
 {
     for (threadIdx.z = blockDim.z; threadIdx.z-- > 0;)
@@ -99,7 +99,8 @@ static void check_limits(const cudaLaunchConfig_t *config, size_t argument_bytes
         violation("not modelled", "shared memory and launch attributes");
 }
 
-/* Readable, and not merely mapped: sanitizers reserve terabytes, which a random integer can hit. */
+/* Whether a word points to ordinary host memory. That must be readable and not merely mapped,
+ * because sanitizers reserve terabytes, which a random integer can hit. */
 static bool is_pageable(char *word)
 {
     char byte;

@@ -17,7 +17,8 @@ extern dim3 blockDim, gridDim;
 
 typedef void (*standin_kernel)(void);
 
-/* Copies the arguments. Later, `call` runs once for each thread of the grid. */
+/* Queues a kernel with a copy of its arguments. Later, `call` runs once for each thread of the
+ * grid. */
 cudaError_t standin_launch(const cudaLaunchConfig_t *config, standin_kernel kernel,
                            void (*call)(standin_kernel kernel, void *arguments),
                            const void *arguments, size_t bytes);

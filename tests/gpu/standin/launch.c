@@ -101,8 +101,8 @@ static bool is_live_link_to(const struct link *link, uint64_t endpoint)
     return link && link->endpoint == endpoint && (link->socket >= 0 || link->to_self);
 }
 
-/* A message that nothing here answers, of a launch that has wholly arrived. Its sender is stuck in
- * that launch until this rank moves on. */
+/* Finds a message that nothing here answers, from a launch that has wholly arrived. Its sender is
+ * stuck in that launch until this rank moves on. */
 static const struct message *find_unanswered(int device, uint64_t endpoint)
 {
     const struct message *found = NULL;

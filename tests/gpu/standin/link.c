@@ -97,7 +97,8 @@ void link_send(struct link *link, const struct header *header, char *payload)
     }
 }
 
-/* The part of the header, or else of the payload, that has yet to move. Empty at the end. */
+/* Returns the part of the header, or else of the payload, that has yet to move. It is empty once
+ * both have moved. */
 static struct iovec remainder_of(struct message *message)
 {
     if (message->moved < sizeof message->header)
@@ -117,7 +118,8 @@ static void pump_out(struct link *link)
             free(message);
             continue;
         }
-        /* If the peer is gone, reading finds that out, after what it had sent. */
+        /* A failure is ignored here. If the peer is gone, pump_in() finds that out after it has
+         * read what the peer sent. */
         ssize_t sent = send(link->socket, rest.iov_base, rest.iov_len, MSG_DONTWAIT | MSG_NOSIGNAL);
         if (sent < 0)
             return;

@@ -18,7 +18,7 @@ enum operation_kind {
     OPERATION_KIND_COUNT
 };
 
-/* What ranks must agree on. */
+/* A signature is the part of an operation on which all ranks must agree. */
 struct signature {
     enum operation_kind kind;
     ncclDataType_t type;
@@ -29,7 +29,8 @@ struct signature {
 
 struct header {
     struct signature signature;
-    /* The sender's launch, and how many messages that has for this rank on all communicators. */
+    /* The number of the sender's launch, and how many messages that launch has for this rank on all
+     * communicators. */
     uint64_t launch, launch_messages;
     size_t bytes;
 };
@@ -44,19 +45,21 @@ struct message {
 struct link {
     int socket; /* -1 once the peer is gone, and in a member's link to itself */
     bool to_self;
-    /* For another process on this node: a copy of the socket that stays open until this rank
-     * aborts, as a connection to that peer's proxy thread does. Else -1. */
+    /* If the peer is another process on this node, this is a copy of the socket that stays open
+     * until this rank aborts, as a connection to that peer's proxy thread does. Otherwise it is
+     * -1. */
     int proxy;
     uint64_t endpoint; /* names the peer's process and device */
-    /* Whole messages, oldest first. Whoever takes one out calls message_destroy(). */
+    /* The messages that have wholly arrived, oldest first. Whoever takes one out calls
+     * message_destroy(). */
     struct message *inbox;
-    /* The peer's latest launch, and how many of its messages came this way. */
+    /* The peer's latest launch, and how many of its messages came over this link. */
     uint64_t launch, launch_messages;
     struct message *outbox, *arriving;
     struct link *prev, *next;
 };
 
-/* Takes over the socket. -1 makes a link to oneself. */
+/* The link takes over the socket. A socket of -1 makes a member's link to itself. */
 struct link *link_create(int socket, uint64_t endpoint);
 /* Tells a peer on this node that this rank has aborted. */
 void link_leave_proxy(const struct link *link);
@@ -69,7 +72,7 @@ void message_destroy(struct message *message);
 
 /* Moves what can move on every link, without waiting. */
 void links_pump(void);
-/* Drops the lock for at most a millisecond. True if some link has become ready. */
+/* Sleeps without the lock for at most a millisecond. Returns true if some link has become ready. */
 bool links_sleep(void);
 
 #endif

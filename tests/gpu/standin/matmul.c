@@ -15,7 +15,7 @@ enum {
     WORKSPACE_ALIGNMENT = 256,
     MAX_BATCH = 65535,
     SPLIT_LENGTH = 64,
-    /* A, B, C and D, then these. */
+    /* A product's ranges are A, B, C and D, and then these. */
     RANGE_BIAS = MATRIX_COUNT,
     RANGE_WORKSPACE,
     RANGE_COUNT,
@@ -37,7 +37,7 @@ struct matmul {
     struct product product;
     struct algorithm algorithm;
     double alpha, beta;
-    /* What is unused has no bytes. */
+    /* A range that the product does not use has 0 bytes. */
     struct range {
         const void *start;
         size_t bytes;
@@ -62,8 +62,8 @@ static uint32_t stride_alignment(const struct product *product)
     return vector_alignment(bits);
 }
 
-/* No product is promised an algorithm. Besides what is too big, an arbitrary kind gets none, so
- * that callers' other paths run. */
+/* cuBLASLt promises no product an algorithm. Here a product gets none if it is too big, and so does
+ * one arbitrary kind, so that the callers' other paths run. */
 static bool is_supported(const struct product *product)
 {
     for (const struct layout *it = product->layouts; it < product->layouts + MATRIX_COUNT; it++)
@@ -89,7 +89,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
     if (!is_supported(&product))
         return CUBLAS_STATUS_NOT_SUPPORTED;
     *returnAlgoCount = 1;
-    /* Another arbitrary kind gets a result whose own state says that it is of no use. */
+    /* Another arbitrary kind of product gets a result whose own state says that it is of no use. */
     if (product.layouts[MATRIX_A].type == CUDA_R_16F && product.k == 1 && product.m == 1) {
         *heuristicResultsArray =
             (cublasLtMatmulHeuristicResult_t){.state = CUBLAS_STATUS_NOT_SUPPORTED};
@@ -118,7 +118,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
     return CUBLAS_STATUS_SUCCESS;
 }
 
-/* Gives `count` vectors of length k: the rows of op(A), or the columns of op(B). */
+/* Returns `count` vectors of length k, which are the rows of op(A) or the columns of op(B). */
 static double *gather(const struct matmul *matmul, enum matrix matrix, size_t batch, size_t count)
 {
     const struct layout *layout = &matmul->product.layouts[matrix];

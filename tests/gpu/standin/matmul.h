@@ -6,7 +6,7 @@
 
 #include "tests/gpu/standin/standin.h"
 
-/* D = alpha op(A) op(B) + beta C + bias, all column-major. */
+/* A product is D = alpha op(A) op(B) + beta C + bias, and all its matrices are column-major. */
 enum matrix {
     MATRIX_A,
     MATRIX_B,
@@ -45,7 +45,8 @@ struct product {
     size_t m, n, k;
 };
 
-/* Insists that the descriptors fit together. */
+/* Returns the product that the descriptors describe. It is a violation if they do not fit
+ * together. */
 struct product product_describe(cublasLtHandle_t handle, cublasLtMatmulDesc_t description,
                                 const cublasLtMatrixLayout_t *layouts);
 

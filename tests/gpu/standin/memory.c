@@ -64,7 +64,8 @@ static void on_fault(int number, siginfo_t *details, void *context)
         violation("device access", "a kernel used a misaligned address");
     if (number == SIGSEGV && details->si_code > 0)
         explain_access(details->si_addr);
-    /* Not ours. A fault repeats by itself under the earlier handler; a sent signal does not. */
+    /* The signal is not the stand-in's, so it goes to the earlier handler. A fault repeats by
+     * itself, but a signal that was sent must be raised again. */
     sigaction(number, &previous_actions[number], NULL);
     if (details->si_code <= 0)
         raise(number);
@@ -99,7 +100,7 @@ struct block *block_create(int device, size_t bytes, enum block_state state)
     if (mapping == MAP_FAILED)
         return NULL;
     struct block *block = standin_allocate(sizeof *block);
-    /* As near the far guard as the alignment allows. */
+    /* The data lies as near the far guard page as the alignment allows. */
     *block = (struct block){.data = mapping + mapping_bytes - page - round_up(bytes, ALIGNMENT),
                             .bytes = bytes,
                             .device = device,
@@ -148,7 +149,7 @@ void memory_open(const char *call, int device, const void *start, size_t bytes)
     struct block *block = memory_check(call, device, start, bytes);
     if (block->state == BLOCK_PROMISED)
         violation("stream order", "%s uses memory that is not yet allocated in its stream", call);
-    /* Not before the first use, so that memory which is never used costs nothing. */
+    /* A block is poisoned at its first use, so that memory which is never used costs nothing. */
     if (block->device != PINNED && !block->poisoned) {
         char *inside = block->mapping + page;
         size_t inside_bytes = block->mapping_bytes - 2 * page;

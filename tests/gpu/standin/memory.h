@@ -9,7 +9,7 @@
 #include "tests/gpu/standin/standin.h"
 
 enum {
-    /* NaN in every floating type. */
+    /* Bytes of this value are NaN in every floating type. */
     POISON = 0xff,
     PINNED = -1,
 };
@@ -24,26 +24,28 @@ enum block_state {
 struct block {
     char *data;
     size_t bytes;
-    int device; /* or PINNED */
+    int device; /* the number of a device, or PINNED */
     enum block_state state;
     cudaMemPool_t pool;
     bool free_requested;
-    /* The rest is memory.c's. */
+    /* Only memory.c uses the remaining fields. */
     char *mapping;
     size_t mapping_bytes;
     bool poisoned;
 };
 
-/* NULL if the host has no room. */
+/* Returns NULL if the host has no room. */
 struct block *block_create(int device, size_t bytes, enum block_state state);
 /* The addresses stay reserved for a while, so that a late use is recognised. */
 void block_free(struct block *block);
-/* The block whose mapping, guards included, holds the address. NULL for ordinary host memory. */
+/* Returns the block whose mapping, guards included, holds the address, or NULL for ordinary host
+ * memory. */
 struct block *block_find(const void *address);
 
 /* Insists that the range lies in one allocation that the device can reach. */
 struct block *memory_check(const char *call, int device, const void *start, size_t bytes);
-/* For running work: also insists that the range is valid now, and makes it accessible. */
+/* Running work calls this. It checks as memory_check() does, insists that the range is valid now,
+ * and makes it accessible. */
 void memory_open(const char *call, int device, const void *start, size_t bytes);
 /* Insists that nothing was written between an open block and its guard pages. */
 void memory_check_margins(const struct block *block);

@@ -141,7 +141,7 @@ char *operation_payload(const struct operation *operation, int member, size_t *b
     return operation->contribution + (kind == OPERATION_REDUCE_SCATTER ? member * *bytes : 0);
 }
 
-/* Rounds at every step. fmax() and fmin() discard NaN, as NCCL does. */
+/* Like NCCL, this rounds at every step, and its max and min discard NaN. */
 static void combine_reals(const struct signature *signature, char *total, const char *part)
 {
     cudaDataType type = elements[signature->type].real;
@@ -175,7 +175,8 @@ static void combine_integers(const struct signature *signature, char *total, con
     }
 }
 
-/* Around a ring that ends at whoever gets the result, so not in the order of the ranks. */
+/* Combines the terms around a ring that ends at whoever gets the result, and so not in the order of
+ * the ranks. */
 static const char *reduce(const struct operation *operation)
 {
     const struct signature *signature = &operation->signature;

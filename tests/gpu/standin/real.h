@@ -6,7 +6,7 @@
 
 #include "proto/tensor/half.h"
 
-/* 0 for any other type. */
+/* Returns the size of an element, or 0 if the type is not one of the four. */
 static inline size_t real_size(cudaDataType type)
 {
     if (type == CUDA_R_16F || type == CUDA_R_16BF)

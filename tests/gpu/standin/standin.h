@@ -44,24 +44,26 @@ enum fault {
 void standin_lock(void);
 void standin_unlock(void);
 
-/* Takes the lock, and gives what every call must now fail with, if anything. */
+/* Takes the lock, and returns runtime_health(). */
 cudaError_t runtime_enter(void);
 /* Records the thread's last error, and drops the lock. */
 cudaError_t runtime_leave(cudaError_t status);
-/* No driver, a sticky error, or success. */
+/* Returns the error with which every call must fail, if there is no driver or an error is
+ * sticky. */
 cudaError_t runtime_health(void);
-/* Counts a kernel or matmul. False if it is the one to fault. */
+/* Counts a kernel or matmul that is about to run. Returns false if it, or an earlier one,
+ * faults. */
 bool runtime_survives_kernel(void);
 
 int device_current(void);
 size_t device_capacity(void);
 
-/* Counts one chance for the fault. */
+/* Counts one chance for the fault, and returns true if this is the one at which it is injected. */
 bool fault_fires(enum fault fault);
 
 __attribute__((noreturn, format(printf, 2, 3))) void violation(const char *kind, const char *format,
                                                                ...);
-/* Gives zeroed memory for free(), or aborts. */
+/* Returns zeroed memory that the caller frees with free(), or aborts. */
 __attribute__((returns_nonnull)) void *standin_allocate(size_t bytes);
 
 static inline bool ranges_overlap(const void *one, size_t one_bytes, const void *other,

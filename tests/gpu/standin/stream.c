@@ -100,7 +100,7 @@ void stream_push_wait(cudaStream_t stream, struct mark mark)
     stream_push(stream, &wait->work);
 }
 
-/* Goes on for as long as other ranks keep answering. */
+/* Advances towards the mark for as long as other ranks keep answering. */
 static cudaError_t mark_poll(struct mark mark)
 {
     while (!mark_advance(mark) && runtime_health() == cudaSuccess)

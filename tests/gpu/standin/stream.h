@@ -7,14 +7,15 @@
 
 #include "tests/gpu/standin/standin.h"
 
-/* The head of a larger struct from standin_allocate(), which the stream frees once it has run. */
+/* A piece of queued work. It is the head of a larger struct from standin_allocate(), which the
+ * stream frees once it has run. */
 struct work {
-    /* False if it must be tried again, as it waits for other ranks. */
+    /* Returns false if the work waits for other ranks, and so must be tried again. */
     bool (*run)(struct work *work);
     struct work *prev, *next;
 };
 
-/* Never freed, as events and communicators may outlive it. */
+/* A stream is never freed, since events and communicators may outlive it. */
 struct CUstream_st {
     int device;
     bool destroyed;
@@ -26,7 +27,7 @@ struct CUstream_st {
     struct CUstream_st *next;
 };
 
-/* A point in a stream. One with no stream has been reached. */
+/* A mark is a point in a stream. A mark with no stream counts as reached. */
 struct mark {
     cudaStream_t stream;
     uint64_t position;
@@ -34,20 +35,22 @@ struct mark {
 
 /* Insists that the handle is alive. NULL gives the current device's default stream. */
 cudaStream_t stream_resolve(const char *call, cudaStream_t stream);
-/* Also insists that work queued now would not overtake the caller's NCCL launch. */
+/* Resolves the stream, and insists that work queued now would not overtake the caller's NCCL
+ * launch. */
 cudaStream_t stream_for_work(const char *call, cudaStream_t stream);
-/* Also insists that the stream is the current device's. */
+/* Does the same, and insists that the stream is the current device's. */
 cudaStream_t stream_for_kernel(const char *call, cudaStream_t stream);
 struct mark stream_push(cudaStream_t stream, struct work *work);
 void stream_push_wait(cudaStream_t stream, struct mark mark);
 
-/* Runs what can run without waiting, up to the mark. True if that is reached. */
+/* Runs the work that needs no waiting, up to the mark. Returns true if the mark is reached. */
 bool mark_advance(struct mark mark);
 /* These two drop the lock while they wait. */
 cudaError_t mark_wait(struct mark mark);
 cudaError_t device_wait(int device);
 
-/* In allocate.c. At a synchronisation, pools shrink to their release threshold. */
+/* Shrinks the pools to their release threshold, as a synchronisation does. allocate.c defines
+ * it. */
 void pools_shrink(void);
 
 #endif

@@ -7,7 +7,8 @@
 struct matmul_tally {
     uint64_t heuristics, bias_epilogues;
     uint64_t multiplies;
-    /* Of products that break the manual's rule for the best use of tensor cores. */
+    /* The multiplications of those products that break the manual's rule for the best use of tensor
+     * cores. */
     uint64_t unaligned_multiplies;
 };
 

@@ -1,4 +1,4 @@
-/* A row-major layer, y = x w' + bias, asked of cuBLASLt as y' = w x'. */
+/* Trials of cuBLASLt. They compute a row-major layer, y = x w' + bias, by asking for y' = w x'. */
 #include <cublasLt.h>
 
 #include "proto/tensor/half.h"

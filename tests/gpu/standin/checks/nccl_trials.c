@@ -1,4 +1,5 @@
-/* Communicators and their operations. Each rank has its own device, unless a trial moves it. */
+/* Trials of communicators and their operations. Each rank has its own device, unless a trial moves
+ * it. */
 #include <math.h>
 #include <nccl.h>
 #include <stdio.h>
@@ -122,7 +123,7 @@ static void sum_int16(void)
     expect((widened ? wide : narrow) == 19994);
 }
 
-/* Each 1 alone is lost in the 256, which comes first in the ring. */
+/* The 256 comes first in the ring, so a sum in bf16 loses each 1 that is added to it. */
 static void sum_bf16(void)
 {
     float wide = trial_rank == 1 ? 256 : 1;

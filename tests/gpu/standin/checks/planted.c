@@ -24,7 +24,8 @@ WRAPPED(ncclAllReduce);
 WRAPPED(ncclRecv);
 
 static _Thread_local enum cudaMemcpyKind last_copy;
-/* NCCL's own call for this is not in the stand-in, but member 0 is the one that makes IDs. */
+/* Whether this process is member 0. The stand-in lacks NCCL's call for that, but only member 0
+ * makes IDs. */
 static bool leads;
 
 static bool planted(const char *bug)

@@ -1,4 +1,4 @@
-/* Memory, streams and kernels. */
+/* Trials of the runtime's memory, streams and kernels. */
 #include <stdint.h>
 #include <string.h>
 
@@ -118,7 +118,7 @@ static void hand_over_between_streams(void)
         succeed(cudaFreeAsync(data, other));
 }
 
-/* Two of these do not fit at once. */
+/* Two allocations of this size do not fit on the device at once. */
 static void give_a_pool_back(void)
 {
     const size_t bytes = 40 << 20;

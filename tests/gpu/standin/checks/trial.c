@@ -69,7 +69,7 @@ void download(void *host, const void *device, size_t bytes)
 
 static void run_rank(const struct trial *trial, int output)
 {
-    /* Not dumpable, as many of these abort. */
+    /* Many of these processes abort, and must not write a core. */
     prctl(PR_SET_DUMPABLE, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     dup2(output, STDERR_FILENO);

@@ -12,14 +12,14 @@ struct trial {
     void (*caller)(void);
     /* Part of what the failing process prints. */
     const char *diagnosis;
-    /* Processes, if more than one. */
+    /* The number of processes, or 0 for one. */
     int ranks;
 };
 
-/* Each ends with an empty row. */
+/* Each table ends with an empty row. */
 extern const struct trial runtime_trials[], matmul_trials[], nccl_trials[];
 
-/* Of this process. */
+/* The rank of this process, the number of ranks, and this process's stream. */
 extern int trial_rank, trial_ranks;
 extern cudaStream_t stream;
 
@@ -34,12 +34,13 @@ __attribute__((noreturn)) void trial_fail(const char *condition);
 /* Gives every rank rank 0's bytes, and waits for them all. */
 void trial_share(void *data, size_t bytes);
 
-/* Device memory with these contents. */
+/* Returns device memory that holds a copy of the host's bytes. */
 void *upload(const void *host, size_t bytes);
-/* Waits for the stream first. */
+/* Waits for the stream, and then copies to the host. */
 void download(void *host, const void *device, size_t bytes);
 
-/* In kernels.cu. Each thread of the grid whose index is below `count` adds 1 to its element. */
+/* Launches a kernel in which each thread whose index is below `count` adds 1 to its element.
+ * kernels.cu defines it. */
 cudaError_t launch_increment(cudaStream_t on, unsigned blocks, unsigned threads, int *data,
                              unsigned count);
 
