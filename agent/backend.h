@@ -4,6 +4,10 @@
  * tshard_backend. It knows nothing of sharding: the planner has done all that is subtle, and has
  * promised what the comments below call given.
  *
+ * The agent has a list of steps prepared once, as a sequence, and executes that any number of
+ * times. So a back end settles in prepare() all that follows from types, shapes and strides, and an
+ * execution only looks up addresses and the few numbers that vary.
+ *
  * All calls come from the executor's thread, unless noted. Work takes effect in the order of the
  * calls, but may still be under way when a call returns; finish() waits for it. Every wait ends
  * with ERROR_CANCELLED soon after the abort signal is raised, and so does long arithmetic.
@@ -20,18 +24,24 @@
 
 #include <stdatomic.h>
 
+#include "proto/base/arena.h"
+#include "proto/base/units.h"
 #include "proto/tensor/primitive.h"
 #include "proto/tensor/view.h"
 
 enum {
-    BACKEND_ABI = 2,
+    BACKEND_ABI = 3,
+    BUFFER_ALIGNMENT = 256,
     MAX_CARD_BYTES = 8192,
 };
 
 struct device;
 struct communicator;
+struct sequence;
 
-/* Device memory, aligned to 256 bytes. A back end may make this the head of a larger struct. */
+/* Device memory, aligned to BUFFER_ALIGNMENT. A buffer from allocate() may be the head of a larger
+ * struct of the back end's. A buffer in a step, or in a call on LANE_EXECUTOR, may be any aligned
+ * part of such a buffer. Two buffers of one step share no memory that the step writes. */
 struct buffer {
     char *data;
     int64_t bytes;
@@ -71,6 +81,26 @@ enum lane {
     LANE_TRANSFER
 };
 
+/* The views have one shape. Equal types, of any kind, are copied bit for bit. Otherwise both types
+ * are arithmetic, and elements are converted as agent/element.h says. */
+struct copy {
+    struct operand target, source;
+};
+
+/* Makes target[outer, inner] from source[outer, count, inner], combining in order of `count`. Both
+ * are dense and of one arithmetic type. Max and min propagate NaN. A floating average is the sum,
+ * in f64, over the count. An integer average truncates the exact sum's quotient. */
+struct reduce {
+    enum reduction reduction;
+    struct operand target, source;
+};
+
+struct formula_target {
+    struct operand operand;
+    int instruction;
+    enum reduction reduction;
+};
+
 /* Evaluates the instructions at each position of `shape`, and hands some of their values to the
  * targets. Every elementwise op and reduction is one of these, and so is a fused chain of them.
  *
@@ -88,22 +118,20 @@ enum lane {
 struct formula {
     struct shape shape;
     unsigned reduced;
-    int source_count, instruction_count, target_count;
-    struct operand sources[MAX_FORMULA_SOURCES];
-    struct instruction instructions[MAX_INSTRUCTIONS];
-    struct formula_target {
-        struct operand operand;
-        int instruction;
-        enum reduction reduction;
-    } targets[MAX_FORMULA_TARGETS];
+    int source_count, instruction_count, target_count; /* within the limits of primitive.h */
+    struct operand *sources;
+    struct instruction *instructions;
+    struct formula_target *targets;
 };
 
 /* Pairs each element of `picked` with the element of `table` at the same position, except along
  * `dim`, where that is the element of `index` less `first`. An index that then falls outside the
- * table has no partner.
+ * table has no partner, so any index is harmless. To take is to overwrite each element of `picked`
+ * with its partner, or with 0. To spread is to overwrite each element of `table` with the sum of
+ * its partners, added in order of `dim` and in f32 at least.
  *
  * Given: `index` is i64 or i32, with the shape of `picked`. `table` has that shape too, but for
- * `dim`, and the type of `picked`, which is arithmetic or, for take(), bool. Strides are any. */
+ * `dim`, and the type of `picked`, which is arithmetic or, to take, bool. Strides are any. */
 struct indexing {
     struct operand table, picked, index;
     int dim;
@@ -162,6 +190,59 @@ struct transfer {
     struct operand source, target;
 };
 
+enum step_kind {
+    STEP_COPY,
+    STEP_REDUCE,
+    STEP_FORMULA,
+    STEP_TAKE,
+    STEP_SPREAD,
+    STEP_SELECT,
+    STEP_GEMM,
+    STEP_FILL,
+    /* One launch of transfers, which may span communicators. Given: the ranks' launches are cut
+     * from one list, so sends and receives pair up in order within a launch, and no transfer reads
+     * what another in its launch writes. */
+    STEP_COMMUNICATE,
+};
+
+/* The `data` of a step's buffers is unknown until the step is executed, and may differ each time.
+ * In a step that `varies`, so may the constants of instructions, the `first`, `step` and `seed` of
+ * a fill, and the communicators of transfers. Nothing else changes once the step is prepared. */
+struct step {
+    enum step_kind kind;
+    bool varies;
+    union {
+        struct copy *copy;
+        struct reduce *reduce;
+        struct formula *formula;
+        struct indexing *indexing;
+        struct selection *selection;
+        struct gemm *gemm;
+        struct fill *fill;
+        struct transfer *transfers;
+    };
+    size_t transfer_count;
+};
+
+/* How far a run has come, and how long its steps took. */
+struct progress {
+    _Atomic uint32_t step; /* the one under way; other threads read it */
+    int64_t *nanoseconds;  /* for each step; NULL if the steps are not timed */
+    int64_t since;         /* when the step under way began */
+    bool waits;            /* each step's work is to be finished before the next step begins */
+};
+
+static inline void progress_advance(struct progress *progress)
+{
+    uint32_t step = atomic_load_explicit(&progress->step, memory_order_relaxed);
+    if (progress->nanoseconds) {
+        int64_t now = clock_nanoseconds();
+        progress->nanoseconds[step] = now - progress->since;
+        progress->since = now;
+    }
+    atomic_store_explicit(&progress->step, step + 1, memory_order_relaxed);
+}
+
 struct card {
     size_t size;
     unsigned char data[MAX_CARD_BYTES];
@@ -193,24 +274,14 @@ struct backend {
     bool (*read)(struct device *device, enum lane lane, const struct buffer *buffer, int64_t offset,
                  void *host, int64_t bytes, struct error *error);
 
-    /* Views of one shape. Equal types, of any kind, are copied bit for bit. Else both are
-     * arithmetic, and are converted as agent/element.h says. */
-    bool (*copy)(struct device *device, const struct operand *target, const struct operand *source,
-                 struct error *error);
-    /* target[outer, inner] from source[outer, count, inner], both dense and of one arithmetic
-     * type, combining in order of `count`. Max and min propagate NaN. A floating average is the
-     * sum, in f64, over the count. An integer one truncates the exact sum's quotient. */
-    bool (*reduce)(struct device *device, enum reduction reduction, const struct operand *target,
-                   const struct operand *source, struct error *error);
-    bool (*formula)(struct device *device, const struct formula *formula, struct error *error);
-    /* Overwrites each element of `picked` with its partner, or with 0. */
-    bool (*take)(struct device *device, const struct indexing *indexing, struct error *error);
-    /* Overwrites each element of `table` with the sum of its partners, added in order of `dim` and
-     * in f32 at least. */
-    bool (*spread)(struct device *device, const struct indexing *indexing, struct error *error);
-    bool (*select)(struct device *device, const struct selection *selection, struct error *error);
-    bool (*gemm)(struct device *device, const struct gemm *gemm, struct error *error);
-    bool (*fill)(struct device *device, const struct fill *fill, struct error *error);
+    /* The sequence lives in `arena`, holds no device memory, and refers to `steps`, which the
+     * caller keeps for as long. */
+    struct sequence *(*prepare)(struct device *device, const struct step *steps, size_t count,
+                                struct arena *arena);
+    /* Does the sequence's steps from number `first` to its end, and advances `progress` past each
+     * one that succeeds. It begins no step once the abort signal is raised. */
+    bool (*execute)(struct device *device, struct sequence *sequence, size_t first,
+                    struct progress *progress, struct error *error);
 
     /* Local and quick. Gives this member's card, which may be empty. */
     struct communicator *(*communicator_open)(struct device *device, int member, int size,
@@ -226,16 +297,22 @@ struct backend {
     /* From any thread, and may be NULL. How many closed communicators still hold their memory,
      * because the library frees it only with the help of a member that is frozen. */
     int (*communicators_lingering)(void);
-    /* One launch, which may span communicators. Given: the ranks' launches are cut from one list,
-     * so sends and receives pair up in order within a launch, and no transfer reads what another
-     * in its launch writes. */
-    bool (*communicate)(struct device *device, const struct transfer *transfers, size_t count,
-                        struct error *error);
 
     bool (*finish)(struct device *device, struct error *error);
     /* Called once every communicator is closed, and ignoring the abort signal: waits out what is
      * left of the failed work. Until then its buffers are not released. False is fatal. */
     bool (*recover)(struct device *device, struct error *error);
 };
+
+/* Prepares and executes a step that is needed only once. */
+static inline bool backend_perform(const struct backend *backend, struct device *device,
+                                   struct step step, struct error *error)
+{
+    struct arena arena = {0};
+    struct sequence *sequence = backend->prepare(device, &step, 1, &arena);
+    bool ok = backend->execute(device, sequence, 0, &(struct progress){0}, error);
+    arena_free(&arena);
+    return ok;
+}
 
 #endif

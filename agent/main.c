@@ -110,7 +110,7 @@ static bool start_and_serve(struct agent *agent, struct mailbox *mailbox, int si
     struct control *control =
         server ? control_create(agent, mailbox, data_server_endpoint(server), signals, error)
                : NULL;
-    struct executor *executor = control ? executor_start(agent, mailbox, error) : NULL;
+    struct executor *executor = control ? executor_start(agent, mailbox, control, error) : NULL;
     if (executor)
         *status = serve(agent, control, executor, server);
     if (control)

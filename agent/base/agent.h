@@ -21,7 +21,7 @@ struct agent {
     struct abort_signal abort;
     /* Where the executor is, for the heartbeat. The run is 0 when it is idle. */
     _Atomic uint64_t run;
-    _Atomic uint32_t step;
+    struct progress progress;
     /* The device is unusable, and whoever found out has said so: the agent must exit. */
     atomic_bool spoiled;
 };

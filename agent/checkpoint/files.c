@@ -2,35 +2,12 @@
 
 #include "agent/checkpoint/porter.h"
 
-/* What a piece in the batch is part of. */
+/* The step that a piece of the batch belongs to. */
 struct purpose {
     const Wire__FileAccess *access;
     const struct buffer *buffer; /* NULL if the piece is in the porter's own space */
     bool is_last;                /* of its step */
 };
-
-struct files {
-    struct arena *arena;
-    const struct agent *agent;
-    uint64_t run;
-    const Wire__Plan *plan;
-    struct arena *answer;
-    Wire__Done *done;
-    /* These three are NULL until the first step. */
-    struct porter *porter;
-    struct piece *pieces;
-    struct purpose *purposes;
-    size_t count;
-    int64_t bytes;
-};
-
-struct files *files_create(struct arena *arena, const struct agent *agent, uint64_t run,
-                           const Wire__Plan *plan, struct arena *answer, Wire__Done *done)
-{
-    struct files *files = ARENA_NEW(arena, struct files);
-    *files = (struct files){arena, agent, run, plan, answer, done};
-    return files;
-}
 
 void files_close(struct files *files)
 {
@@ -84,7 +61,7 @@ static bool add_piece(struct files *files, struct piece piece, struct purpose pu
     return true;
 }
 
-/* For a device that is not host memory. `position` is in the buffer. */
+/* Moves a piece to or from a device whose memory is not the host's. `position` is in the buffer. */
 static bool move_through_host(struct files *files, struct piece piece, struct purpose purpose,
                               struct buffer *buffer, int64_t position, struct error *error)
 {
@@ -98,12 +75,12 @@ static bool move_through_host(struct files *files, struct piece piece, struct pu
                                             piece.bytes, error));
 }
 
-static bool prepare(struct files *files, struct error *error)
+static bool hire_porter(struct files *files, struct error *error)
 {
     if (files->porter)
         return true;
-    files->pieces = ARENA_ARRAY(files->arena, struct piece, BATCH_PIECES);
-    files->purposes = ARENA_ARRAY(files->arena, struct purpose, BATCH_PIECES);
+    files->pieces = ARENA_ARRAY(files->answer, struct piece, BATCH_PIECES);
+    files->purposes = ARENA_ARRAY(files->answer, struct purpose, BATCH_PIECES);
     files->porter = porter_hire(files->agent, files->run, files->plan, error);
     return files->porter;
 }
@@ -116,7 +93,7 @@ static bool move_pieces(struct files *files, const Wire__FileAccess *access, boo
     if (access->file >= files->plan->n_files || access->offset > INT64_MAX - bytes)
         return fail(error, ERROR_PROTOCOL, "there is no file %u, or it reaches outside it",
                     access->file);
-    bool moved = prepare(files, error);
+    bool moved = hire_porter(files, error);
     for (int64_t done = 0; moved && done < bytes; done += PIECE_BYTES) {
         struct piece piece = {access->file, writing, access->offset + done,
                               min64(PIECE_BYTES, bytes - done),

@@ -102,7 +102,7 @@ static bool send_heartbeat(struct control *control)
 {
     Wire__Heartbeat body = WIRE__HEARTBEAT__INIT;
     body.run = control->agent->run;
-    body.step = control->agent->step;
+    body.step = control->agent->progress.step;
     body.revision = control->standing.revision;
     body.memory_used = memory_used(control->agent->memory);
     if (control->agent->backend->communicators_lingering)
@@ -277,9 +277,8 @@ static void exchange(struct control *control)
     mailbox_ring(control->mailbox);
 }
 
-static void exchange_for_executor(void *context)
+void control_exchange(struct control *control)
 {
-    struct control *control = context;
     pthread_mutex_lock(&control->lock);
     exchange(control);
     pthread_mutex_unlock(&control->lock);
@@ -360,8 +359,7 @@ static bool watch_sources(struct control *control, int signals, struct error *er
         [SOURCE_TIMER] = {mailbox_timer(control->mailbox), EPOLLIN | EPOLLET},
         [SOURCE_SIGNALS] = {signals, EPOLLIN},
     };
-    struct courier courier = {sources[SOURCE_SOCKET].descriptor, exchange_for_executor, control};
-    if (!mailbox_hire(control->mailbox, courier, error))
+    if (!mailbox_watch(control->mailbox, sources[SOURCE_SOCKET].descriptor, error))
         return false;
     for (uint32_t i = 0; i < SOURCE_COUNT; i++) {
         struct epoll_event event = {sources[i].events, {.u32 = i}};

@@ -1,7 +1,6 @@
-/* The control thread: registers with the daemon, sends heartbeats, and passes orders and reports
- * through the mailbox. It never touches the device, so it answers whatever the executor does.
- * It is also the mailbox's courier, on the executor's thread, so it must outlive the executor. It
- * starts the agent's tasks, so it must outlive the errands too. */
+/* The control thread registers with the daemon, sends heartbeats, and passes orders and reports
+ * through the mailbox. It never touches the device, so it answers whatever the executor is doing.
+ * The executor and the agent's errands both use it, so it must outlive them. */
 #ifndef AGENT_CONTROL_CONTROL_H
 #define AGENT_CONTROL_CONTROL_H
 
@@ -28,6 +27,9 @@ struct control *control_create(struct agent *agent, struct mailbox *mailbox,
 /* Serves until the agent must exit, logs why, says goodbye, and waits briefly for the last
  * messages to leave. */
 enum control_end control_serve(struct control *control);
+/* Moves all that can be moved between the mailbox and the daemon, without blocking. The executor
+ * calls this, so that a small job wakes no other thread. */
+void control_exchange(struct control *control);
 void control_destroy(struct control *control);
 
 #endif

@@ -24,28 +24,53 @@ enum {
 struct executor {
     struct agent *agent;
     struct mailbox *mailbox;
+    struct control *control;
     pthread_t thread;
     struct communicators communicators;
-    struct plans plans;
-    struct update update;
-    struct error next_failure; /* of work that has no answer of its own, for the next run */
+    struct kept_plans plans;
+    struct run update;         /* has a plan while deferred steps wait for their verdict */
+    struct arena update_arena; /* of the order that brought the update */
+    struct run failed_run;     /* has a plan from a run's failure until the next abort */
+    struct error next_failure; /* of an order that has no answer of its own; the next run gets it */
     bool halted;
-    struct run *failed_run;
     bool spoiled;
 };
 
 static void report(struct executor *executor, const struct order *order, Wire__ToDaemon *message)
 {
-    mailbox_report(executor->mailbox, order, message, executor->spoiled);
+    if (mailbox_report(executor->mailbox, order, message, executor->spoiled))
+        control_exchange(executor->control);
 }
 
-static void note_failure(struct executor *executor, const char *work, uint64_t id,
+static void note_failure(struct executor *executor, const char *action, uint64_t id,
                          const struct error *error)
 {
     executor->spoiled |= error->code == ERROR_FATAL;
     int priority = executor->agent->abort.raised ? LOG_DEBUG : LOG_WARNING;
-    log_event(executor->spoiled ? LOG_ERR : priority, "%s %" PRIu64 " failed: %s", work, id,
+    log_event(executor->spoiled ? LOG_ERR : priority, "%s %" PRIu64 " failed: %s", action, id,
               error->message);
+}
+
+/* Drops the update if it has been undone, and finishes it if it has been committed. With
+ * `is_needed` it is finished in any case, in copies of the donors that are still held. No abort
+ * interrupts it. After a failure the device must recover, and another call then goes on. */
+static bool settle_update(struct executor *executor, bool is_needed, struct error *error)
+{
+    if (!executor->update.plan)
+        return true;
+    enum verdict verdict = update_verdict(&executor->update);
+    if (verdict == VERDICT_AWAITED && !is_needed)
+        return true;
+    if (verdict != VERDICT_UNDONE) {
+        mailbox_hold_aborts(executor->mailbox, true);
+        bool finished = run_execute_deferred(&executor->update, error);
+        mailbox_hold_aborts(executor->mailbox, false);
+        if (!finished)
+            return fail_within(error, "an earlier job's update of donated tensors is waiting");
+    }
+    run_end(&executor->update);
+    arena_free(&executor->update_arena);
+    return true;
 }
 
 static bool execute_plan(struct executor *executor, const Wire__Run *request, struct arena *arena,
@@ -55,20 +80,17 @@ static bool execute_plan(struct executor *executor, const Wire__Run *request, st
         *error = executor->next_failure;
         return false;
     }
-    if (!update_settle(&executor->update, executor->mailbox, true, error))
+    if (!settle_update(executor, true, error))
         return false;
-    const Wire__Plan *plan = plans_get(&executor->plans, request, arena, error);
-    if (!plan)
-        return false;
-    struct run *run = run_create(executor->agent, &executor->communicators, request, arena, done);
-    if (!run_execute(run, plan, error)) {
+    struct run run = {executor->agent, kept_plans_find(&executor->plans, request, error), request};
+    if (!run.plan || !run_execute(&run, &executor->communicators, arena, done, error)) {
         executor->failed_run = run;
         return false;
     }
-    if (plan->deferred_steps)
-        executor->update.run = run;
+    if (run.plan->message->deferred_steps)
+        executor->update = run;
     else
-        run_destroy(run);
+        run_end(&run);
     return true;
 }
 
@@ -80,7 +102,7 @@ static void on_run(struct executor *executor, struct order *order)
         return;
     struct error error;
     Wire__Done done = WIRE__DONE__INIT;
-    agent->step = 0;
+    agent->progress.step = 0;
     agent->run = request->id;
     int64_t start = clock_nanoseconds();
     bool ok =
@@ -90,7 +112,7 @@ static void on_run(struct executor *executor, struct order *order)
         executor->halted = true;
         wire__done__init(&done);
         done.failure = wire_failure(&order->arena, &error);
-        done.step = agent->step;
+        done.step = agent->progress.step;
     }
     done.run = request->id;
     done.nanoseconds = clock_nanoseconds() - start;
@@ -99,8 +121,8 @@ static void on_run(struct executor *executor, struct order *order)
     message.body_case = WIRE__TO_DAEMON__BODY_DONE;
     message.done = &done;
     report(executor, order, &message);
-    if (executor->update.run && !executor->update.arena.blocks) {
-        executor->update.arena = order->arena;
+    if (executor->update.plan && !executor->update_arena.blocks) {
+        executor->update_arena = order->arena;
         order->arena = (struct arena){0};
     }
 }
@@ -132,7 +154,7 @@ static void on_open(struct executor *executor, struct order *order)
     report(executor, order, &message);
 }
 
-/* Until the next abort, after which the back end may be asked to work again. */
+/* A failure lasts until the next abort, after which the back end may be asked to work again. */
 static bool has_failed(const struct executor *executor)
 {
     return executor->halted || executor->next_failure.code;
@@ -163,21 +185,18 @@ static void recover(struct executor *executor)
         executor->spoiled = true;
         return;
     }
-    if (executor->failed_run)
-        run_destroy(executor->failed_run);
-    executor->failed_run = NULL;
+    run_end(&executor->failed_run);
     executor->halted = false;
     executor->next_failure.code = ERROR_NONE;
 }
 
-/* For an Abort or a Welcome. */
 static void on_abort(struct executor *executor, struct order *order)
 {
     (void)order;
     recover(executor);
-    /* An update may still need its plan. The daemon's next plans replace these in any case. */
-    if (!executor->update.run)
-        plans_clear(&executor->plans);
+    /* A run that lingers needs its plan. The daemon's next plans replace these in any case. */
+    if (!executor->update.plan && !executor->failed_run.plan)
+        kept_plans_clear(&executor->plans);
     mailbox_finish_abort(executor->mailbox);
 }
 
@@ -195,15 +214,34 @@ static void (*const handlers[])(struct executor *, struct order *) = {
     [WIRE__TO_AGENT__BODY_CLOSE] = on_close,
 };
 
-/* After each order, since any may have freed what the update waits for. */
-static void settle_update(struct executor *executor)
+static void carry_out(struct executor *executor, struct order *order)
 {
+    size_t kind = order->message->body_case;
+    if (kind < COUNT_OF(handlers) && handlers[kind])
+        handlers[kind](executor, order);
+    order_destroy(order);
+    /* Any order may have freed what the update waits for. */
     struct error error;
-    if (has_failed(executor) || executor->spoiled ||
-        update_settle(&executor->update, executor->mailbox, false, &error))
+    if (has_failed(executor) || executor->spoiled || settle_update(executor, false, &error))
         return;
-    note_failure(executor, "run", executor->update.run->request->id, &error);
+    note_failure(executor, "run", executor->update.request->id, &error);
     executor->next_failure = error;
+}
+
+/* Waits for an order, for ever if `milliseconds` is negative. It gives NULL when the time is up,
+ * and returns false once the mailbox is closed. The news that ends a sleep may have woken no other
+ * thread, and could be an Abort, so it is taken in before any order is. */
+static bool await_order(struct executor *executor, int milliseconds, struct order **order)
+{
+    int64_t end = clock_milliseconds() + milliseconds;
+    for (int left = milliseconds; mailbox_take(executor->mailbox, order);) {
+        if (*order || left == 0)
+            return true;
+        mailbox_sleep(executor->mailbox, left);
+        control_exchange(executor->control);
+        left = left < 0 ? left : (int)max64(end - clock_milliseconds(), 0);
+    }
+    return false;
 }
 
 static void *serve(void *argument)
@@ -213,37 +251,35 @@ static void *serve(void *argument)
     struct order *order;
     bool untrimmed = false;
     while (!executor->spoiled &&
-           mailbox_take(executor->mailbox, untrimmed ? IDLE_MILLISECONDS : -1, &order)) {
+           await_order(executor, untrimmed ? IDLE_MILLISECONDS : -1, &order)) {
         if (order) {
-            size_t kind = order->message->body_case;
-            if (kind < COUNT_OF(handlers) && handlers[kind])
-                handlers[kind](executor, order);
-            order_destroy(order);
-            settle_update(executor);
+            carry_out(executor, order);
         } else {
             agent->backend->trim(agent->device);
             malloc_trim(0);
         }
-        untrimmed = order && !has_failed(executor) && !executor->update.run;
+        untrimmed = order && !has_failed(executor) && !executor->update.plan;
     }
-    plans_clear(&executor->plans);
     if (!executor->spoiled)
         recover(executor);
-    update_drop(&executor->update, executor->spoiled);
+    (executor->spoiled ? run_abandon : run_end)(&executor->update);
+    run_abandon(&executor->failed_run);
+    arena_free(&executor->update_arena);
+    kept_plans_clear(&executor->plans);
     if (executor->spoiled) {
-        if (executor->failed_run)
-            run_abandon(executor->failed_run);
         agent->spoiled = true;
         mailbox_ring(executor->mailbox);
     }
     return NULL;
 }
 
-struct executor *executor_start(struct agent *agent, struct mailbox *mailbox, struct error *error)
+struct executor *executor_start(struct agent *agent, struct mailbox *mailbox,
+                                struct control *control, struct error *error)
 {
     struct executor *executor = heap_allocate(1, sizeof *executor);
     executor->agent = agent;
     executor->mailbox = mailbox;
+    executor->control = control;
     executor->communicators.agent = agent;
     int status = pthread_create(&executor->thread, NULL, serve, executor);
     if (status == 0)

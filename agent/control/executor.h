@@ -1,11 +1,12 @@
-/* The executor's thread: carries out the daemon's orders one after another, on the device. */
+/* The executor's thread carries out the daemon's orders one after another, on the device. */
 #ifndef AGENT_CONTROL_EXECUTOR_H
 #define AGENT_CONTROL_EXECUTOR_H
 
-#include "agent/base/agent.h"
-#include "agent/control/mailbox.h"
+#include "agent/control/control.h"
 
-struct executor *executor_start(struct agent *agent, struct mailbox *mailbox, struct error *error);
+/* The arguments must outlive the executor. */
+struct executor *executor_start(struct agent *agent, struct mailbox *mailbox,
+                                struct control *control, struct error *error);
 
 /* Aborts its work, has it drop its communicators, and waits briefly for the agent's errands. False
  * if any of that is still stuck after `seconds`: the process can then only exit. */

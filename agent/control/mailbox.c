@@ -28,8 +28,7 @@ struct mailbox {
     uint64_t aborts_begun, aborts_finished;
     bool closed, holds_aborts;
     int bell, timer;
-    struct courier courier;
-    /* The executor sleeps on an epoll set of the courier's descriptor and its own alarm. */
+    /* The executor sleeps on an epoll set of the daemon's socket and its own alarm. */
     int bed, alarm;
     atomic_bool asleep;
 };
@@ -61,7 +60,7 @@ struct mailbox *mailbox_create(struct abort_signal *abort, struct error *error)
     mailbox->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
     mailbox->alarm = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     mailbox->bed = epoll_create1(EPOLL_CLOEXEC);
-    /* By its edges, so that it need never be read. */
+    /* The alarm is watched by its edges, so that it need never be read. */
     struct epoll_event event = {EPOLLIN | EPOLLET};
     if (mailbox->bell >= 0 && mailbox->timer >= 0 && abort->descriptor >= 0 &&
         epoll_ctl(mailbox->bed, EPOLL_CTL_ADD, mailbox->alarm, &event) == 0)
@@ -85,11 +84,10 @@ void mailbox_destroy(struct mailbox *mailbox)
     free(mailbox);
 }
 
-bool mailbox_hire(struct mailbox *mailbox, struct courier courier, struct error *error)
+bool mailbox_watch(struct mailbox *mailbox, int descriptor, struct error *error)
 {
-    mailbox->courier = courier;
     struct epoll_event event = {EPOLLIN | EPOLLEXCLUSIVE};
-    return epoll_ctl(mailbox->bed, EPOLL_CTL_ADD, courier.descriptor, &event) == 0 ||
+    return epoll_ctl(mailbox->bed, EPOLL_CTL_ADD, descriptor, &event) == 0 ||
            fail(error, ERROR_SYSTEM, "cannot watch a socket: %s", strerror(errno));
 }
 
@@ -110,7 +108,7 @@ void mailbox_post(struct mailbox *mailbox, struct order *order)
     unlock_and_wake(mailbox);
 }
 
-/* With the lock held. */
+/* The caller holds the lock. */
 static void update_signal(struct mailbox *mailbox)
 {
     bool raised = mailbox->aborts_begun > mailbox->aborts_finished && !mailbox->holds_aborts;
@@ -209,35 +207,25 @@ void mailbox_drop_reports(struct mailbox *mailbox)
     pthread_mutex_unlock(&mailbox->lock);
 }
 
-/* With the lock held before and after. The news that ends the sleep may have woken no other thread,
- * so it is taken in before any work begins: it could be an Abort. */
-static void sleep_and_exchange(struct mailbox *mailbox, int milliseconds)
+bool mailbox_take(struct mailbox *mailbox, struct order **order)
 {
-    mailbox->asleep = true;
-    pthread_mutex_unlock(&mailbox->lock);
-    epoll_wait(mailbox->bed, (struct epoll_event[2]){0}, 2, milliseconds);
-    mailbox->asleep = false;
-    mailbox->courier.exchange(mailbox->courier.context);
     pthread_mutex_lock(&mailbox->lock);
-}
-
-bool mailbox_take(struct mailbox *mailbox, int milliseconds, struct order **order)
-{
-    int64_t end = clock_milliseconds() + milliseconds;
-    pthread_mutex_lock(&mailbox->lock);
-    for (int left = milliseconds; !mailbox->orders && !mailbox->closed && left != 0;) {
-        sleep_and_exchange(mailbox, left);
-        left = left < 0 ? left : (int)max64(end - clock_milliseconds(), 0);
-    }
     bool open = !mailbox->closed;
     struct order *first = open ? mailbox->orders : NULL;
     if (first) {
         DL_DELETE(mailbox->orders, first);
         mailbox->order_count--;
     }
+    mailbox->asleep = !first;
     pthread_mutex_unlock(&mailbox->lock);
     *order = first;
     return open;
+}
+
+void mailbox_sleep(struct mailbox *mailbox, int milliseconds)
+{
+    epoll_wait(mailbox->bed, (struct epoll_event[2]){0}, 2, milliseconds);
+    mailbox->asleep = false;
 }
 
 void mailbox_finish_abort(struct mailbox *mailbox)
@@ -256,7 +244,7 @@ void mailbox_hold_aborts(struct mailbox *mailbox, bool holds)
     pthread_mutex_unlock(&mailbox->lock);
 }
 
-/* With the lock held. */
+/* The caller holds the lock. */
 static void add_report(struct mailbox *mailbox, const struct order *order, Wire__ToDaemon *message)
 {
     message->version = WIRE_VERSION;
@@ -266,7 +254,7 @@ static void add_report(struct mailbox *mailbox, const struct order *order, Wire_
     mailbox->report_count++;
 }
 
-void mailbox_report(struct mailbox *mailbox, const struct order *order, Wire__ToDaemon *message,
+bool mailbox_report(struct mailbox *mailbox, const struct order *order, Wire__ToDaemon *message,
                     bool vital)
 {
     pthread_mutex_lock(&mailbox->lock);
@@ -275,11 +263,10 @@ void mailbox_report(struct mailbox *mailbox, const struct order *order, Wire__To
     bool held = !vital && mailbox->order_count > mailbox->report_count;
     bool first = mailbox->report_count == 1;
     pthread_mutex_unlock(&mailbox->lock);
-    if (!held)
-        mailbox->courier.exchange(mailbox->courier.context);
-    else if (first)
+    if (held && first)
         timerfd_settime(mailbox->timer, 0,
                         &(struct itimerspec){.it_value.tv_nsec = HOLD_NANOSECONDS}, NULL);
+    return !held;
 }
 
 void mailbox_ring(struct mailbox *mailbox)

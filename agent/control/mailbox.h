@@ -1,8 +1,8 @@
-/* Between the control thread and the executor: orders one way, and reports the other.
+/* The mailbox passes orders from the control thread to the executor, and reports the other way.
  *
  * Waking a thread costs more than a small job does. So an executor with nothing to do waits on the
- * daemon's socket itself, and it sends its own reports, both by calling the courier. The control
- * thread is woken only for what arrives while the executor works. */
+ * daemon's socket itself, and it sends its own reports. The control thread is woken only for what
+ * arrives while the executor works. */
 #ifndef AGENT_CONTROL_MAILBOX_H
 #define AGENT_CONTROL_MAILBOX_H
 
@@ -24,18 +24,11 @@ void order_destroy(struct order *order);
 struct mailbox *mailbox_create(struct abort_signal *abort, struct error *error);
 void mailbox_destroy(struct mailbox *mailbox);
 
-/* Moves all that can be moved between the mailbox and the daemon, without blocking. */
-struct courier {
-    int descriptor; /* readable when there may be something to move */
-    void (*exchange)(void *context);
-    void *context;
-};
+/* Has the descriptor of the daemon's socket end the executor's sleep. Another thread that waits for
+ * that descriptor must ask for it later, with EPOLLEXCLUSIVE, to be second in line. */
+bool mailbox_watch(struct mailbox *mailbox, int descriptor, struct error *error);
 
-/* Before the executor starts. Another thread that waits for the descriptor must ask for it later,
- * with EPOLLEXCLUSIVE, to be second in line. */
-bool mailbox_hire(struct mailbox *mailbox, struct courier courier, struct error *error);
-
-/* For the courier and the control thread. */
+/* These calls are for whoever holds the control's lock. */
 
 void mailbox_post(struct mailbox *mailbox, struct order *order);
 /* Posts an Abort or a Welcome, after dropping the orders that it overtakes. The signal stays raised
@@ -53,20 +46,23 @@ int mailbox_timer(const struct mailbox *mailbox);
 bool mailbox_send_reports(struct mailbox *mailbox, void *socket);
 void mailbox_drop_reports(struct mailbox *mailbox);
 
-/* For the executor. */
+/* These calls are for the executor. */
 
-/* Waits for an order, for ever if `milliseconds` is negative. Gives NULL when the time is up, and
- * false once the mailbox is closed. */
-bool mailbox_take(struct mailbox *mailbox, int milliseconds, struct order **order);
+/* Gives the next order, or NULL if there is none yet. Returns false once the mailbox is closed. */
+bool mailbox_take(struct mailbox *mailbox, struct order **order);
+/* After mailbox_take() has given NULL, waits for an order or for news on the daemon's socket. A
+ * negative time is for ever. */
+void mailbox_sleep(struct mailbox *mailbox, int milliseconds);
 void mailbox_finish_abort(struct mailbox *mailbox);
 /* Keeps the signal low, for work that waits for nobody and must not be left half done. */
 void mailbox_hold_aborts(struct mailbox *mailbox, bool holds);
 /* A report is dropped while an abort is under way, unless it is `vital`. While the executor has
- * more orders waiting than reports, they are held back briefly, so that several travel together. */
-void mailbox_report(struct mailbox *mailbox, const struct order *order, Wire__ToDaemon *message,
+ * more orders waiting than reports, they are held back briefly, so that several travel together.
+ * Returns whether the caller is to have them sent now. */
+bool mailbox_report(struct mailbox *mailbox, const struct order *order, Wire__ToDaemon *message,
                     bool vital);
 
-/* For any thread. */
+/* Any thread may make these calls. */
 
 void mailbox_ring(struct mailbox *mailbox);
 /* Leaves the answer to a task for the control thread to send. With a `failure`, it says only that.

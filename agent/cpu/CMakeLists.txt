@@ -10,7 +10,8 @@ endif()
 find_package(OpenMP REQUIRED COMPONENTS C)
 
 # All but the table is a library, so that tests can build a module with faults planted in it.
-file(GLOB sources CONFIGURE_DEPENDS device/*.c elements/*.c formula/*.c gemm/*.c collectives/*.c)
+file(GLOB sources CONFIGURE_DEPENDS
+  sequence.c device/*.c elements/*.c formula/*.c gemm/*.c collectives/*.c)
 add_library(tshard_cpu_parts STATIC ${sources})
 target_include_directories(tshard_cpu_parts SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 target_link_libraries(tshard_cpu_parts PUBLIC tshard_base Threads::Threads

@@ -4,16 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/cpu/collectives/communicate.h"
 #include "agent/cpu/collectives/communicator.h"
 #include "agent/cpu/collectives/transport.h"
 #include "agent/cpu/device/pool.h"
 #include "agent/cpu/elements/elementwise.h"
-#include "agent/cpu/elements/indexing.h"
-#include "agent/cpu/elements/select.h"
 #include "agent/cpu/formula/formula.h"
 #include "agent/cpu/gemm/gemm.h"
 #include "agent/cpu/gemm/onednn.h"
+#include "agent/cpu/sequence.h"
 #include "proto/process/host.h"
 
 enum {
@@ -140,18 +138,11 @@ __attribute__((visibility("default"))) const struct backend tshard_backend = {
     .trim = device_trim,
     .write = device_write,
     .read = device_read,
-    .copy = elementwise_copy,
-    .reduce = elementwise_reduce,
-    .formula = formula_run,
-    .take = indexing_take,
-    .spread = indexing_spread,
-    .select = select_run,
-    .gemm = gemm_run,
-    .fill = elementwise_fill,
+    .prepare = sequence_prepare,
+    .execute = sequence_execute,
     .communicator_open = communicator_open,
     .communicator_connect = communicator_connect,
     .communicators_close = communicators_close,
-    .communicate = communicate,
     .finish = nothing_is_under_way,
     .recover = nothing_is_under_way,
 };

@@ -3,18 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/cuda/collectives/communicate.h"
 #include "agent/cuda/collectives/communicator.h"
 #include "agent/cuda/device/host_copy.h"
 #include "agent/cuda/device/nccl_abort.h"
 #include "agent/cuda/device/pool.h"
-#include "agent/cuda/elements/elementwise.h"
-#include "agent/cuda/elements/indexing.h"
-#include "agent/cuda/elements/select.h"
-#include "agent/cuda/formula/formula.h"
 #include "agent/cuda/gemm/cublaslt.h"
-#include "agent/cuda/gemm/gemm.h"
 #include "agent/cuda/kernel/launch.h"
+#include "agent/cuda/sequence.h"
 #include "proto/base/arena.h"
 
 /* Earlier ones share a job queue between a launch in progress and a group that aborts it, and can
@@ -146,19 +141,12 @@ __attribute__((visibility("default"))) const struct backend tshard_backend = {
     .trim = pool_trim,
     .write = host_copy_write,
     .read = host_copy_read,
-    .copy = elementwise_copy,
-    .reduce = elementwise_reduce,
-    .formula = formula_run,
-    .take = indexing_take,
-    .spread = indexing_spread,
-    .select = select_run,
-    .gemm = gemm_run,
-    .fill = elementwise_fill,
+    .prepare = sequence_prepare,
+    .execute = sequence_execute,
     .communicator_open = communicator_open,
     .communicator_connect = communicator_connect,
     .communicators_close = communicators_close,
     .communicators_lingering = nccl_abort_count_lingering,
-    .communicate = communicate,
     .finish = device_finish,
     .recover = device_recover,
 };

@@ -1,39 +1,35 @@
 #include "agent/execute/kept_plans.h"
 
-static void keep_only(struct plans *plans, size_t count)
+static void keep_only(struct kept_plans *kept, size_t count)
 {
-    while (plans->count > count)
-        arena_free(&plans->kept[--plans->count].arena);
+    while (kept->count > count) {
+        struct plan *plan = kept->plans[--kept->count];
+        kept->prepared_steps -= plan->is_whole ? plan->message->n_steps : 0;
+        plan_destroy(plan);
+    }
 }
 
-const Wire__Plan *plans_get(struct plans *plans, const Wire__Run *request, struct arena *arena,
-                            struct error *error)
+struct plan *kept_plans_find(struct kept_plans *kept, const Wire__Run *request, struct error *error)
 {
     size_t number = request->plan_number;
     bool carried = request->plan.len > 0;
-    if (number > plans->count + carried || number > MAX_KEPT_PLANS) {
+    if (number > kept->count + carried || number > MAX_KEPT_PLANS) {
         error_set(error, ERROR_PROTOCOL, "plan %zu is named, but %zu are kept", number,
-                  plans->count);
+                  kept->count);
         return NULL;
     }
     if (number && !carried)
-        return plans->kept[number - 1].plan;
-    if (number) {
-        keep_only(plans, number - 1);
-        arena = &plans->kept[plans->count++].arena;
-    }
-    const Wire__Plan *plan =
-        wire_unpack(arena, &wire__plan__descriptor, request->plan.data, request->plan.len);
-    if (!plan)
-        error_set(error, ERROR_PROTOCOL, "the plan is malformed");
-    if (number) {
-        plans->kept[number - 1].plan = plan;
-        keep_only(plans, plan ? number : number - 1);
-    }
-    return plan;
+        return kept->plans[number - 1];
+    struct plan *plan = plan_create(request, error);
+    if (!plan || !plan->is_kept)
+        return plan;
+    keep_only(kept, number - 1);
+    plan->is_whole = kept->prepared_steps + plan->message->n_steps <= MAX_PREPARED_STEPS;
+    kept->prepared_steps += plan->is_whole ? plan->message->n_steps : 0;
+    return kept->plans[kept->count++] = plan;
 }
 
-void plans_clear(struct plans *plans)
+void kept_plans_clear(struct kept_plans *kept)
 {
-    keep_only(plans, 0);
+    keep_only(kept, 0);
 }

@@ -1,22 +1,26 @@
-/* The plans that the daemon has had this agent keep, unpacked. For the executor's thread. */
+/* The plans that the daemon has this agent keep. The daemon bounds their packed size, and only so
+ * many of their steps stay prepared, which bounds the host memory that they take. These calls are
+ * for the executor's thread, while no run uses a kept plan. */
 #ifndef AGENT_EXECUTE_KEPT_PLANS_H
 #define AGENT_EXECUTE_KEPT_PLANS_H
 
-#include "proto/wire/wire.h"
+#include "agent/execute/segments.h"
 
-/* Zeroed, it is empty. */
-struct plans {
-    struct {
-        struct arena arena;
-        const Wire__Plan *plan;
-    } kept[MAX_KEPT_PLANS];
-    size_t count;
+enum {
+    /* A prepared step takes a few kilobytes. A plan that finds no room is prepared as it runs. */
+    MAX_PREPARED_STEPS = 1 << 15
 };
 
-/* The plan that a run carries or names. One that is not to be kept is put in `arena`; a kept one
- * lasts until the next call. NULL on failure. */
-const Wire__Plan *plans_get(struct plans *plans, const Wire__Run *request, struct arena *arena,
-                            struct error *error);
-void plans_clear(struct plans *plans);
+/* A zeroed one is empty. */
+struct kept_plans {
+    struct plan *plans[MAX_KEPT_PLANS];
+    size_t count, prepared_steps;
+};
+
+/* The plan that a run carries or names, or NULL on failure. The caller owns it unless it is kept.
+ */
+struct plan *kept_plans_find(struct kept_plans *kept, const Wire__Run *request,
+                             struct error *error);
+void kept_plans_clear(struct kept_plans *kept);
 
 #endif

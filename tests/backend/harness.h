@@ -2,7 +2,7 @@
 #ifndef TESTS_BACKEND_HARNESS_H
 #define TESTS_BACKEND_HARNESS_H
 
-#include "agent/backend.h"
+#include "tests/backend/perform.h"
 #include "tests/suite.h"
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))

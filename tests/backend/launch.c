@@ -175,7 +175,7 @@ void launch_check(const struct exchange *exchanges, int count)
         mine += part_prepare(&parts[i], &transfers[mine]);
     }
     if (mine)
-        require_success(backend->communicate(device, transfers, mine, &failure));
+        require_success(PERFORM(COMMUNICATE, .transfers = transfers, .transfer_count = mine));
     require_success(backend->finish(device, &failure));
     for (int i = 0; i < count; i++)
         part_check(&parts[i]);

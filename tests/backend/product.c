@@ -85,7 +85,7 @@ void product_check(enum dtype dtype, struct product product, number (*draw)(enum
     struct gemm gemm = {target.operand, left.operand, right.operand};
     if (product.form & BIASED)
         gemm.bias = bias.operand;
-    require_success(backend->gemm(device, &gemm, &failure));
+    require_success(PERFORM(GEMM, .gemm = &gemm));
     tensor_download(&target);
 
     union element *sides[] = {elements_of(&left), elements_of(&right)};

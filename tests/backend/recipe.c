@@ -10,6 +10,9 @@ int recipe_add(struct recipe *recipe, struct instruction instruction)
 {
     struct formula *formula = &recipe->formula;
     require(formula->instruction_count < MAX_INSTRUCTIONS, "the recipe is too long");
+    formula->sources = recipe->operands;
+    formula->instructions = recipe->instructions;
+    formula->targets = recipe->outlets;
     formula->instructions[formula->instruction_count] = instruction;
     return formula->instruction_count++;
 }
@@ -18,7 +21,7 @@ int recipe_load(struct recipe *recipe, enum dtype dtype, struct tensor source)
 {
     int index = recipe->formula.source_count++;
     recipe->sources[index] = source;
-    recipe->formula.sources[index] = source.operand;
+    recipe->operands[index] = source.operand;
     return recipe_add(recipe, (struct instruction){OPERATION_LOAD, dtype, .index = index});
 }
 
@@ -48,7 +51,7 @@ void recipe_store(struct recipe *recipe, int instruction, enum reduction reducti
 
 void recipe_run(struct recipe *recipe)
 {
-    require_success(backend->formula(device, &recipe->formula, &failure));
+    require_success(PERFORM(FORMULA, .formula = &recipe->formula));
     for (int t = 0; t < recipe->formula.target_count; t++)
         tensor_download(&recipe->targets[t]);
 }

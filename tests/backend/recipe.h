@@ -15,6 +15,10 @@ extern const enum dtype value_types[VALUE_TYPES], stored_types[STORED_TYPES];
 struct recipe {
     struct formula formula;
     struct tensor sources[MAX_FORMULA_SOURCES], targets[MAX_FORMULA_TARGETS];
+    /* What the formula points to, once it has an instruction. A recipe is never copied. */
+    struct operand operands[MAX_FORMULA_SOURCES];
+    struct instruction instructions[MAX_INSTRUCTIONS];
+    struct formula_target outlets[MAX_FORMULA_TARGETS];
 };
 
 /* These give the new instruction's number. The recipe takes over the tensor. */

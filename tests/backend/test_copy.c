@@ -13,7 +13,7 @@ static void check_copy(struct view to, struct view from)
         memcpy(tensor_element(&source, i), &bits, size);
     }
     tensor_upload(&source);
-    require_success(backend->copy(device, &target.operand, &source.operand, &failure));
+    require_success(PERFORM(COPY, .copy = &(struct copy){target.operand, source.operand}));
     for (int64_t i = 0; i < source.count; i++)
         memcpy(tensor_element(&target, i), tensor_element(&source, i), size);
     tensor_destroy(&target);
@@ -25,7 +25,7 @@ static void check_cast(struct view to, struct view from)
     harness_describe("cast %s %s to %s", dtype_name(from.dtype), shape_text(&to.shape).text,
                      dtype_name(to.dtype));
     struct tensor source = tensor_random(from, number_awkward), target = tensor_poisoned(to);
-    require_success(backend->copy(device, &target.operand, &source.operand, &failure));
+    require_success(PERFORM(COPY, .copy = &(struct copy){target.operand, source.operand}));
     tensor_download(&target);
     for (int64_t i = 0; i < source.count; i++) {
         number value = number_convert(to.dtype, from.dtype, tensor_get(&source, i));

@@ -22,7 +22,7 @@ static struct buffer *allocate_touched(int64_t bytes)
     struct operand target = {backend->allocate(device, bytes, &failure),
                              view_flat(DTYPE_I32, 0, bytes / 4)};
     require_success(target.buffer);
-    require_success(backend->fill(device, &(struct fill){FILL_CONSTANT, target}, &failure));
+    require_success(PERFORM(FILL, .fill = &(struct fill){FILL_CONSTANT, target}));
     return target.buffer;
 }
 
@@ -40,12 +40,12 @@ START_TEST(long_arithmetic_is_aborted)
         .right = {input, {dtype, 0, {3, {batch, depth, side}}, {0, 1, depth}}},
     };
     abort_raise_soon();
-    ck_assert(!backend->gemm(device, &gemm, &failure));
+    ck_assert(!PERFORM(GEMM, .gemm = &gemm));
     ck_assert_int_eq(failure.code, ERROR_CANCELLED);
     struct fill fill = {FILL_RANGE, gemm.target};
-    ck_assert(!backend->fill(device, &fill, &failure));
+    ck_assert(!PERFORM(FILL, .fill = &fill));
     abort_lower();
-    require_success(backend->fill(device, &fill, &failure));
+    require_success(PERFORM(FILL, .fill = &fill));
     backend->release(device, input);
     backend->release(device, output);
     harness_close();
@@ -57,27 +57,27 @@ START_TEST(a_long_reduction_and_a_long_search_are_aborted)
     harness_open(1 + _i, NULL);
     struct buffer *input = allocate_touched(8), *output = allocate_touched(16);
     const struct view endless = {DTYPE_I64, 0, {2, {1, 1LL << 44}}};
-    const struct formula formula = {
+    struct formula formula = {
         .shape = endless.shape,
         .reduced = 2,
         .source_count = 1,
         .instruction_count = 1,
         .target_count = 1,
-        .sources = {{input, endless}},
-        .instructions = {{OPERATION_LOAD, DTYPE_I64}},
-        .targets = {{{output, endless}, 0, REDUCTION_SUM}},
+        .sources = (struct operand[]){{input, endless}},
+        .instructions = (struct instruction[]){{OPERATION_LOAD, DTYPE_I64}},
+        .targets = (struct formula_target[]){{{output, endless}, 0, REDUCTION_SUM}},
     };
-    const struct selection selection = {
+    struct selection selection = {
         {input, endless},
         {output, {DTYPE_I64, 0, {2, {1, 1}}, {1, 1}}},
         {output, {DTYPE_I64, 1, {2, {1, 1}}, {1, 1}}},
     };
     abort_raise_soon();
-    ck_assert(!backend->formula(device, &formula, &failure));
+    ck_assert(!PERFORM(FORMULA, .formula = &formula));
     ck_assert_int_eq(failure.code, ERROR_CANCELLED);
     abort_lower();
     abort_raise_soon();
-    ck_assert(!backend->select(device, &selection, &failure));
+    ck_assert(!PERFORM(SELECT, .selection = &selection));
     abort_lower();
     backend->release(device, input);
     backend->release(device, output);
@@ -195,7 +195,7 @@ static void sender_leaves_early(void)
     }
     if (rank == 1)
         group_meet(&group);
-    require_success(backend->communicate(device, transfers, MESSAGES, &failure));
+    require_success(PERFORM(COMMUNICATE, .transfers = transfers, .transfer_count = MESSAGES));
     backend->communicators_close(device, &group.communicator, 1);
     if (rank == 0)
         group_meet(&group);
@@ -238,7 +238,7 @@ static void killed_in_the_thick_of_it(void)
         require(pthread_create(&killer, NULL, die_shortly, NULL) == 0, "cannot start a thread");
     else
         abort_raise_soon();
-    while (backend->communicate(device, &transfer, 1, &failure))
+    while (PERFORM(COMMUNICATE, .transfers = &transfer, .transfer_count = 1))
         continue;
     if (rank == rank_count - 1)
         pause();

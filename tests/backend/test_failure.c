@@ -32,7 +32,7 @@ static bool stuck_run(const struct stuck *stuck, const struct group *groups, int
          .target = {bytes->buffer, view_flat(DTYPE_U8, bytes->view.offset * 4, STUCK_COUNT)}},
     };
     harness_describe("rank %d, waiting for rank %d", rank, rank_count - 1);
-    return backend->communicate(device, transfers, (size_t)count, &failure) &&
+    return PERFORM(COMMUNICATE, .transfers = transfers, .transfer_count = (size_t)count) &&
            backend->finish(device, &failure);
 }
 

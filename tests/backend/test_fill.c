@@ -52,7 +52,7 @@ static void check_fill(enum dtype dtype, enum fill_kind kind, struct shape shape
         fill.position_stride[d] = stride;
         stride *= shape.extent[d] + random_between(0, 2);
     }
-    require_success(backend->fill(device, &fill, &failure));
+    require_success(PERFORM(FILL, .fill = &fill));
     tensor_download(&target);
     for (int64_t i = 0; i < target.count; i++)
         tensor_expect(&target, i, fill_answer(&fill, fill_position(&fill, i)));
@@ -86,7 +86,7 @@ START_TEST(random_fills_have_their_distributions)
         int law = round / FLOAT_TYPES;
         struct tensor target = tensor_poisoned(view_flat(round % FLOAT_TYPES, 0, DRAWS));
         struct fill fill = {laws[law].kind, target.operand, .seed = round, .position_stride = {1}};
-        require_success(backend->fill(device, &fill, &failure));
+        require_success(PERFORM(FILL, .fill = &fill));
         tensor_download(&target);
         double sum = 0, squares = 0;
         for (int64_t i = 0; i < DRAWS; i++) {

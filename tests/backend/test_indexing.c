@@ -65,7 +65,7 @@ static int64_t partner_of(const struct trial *trial, int64_t element)
 static void check_take(struct sketch sketch)
 {
     struct trial trial = trial_create(&sketch, true);
-    require_success(backend->take(device, &trial.indexing, &failure));
+    require_success(PERFORM(TAKE, .indexing = &trial.indexing));
     tensor_download(&trial.picked);
     for (int64_t i = 0; i < trial.picked.count; i++) {
         int64_t partner = partner_of(&trial, i);
@@ -79,7 +79,7 @@ static void check_spread(struct sketch sketch)
 {
     struct trial trial = trial_create(&sketch, false);
     enum dtype dtype = sketch.table.dtype;
-    require_success(backend->spread(device, &trial.indexing, &failure));
+    require_success(PERFORM(SPREAD, .indexing = &trial.indexing));
     tensor_download(&trial.table);
     number *sums = host_allocate(trial.table.count * (int64_t)sizeof *sums);
     for (int64_t i = 0; i < trial.picked.count; i++) {

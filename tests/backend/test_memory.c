@@ -142,7 +142,7 @@ START_TEST(work_outlives_the_release_of_its_source)
     struct operand source = {allocate(BYTES), view_flat(DTYPE_U8, 0, BYTES)};
     struct operand target = {allocate(BYTES), source.view};
     write_pattern(LANE_EXECUTOR, source.buffer, 0, BYTES, 1);
-    require_success(backend->copy(device, &target, &source, &failure));
+    require_success(PERFORM(COPY, .copy = &(struct copy){target, source}));
     backend->release(device, source.buffer);
     struct buffer *successor = allocate(BYTES);
     write_pattern(LANE_EXECUTOR, successor, 0, BYTES, 2);

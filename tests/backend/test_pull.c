@@ -68,7 +68,7 @@ static void sender_gives_up_first(void)
     struct group group = group_of_first(rank_count);
     group_form(&group, true);
     struct tensor tensor = tensor_poisoned(view_flat(DTYPE_U8, 0, MIB));
-    const struct transfer transfer = {.kind = rank == 0 ? TRANSFER_SEND : TRANSFER_RECEIVE,
+    struct transfer transfer = {.kind = rank == 0 ? TRANSFER_SEND : TRANSFER_RECEIVE,
                                       .communicator = group.communicator,
                                       .peer = 1 - rank,
                                       .source = tensor.operand,
@@ -77,7 +77,8 @@ static void sender_gives_up_first(void)
     for (int turn = 0; turn < rank_count; turn++) {
         if (turn == rank) {
             abort_raise_soon();
-            require(!backend->communicate(device, &transfer, 1, &failure), "half a transfer ended");
+            require(!PERFORM(COMMUNICATE, .transfers = &transfer, .transfer_count = 1),
+                    "half a transfer ended");
         }
         group_meet(&group);
     }

@@ -38,7 +38,8 @@ static void check_reduce(enum dtype dtype, enum reduction reduction, struct shap
     struct tensor source = tensor_random(view_dense(dtype, &shape), draw);
     struct tensor target =
         tensor_poisoned(view_dense(dtype, &(struct shape){2, {shape.extent[0], inner}}));
-    require_success(backend->reduce(device, reduction, &target.operand, &source.operand, &failure));
+    require_success(
+        PERFORM(REDUCE, .reduce = &(struct reduce){reduction, target.operand, source.operand}));
     tensor_download(&target);
     for (int64_t i = 0; i < target.count; i++) {
         int64_t first = i / inner * count * inner + i % inner;

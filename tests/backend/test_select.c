@@ -31,7 +31,7 @@ static void check_select(struct tensor source, int64_t k, enum preference prefer
     struct tensor values = tensor_poisoned(view_dense(view->dtype, &best));
     struct tensor indices = tensor_poisoned(view_dense(DTYPE_I64, &best));
     struct selection selection = {source.operand, values.operand, indices.operand, preference};
-    require_success(backend->select(device, &selection, &failure));
+    require_success(PERFORM(SELECT, .selection = &selection));
     tensor_download(&values);
     tensor_download(&indices);
     struct entry *entries = host_allocate(n * (int64_t)sizeof *entries);

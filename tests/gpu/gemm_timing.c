@@ -75,7 +75,7 @@ static struct problem problem_create(const char *text)
 static void run_ours(void *gemm, int count)
 {
     for (int i = 0; i < count; i++)
-        OURS(backend->gemm(device, gemm, &failure));
+        OURS(PERFORM(GEMM, .gemm = gemm));
     OURS(backend->finish(device, &failure));
 }
 

@@ -23,12 +23,13 @@ static void run_formula(const struct tensors *tensors, int source_count, unsigne
         .shape = tensors->x.view.shape,
         .reduced = reduced,
         .source_count = source_count,
-        .sources = {tensors->x, tensors->y},
+        .sources = (struct operand[]){tensors->x, tensors->y},
         .instruction_count = source_count == 1 ? 1 : 3,
-        .instructions = {{OPERATION_LOAD, DTYPE_F32, .index = 0},
-                         {OPERATION_LOAD, DTYPE_F32, .index = 1},
-                         {OPERATION_ADD, DTYPE_F32, {0, 1}}},
+        .instructions = (struct instruction[]){{OPERATION_LOAD, DTYPE_F32, .index = 0},
+                                               {OPERATION_LOAD, DTYPE_F32, .index = 1},
+                                               {OPERATION_ADD, DTYPE_F32, {0, 1}}},
         .target_count = 1,
+        .targets = &(struct formula_target){0},
     };
     struct formula_target *target = &formula.targets[0];
     *target = (struct formula_target){tensors->result, formula.instruction_count - 1};
@@ -37,12 +38,12 @@ static void run_formula(const struct tensors *tensors, int source_count, unsigne
         for (int d = 0; d < 2; d++)
             target->operand.view.stride[d] = !(reduced >> d & 1);
     }
-    OURS(backend->formula(device, &formula, &failure));
+    OURS(PERFORM(FORMULA, .formula = &formula));
 }
 
 static void copy(const struct tensors *tensors)
 {
-    OURS(backend->copy(device, &tensors->result, &tensors->x, &failure));
+    OURS(PERFORM(COPY, .copy = &(struct copy){tensors->result, tensors->x}));
 }
 
 static void add(const struct tensors *tensors)
@@ -68,7 +69,7 @@ static void sum_all(const struct tensors *tensors)
 static void take(const struct tensors *tensors)
 {
     struct indexing indexing = {tensors->y, tensors->result, tensors->index, .dim = 0};
-    OURS(backend->take(device, &indexing, &failure));
+    OURS(PERFORM(TAKE, .indexing = &indexing));
 }
 
 /* The copy is first, as the others' yardstick. */
@@ -103,7 +104,7 @@ static struct operand filled(struct fill fill, enum dtype dtype, struct shape sh
 {
     fill.target.view = view_dense(dtype, &shape);
     OURS(fill.target.buffer = backend->allocate(device, view_bytes(&fill.target.view), &failure));
-    OURS(backend->fill(device, &fill, &failure));
+    OURS(PERFORM(FILL, .fill = &fill));
     return fill.target;
 }
 
@@ -112,7 +113,7 @@ static double first_element(struct operand operand)
     double value = 0;
     struct operand wide = filled((struct fill){FILL_CONSTANT}, DTYPE_F64, (struct shape){1, {1}});
     operand.view = view_flat(operand.view.dtype, 0, 1);
-    OURS(backend->copy(device, &wide, &operand, &failure));
+    OURS(PERFORM(COPY, .copy = &(struct copy){wide, operand}));
     OURS(backend->read(device, LANE_EXECUTOR, wide.buffer, 0, &value, sizeof value, &failure));
     backend->release(device, wide.buffer);
     return value;

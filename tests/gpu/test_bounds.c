@@ -40,14 +40,14 @@ static void queue_work_behind_a_hung_sum(void)
     struct fill fill = {.kind = FILL_CONSTANT, .target = floats[0]};
     struct transfer sum = {TRANSFER_ALL_REDUCE, group.communicator, .reduction = REDUCTION_SUM,
                            .source = floats[0], .target = floats[1]};
-    require_success(backend->fill(device, &fill, &failure));
-    require_success(backend->communicate(device, &sum, 1, &failure));
+    require_success(PERFORM(FILL, .fill = &fill));
+    require_success(PERFORM(COMMUNICATE, .transfers = &sum, .transfer_count = 1));
 
     /* A kernel that has run before is queued without a wait. A new one is not queued at all. */
     int most = rank == 0 ? FULL_QUEUE : 0;
     fill.target.view.dtype = rank == 0 ? DTYPE_F32 : DTYPE_I32;
     abort_raise_soon();
-    for (int queued = 1; backend->fill(device, &fill, &failure); queued++)
+    for (int queued = 1; PERFORM(FILL, .fill = &fill); queued++)
         require(queued <= most, "rank %d queued %d kernels behind the sum", rank, queued);
     require(failure.code == ERROR_CANCELLED, "%s", failure.message);
 

@@ -102,7 +102,7 @@ static void multiply(struct product product)
     if (product.form & BIASED)
         gemm.bias = (struct operand){all[BIAS].operand.buffer,
                                      view_flat(gemm.target.view.dtype, 0, product.n)};
-    require_success(backend->gemm(device, &gemm, &failure));
+    require_success(PERFORM(GEMM, .gemm = &gemm));
     require_success(backend->read(device, LANE_EXECUTOR, gemm.target.buffer, 0,
                                   all[TARGET].elements, all[TARGET].bytes, &failure));
     for (int64_t batch = 0; batch < product.batch; batch++)

@@ -19,7 +19,7 @@ static struct operand counting(struct shape shape, int64_t first, int64_t step)
     for (int d = 0; d < shape.dims; d++)
         fill.position_stride[d] = view->stride[d];
     require_success(fill.target.buffer = backend->allocate(device, view_bytes(view), &failure));
-    require_success(backend->fill(device, &fill, &failure));
+    require_success(PERFORM(FILL, .fill = &fill));
     return fill.target;
 }
 
@@ -50,14 +50,14 @@ START_TEST(four_totals_are_right_for_any_ratio_of_kept_to_reduced)
         .shape.dims = 2,
         .reduced = 1U << dim,
         .instruction_count = 3,
-        .instructions = {{OPERATION_POSITION, DTYPE_I64, .index = 0},
-                         {OPERATION_POSITION, DTYPE_I64, .index = 1},
-                         {OPERATION_ADD, DTYPE_I64, {0, 1}}},
+        .instructions = (struct instruction[]){{OPERATION_POSITION, DTYPE_I64, .index = 0},
+                                               {OPERATION_POSITION, DTYPE_I64, .index = 1},
+                                               {OPERATION_ADD, DTYPE_I64, {0, 1}}},
         .target_count = 4,
-        .targets = {{.instruction = 2, REDUCTION_SUM},
-                    {.instruction = 2, REDUCTION_MAX},
-                    {.instruction = 2, REDUCTION_MIN},
-                    {.instruction = dim, REDUCTION_SUM}},
+        .targets = (struct formula_target[]){{.instruction = 2, REDUCTION_SUM},
+                                             {.instruction = 2, REDUCTION_MAX},
+                                             {.instruction = 2, REDUCTION_MIN},
+                                             {.instruction = dim, REDUCTION_SUM}},
     };
     formula.shape.extent[dim] = count;
     formula.shape.extent[!dim] = kept;
@@ -66,7 +66,7 @@ START_TEST(four_totals_are_right_for_any_ratio_of_kept_to_reduced)
         *target = counting((struct shape){1, {kept}}, -1, 0);
         target->view = (struct view){DTYPE_I64, 0, formula.shape, {dim, !dim}};
     }
-    require_success(backend->formula(device, &formula, &failure));
+    require_success(PERFORM(FORMULA, .formula = &formula));
     int64_t triangle = count * (count - 1) / 2;
     expect_plane(formula.targets[0].operand.buffer, 1, triangle, count, 0);
     expect_plane(formula.targets[1].operand.buffer, 1, count - 1, 1, 0);
@@ -80,7 +80,13 @@ END_TEST
 START_TEST(a_formula_may_keep_many_values_alive)
 {
     int64_t count = _i ? 300007 : 19;
-    struct formula formula = {.shape = {1, {count}}, .reduced = 1, .target_count = 3};
+    struct instruction instructions[MAX_INSTRUCTIONS];
+    struct formula_target targets[3];
+    struct formula formula = {.shape = {1, {count}},
+                              .reduced = 1,
+                              .target_count = 3,
+                              .instructions = instructions,
+                              .targets = targets};
     struct instruction *next = formula.instructions;
     for (int i = 0; i < 21; i++)
         *next++ = (struct instruction){OPERATION_POSITION, DTYPE_I64, .constant.integer = i};
@@ -98,7 +104,7 @@ START_TEST(a_formula_may_keep_many_values_alive)
                                    formula.targets[1].instruction, REDUCTION_SUM};
     sum->operand.view = (struct view){DTYPE_I64, 0, formula.shape};
     formula.instruction_count = (int)(next - formula.instructions);
-    require_success(backend->formula(device, &formula, &failure));
+    require_success(PERFORM(FORMULA, .formula = &formula));
     expect_plane(formula.targets[0].operand.buffer, 1, 210, 21, 0);
     expect_plane(formula.targets[1].operand.buffer, 1, -210, -19, 0);
     expect_plane(sum->operand.buffer, 1, -210 * count - 19 * count * (count - 1) / 2, 0, 0);
@@ -114,7 +120,7 @@ START_TEST(long_and_many_rows_are_ranked)
     struct selection selection = {
         counting((struct shape){2, {rows, n}}, 0, 1), counting((struct shape){2, {rows, k}}, -1, 0),
         counting((struct shape){2, {rows, k}}, -1, 0), PREFERENCE_LARGEST};
-    require_success(backend->select(device, &selection, &failure));
+    require_success(PERFORM(SELECT, .selection = &selection));
     expect_plane(selection.values.buffer, k, n - 1, n, -1);
     expect_plane(selection.indices.buffer, k, n - 1, 0, -1);
     backend->release(device, selection.source.buffer);
@@ -128,7 +134,7 @@ START_TEST(lines_of_an_index_are_sorted_in_batches)
                                 counting((struct shape){2, {rows, count}}, 0, 1),
                                 counting((struct shape){2, {rows, count}}, 7, 0), .dim = 1,
                                 .first = 7};
-    require_success(backend->spread(device, &indexing, &failure));
+    require_success(PERFORM(SPREAD, .indexing = &indexing));
     expect_plane(indexing.table.buffer, 1, count * (count - 1) / 2, count * count, 0);
     backend->release(device, indexing.picked.buffer);
     backend->release(device, indexing.index.buffer);

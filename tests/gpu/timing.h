@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "agent/backend.h"
+#include "tests/backend/perform.h"
 
 extern const struct backend *backend;
 extern struct device *device;

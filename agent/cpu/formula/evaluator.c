@@ -83,6 +83,26 @@ static const void *evaluate(const struct evaluator *evaluator, const struct node
     return room;
 }
 
+static void evaluate_once(const struct evaluator *evaluator, struct node *node)
+{
+    const struct scalar *constant = &node->instruction->constant;
+    if (node->instruction->operation != OPERATION_CONSTANT)
+        evaluate(evaluator, node, &(struct place){.rows = 1, .columns = 1}, NULL, &node->only);
+    else if (node->dtype == DTYPE_F32)
+        node->only.f32 = (float)constant->real;
+    else if (node->dtype == DTYPE_F64)
+        node->only.f64 = constant->real;
+    else
+        node->only.i64 = constant->integer;
+}
+
+void evaluator_begin(const struct evaluator *evaluator)
+{
+    for (int n = 0; n < evaluator->node_count; n++)
+        if (evaluator->nodes[n].span == SPAN_FORMULA)
+            evaluate_once(evaluator, &evaluator->nodes[n]);
+}
+
 void evaluator_run(const struct evaluator *evaluator, const struct place *place,
                    struct registers *registers)
 {
@@ -161,20 +181,6 @@ static void connect_arguments(struct evaluator *evaluator, struct node *node,
     }
 }
 
-static void evaluate_once(const struct evaluator *evaluator, struct node *node)
-{
-    const struct scalar *constant = &node->instruction->constant;
-    node->copies = true;
-    if (node->instruction->operation != OPERATION_CONSTANT)
-        evaluate(evaluator, node, &(struct place){.rows = 1, .columns = 1}, NULL, &node->only);
-    else if (node->dtype == DTYPE_F32)
-        node->only.f32 = (float)constant->real;
-    else if (node->dtype == DTYPE_F64)
-        node->only.f64 = constant->real;
-    else
-        node->only.i64 = constant->integer;
-}
-
 static struct naming add_instruction(struct evaluator *evaluator,
                                      const struct instruction *instruction, struct naming *namings)
 {
@@ -188,8 +194,7 @@ static struct naming add_instruction(struct evaluator *evaluator,
         node.span = span_of_view(evaluator->tiling, node.view);
     }
     connect_arguments(evaluator, &node, namings);
-    if (node.span == SPAN_FORMULA)
-        evaluate_once(evaluator, &node);
+    node.copies = node.span == SPAN_FORMULA;
     int index = add_node(evaluator, node);
     return (struct naming){index, node.span == SPAN_ELEMENT ? index : -1};
 }
@@ -197,7 +202,7 @@ static struct naming add_instruction(struct evaluator *evaluator,
 static bool loads_from(const struct tiling *tiling, const struct node *node, int target)
 {
     return node->instruction && node->instruction->operation == OPERATION_LOAD &&
-           tiling->bases[node->view] == tiling->bases[target] &&
+           tiling->buffers[node->view] == tiling->buffers[target] &&
            tiling->views[node->view].offset == tiling->views[target].offset;
 }
 
@@ -235,11 +240,13 @@ static void assign_places(struct evaluator *evaluator)
 }
 
 void evaluator_compile(struct evaluator *evaluator, const struct device *device,
-                       const struct formula *formula, const struct tiling *tiling)
+                       const struct formula *formula, const struct tiling *tiling,
+                       struct arena *arena)
 {
+    struct node nodes[MAX_NODES];
     evaluator->device = device;
     evaluator->tiling = tiling;
-    evaluator->node_count = 0;
+    evaluator->nodes = nodes;
     struct naming namings[MAX_INSTRUCTIONS] = {0};
     for (int i = 0; i < formula->instruction_count; i++)
         namings[i] = add_instruction(evaluator, &formula->instructions[i], namings);
@@ -251,4 +258,5 @@ void evaluator_compile(struct evaluator *evaluator, const struct device *device,
         if (formula->targets[t].reduction == REDUCTION_NONE)
             find_home(evaluator, evaluator->results[t], tiling->first_target + t);
     assign_places(evaluator);
+    evaluator->nodes = arena_copy(arena, nodes, evaluator->node_count * sizeof *nodes);
 }

@@ -41,7 +41,7 @@ struct evaluator {
     const struct device *device;
     const struct tiling *tiling;
     int node_count, results[MAX_FORMULA_TARGETS];
-    struct node nodes[MAX_NODES];
+    struct node *nodes;
 };
 
 /* One thread's memory. Most of it is never touched. */
@@ -51,9 +51,14 @@ struct registers {
     _Alignas(64) char places[MAX_NODES][FORMULA_TILE * 8];
 };
 
-/* The evaluator refers to all three. */
+/* Fills in a zeroed evaluator, which refers to the next three, and whose nodes live in the arena.
+ */
 void evaluator_compile(struct evaluator *evaluator, const struct device *device,
-                       const struct formula *formula, const struct tiling *tiling);
+                       const struct formula *formula, const struct tiling *tiling,
+                       struct arena *arena);
+/* Computes the values that span the formula, from the present constants and sources. Each run of
+ * the formula starts with this. */
+void evaluator_begin(const struct evaluator *evaluator);
 /* Leaves the dense tile of target t in registers->values[evaluator->results[t]]. */
 void evaluator_run(const struct evaluator *evaluator, const struct place *place,
                    struct registers *registers);

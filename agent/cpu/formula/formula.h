@@ -9,6 +9,9 @@
  * Returns NULL if there is no memory. */
 struct registers *registers_create(int count);
 
-bool formula_run(struct device *device, const struct formula *formula, struct error *error);
+/* Compiles the formula. The result lives in the arena, and refers to the formula. */
+struct prepared_formula *formula_prepare(const struct device *device, const struct formula *formula,
+                                         struct arena *arena);
+bool formula_run(struct device *device, struct prepared_formula *prepared, struct error *error);
 
 #endif

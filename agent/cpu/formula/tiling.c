@@ -7,31 +7,36 @@ enum {
     LONG_ROW = 256
 };
 
-static void add_view(struct tiling *tiling, const struct view *view, char *base)
+static void add_view(struct tiling *tiling, const struct view *view, const struct buffer *buffer)
 {
     tiling->views[tiling->view_count] = *view;
-    tiling->bases[tiling->view_count++] = base;
+    tiling->buffers[tiling->view_count++] = buffer;
 }
 
-static void collect_views(struct tiling *tiling, const struct formula *formula)
+static void collect_views(struct tiling *tiling, const struct formula *formula, struct arena *arena)
 {
-    tiling->view_count = 0;
-    tiling->first_target = formula->source_count;
-    for (int s = 0; s < formula->source_count; s++)
-        add_view(tiling, &formula->sources[s].view, formula->sources[s].buffer->data);
-    for (int t = 0; t < formula->target_count; t++)
-        add_view(tiling, &formula->targets[t].operand.view,
-                 formula->targets[t].operand.buffer->data);
-    unsigned seen = 0;
+    static const struct buffer no_buffer;
+    int count = formula->source_count + formula->target_count;
+    int dims[MAX_DIMS], dim_count = 0; /* those whose position is asked for */
     for (int i = 0; i < formula->instruction_count; i++) {
         int dim = formula->instructions[i].index;
-        if (formula->instructions[i].operation != OPERATION_POSITION || seen >> dim & 1)
-            continue;
-        seen |= 1U << dim;
+        if (formula->instructions[i].operation == OPERATION_POSITION &&
+            !tiling->position_view[dim]) {
+            tiling->position_view[dim] = count++;
+            dims[dim_count++] = dim;
+        }
+    }
+    tiling->views = ARENA_ARRAY(arena, struct view, count);
+    tiling->buffers = ARENA_ARRAY(arena, const struct buffer *, count);
+    tiling->first_target = formula->source_count;
+    for (int s = 0; s < formula->source_count; s++)
+        add_view(tiling, &formula->sources[s].view, formula->sources[s].buffer);
+    for (int t = 0; t < formula->target_count; t++)
+        add_view(tiling, &formula->targets[t].operand.view, formula->targets[t].operand.buffer);
+    for (int d = 0; d < dim_count; d++) {
         struct view positions = {DTYPE_I64, 0, formula->shape};
-        positions.stride[dim] = 1;
-        tiling->position_view[dim] = tiling->view_count;
-        add_view(tiling, &positions, NULL);
+        positions.stride[dims[d]] = 1;
+        add_view(tiling, &positions, &no_buffer);
     }
 }
 
@@ -84,9 +89,9 @@ static void choose_tile(struct tiling *tiling)
     tiling->step[tiling->column_dim] = columns;
 }
 
-void tiling_lay_out(struct tiling *tiling, const struct formula *formula)
+void tiling_lay_out(struct tiling *tiling, const struct formula *formula, struct arena *arena)
 {
-    collect_views(tiling, formula);
+    collect_views(tiling, formula, arena);
     order_dims(tiling);
     struct view *views = tiling->views;
     const int64_t *extent = views->shape.extent;

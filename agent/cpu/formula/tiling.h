@@ -7,16 +7,12 @@
 
 #include "agent/cpu/loops/loops.h"
 
-enum {
-    MAX_TILED_VIEWS = MAX_FORMULA_SOURCES + MAX_FORMULA_TARGETS + MAX_DIMS
-};
-
 struct tiling {
     /* The sources, the targets, and for each dim whose position is asked for a view whose offsets
      * are that position. They have two dims at least, and a tile spans the last two. */
     int view_count, first_target, position_view[MAX_DIMS];
-    struct view views[MAX_TILED_VIEWS];
-    char *bases[MAX_TILED_VIEWS];
+    struct view *views;
+    const struct buffer **buffers; /* of each view; that of a position has no data */
     int row_dim, column_dim;
     bool reduced[MAX_DIMS];
     int64_t step[MAX_DIMS], tiles[MAX_DIMS];
@@ -28,7 +24,8 @@ struct place {
     int64_t rows, columns;
 };
 
-void tiling_lay_out(struct tiling *tiling, const struct formula *formula);
+/* Fills in a zeroed tiling, whose views then live in the arena. */
+void tiling_lay_out(struct tiling *tiling, const struct formula *formula, struct arena *arena);
 struct place tiling_place(const struct tiling *tiling, int64_t block, int64_t depth);
 
 static inline struct matrix tiling_tile(const struct tiling *tiling, int view_index,
@@ -39,8 +36,8 @@ static inline struct matrix tiling_tile(const struct tiling *tiling, int view_in
     for (int d = 0; d <= tiling->column_dim; d++)
         offset += place->start[d] * view->stride[d];
     return (struct matrix){
-        view->dtype,    tiling->bases[view_index],     place->rows,
-        place->columns, view->stride[tiling->row_dim], view->stride[tiling->column_dim],
+        view->dtype,    tiling->buffers[view_index]->data, place->rows,
+        place->columns, view->stride[tiling->row_dim],     view->stride[tiling->column_dim],
         offset};
 }
 

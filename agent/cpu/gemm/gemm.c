@@ -169,23 +169,24 @@ static bool multiply_tile(const struct device *device, const struct method *meth
 static struct matrix first_matrix(const struct operand *operand)
 {
     const struct view *view = &operand->view;
-    return with_plain_strides((struct matrix){view->dtype, operand->buffer->data,
-                                              view->shape.extent[1], view->shape.extent[2],
-                                              view->stride[1], view->stride[2], view->offset});
+    return with_plain_strides((struct matrix){view->dtype, NULL, view->shape.extent[1],
+                                              view->shape.extent[2], view->stride[1],
+                                              view->stride[2], view->offset});
 }
 
-struct gemm_tiling {
+struct prepared_gemm {
     const struct gemm *gemm;
-    struct product first;
+    struct product first; /* of the batch; its matrices get their bases in a run */
     struct method method;
     int64_t batch, down, across;
+    int threads;
 };
 
 /* A batch that shares its right side, and whose rows are evenly spaced, is one taller product. */
-static void merge_batch(struct gemm_tiling *tiling)
+static void merge_batch(struct prepared_gemm *prepared)
 {
-    const struct gemm *gemm = tiling->gemm;
-    struct matrix left = tiling->first.left, target = tiling->first.target;
+    const struct gemm *gemm = prepared->gemm;
+    struct matrix left = prepared->first.left, target = prepared->first.target;
     if (left.rows == 1) {
         left.row_stride = gemm->left.view.stride[0];
         target.row_stride = gemm->target.view.stride[0];
@@ -195,48 +196,55 @@ static void merge_batch(struct gemm_tiling *tiling)
         gemm->left.view.stride[0] != left.rows * left.row_stride ||
         gemm->target.view.stride[0] != left.rows * target.row_stride)
         return;
-    left.rows = target.rows = left.rows * tiling->batch;
-    tiling->first.left = left;
-    tiling->first.target = target;
-    tiling->batch = 1;
+    left.rows = target.rows = left.rows * prepared->batch;
+    prepared->first.left = left;
+    prepared->first.target = target;
+    prepared->batch = 1;
 }
 
-static struct gemm_tiling plan_tiles(const struct device *device, const struct gemm *gemm,
-                                     int threads)
+struct prepared_gemm *gemm_prepare(const struct device *device, const struct gemm *gemm,
+                                   struct arena *arena)
 {
-    struct gemm_tiling tiling = {
+    int64_t depth = gemm->left.view.shape.extent[2];
+    bool is_parallel = shape_volume(&gemm->target.view.shape) > PARALLEL_WORK / depth;
+    struct prepared_gemm *prepared = ARENA_NEW(arena, struct prepared_gemm);
+    *prepared = (struct prepared_gemm){
         .gemm = gemm,
         .first = {first_matrix(&gemm->target), first_matrix(&gemm->left),
                   first_matrix(&gemm->right)},
         .batch = gemm->target.view.shape.extent[0],
+        .threads = is_parallel ? device->threads : 1,
     };
-    merge_batch(&tiling);
-    struct method *method = &tiling.method;
-    *method = choose_method(device, &tiling.first);
+    merge_batch(prepared);
+    struct method *method = &prepared->method;
+    *method = choose_method(device, &prepared->first);
     /* Tiles are evened out, and narrowed until every thread has one. */
-    int64_t rows = tiling.first.target.rows, columns = tiling.first.target.columns;
+    int64_t rows = prepared->first.target.rows, columns = prepared->first.target.columns;
     method->rows = divide_up(rows, divide_up(rows, method->rows));
-    tiling.down = divide_up(rows, method->rows);
-    int64_t across =
-        max64(divide_up(columns, method->columns), divide_up(threads, tiling.batch * tiling.down));
+    prepared->down = divide_up(rows, method->rows);
+    int64_t across = max64(divide_up(columns, method->columns),
+                           divide_up(prepared->threads, prepared->batch * prepared->down));
     method->columns = divide_up(columns, across * COLUMN_GRAIN) * COLUMN_GRAIN;
-    tiling.across = divide_up(columns, method->columns);
-    return tiling;
+    prepared->across = divide_up(columns, method->columns);
+    return prepared;
 }
 
-static bool run_tile(const struct device *device, const struct gemm_tiling *tiling, int64_t index,
-                     struct error *error)
+static bool run_tile(const struct device *device, const struct prepared_gemm *prepared,
+                     int64_t index, struct error *error)
 {
-    const struct gemm *gemm = tiling->gemm;
-    const struct method *method = &tiling->method;
-    int64_t column = index % tiling->across * method->columns;
-    int64_t row = index / tiling->across % tiling->down * method->rows;
-    int64_t item = index / tiling->across / tiling->down;
+    const struct gemm *gemm = prepared->gemm;
+    const struct method *method = &prepared->method;
+    int64_t column = index % prepared->across * method->columns;
+    int64_t row = index / prepared->across % prepared->down * method->rows;
+    int64_t item = index / prepared->across / prepared->down;
     struct product tile = {
-        .target = matrix_part(tiling->first.target, row, column, method->rows, method->columns),
-        .left = matrix_part(tiling->first.left, row, 0, method->rows, INT64_MAX),
-        .right = matrix_part(tiling->first.right, 0, column, INT64_MAX, method->columns),
+        .target = matrix_part(prepared->first.target, row, column, method->rows, method->columns),
+        .left = matrix_part(prepared->first.left, row, 0, method->rows, INT64_MAX),
+        .right = matrix_part(prepared->first.right, 0, column, INT64_MAX, method->columns),
     };
+    tile.target.base = gemm->target.buffer->data;
+    tile.left.base = gemm->left.buffer->data;
+    tile.right.base = gemm->right.buffer->data;
     tile.target.offset += item * gemm->target.view.stride[0];
     tile.left.offset += item * gemm->left.view.stride[0];
     tile.right.offset += item * gemm->right.view.stride[0];
@@ -247,21 +255,17 @@ static bool run_tile(const struct device *device, const struct gemm_tiling *tili
     return multiply_tile(device, method, &tile, bias, error);
 }
 
-bool gemm_run(struct device *device, const struct gemm *gemm, struct error *error)
+bool gemm_run(struct device *device, const struct prepared_gemm *prepared, struct error *error)
 {
-    int64_t depth = gemm->left.view.shape.extent[2];
-    int threads =
-        shape_volume(&gemm->target.view.shape) > PARALLEL_WORK / depth ? device->threads : 1;
-    const struct gemm_tiling tiling = plan_tiles(device, gemm, threads);
-    const int64_t tiles = tiling.batch * tiling.down * tiling.across;
+    const int64_t tiles = prepared->batch * prepared->down * prepared->across;
     atomic_int_fast64_t next = 0;
     atomic_bool failed = false;
     /* oneDNN then starts no threads of its own. The setting belongs to the calling thread. */
     omp_set_num_threads(1);
-#pragma omp parallel num_threads(threads)
+#pragma omp parallel num_threads(prepared->threads)
     for (int64_t index; !failed && (index = next++) < tiles;) {
         struct error own;
-        if (!run_tile(device, &tiling, index, &own) && !atomic_exchange(&failed, true))
+        if (!run_tile(device, prepared, index, &own) && !atomic_exchange(&failed, true))
             *error = own;
     }
     return !failed;

@@ -10,6 +10,9 @@ struct workspace *workspaces_create(int count);
 /* Frees what the workspaces have cached. They can still be used afterwards. */
 void workspaces_trim(struct workspace *workspaces, int count);
 
-bool gemm_run(struct device *device, const struct gemm *gemm, struct error *error);
+/* Chooses the kernel and the tiles. The result lives in the arena, and refers to `gemm`. */
+struct prepared_gemm *gemm_prepare(const struct device *device, const struct gemm *gemm,
+                                   struct arena *arena);
+bool gemm_run(struct device *device, const struct prepared_gemm *prepared, struct error *error);
 
 #endif

@@ -65,7 +65,6 @@ static int compile_instruction(struct compiler *compiler, int number)
     for (int i = 0; i < count; i++)
         arguments[i] = value_of(compiler, instruction->arguments[i]);
     compiler->bytecode->narrow = compiler->bytecode->narrow && dtype == DTYPE_F32;
-    compiler->bytecode->constants[number] = number_bits(dtype, instruction->constant);
     if (operation == OPERATION_CONSTANT)
         return arguments[0];
     if (operation == OPERATION_POSITION)
@@ -164,4 +163,11 @@ void bytecode_compile(struct bytecode *bytecode, const struct formula *formula)
         if (formula->targets[i].reduction == REDUCTION_NONE)
             compile_store(&compiler, i);
     assign_slots(bytecode, compiler.last_use);
+}
+
+void bytecode_set_constants(struct bytecode *bytecode, const struct formula *formula)
+{
+    for (int i = 0; i < formula->instruction_count; i++)
+        bytecode->constants[i] =
+            number_bits(formula->instructions[i].dtype, formula->instructions[i].constant);
 }

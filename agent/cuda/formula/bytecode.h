@@ -7,5 +7,7 @@
 
 /* Instructions that no target needs are left out. */
 void bytecode_compile(struct bytecode *bytecode, const struct formula *formula);
+/* Gives the codes the formula's present constants. They have none until this is called. */
+void bytecode_set_constants(struct bytecode *bytecode, const struct formula *formula);
 
 #endif

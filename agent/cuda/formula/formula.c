@@ -15,6 +15,12 @@ enum {
     SPILLED_WORDS = STAGE_BYTES / sizeof(uint64_t),
 };
 
+struct prepared_formula {
+    const struct formula *formula;
+    struct bytecode bytecode;
+    struct layout layout; /* without addresses, and for all cells at once */
+};
+
 /* The views that are in use, with as few dims as possible. */
 struct views {
     int count, stored_count; /* the counters come last */
@@ -28,17 +34,13 @@ static void add_view(struct views *views, int access, const struct view *view)
     views->views[views->count++] = *view;
 }
 
-static void gather_views(struct views *views, struct layout *layout, const struct formula *formula)
+static void gather_views(struct views *views, const struct formula *formula)
 {
     views->count = 0;
-    for (int i = 0; i < formula->source_count; i++) {
+    for (int i = 0; i < formula->source_count; i++)
         add_view(views, i, &formula->sources[i].view);
-        layout->accesses[i].data = operand_data(&formula->sources[i]);
-    }
-    for (int i = 0; i < formula->target_count; i++) {
+    for (int i = 0; i < formula->target_count; i++)
         add_view(views, FIRST_TARGET + i, &formula->targets[i].operand.view);
-        layout->accesses[FIRST_TARGET + i].data = operand_data(&formula->targets[i].operand);
-    }
     views->stored_count = views->count;
     unsigned counted = 0;
     for (int i = 0; i < formula->instruction_count; i++)
@@ -110,7 +112,7 @@ static void lay_out(struct layout *layout, const struct formula *formula,
 {
     *layout = (struct layout){.cells = 1, .steps = 1};
     struct views views;
-    gather_views(&views, layout, formula);
+    gather_views(&views, formula);
     const struct shape *shape = &views.views[0].shape;
     int lane_dim = choose_lane_dim(&views, bytecode->total_count > 0);
     layout->columns = shape->extent[lane_dim];
@@ -151,21 +153,32 @@ static int64_t take_scratch(struct device *device, struct layout *layout,
     return batch;
 }
 
-bool formula_run(struct device *device, const struct formula *formula, struct error *error)
+struct prepared_formula *formula_prepare(const struct formula *formula, struct arena *arena)
 {
-    struct bytecode bytecode;
-    struct layout layout;
-    bytecode_compile(&bytecode, formula);
-    lay_out(&layout, formula, &bytecode);
-    int64_t cells = layout.cells;
-    int64_t batch =
-        device_enter(device, error) ? take_scratch(device, &layout, &bytecode, error) : 0;
+    struct prepared_formula *prepared = ARENA_NEW(arena, struct prepared_formula);
+    prepared->formula = formula;
+    bytecode_compile(&prepared->bytecode, formula);
+    lay_out(&prepared->layout, formula, &prepared->bytecode);
+    return prepared;
+}
+
+bool formula_run(struct device *device, struct prepared_formula *prepared, struct error *error)
+{
+    const struct formula *formula = prepared->formula;
+    struct bytecode *bytecode = &prepared->bytecode;
+    struct layout layout = prepared->layout;
+    bytecode_set_constants(bytecode, formula);
+    for (int i = 0; i < formula->source_count; i++)
+        layout.accesses[i].data = operand_data(&formula->sources[i]);
+    for (int i = 0; i < formula->target_count; i++)
+        layout.accesses[FIRST_TARGET + i].data = operand_data(&formula->targets[i].operand);
+    int64_t cells = layout.cells, batch = take_scratch(device, &layout, bytecode, error);
     bool ok = batch > 0;
     for (; layout.first_cell < cells && ok; layout.first_cell += batch) {
         layout.cells = min64(batch, cells - layout.first_cell);
-        ok = kernel_interpret(device, &bytecode, &layout, error);
+        ok = kernel_interpret(device, bytecode, &layout, error);
         for (int64_t parts = layout.parts; parts > 1 && ok; parts = divide_up(parts, FAN_IN))
-            ok = kernel_fold(device, &bytecode, &layout, parts, divide_up(parts, FAN_IN), error);
+            ok = kernel_fold(device, bytecode, &layout, parts, divide_up(parts, FAN_IN), error);
     }
     return ok;
 }

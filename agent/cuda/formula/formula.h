@@ -4,6 +4,8 @@
 
 #include "agent/backend.h"
 
-bool formula_run(struct device *device, const struct formula *formula, struct error *error);
+/* Compiles the formula. The result lives in the arena, and refers to the formula. */
+struct prepared_formula *formula_prepare(const struct formula *formula, struct arena *arena);
+bool formula_run(struct device *device, struct prepared_formula *prepared, struct error *error);
 
 #endif

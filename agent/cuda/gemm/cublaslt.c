@@ -29,6 +29,7 @@ struct recipes {
     void *workspace; /* one is enough, as products run one after another */
     struct recipe *by_form;
     struct recipe *by_use; /* the stalest first */
+    uint64_t dropped;
     bool warned;
 };
 
@@ -175,9 +176,15 @@ static struct recipe *recipe_add(struct recipes *recipes, const struct product_f
         HASH_DELETE(hh, recipes->by_form, stalest);
         DL_DELETE(recipes->by_use, stalest);
         recipe_destroy(stalest);
+        recipes->dropped++;
     }
     HASH_ADD(hh, recipes->by_form, form, sizeof *form, recipe);
     return recipe;
+}
+
+uint64_t recipes_generation(const struct recipes *recipes)
+{
+    return recipes->dropped + 1;
 }
 
 bool recipe_find(struct recipes *recipes, struct stream *stream, const struct product_form *form,

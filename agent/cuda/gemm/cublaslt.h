@@ -33,7 +33,9 @@ struct recipe;
 bool recipes_open(struct recipes **result, struct error *error);
 void recipes_close(struct recipes *recipes);
 
-/* `*result` is NULL if cuBLASLt has no algorithm for this, and lasts until the next call. */
+/* A number, never 0, that changes whenever a recipe is dropped to make room for another. */
+uint64_t recipes_generation(const struct recipes *recipes);
+/* `*result` is NULL if cuBLASLt has no algorithm for this form. It lasts for this generation. */
 bool recipe_find(struct recipes *recipes, struct stream *stream, const struct product_form *form,
                  const void *bias, struct recipe **result, struct error *error);
 bool recipe_run(const struct recipes *recipes, struct stream *stream, struct recipe *recipe,

@@ -9,16 +9,31 @@
 #include "agent/cuda/gemm/gemm_kernels.h"
 
 enum {
-    MAX_ALIGNMENT = 256,
     /* With less, cuBLASLt has been seen to choose an epilogue that faults. */
     FUSED_BIAS_ALIGNMENT = 16,
     MAX_SCRATCH_BYTES = 256 << 20,
     MULTIPLIES_PER_BYTE = 16, /* in the time that moving one takes, at f32's rate */
 };
 
+/* How a slab is computed. A zeroed choice has yet to be made. */
+struct choice {
+    struct recipe *recipe; /* NULL for our own kernel */
+    bool accumulates;      /* the bias goes into the target first */
+    uint64_t generation;   /* of the recipes, when it was made */
+};
+
+struct prepared_gemm {
+    const struct gemm *gemm;
+    struct prepared_gemm *halves[2]; /* NULL if the product is one slab */
+    struct aligned_gemm *aligned;    /* NULL if the slab needs no aligned copies */
+    struct buffer scratch;           /* for those copies; each run sets its data */
+    struct choice whole, computed, rests[2];
+};
+
+/* It is the same in every run, since buffers are aligned to the most that it tells. */
 static int64_t alignment_of(uintptr_t address)
 {
-    address |= MAX_ALIGNMENT;
+    address |= BUFFER_ALIGNMENT;
     return (int64_t)(address & -address);
 }
 
@@ -64,73 +79,105 @@ static bool multiply_plainly(struct device *device, const struct gemm *gemm, str
     return kernel_multiply(device, gemm->target.view.dtype, gemm->left.view.dtype, &product, error);
 }
 
-static bool multiply_slab(struct device *device, const struct gemm *gemm, struct error *error)
+static bool choose(struct device *device, const struct gemm *gemm, struct choice *choice,
+                   struct error *error)
 {
     const struct view *target = &gemm->target.view;
-    if (!dtype_is_float(target->dtype))
-        return multiply_plainly(device, gemm, error);
     struct stream *stream = &device->streams[LANE_EXECUTOR];
-    struct product_data data = {operand_data(&gemm->right), operand_data(&gemm->left),
-                                operand_data(&gemm->bias), operand_data(&gemm->target)};
+    const void *bias = operand_data(&gemm->bias);
     struct product_form form = {
         .dtype = gemm->left.view.dtype,
         .target_dtype = target->dtype,
         .batch = target->shape.extent[BATCH],
-        .bias_alignment = data.bias ? alignment_of((uintptr_t)data.bias) : 0,
+        .bias_alignment = bias ? alignment_of((uintptr_t)bias) : 0,
         .a = matrix_form(&gemm->right),
         .b = matrix_form(&gemm->left),
         .d = matrix_form(&gemm->target),
     };
-    struct recipe *recipe = NULL;
+    *choice = (struct choice){0};
     /* An epilogue may add the bias to a product that is already rounded to 16 bits. */
     bool may_fuse = form.bias_alignment >= FUSED_BIAS_ALIGNMENT && dtype_size(target->dtype) > 2;
-    if ((!data.bias || may_fuse) &&
-        !recipe_find(device->recipes, stream, &form, data.bias, &recipe, error))
+    if ((!bias || may_fuse) &&
+        !recipe_find(device->recipes, stream, &form, bias, &choice->recipe, error))
         return false;
-    if (!recipe && data.bias) {
-        /* With no epilogue for it the bias goes in first, so the sum is still rounded once. */
-        struct operand bias = spread_bias(gemm);
-        form.bias_alignment = 0;
-        data.accumulate = true;
-        if (!recipe_find(device->recipes, stream, &form, NULL, &recipe, error) ||
-            !elementwise_copy(device, &gemm->target, &bias, error))
-            return false;
-    }
-    if (!recipe)
-        return multiply_plainly(device, gemm, error);
-    int64_t cost = shape_volume(&target->shape) * gemm->left.view.shape.extent[COLUMN];
-    return stream_admit(stream, cost / MULTIPLIES_PER_BYTE, error) &&
-           recipe_run(device->recipes, stream, recipe, &data, error);
+    /* With no epilogue for it the bias goes in first, so the sum is still rounded once. */
+    choice->accumulates = bias && !choice->recipe;
+    form.bias_alignment = 0;
+    if (choice->accumulates &&
+        !recipe_find(device->recipes, stream, &form, NULL, &choice->recipe, error))
+        return false;
+    choice->generation = recipes_generation(device->recipes);
+    return true;
 }
 
-static bool multiply_aligned(struct device *device, struct aligned_gemm *aligned,
-                             struct buffer *scratch, struct error *error)
+static bool multiply_slab(struct device *device, const struct gemm *gemm, struct choice *choice,
+                          struct error *error)
 {
+    const struct view *target = &gemm->target.view;
+    if (dtype_is_float(target->dtype) &&
+        choice->generation != recipes_generation(device->recipes) &&
+        !choose(device, gemm, choice, error))
+        return false;
+    if (!choice->recipe)
+        return multiply_plainly(device, gemm, error);
+    struct operand bias = spread_bias(gemm);
+    if (choice->accumulates && !elementwise_copy(device, &gemm->target, &bias, error))
+        return false;
+    struct stream *stream = &device->streams[LANE_EXECUTOR];
+    struct product_data data = {operand_data(&gemm->right), operand_data(&gemm->left),
+                                operand_data(&gemm->bias), operand_data(&gemm->target),
+                                choice->accumulates};
+    int64_t cost = shape_volume(&target->shape) * gemm->left.view.shape.extent[COLUMN];
+    return stream_admit(stream, cost / MULTIPLIES_PER_BYTE, error) &&
+           recipe_run(device->recipes, stream, choice->recipe, &data, error);
+}
+
+static bool multiply_aligned(struct device *device, struct prepared_gemm *prepared,
+                             struct error *error)
+{
+    struct aligned_gemm *aligned = prepared->aligned;
     const struct operand *result = &aligned->computed.target;
-    bool ok = aligned_gemm_fill(device, aligned, scratch, error) &&
-              multiply_slab(device, &aligned->computed, error) &&
-              (result->buffer != scratch ||
+    bool ok = aligned_gemm_fill(device, aligned, &prepared->scratch, error) &&
+              multiply_slab(device, &aligned->computed, &prepared->computed, error) &&
+              (result->buffer != &prepared->scratch ||
                elementwise_copy(device, &aligned->main.target, result, error));
     for (int i = 0; i < aligned->rest_count && ok; i++)
-        ok = multiply_slab(device, &aligned->rests[i], error);
+        ok = multiply_slab(device, &aligned->rests[i], &prepared->rests[i], error);
     return ok;
 }
 
-bool gemm_run(struct device *device, const struct gemm *gemm, struct error *error)
+struct prepared_gemm *gemm_prepare(const struct gemm *gemm, struct arena *arena)
 {
+    struct prepared_gemm *prepared = ARENA_NEW(arena, struct prepared_gemm);
+    prepared->gemm = gemm;
     struct gemm halves[2];
     struct aligned_gemm aligned;
     bool aligns = aligned_gemm_plan(gemm, &aligned);
     bool too_large = aligns && aligned.scratch_bytes > MAX_SCRATCH_BYTES;
-    if (slab_halve(gemm, halves) || (too_large && slab_cut(gemm, halves)))
-        return gemm_run(device, &halves[0], error) && gemm_run(device, &halves[1], error);
-    if (!device_enter(device, error))
-        return false;
-    if (!aligns || too_large)
-        return multiply_slab(device, gemm, error);
-    struct buffer *scratch = pool_scratch(device, aligned.scratch_bytes, error);
-    /* The copies are only for speed, so a full GPU does without them. */
-    if (!scratch)
-        return error->code == ERROR_MEMORY && multiply_slab(device, gemm, error);
-    return multiply_aligned(device, &aligned, scratch, error);
+    if (slab_halve(gemm, halves) || (too_large && slab_cut(gemm, halves))) {
+        for (int i = 0; i < 2; i++)
+            prepared->halves[i] =
+                gemm_prepare(arena_copy(arena, &halves[i], sizeof *halves), arena);
+    } else if (aligns && !too_large) {
+        prepared->aligned = arena_copy(arena, &aligned, sizeof aligned);
+    }
+    return prepared;
+}
+
+bool gemm_run(struct device *device, struct prepared_gemm *prepared, struct error *error)
+{
+    if (prepared->halves[0])
+        return gemm_run(device, prepared->halves[0], error) &&
+               gemm_run(device, prepared->halves[1], error);
+    if (prepared->aligned) {
+        struct buffer *scratch = pool_scratch(device, prepared->aligned->scratch_bytes, error);
+        if (scratch) {
+            prepared->scratch = *scratch;
+            return multiply_aligned(device, prepared, error);
+        }
+        /* The copies are only for speed, so a full GPU does without them. */
+        if (error->code != ERROR_MEMORY)
+            return false;
+    }
+    return multiply_slab(device, prepared->gemm, &prepared->whole, error);
 }

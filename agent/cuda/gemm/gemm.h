@@ -4,6 +4,9 @@
 
 #include "agent/backend.h"
 
-bool gemm_run(struct device *device, const struct gemm *gemm, struct error *error);
+/* Cuts the product into slabs, and plans their aligned copies. cuBLASLt's algorithms are chosen in
+ * the first run. The result lives in the arena, and refers to `gemm`. */
+struct prepared_gemm *gemm_prepare(const struct gemm *gemm, struct arena *arena);
+bool gemm_run(struct device *device, struct prepared_gemm *prepared, struct error *error);
 
 #endif

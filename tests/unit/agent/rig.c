@@ -36,13 +36,20 @@ static struct {
 
 static struct buffer *mock_allocate(struct device *device, int64_t bytes, struct error *failure)
 {
-    struct buffer *buffer = heap_allocate(1, sizeof *buffer + bytes);
-    *buffer = (struct buffer){(char *)(buffer + 1), bytes};
+    struct buffer *buffer = heap_allocate(1, sizeof *buffer);
+    if (posix_memalign((void **)&buffer->data, BUFFER_ALIGNMENT, bytes) != 0)
+        abort();
+    memset(buffer->data, 0, bytes);
+    buffer->bytes = bytes;
+    rig.allocations++;
+    rig.most_bytes = max64(rig.most_bytes, rig.bytes += rig_footprint(bytes));
     return buffer;
 }
 
 static void mock_release(struct device *device, struct buffer *buffer)
 {
+    rig.bytes -= rig_footprint(buffer->bytes);
+    free(buffer->data);
     free(buffer);
 }
 
@@ -64,46 +71,35 @@ static bool mock_read(struct device *device, enum lane lane, const struct buffer
     return true;
 }
 
-static bool mock_copy(struct device *device, const struct operand *target,
-                      const struct operand *source, struct error *failure)
+static bool count_or_wait(const struct step *step, struct error *failure)
 {
-    return ++rig.computed;
-}
-
-static bool mock_formula(struct device *device, const struct formula *formula,
-                         struct error *failure)
-{
-    return ++rig.computed;
-}
-
-static bool mock_indexing(struct device *device, const struct indexing *indexing,
-                          struct error *failure)
-{
-    return ++rig.computed;
-}
-
-static bool mock_selection(struct device *device, const struct selection *selection,
-                           struct error *failure)
-{
-    return ++rig.computed;
-}
-
-static bool mock_gemm(struct device *device, const struct gemm *gemm, struct error *failure)
-{
-    return ++rig.computed;
-}
-
-static bool mock_reduce(struct device *device, enum reduction reduction,
-                        const struct operand *target, const struct operand *source,
-                        struct error *failure)
-{
-    return ++rig.computed;
-}
-
-static bool mock_fill(struct device *device, const struct fill *fill, struct error *failure)
-{
+    if (step->kind != STEP_FILL)
+        return ++rig.computed;
     poll(&(struct pollfd){rig.agent.abort.descriptor, POLLIN}, 1, -1);
     return abort_check(&rig.agent.abort, failure);
+}
+
+struct sequence {
+    const struct step *steps;
+    size_t count;
+};
+
+static struct sequence *mock_prepare(struct device *device, const struct step *steps, size_t count,
+                                     struct arena *home)
+{
+    rig.prepared += (int)count;
+    return arena_copy(home, &(struct sequence){steps, count}, sizeof(struct sequence));
+}
+
+static bool mock_execute(struct device *device, struct sequence *sequence, size_t first,
+                         struct progress *progress, struct error *failure)
+{
+    for (size_t i = first; i < sequence->count; i++) {
+        if (!abort_check(&rig.agent.abort, failure) || !rig.perform(&sequence->steps[i], failure))
+            return false;
+        progress_advance(progress);
+    }
+    return true;
 }
 
 static struct communicator *mock_open(struct device *device, int member, int size, bool one_node,
@@ -123,12 +119,6 @@ static void mock_close(struct device *device, struct communicator **communicator
 {
     for (size_t i = 0; i < count; i++, rig.communicators--)
         free(communicators[i]);
-}
-
-static bool mock_communicate(struct device *device, const struct transfer *transfers, size_t count,
-                             struct error *failure)
-{
-    return ++rig.computed;
 }
 
 static bool mock_finish(struct device *device, struct error *failure)
@@ -157,18 +147,11 @@ static const struct backend mock = {
     .trim = mock_trim,
     .write = mock_write,
     .read = mock_read,
-    .copy = mock_copy,
-    .reduce = mock_reduce,
-    .formula = mock_formula,
-    .take = mock_indexing,
-    .spread = mock_indexing,
-    .select = mock_selection,
-    .gemm = mock_gemm,
-    .fill = mock_fill,
+    .prepare = mock_prepare,
+    .execute = mock_execute,
     .communicator_open = mock_open,
     .communicator_connect = mock_connect,
     .communicators_close = mock_close,
-    .communicate = mock_communicate,
     .finish = mock_finish,
     .recover = mock_recover,
 };
@@ -177,7 +160,8 @@ void rig_setup(void)
 {
     folder_setup();
     unsetenv("RUNTIME_DIRECTORY");
-    rig = (struct rig){.backend = mock, .context = zmq_ctx_new(), .epoch = 7};
+    rig = (struct rig){
+        .backend = mock, .perform = count_or_wait, .context = zmq_ctx_new(), .epoch = 7};
     struct agent *agent = &rig.agent;
     agent->options = (struct options){arena_format(&arena, "ipc://%s", absolute("daemon")),
                                       "a",
@@ -197,7 +181,7 @@ void rig_setup(void)
     parts.socket = wire_socket(rig.context, ZMQ_ROUTER, &error);
     ck_assert_int_eq(zmq_bind(parts.socket, agent->options.daemon), 0);
     parts.control = control_create(agent, parts.mailbox, rig.data_endpoint, parts.stop, &error);
-    parts.executor = executor_start(agent, parts.mailbox, &error);
+    parts.executor = executor_start(agent, parts.mailbox, parts.control, &error);
     ck_assert_int_eq(pthread_create(&parts.thread, NULL, serve, NULL), 0);
     rig_welcome(0);
     rig_settle();
@@ -284,11 +268,11 @@ void rig_welcome(uint64_t kept)
     ORDER(WELCOME, welcome, welcome);
 }
 
-void rig_connect(uint32_t size)
+void rig_connect(uint64_t id, uint32_t size)
 {
     Wire__Open *open = WIRE_NEW(&arena, wire__open);
     Wire__Connect *connect = WIRE_NEW(&arena, wire__connect);
-    open->communicator = connect->communicator = 1;
+    open->communicator = connect->communicator = id;
     open->size = connect->n_cards = size;
     connect->cards = ARENA_ARRAY(&arena, ProtobufCBinaryData, size);
     ORDER(OPEN, open, open);

@@ -14,10 +14,20 @@ struct rig {
     void *context;
     const char *data_endpoint;
     uint64_t epoch, incarnation; /* put on each order */
-    atomic_int computed, communicators, recoveries;
+    /* What the mock does for each step. */
+    bool (*perform)(const struct step *step, struct error *failure);
+    atomic_int prepared, computed; /* steps */
+    atomic_int communicators, recoveries, allocations;
+    _Atomic int64_t bytes, most_bytes; /* the footprint of the mock's buffers */
 };
 
 extern struct rig rig;
+
+/* What a buffer takes on a back end. */
+static inline int64_t rig_footprint(int64_t bytes)
+{
+    return divide_up(bytes, BUFFER_ALIGNMENT) * BUFFER_ALIGNMENT;
+}
 
 /* Starts the agent and welcomes it. Includes folder_setup(). */
 void rig_setup(void);
@@ -32,8 +42,8 @@ void rig_send(Wire__ToAgent message);
 const Wire__ToDaemon *rig_expect(Wire__ToDaemon__BodyCase kind);
 /* Waits for a Register, and keeps at most one value. */
 void rig_welcome(uint64_t kept);
-/* Opens and connects communicator 1, as member 0. */
-void rig_connect(uint32_t size);
+/* Opens and connects a communicator, as member 0. A draft uses the one whose id is 1. */
+void rig_connect(uint64_t id, uint32_t size);
 
 /* Building a plan, and the run that carries it. */
 struct draft {

@@ -107,7 +107,7 @@ END_TEST
 
 START_TEST(a_failed_run_keeps_its_communicators_until_the_abort)
 {
-    rig_connect(2);
+    rig_connect(1, 2);
     struct draft draft = draft_create(1);
     draft_step(draft, WIRE__STEP__ACTION_EMIT)->emit =
         draft_buffer(draft, WIRE__BUFFER__KIND__TEMPORARY, 8, 0);
@@ -130,7 +130,7 @@ END_TEST
 
 START_TEST(a_failed_connect_fails_the_next_run)
 {
-    rig_connect(3);
+    rig_connect(1, 3);
     draft_run(draft_create(1));
     expect_error(ERROR_PEER, "three is a crowd");
     ORDER(ABORT, abort, &empty);

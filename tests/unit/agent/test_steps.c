@@ -90,7 +90,7 @@ static const struct {
 
 START_TEST(only_a_sound_step_reaches_the_back_end)
 {
-    rig_connect(2);
+    rig_connect(1, 2);
     draft = draft_create(1);
     add_step(cases[_i].action, cases[_i].kind, view_of(&cases[_i].target),
              view_of(&cases[_i].source));
@@ -127,7 +127,7 @@ END_TEST
 
 START_TEST(a_root_broadcasts_a_resident_value_in_place)
 {
-    rig_connect(2);
+    rig_connect(1, 2);
     draft = draft_create(1);
     draft_buffer(draft, WIRE__BUFFER__KIND__OUTPUT, 8, 1);
     draft_run(draft);

@@ -15,10 +15,9 @@ static const struct buffer *old_buffer;
 static atomic_int copies, failing_copy;
 static atomic_bool copies_wait;
 
-static bool copy(struct device *device, const struct operand *target, const struct operand *source,
-                 struct error *failure)
+static bool copy(const struct step *step, struct error *failure)
 {
-    (void)device, (void)target, (void)source;
+    (void)step;
     int number = ++copies;
     while (copies_wait)
         sched_yield();
@@ -29,7 +28,7 @@ static bool copy(struct device *device, const struct operand *target, const stru
 static void start(void)
 {
     rig_setup();
-    rig.backend.copy = copy;
+    rig.perform = copy;
     copies = failing_copy = 0;
     struct draft draft = draft_create(1);
     draft_buffer(draft, WIRE__BUFFER__KIND__OUTPUT, BYTES, OLD);

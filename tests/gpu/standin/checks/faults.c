@@ -38,7 +38,7 @@ static bool fill_and_read(const struct operand *floats)
 {
     struct fill fill = {.kind = FILL_CONSTANT, .target = *floats, .first = {.real = 7}};
     float last = 0;
-    if (!backend->fill(device, &fill, &failure) ||
+    if (!PERFORM(FILL, .fill = &fill) ||
         !backend->read(device, LANE_EXECUTOR, floats->buffer, BYTES - sizeof last, &last,
                        sizeof last, &failure))
         return false;
@@ -138,7 +138,7 @@ static void fail_a_sum_then_regroup(void)
     struct group group = group_of_first(rank_count);
     group_form(&group, true);
     struct transfer sum = sum_on(&group);
-    require_success(backend->communicate(device, &sum, 1, &failure));
+    require_success(PERFORM(COMMUNICATE, .transfers = &sum, .transfer_count = 1));
     if (!told)
         abort_raise_soon();
     require(!backend->finish(device, &failure), "the sum ended");
@@ -175,7 +175,8 @@ static void abort_while_connecting(void)
     struct transfer sums[] = {sum_on(&groups[0]), sum_on(&groups[1])};
     if (rank == 0) {
         abort_raise_soon();
-        require(!backend->communicate(device, sums, 2, &failure), "both were launched");
+        require(!PERFORM(COMMUNICATE, .transfers = sums, .transfer_count = 2),
+                "both were launched");
         require(failure.code == ERROR_CANCELLED, "%s", failure.message);
     }
     group_meet(&groups[0]);
@@ -204,7 +205,7 @@ static void sum_on_a_spoilt_device(void)
     struct transfer sum = sum_on(&group);
     group_meet(&group);
     require(!fill_and_read(&sum.source), "the kernel did not fault");
-    require(!backend->communicate(device, &sum, 1, &failure), "the sum was launched");
+    require(!PERFORM(COMMUNICATE, .transfers = &sum, .transfer_count = 1), "the sum was launched");
     require_failure(ERROR_FATAL, "ncclAllReduce", "illegal memory access", "must restart");
     group_close(&group);
     release_sum(&sum);

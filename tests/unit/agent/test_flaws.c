@@ -183,58 +183,6 @@ START_TEST(only_a_sound_step_reaches_the_back_end)
 }
 END_TEST
 
-static struct scalar seen_constant;
-static struct fill seen_fill;
-
-static bool note_formula(struct device *device, const struct formula *formula,
-                         struct error *failure)
-{
-    (void)device, (void)failure;
-    seen_constant = formula->instructions[0].constant;
-    return true;
-}
-
-static bool note_fill(struct device *device, const struct fill *fill, struct error *failure)
-{
-    (void)device, (void)failure;
-    seen_fill = *fill;
-    return true;
-}
-
-static Wire__Scalar *scalar_of(double real, int64_t integer, uint32_t parameter)
-{
-    Wire__Scalar *scalar = WIRE_NEW(&arena, wire__scalar);
-    *scalar = (Wire__Scalar){scalar->base, real, integer, parameter};
-    return scalar;
-}
-
-START_TEST(parameters_take_the_values_of_the_run)
-{
-    rig.backend.formula = note_formula;
-    rig.backend.fill = note_fill;
-    draft = draft_create(1);
-    Wire__Formula *formula = draft_step(draft, WIRE__STEP__ACTION_FORMULA)->formula;
-    add_instruction(formula, OPERATION_CONSTANT, DTYPE_F32, 0)->constant = scalar_of(9, 9, 2);
-    Wire__FormulaTarget *target = WIRE_NEW(&arena, wire__formula_target);
-    target->view = matrix_of(DTYPE_F32, 2, 3);
-    *ARENA_APPEND(&arena, formula->targets, formula->n_targets) = target;
-    Wire__Fill *fill = draft_step(draft, WIRE__STEP__ACTION_FILL)->fill;
-    *fill = (Wire__Fill){fill->base,         FILL_CONSTANT, target->view,       scalar_of(9, 9, 1),
-                         scalar_of(7, 7, 0), .seed = 9,     .seed_parameter = 3};
-    for (int i = 1; i <= 3; i++)
-        *ARENA_APPEND(&arena, draft.run->parameters, draft.run->n_parameters) =
-            scalar_of(i + 0.5, -i, 0);
-    draft_run(draft);
-    expect_error(ERROR_NONE, "");
-    ck_assert(seen_constant.real == 2.5 && seen_constant.integer == -2);
-    ck_assert(seen_fill.first.real == 1.5 && seen_fill.step.real == 7);
-    ck_assert_uint_eq(seen_fill.seed, (uint64_t)-3);
-    draft.run->n_parameters = 2;
-    draft_run(draft);
-    expect_error(ERROR_PROTOCOL, "lacks a parameter");
-}
-END_TEST
-
 START_TEST(the_first_bad_index_is_named_and_the_run_goes_on)
 {
     enum {
@@ -281,11 +229,10 @@ END_TEST
 
 Suite *suite_build(void)
 {
-    Suite *suite = suite_create("agent steps of layers");
+    Suite *suite = suite_create("flawed steps");
     TCase *tests = suite_add_case(suite, "runs");
     tcase_add_checked_fixture(tests, rig_setup, rig_teardown);
     tcase_add_loop_test(tests, only_a_sound_step_reaches_the_back_end, 0, COUNT_OF(builders));
-    tcase_add_test(tests, parameters_take_the_values_of_the_run);
     tcase_add_test(tests, the_first_bad_index_is_named_and_the_run_goes_on);
     return suite;
 }

@@ -1,0 +1,145 @@
+#include "agent/execute/buffers.h"
+
+#include <inttypes.h>
+#include <sanitizer/asan_interface.h>
+
+/* Tells AddressSanitizer, if it is there, whether steps may touch a part of a device arena. */
+static void set_poisoned(const struct agent *agent, const struct buffer *buffer, bool is_poisoned)
+{
+    if (GUARD_BYTES == 0 || !agent->backend->host_memory)
+        return;
+    if (is_poisoned)
+        ASAN_POISON_MEMORY_REGION(buffer->data, buffer->bytes);
+    else
+        ASAN_UNPOISON_MEMORY_REGION(buffer->data, buffer->bytes);
+}
+
+static void hold(struct slot *slot, struct buffer *buffer)
+{
+    slot->held = buffer;
+    slot->buffer.data = buffer ? buffer->data : NULL;
+}
+
+static bool is_borrowed(const struct slot *slot)
+{
+    return slot->value && slot->held == value_buffer(slot->value);
+}
+
+static bool borrow_value(struct slot *slot, struct memory *memory, uint64_t id, struct error *error)
+{
+    slot->value = value_acquire(memory, id);
+    if (!slot->value)
+        return fail(error, ERROR_LOST, "this rank does not hold value %" PRIu64, id);
+    value_seal(slot->value);
+    hold(slot, value_buffer(slot->value));
+    return slot->held->bytes >= slot->buffer.bytes ||
+           fail(error, ERROR_PROTOCOL, "value %" PRIu64 " has %" PRId64 " bytes, not %" PRId64, id,
+                slot->held->bytes, slot->buffer.bytes);
+}
+
+static bool allocate(struct slot *slot, const struct agent *agent, struct error *error)
+{
+    hold(slot, memory_allocate(agent->memory, slot->buffer.bytes, error));
+    return slot->held;
+}
+
+static bool enter_arena(struct slot *slot, const struct agent *agent, struct error *error)
+{
+    struct slot *arena = slot->arena;
+    if (!arena->held) {
+        if (!allocate(arena, agent, error))
+            return false;
+        set_poisoned(agent, &arena->buffer, true);
+    }
+    slot->buffer.data = arena->buffer.data + slot->offset;
+    set_poisoned(agent, &slot->buffer, false);
+    return true;
+}
+
+static bool fill(struct slot *slot, const struct agent *agent, const Wire__Run *request,
+                 struct error *error)
+{
+    const Wire__Buffer *message = slot->message;
+    ProtobufCBinaryData bytes = message->data;
+    if (message->kind == WIRE__BUFFER__KIND__INPUT && message->index < request->n_inputs)
+        bytes = request->inputs[message->index];
+    if (bytes.len != (size_t)message->bytes)
+        return fail(error, ERROR_PROTOCOL, "input %u is missing, or has a wrong size",
+                    message->index);
+    return agent->backend->write(agent->device, LANE_EXECUTOR, &slot->buffer, 0, bytes.data,
+                                 message->bytes, error);
+}
+
+bool slot_acquire(struct slot *slot, const struct agent *agent, const Wire__Run *request,
+                  struct error *error)
+{
+    const Wire__Buffer *message = slot->message;
+    if (slot->held)
+        return true;
+    if (message->kind == WIRE__BUFFER__KIND__VALUE)
+        return borrow_value(slot, agent->memory, request->reads[message->index], error);
+    if (message->kind == WIRE__BUFFER__KIND__DONATED)
+        return borrow_value(slot, agent->memory, request->reads[message->donor], error);
+    return (slot->arena ? enter_arena : allocate)(slot, agent, error) &&
+           (!slot_is_filled(slot) || fill(slot, agent, request, error));
+}
+
+void slot_release(struct slot *slot, const struct agent *agent)
+{
+    if (slot->arena && slot->arena->held) {
+        set_poisoned(agent, &slot->buffer, true);
+        if (slot->last == slot->arena->last)
+            slot_release(slot->arena, agent);
+    }
+    if (slot->held && !slot->message)
+        set_poisoned(agent, &slot->buffer, false);
+    if (slot->held && !is_borrowed(slot))
+        memory_release(agent->memory, slot->held);
+    if (slot->value)
+        value_release(slot->value);
+    slot->value = NULL;
+    hold(slot, NULL);
+}
+
+bool slot_make_writable(struct slot *slot, const struct agent *agent, struct error *error)
+{
+    if (!is_borrowed(slot))
+        return true;
+    if (value_surrender(slot->value)) {
+        slot->value = NULL;
+        return true;
+    }
+    const struct view whole = view_flat(DTYPE_U8, 0, slot->held->bytes);
+    struct copy copy = {{memory_allocate(agent->memory, slot->held->bytes, error), whole},
+                        {slot->held, whole}};
+    if (!copy.target.buffer)
+        return false;
+    if (!backend_perform(agent->backend, agent->device, (struct step){STEP_COPY, .copy = &copy},
+                         error)) {
+        memory_release(agent->memory, copy.target.buffer);
+        return false;
+    }
+    hold(slot, copy.target.buffer);
+    return true;
+}
+
+void slot_store(struct slot *slot, struct memory *memory, uint64_t id)
+{
+    memory_store(memory, id, slot->held, slot->message->kind == WIRE__BUFFER__KIND__UPLOAD);
+    if (slot->value)
+        value_release(slot->value);
+    slot->value = value_acquire(memory, id);
+}
+
+void slot_share_with_files(struct slot *slot, struct memory *memory, struct files *files)
+{
+    if (!slot->held || !files_may_touch(files, &slot->buffer))
+        return;
+    if (!is_borrowed(slot)) {
+        if (slot->value)
+            value_release(slot->value);
+        slot->value = value_wrap(memory, slot->held);
+    }
+    value_retain(slot->value);
+    files_hold(files, slot->value);
+}

@@ -1,0 +1,23 @@
+/* The memory of a run's buffers: it is allocated, borrowed from resident values, released, and
+ * handed to the table of values here. These calls are for the executor's thread. */
+#ifndef AGENT_EXECUTE_BUFFERS_H
+#define AGENT_EXECUTE_BUFFERS_H
+
+#include "agent/checkpoint/files.h"
+#include "agent/execute/slot.h"
+
+/* Brings the buffer into being with its first contents, unless it has memory of its own already. */
+bool slot_acquire(struct slot *slot, const struct agent *agent, const Wire__Run *request,
+                  struct error *error);
+/* Ends the buffer, and its arena too if no buffer in that lasts longer. */
+void slot_release(struct slot *slot, const struct agent *agent);
+
+/* Lets deferred steps write to a donated buffer. They get the donor's memory if the daemon has
+ * freed that value and no client is still reading it, and else a copy. */
+bool slot_make_writable(struct slot *slot, const struct agent *agent, struct error *error);
+/* Makes an output the resident value `id`. The slot borrows it back, for deferred steps to read. */
+void slot_store(struct slot *slot, struct memory *memory, uint64_t id);
+/* After a failure, makes the buffer outlive the run if abandoned I/O may still touch it. */
+void slot_share_with_files(struct slot *slot, struct memory *memory, struct files *files);
+
+#endif

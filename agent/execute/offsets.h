@@ -1,0 +1,24 @@
+/* Gives a plan's temporaries offsets in a device arena, so that a run allocates one buffer for all
+ * of them.
+ *
+ * The daemon admits a run for its peak, which is the most that is live at any step. An arena has
+ * gaps, and it stays whole while outputs come into being, so it could raise that peak. It never
+ * may. So an arena lives only from its first buffer to its last, and takes only the buffers with
+ * which the run stays within its peak. The rest get a further arena, or memory of their own. Sizes
+ * count in whole BUFFER_ALIGNMENTs, as they do when a back end allocates. */
+#ifndef AGENT_EXECUTE_OFFSETS_H
+#define AGENT_EXECUTE_OFFSETS_H
+
+#include "agent/execute/slot.h"
+
+enum {
+    MAX_DEVICE_ARENAS = 4
+};
+
+/* `slots` are in order of first use. One that is not first used before the step `commit` comes
+ * into being there, and one that is not released lasts beyond it. Sets the `arena` and `offset` of
+ * some slots, and gives the number of `arenas` that it has filled in. */
+size_t offsets_assign(struct slot **slots, size_t count, uint32_t commit,
+                      struct slot arenas[MAX_DEVICE_ARENAS]);
+
+#endif

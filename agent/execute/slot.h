@@ -1,0 +1,46 @@
+/* A slot stands for one buffer of a plan. It says when the buffer lives and where it lies, and
+ * during a run it holds the buffer's memory. */
+#ifndef AGENT_EXECUTE_SLOT_H
+#define AGENT_EXECUTE_SLOT_H
+
+#include "agent/backend.h"
+#include "proto/wire/wire.h"
+
+/* The step of a use or a release that has not been seen. */
+#define NO_STEP UINT32_MAX
+
+enum {
+/* Under AddressSanitizer, so many poisoned bytes follow each buffer in a device arena. */
+#ifdef __SANITIZE_ADDRESS__
+    GUARD_BYTES = BUFFER_ALIGNMENT
+#else
+    GUARD_BYTES = 0
+#endif
+};
+
+struct slot {
+    struct buffer buffer;        /* what operands point to; each run sets its data */
+    const Wire__Buffer *message; /* NULL if the slot is a device arena */
+    uint32_t first, last;        /* the step that first uses it, and the one that releases it */
+    struct slot *arena;          /* NULL if it has memory of its own */
+    int64_t offset;              /* in the arena */
+
+    struct buffer *held; /* its own memory, or NULL */
+    struct value *value; /* a value that it borrowed; `held` is the run's unless it is this one's */
+};
+
+/* Whether the buffer starts as a resident value, and so takes no memory of the run's. */
+static inline bool slot_borrows(const struct slot *slot)
+{
+    return slot->message && (slot->message->kind == WIRE__BUFFER__KIND__VALUE ||
+                             slot->message->kind == WIRE__BUFFER__KIND__DONATED);
+}
+
+/* Whether the buffer starts with bytes that came in a message. */
+static inline bool slot_is_filled(const struct slot *slot)
+{
+    return slot->message->kind == WIRE__BUFFER__KIND__INPUT ||
+           slot->message->kind == WIRE__BUFFER__KIND__CONSTANT;
+}
+
+#endif
