@@ -148,6 +148,9 @@ typedef struct tshard_job_options {
     /* A program may overwrite the tensors that it replaces, once it has succeeded. */
     bool donate;
     bool trace; /* exact step times on GPUs too, which slows it; its trace is kept longer */
+    /* For tshard_explain(): the pass of the planner whose result the explanation is to list. It is
+     * "syntax", "graph", "placement", "steps" or "fusion". */
+    const char *pass;
 } tshard_job_options;
 
 /* Checks the text with the daemon. A program outlives a lost connection. */
@@ -295,6 +298,7 @@ typedef struct tshard_explanation_info {
     double memory_bytes_per_second;
     double link_bytes_per_second;
     double link_latency_seconds;
+    const char *listing; /* lines of text for people, if the option `pass` was set; else empty */
 } tshard_explanation_info;
 
 /* One thing that a rank checked about its host. */

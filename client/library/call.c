@@ -91,8 +91,7 @@ int64_t call_deadline(int64_t timeout_ms)
 const void *description_seal(struct arena *arena, const void *value, size_t size)
 {
     struct description *description = arena_allocate(arena, 1, sizeof *description + size);
-    description->arena = *arena;
-    *arena = (struct arena){0};
+    arena_move(&description->arena, arena);
     return memcpy(description->value, value, size);
 }
 

@@ -1,4 +1,4 @@
-/* The conventions of every public call: statuses, option structs, timeouts and descriptions. */
+/* The conventions that all public calls share: statuses, options, timeouts and descriptions. */
 #ifndef CLIENT_LIBRARY_CALL_H
 #define CLIENT_LIBRARY_CALL_H
 
@@ -14,7 +14,7 @@
 
 /* Ends a public call. If it failed, `error` becomes the thread's message. */
 tshard_status call_end(bool succeeded, const struct error *error);
-/* Ends a call whose handle is NULL, as the failure that left it so ended. */
+/* Ends a call whose handle is NULL. It repeats the thread's latest failure, which is likely why. */
 tshard_status call_without_handle(void);
 /* Refuses a NULL argument, calling it `what`. */
 #define call_require(pointer, what, error)                                                         \
@@ -25,10 +25,10 @@ bool call_require_strings(const char *const *strings, size_t count, struct error
  * that this stays sound, a new field must start past the old size, never in its padding. */
 bool call_options(void *known, size_t size, const void *given, struct error *error);
 bool call_selection(tshard_selection *known, const tshard_selection *given, struct error *error);
-/* On the clock of clock_milliseconds(). A negative timeout has no deadline. */
+/* Returns a time on the clock of clock_milliseconds(), or NO_DEADLINE for a negative timeout. */
 int64_t call_deadline(int64_t timeout_ms);
 
-/* A copy of `value` for tshard_free(). It takes over the arena that `value` points into. */
+/* Returns a copy of `value` for tshard_free(), which takes over the arena that it points into. */
 const void *description_seal(struct arena *arena, const void *value, size_t size);
 
 #endif

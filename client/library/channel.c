@@ -12,37 +12,37 @@ enum {
 
 static bool open_link(struct channel *channel, const Wire__Piece *piece, struct error *error)
 {
-    const tshard_client *client = channel->client;
+    const struct wire_access *access = &channel->link.network->access;
     bool has_key = piece->key.len == KEY_BYTES;
-    if (has_key && !client->access.keys)
+    if (has_key && !access->keys)
         return fail(error, ERROR_DENIED, "its data is at %s, which needs a key; use --keys DIR",
                     piece->endpoint);
-    if (!has_key && client->access.keys && !wire_ipc_path(piece->endpoint))
+    if (!has_key && access->keys && !wire_ipc_path(piece->endpoint))
         return fail(error, ERROR_DENIED,
                     "its agent runs with --insecure, and this side with --keys");
     if (has_key)
         memcpy(&channel->key, piece->key.data, KEY_BYTES);
-    return link_open(&channel->link, LINK_MESSAGES, client->zmq, piece->endpoint, &client->access,
-                     &channel->key, error);
+    return link_open(&channel->link, error);
 }
 
-struct channel *channel_for(tshard_client *client, const Wire__Piece *piece, struct error *error)
+struct channel *channel_for(struct channel **channels, struct network *network,
+                            const Wire__Piece *piece, struct error *error)
 {
-    struct channel *channel = client->channels;
+    struct channel *channel = *channels;
     while (channel && strcmp(channel->endpoint, piece->endpoint) != 0)
         channel = channel->next;
     if (!channel) {
         size_t size = strlen(piece->endpoint) + 1;
         channel = heap_allocate(1, sizeof *channel + size);
         memcpy(channel->endpoint, piece->endpoint, size);
-        channel->client = client;
+        channel->link = (struct link){network, channel->endpoint, &channel->key};
         if (!open_link(channel, piece, error)) {
             error_prefix(error, "rank %u", piece->rank);
             free(channel);
             return NULL;
         }
-        channel->next = client->channels;
-        client->channels = channel;
+        channel->next = *channels;
+        *channels = channel;
     }
     channel->rank = piece->rank;
     return channel;
@@ -115,46 +115,44 @@ bool channel_receive(struct channel *channel, bool reading, const struct chunk *
         good = check_reply(channel, &frame, error) &&
                (!reading || take_bytes(channel, *chunk, &frame, error));
         channel->answered++;
-        channel->heard_ms = channel->client->moved_ms = clock_milliseconds();
+        channel->heard_ms = channel->link.network->moved_ms = clock_milliseconds();
     }
     zmq_msg_close(&frame);
     return good;
 }
 
-bool channel_is_broken(struct channel *channel)
-{
-    return link_is_broken(&channel->link) ||
-           (channel->pulse.socket && client_misses_pulse(channel->client, &channel->pulse,
-                                                         channel->endpoint, &channel->key));
-}
-
 bool channel_failure(const struct channel *channel, struct error *error)
 {
-    if (channel->link.refusal == REFUSAL_KEY || channel->pulse.refusal == REFUSAL_KEY)
+    if (channel->link.refusal == REFUSAL_KEY)
         return blame(channel, ERROR_DENIED,
                      "refused the key: it, or the agent's own, has been revoked", error);
     return blame(channel, ERROR_UNAVAILABLE,
-                 channel->link.connected ? "stopped answering during the transfer"
-                                         : "has stopped, or cannot be reached from this host",
+                 channel->link.was_connected ? "stopped answering during the transfer"
+                                             : "has stopped, or cannot be reached from this host",
                  error);
 }
 
-bool channel_be_patient(struct channel *channel, struct error *error)
+static bool has_timed_out(const struct channel *channel, int64_t now)
 {
-    tshard_client *client = channel->client;
+    const struct network *network = channel->link.network;
+    return network->timeout_ms >= 0 &&
+           now - max64(channel->heard_ms, network->moved_ms) >= network->timeout_ms;
+}
+
+bool channel_check_stall(struct channel *channel, struct error *error)
+{
     int64_t now = clock_milliseconds();
     bool is_slow = now - channel->heard_ms >= SLOW_MS;
+    if (!is_slow && !has_timed_out(channel, now))
+        return true;
     /* One chunk can take longer than any time-out on a slow network, so its parts count too. */
     uint64_t carried = link_bytes_carried(&channel->link);
     if (carried != channel->carried)
-        client->moved_ms = now;
+        channel->link.network->moved_ms = now;
     channel->carried = carried;
-    if (client->timeout_ms >= 0 &&
-        now - max64(channel->heard_ms, client->moved_ms) >= client->timeout_ms)
+    if (has_timed_out(channel, now))
         return blame(channel, ERROR_TIMEOUT, "has stalled the transfer", error);
-    return !is_slow || channel->pulse.socket ||
-           link_open(&channel->pulse, LINK_PULSE, client->zmq, channel->endpoint, &client->access,
-                     &channel->key, error);
+    return link_start_pulse(&channel->link, error);
 }
 
 static void close_at(struct channel **place)
@@ -162,22 +160,21 @@ static void close_at(struct channel **place)
     struct channel *channel = *place;
     *place = channel->next;
     link_close(&channel->link, 0);
-    link_close(&channel->pulse, 0);
     free(channel);
 }
 
-void channels_prune(tshard_client *client)
+void channels_prune(struct channel **channels)
 {
-    for (struct channel **place = &client->channels; *place;) {
-        if (channel_is_broken(*place))
+    for (struct channel **place = channels; *place;) {
+        if (link_is_broken(&(*place)->link))
             close_at(place);
         else
             place = &(*place)->next;
     }
 }
 
-void channels_close(tshard_client *client)
+void channels_close(struct channel **channels)
 {
-    while (client->channels)
-        close_at(&client->channels);
+    while (*channels)
+        close_at(channels);
 }

@@ -1,88 +1,49 @@
-/* A client: its link to the daemon, and the one place where the library waits.
+/* A client, which takes in the daemon's replies and recovers from the loss of its connection.
  *
- * There is no thread of ours. Replies are read during public calls, and each goes to the job, or to
- * the one open question, that has its id. The client owns its programs, jobs and channels. */
+ * The library has no thread of its own. Replies are read during public calls, and each goes to the
+ * job, or to the one open question, that has its id. The client owns its programs, jobs and
+ * channels. Jobs are running only while there is a link or a recovery. */
 #ifndef CLIENT_LIBRARY_CLIENT_H
 #define CLIENT_LIBRARY_CLIENT_H
 
-#include "client/library/call.h"
-#include "client/library/link.h"
-#include "client/library/recovery.h"
-
-enum {
-    CLIENT_POLL_ITEMS = LINK_POLL_ITEMS + 1
-};
+#include "client/library/job.h"
+#include "client/library/progress.h"
 
 struct tshard_client {
-    char *endpoint;
-    struct wire_access access; /* owns its folder's name */
-    int64_t timeout_ms;
-    void *zmq;
-    struct link daemon;
-    struct link pulse; /* open when `daemon` is */
-    /* Which of their descriptors may not tell of news (see wire_descriptor()) until they are read.
-     */
-    enum {
-        UNARMED_NONE,
-        UNARMED_SOCKET,
-        UNARMED_ALL
-    } unarmed;
-    struct error loss;    /* why `daemon` was last closed */
-    enum refusal refusal; /* if that was its handshake */
-    /* Active from a loss until the daemon has answered again, or the client has given up. */
-    struct recovery recovery;
-    bool greeting;              /* outside a recovery, and a loss now begins none */
-    uint64_t next_job, cluster; /* from the latest reply */
-    uint64_t last_request;
-    struct question *question;
-
-    tshard_progress progress;
-    void *progress_context;
-    int64_t next_progress_ms;
-    int64_t bytes_done, bytes_total; /* of the transfer in hand */
-    int64_t moved_ms;                /* when the bytes of a transfer were last seen to move */
-
-    int descriptor; /* an epoll set of the daemon's link, the recovery's timer and the bell */
-    int bell;       /* an eventfd, readable while `unreported` is not empty */
-    bool ringing;
-
-    /* A job is in one of these. */
-    tshard_job *running, *unreported, *reported;
+    struct connection connection;
+    struct progress progress;
+    struct jobs jobs;
     tshard_program *programs;
     struct channel *channels;
+    struct question *question; /* the one that a call is waiting on, or NULL */
+    bool greeting; /* a first attempt to connect is under way, so a loss begins no recovery */
 };
 
-/* Connects, unless the link is up. During a recovery, it waits for the end of that. */
+/* A request that the daemon answers by itself, with no job. Start with a zeroed one. */
+struct question {
+    uint64_t id;
+    struct arena arena; /* holds the reply; the asker frees it, even after a failure */
+    const Wire__Reply *reply;
+    struct error error;
+};
+
+/* Connects, unless the link is up. During a recovery, it waits for the outcome of that. */
 bool client_connect(tshard_client *client, struct error *error);
-/* Gives the request its id and sends it on the present link. */
-bool client_send(tshard_client *client, Wire__Request *request, struct error *error);
-/* Connects, sends, and waits for a reply of the expected kind. The reply is put in `arena`, which
- * must be empty, and stays so on failure. */
-bool client_ask(tshard_client *client, Wire__Request *request, Wire__Reply__BodyCase expected,
-                struct arena *arena, Wire__Reply **reply, struct error *error);
-/* Handles all that has arrived from the daemon. A broken link begins a recovery, and later calls
- * carry that on. Jobs are running only while there is a link or a recovery. */
-void client_drain(tshard_client *client);
-/* The same but cheaper, unless the caller has itself polled the link. */
+/* Connects, sends a request as connection_send() does, and waits for a reply of the right kind. */
+bool client_ask(tshard_client *client, struct question *question, Wire__Request__BodyCase kind,
+                const void *body);
+
+/* Handles all that has arrived from the daemon, and does not wait. A broken link begins a recovery,
+ * which later calls carry on. */
 void client_catch_up(tshard_client *client);
-/* What to poll before client_drain(). The link must be up. */
-void client_poll_items(const tshard_client *client, zmq_pollitem_t items[CLIENT_POLL_ITEMS]);
-
-/* link_is_broken() for a pulse, except that a transfer's own bytes can hold up heartbeats on a slow
- * network. So while those move, a pulse that has timed out is connected again. */
-bool client_misses_pulse(tshard_client *client, struct link *pulse, const char *endpoint,
-                         const struct key *server);
-
-/* Calls the progress callback now. Fails if that asks to stop. */
-bool client_report_progress(tshard_client *client, struct error *error);
-/* Sleeps until an item is ready, or for a while; callers loop. Fails with ERROR_INTERRUPTED, or
- * with ERROR_PENDING if the deadline has passed. */
-bool client_poll(tshard_client *client, zmq_pollitem_t *items, size_t count, int64_t deadline,
-                 struct error *error);
-/* client_poll() on the daemon's link or the recovery, then client_catch_up(). */
+/* Sleeps as progress_poll() does until the daemon may have news, and then catches up. */
 bool client_await(tshard_client *client, int64_t deadline, struct error *error);
+/* Also wakes for the caller's own items. The first NEWS_COUNT items are left for the client's. */
+bool client_await_among(tshard_client *client, zmq_pollitem_t *items, size_t count,
+                        int64_t deadline, struct error *error);
 
-/* call_end() for every call that may have used the link. It keeps the descriptor truthful. */
+/* Ends every public call that may have used the link, in place of call_end(). It leaves the
+ * client's descriptor readable only if there is something to do. */
 tshard_status client_leave(tshard_client *client, bool succeeded, const struct error *error);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-/* A copy in the arena of the struct with the given fields. */
+/* Makes a struct with the given fields in the arena. */
 #define DESCRIPTION(arena, type, ...)                                                              \
     ((type *)arena_copy(arena, &(type){__VA_ARGS__}, sizeof(type)))
 
@@ -40,15 +40,15 @@ static const tshard_explanation_info *describe_explanation(struct arena *arena,
     for (size_t i = 0; i < plan->n_alternatives; i++)
         alternatives[i] = describe_alternative(arena, plan->alternatives[i]);
     const Wire__Rates *rates = plan->rates ? plan->rates : WIRE_NEW(arena, wire__rates);
-    return DESCRIPTION(arena, tshard_explanation_info, .group = plan->group, .steps = steps,
-                       .step_count = plan->n_steps, .collectives = plan->collectives,
-                       .bytes_moved = plan->bytes_moved, .memory = memory,
-                       .memory_count = plan->n_memory, .fits = plan->fits, .seconds = plan->seconds,
-                       .alternatives = alternatives, .alternative_count = plan->n_alternatives,
-                       .rates_measured = rates->measured, .flops = rates->flops,
-                       .memory_bytes_per_second = rates->memory_bytes_per_second,
-                       .link_bytes_per_second = rates->link_bytes_per_second,
-                       .link_latency_seconds = rates->link_latency_seconds);
+    return DESCRIPTION(
+        arena, tshard_explanation_info, .group = plan->group, .steps = steps,
+        .step_count = plan->n_steps, .collectives = plan->collectives,
+        .bytes_moved = plan->bytes_moved, .memory = memory, .memory_count = plan->n_memory,
+        .fits = plan->fits, .seconds = plan->seconds, .alternatives = alternatives,
+        .alternative_count = plan->n_alternatives, .rates_measured = rates->measured,
+        .flops = rates->flops, .memory_bytes_per_second = rates->memory_bytes_per_second,
+        .link_bytes_per_second = rates->link_bytes_per_second,
+        .link_latency_seconds = rates->link_latency_seconds, .listing = plan->listing);
 }
 
 static void add_findings(struct arena *arena, const Wire__Job *job, tshard_job_info *info)

@@ -1,7 +1,7 @@
-/* From the daemon's messages to the descriptions of tshard.h.
+/* Turns the daemon's messages into the descriptions of tshard.h.
  *
- * A description is made in `arena`, and points into its message, so that must live there too. One
- * that takes an error checks its message, and gives NULL if that is malformed. */
+ * A description is made in `arena` and points into its message, which must live there too. The
+ * functions that take an error check their message, and return NULL if it is malformed. */
 #ifndef CLIENT_LIBRARY_DESCRIBE_H
 #define CLIENT_LIBRARY_DESCRIBE_H
 
@@ -9,7 +9,7 @@
 #include "tshard.h"
 
 const tshard_job_info *describe_job(struct arena *arena, const Wire__Job *job, struct error *error);
-/* A job of which the daemon gave no account. */
+/* Describes a job that failed without any account of it from the daemon. */
 const tshard_job_info *describe_refusal(struct arena *arena, uint64_t id,
                                         const struct error *cause);
 const tshard_job_list *describe_jobs(struct arena *arena, Wire__Job *const *jobs, size_t count,

@@ -1,4 +1,4 @@
-/* The public view of element types. */
+/* The public calls that name element types and read single elements. */
 #include <math.h>
 
 #include "proto/tensor/dtype.h"
@@ -23,11 +23,6 @@ static uint64_t element_bits(tshard_dtype dtype, const void *data, size_t index)
     uint64_t bits = 0;
     memcpy(&bits, (const char *)data + index * size, size);
     return bits;
-}
-
-static bool is_integer(tshard_dtype dtype)
-{
-    return dtype >= TSHARD_I64 && dtype <= TSHARD_BOOL;
 }
 
 static int64_t integer_value(tshard_dtype dtype, uint64_t bits)
@@ -80,7 +75,7 @@ double tshard_element_real(tshard_dtype dtype, const void *data, size_t index)
 
 int64_t tshard_element_integer(tshard_dtype dtype, const void *data, size_t index)
 {
-    if (is_integer(dtype))
+    if (dtype >= TSHARD_I64 && dtype <= TSHARD_BOOL)
         return integer_value(dtype, element_bits(dtype, data, index));
     double value = tshard_element_real(dtype, data, index);
     if (isnan(value))

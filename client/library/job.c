@@ -1,6 +1,5 @@
 #include "client/library/job.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <utlist.h>
 
@@ -29,11 +28,11 @@ static void job_destroy(tshard_job *job)
     free(job);
 }
 
-static tshard_job *job_create(tshard_client *client)
+static tshard_job *job_create(struct jobs *jobs)
 {
     tshard_job *job = heap_allocate(1, sizeof *job);
-    job->client = client;
-    move_to(job, &client->running);
+    job->jobs = jobs;
+    move_to(job, &jobs->running);
     return job;
 }
 
@@ -47,14 +46,11 @@ Wire__JobReference job_reference(const tshard_job *job)
     return reference;
 }
 
-/* Sends one of the requests whose body is a reference, and ignores any reply to it. */
+/* Sends one of the requests whose body is a reference to the job. */
 static bool tell(const tshard_job *job, Wire__Request__BodyCase kind, struct error *error)
 {
     Wire__JobReference reference = job_reference(job);
-    Wire__Request request = WIRE__REQUEST__INIT;
-    request.body_case = kind;
-    request.resume = &reference; /* they share a union */
-    return client_send(job->client, &request, error);
+    return connection_send(job->jobs->connection, kind, &reference, error);
 }
 
 bool job_resume(tshard_job *job, struct error *error)
@@ -78,7 +74,7 @@ static bool has_results_on_agents(const Wire__Job *ending)
     return false;
 }
 
-static void release(tshard_job *job)
+void job_release(tshard_job *job)
 {
     struct error ignored; /* without a link, the daemon frees them by itself */
     if (!job->released && has_results_on_agents(job->ending))
@@ -90,11 +86,16 @@ static void end(tshard_job *job, const tshard_job_info *outcome)
 {
     job->outcome = outcome;
     if (job->abandoned) {
-        release(job);
+        job_release(job);
         job_destroy(job);
     } else {
-        move_to(job, &job->client->unreported);
+        move_to(job, &job->jobs->unreported);
     }
+}
+
+void job_mark_reported(tshard_job *job)
+{
+    move_to(job, &job->jobs->reported);
 }
 
 static void end_with_error(tshard_job *job, const struct error *cause)
@@ -102,7 +103,7 @@ static void end_with_error(tshard_job *job, const struct error *cause)
     end(job, describe_refusal(&job->arena, job->id, cause));
 }
 
-/* The daemon has not said how the job ended, and will not. */
+/* Ends a job whose outcome the daemon has not told, and never will. */
 static void end_in_doubt(tshard_job *job, const struct error *cause)
 {
     struct error error = *cause;
@@ -131,30 +132,23 @@ static void end_with_reply(tshard_job *job, const Wire__Job *ending)
 static bool follow(tshard_job *job, struct error *error)
 {
     bool sent = tell(job, WIRE__REQUEST__BODY_JOB_WAIT, error);
-    job->request = job->client->last_request;
+    job->request = job->jobs->connection->last_request;
     return sent;
 }
 
-static void take_arena(struct arena *to, struct arena *from)
-{
-    arena_free(to);
-    *to = *from;
-    *from = (struct arena){0};
-}
-
-void jobs_deliver(tshard_client *client, struct arena *arena, const Wire__Reply *reply)
+void jobs_deliver(struct jobs *jobs, struct arena *arena, const Wire__Reply *reply)
 {
     /* Jobs mostly end in order, so the search mostly stops at the first. */
     tshard_job *job;
-    DL_SEARCH_SCALAR(client->running, job, request, reply->id);
+    DL_SEARCH_SCALAR(jobs->running, job, request, reply->id);
     if (!job)
         return;
     struct error error;
     if (reply->body_case == WIRE__REPLY__BODY_JOB) {
-        take_arena(&job->arena, arena);
+        arena_move(&job->arena, arena);
         end_with_reply(job, reply->job);
     } else if (reply->body_case == WIRE__REPLY__BODY_UPLOAD && !job->upload) {
-        take_arena(&job->upload_arena, arena);
+        arena_move(&job->upload_arena, arena);
         job->upload = reply->upload;
     } else if (reply->body_case == WIRE__REPLY__BODY_ACCEPTED) {
         job->id = reply->accepted;
@@ -175,14 +169,21 @@ static bool is_followed_by_id(const tshard_job *job)
     return job->id && !job->owned;
 }
 
-void jobs_interrupt(tshard_client *client, const struct error *cause)
+void jobs_interrupt(struct jobs *jobs, const struct error *cause)
 {
     tshard_job *job, *next;
-    DL_FOREACH_SAFE (client->running, job, next) {
+    DL_FOREACH_SAFE (jobs->running, job, next) {
         job->interrupted = true;
         if (!job->has_token && !is_followed_by_id(job))
             end_with_error(job, cause);
     }
+}
+
+static bool send_start(tshard_job *job, const Wire__Start *start, struct error *error)
+{
+    bool sent = connection_send(job->jobs->connection, WIRE__REQUEST__BODY_START, start, error);
+    job->request = job->jobs->connection->last_request;
+    return sent;
 }
 
 static bool ask_by_token(tshard_job *job, struct error *error)
@@ -192,18 +193,13 @@ static bool ask_by_token(tshard_job *job, struct error *error)
     start.since = job->since;
     start.cluster = job->cluster;
     start.again = true;
-    Wire__Request request = WIRE__REQUEST__INIT;
-    request.body_case = WIRE__REQUEST__BODY_START;
-    request.start = &start;
-    bool sent = client_send(job->client, &request, error);
-    job->request = request.id;
-    return sent;
+    return send_start(job, &start, error);
 }
 
-bool jobs_ask_again(tshard_client *client, struct error *error)
+bool jobs_ask_again(struct jobs *jobs, struct error *error)
 {
     tshard_job *job;
-    DL_FOREACH (client->running, job) {
+    DL_FOREACH (jobs->running, job) {
         if (!(is_followed_by_id(job) ? follow(job, error) : ask_by_token(job, error)) ||
             (job->cancelled && !tell(job, WIRE__REQUEST__BODY_JOB_CANCEL, error)))
             return false;
@@ -211,16 +207,16 @@ bool jobs_ask_again(tshard_client *client, struct error *error)
     return true;
 }
 
-void jobs_fail(tshard_client *client, const struct error *cause)
+void jobs_fail(struct jobs *jobs, const struct error *cause)
 {
     tshard_job *job, *next;
-    DL_FOREACH_SAFE (client->running, job, next)
+    DL_FOREACH_SAFE (jobs->running, job, next)
         end_in_doubt(job, cause);
 }
 
-void jobs_destroy(tshard_client *client)
+void jobs_destroy(struct jobs *jobs)
 {
-    tshard_job *lists[] = {client->running, client->unreported, client->reported};
+    tshard_job *lists[] = {jobs->running, jobs->unreported, jobs->reported};
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         tshard_job *job, *next;
         DL_FOREACH_SAFE (lists[i], job, next)
@@ -238,28 +234,31 @@ static bool can_change_something(const Wire__Start *start)
 static bool give_token(tshard_job *job, Wire__Start *start, struct error *error)
 {
     job->has_token = true;
-    job->since = start->since = job->client->next_job;
-    job->cluster = start->cluster = job->client->cluster;
+    job->since = start->since = job->jobs->connection->next_job;
+    job->cluster = start->cluster = job->jobs->connection->cluster;
     start->token = (ProtobufCBinaryData){sizeof job->token, job->token};
     return entropy_fill(job->token, sizeof job->token, error);
 }
 
-tshard_job *job_start(tshard_client *client, Wire__Start *start, struct error *error)
+tshard_job *job_start(struct jobs *jobs, Wire__Start *start, struct error *error)
 {
-    Wire__Request request = WIRE__REQUEST__INIT;
-    request.body_case = WIRE__REQUEST__BODY_START;
-    request.start = start;
-    if (!client_connect(client, error))
-        return NULL;
-    tshard_job *job = job_create(client);
-    if ((can_change_something(start) && !give_token(job, start, error)) ||
-        !client_send(client, &request, error)) {
-        job_destroy(job);
-        return NULL;
-    }
-    job->request = request.id;
+    tshard_job *job = job_create(jobs);
     job->owned = !start->detach;
-    return job;
+    if ((!can_change_something(start) || give_token(job, start, error)) &&
+        send_start(job, start, error))
+        return job;
+    job_destroy(job);
+    return NULL;
+}
+
+tshard_job *job_open(struct jobs *jobs, uint64_t id, struct error *error)
+{
+    tshard_job *job = job_create(jobs);
+    job->id = id;
+    if (follow(job, error))
+        return job;
+    job_destroy(job);
+    return NULL;
 }
 
 bool job_failure(const tshard_job *job, struct error *error)
@@ -267,27 +266,12 @@ bool job_failure(const tshard_job *job, struct error *error)
     return fail(error, (enum error_code)job->outcome->status, "%s", job->outcome->message);
 }
 
-bool job_wait(tshard_job *job, int64_t deadline, struct error *error)
-{
-    if (!job->outcome)
-        client_catch_up(job->client);
-    while (!job->outcome) {
-        if (client_await(job->client, deadline, error))
-            continue;
-        if (error->code != ERROR_PENDING)
-            return false;
-        return job->id ? fail(error, ERROR_PENDING, "job %" PRIu64 " has not ended yet", job->id)
-                       : fail(error, ERROR_PENDING, "the job has not ended yet");
-    }
-    move_to(job, &job->client->reported);
-    return job->ending || job_failure(job, error);
-}
-
-/* Without a link, the next one carries it. */
-static bool cancel(tshard_job *job, struct error *error)
+/* If there is no link, jobs_ask_again() sends the request on the next one. */
+bool job_cancel(tshard_job *job, struct error *error)
 {
     job->cancelled = true;
-    return !job->client->daemon.socket || tell(job, WIRE__REQUEST__BODY_JOB_CANCEL, error);
+    return !connection_is_open(job->jobs->connection) ||
+           tell(job, WIRE__REQUEST__BODY_JOB_CANCEL, error);
 }
 
 void job_drop(tshard_job *job)
@@ -295,120 +279,10 @@ void job_drop(tshard_job *job)
     struct error ignored; /* a broken link cancels it too */
     if (job->owned && !job->outcome) {
         job->abandoned = true;
-        cancel(job, &ignored);
+        job_cancel(job, &ignored);
         return;
     }
     if (job->owned)
-        release(job);
+        job_release(job);
     job_destroy(job);
-}
-
-tshard_status tshard_wait(tshard_job *job, int64_t timeout_ms)
-{
-    if (!job)
-        return call_without_handle();
-    struct error error;
-    return client_leave(job->client, job_wait(job, call_deadline(timeout_ms), &error), &error);
-}
-
-static bool has_running_job(const tshard_client *client)
-{
-    const tshard_job *job;
-    DL_SEARCH_SCALAR(client->running, job, abandoned, false);
-    return job != NULL;
-}
-
-static bool wait_any(tshard_client *client, int64_t deadline, tshard_job **job, struct error *error)
-{
-    *job = NULL;
-    if (!client->unreported)
-        client_catch_up(client);
-    while (!client->unreported) {
-        if (!has_running_job(client))
-            return fail(error, ERROR_PENDING, "no job is in flight");
-        if (!client_await(client, deadline, error))
-            return false;
-    }
-    *job = client->unreported;
-    move_to(*job, &client->reported);
-    return true;
-}
-
-tshard_status tshard_wait_any(tshard_client *client, int64_t timeout_ms, tshard_job **job)
-{
-    if (job)
-        *job = NULL;
-    if (!client)
-        return call_without_handle();
-    struct error error;
-    bool found = call_require(job, "the place for the job", &error) &&
-                 wait_any(client, call_deadline(timeout_ms), job, &error);
-    return client_leave(client, found, &error);
-}
-
-tshard_status tshard_cancel(tshard_job *job)
-{
-    if (!job)
-        return call_without_handle();
-    struct error error;
-    bool asked = job->outcome || cancel(job, &error);
-    return client_leave(job->client, asked, &error);
-}
-
-void tshard_job_free(tshard_job *job)
-{
-    if (!job)
-        return;
-    tshard_client *client = job->client;
-    job_drop(job);
-    client_leave(client, true, NULL);
-}
-
-void tshard_release(tshard_job *job)
-{
-    if (!job || !job->outcome)
-        return;
-    release(job);
-    client_leave(job->client, true, NULL);
-}
-
-tshard_status tshard_job_open(tshard_client *client, uint64_t id, tshard_job **job)
-{
-    if (job)
-        *job = NULL;
-    if (!client)
-        return call_without_handle();
-    struct error error;
-    if (!call_require(job, "the place for the job", &error) ||
-        !(id || fail(&error, ERROR_NOT_FOUND, "there is no job 0")) ||
-        !client_connect(client, &error))
-        return client_leave(client, false, &error);
-    tshard_job *opened = job_create(client);
-    opened->id = id;
-    if (follow(opened, &error))
-        *job = opened;
-    else
-        job_destroy(opened);
-    return client_leave(client, *job != NULL, &error);
-}
-
-uint64_t tshard_job_id(const tshard_job *job)
-{
-    return job ? job->id : 0;
-}
-
-const tshard_job_info *tshard_job_outcome(const tshard_job *job)
-{
-    return job ? job->outcome : NULL;
-}
-
-void tshard_job_set_context(tshard_job *job, void *context)
-{
-    if (job)
-        job->context = context;
-}
-
-void *tshard_job_context(const tshard_job *job)
-{
-    return job ? job->context : NULL;
 }

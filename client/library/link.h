@@ -1,11 +1,11 @@
-/* One connection to the daemon or to an agent, which knows when it is broken.
+/* A link to the daemon or to an agent, which knows when it is broken.
  *
  * A link never reconnects, so no request is ever delivered late to a peer that has restarted. Its
- * owner closes a broken one and opens another. A zeroed struct link is a closed one.
+ * owner closes a broken link and opens it again.
  *
- * A link carries either messages or heartbeats, never both. On a slow network a heartbeat would
- * time out behind a large message. And ZeroMQ aborts a process that finds a heartbeat behind a full
- * queue after the sender has hung up. So a frozen peer is noticed on a second link, the *pulse*. */
+ * Messages and heartbeats travel on separate sockets. On a slow network a heartbeat would time out
+ * behind a large message, and ZeroMQ aborts a process that finds a heartbeat behind a full queue
+ * after the sender has hung up. The heartbeats' socket is called the pulse. */
 #ifndef CLIENT_LIBRARY_LINK_H
 #define CLIENT_LIBRARY_LINK_H
 
@@ -13,43 +13,50 @@
 
 enum {
     LINK_SILENCE_MS = 5000, /* a peer that says nothing for this long is frozen or gone */
-    LINK_POLL_ITEMS = 2,
 };
 
-enum link_kind {
-    LINK_MESSAGES,
-    LINK_PULSE,
+/* What all the links of one client share. */
+struct network {
+    void *zmq;
+    struct wire_access access;
+    int64_t timeout_ms; /* for an answer that waits on no job, and for a stalled transfer */
+    int64_t moved_ms;   /* when the bytes of a transfer were last seen to move */
 };
 
-struct link {
-    void *socket;
-    void *monitor;
-    int tcp_descriptor; /* ZeroMQ's own, while it is connected over TCP; else -1 */
-    bool connected;     /* it was, at some time */
+/* A socket and its monitor. Both are NULL while it is closed. */
+struct line {
+    void *socket, *monitor;
     bool broken;
-    enum refusal refusal; /* why, if the handshake failed */
 };
 
-/* `server` is as for dial(). */
-bool link_open(struct link *link, enum link_kind kind, void *context, const char *endpoint,
-               const struct wire_access *access, const struct key *server, struct error *error);
-/* What is unsent is dropped, after at most `linger_ms`. */
-void link_close(struct link *link, int linger_ms);
-/* Updates `broken` and gives it. What arrived before the break can still be received. */
-bool link_is_broken(struct link *link);
-/* Connects a broken pulse again, and keeps its descriptors. False if it stays broken. */
-bool link_revive(struct link *pulse, const char *endpoint, const struct wire_access *access,
-                 const struct key *server);
-/* The bytes that have crossed a TCP connection in both directions, parts of messages included. It
- * is 0 for any other connection. */
-uint64_t link_bytes_carried(const struct link *link);
-void link_poll_items(const struct link *link, zmq_pollitem_t items[LINK_POLL_ITEMS]);
+/* The owner sets the first three fields, whose targets must outlive the link, and zeroes the rest.
+ */
+struct link {
+    struct network *network;
+    const char *endpoint;
+    const struct key *server; /* as for dial() */
+    struct line messages, pulse;
+    int tcp_descriptor;   /* ZeroMQ's own for `messages` while that is connected by TCP, else -1 */
+    bool was_connected;   /* at any time since it was opened */
+    enum refusal refusal; /* why a handshake failed, if one did */
+};
 
-/* None of these blocks. The queues have no limit of their own: callers bound what is unanswered. */
+bool link_open(struct link *link, struct error *error);
+/* Adds the pulse to an open link, unless it has one. Without it, a frozen peer goes unnoticed. */
+bool link_start_pulse(struct link *link, struct error *error);
+/* Drops whatever is still unsent after `linger_ms`. */
+void link_close(struct link *link, int linger_ms);
+/* Reads the monitors of an open link. What arrived before a break can still be received. */
+bool link_is_broken(struct link *link);
+/* Counts the bytes that have crossed a TCP link in both directions, parts of messages included. It
+ * returns 0 for any other link. */
+uint64_t link_bytes_carried(const struct link *link);
+
+/* The calls below never block. The queues have no limit, so callers bound what is unanswered. */
 bool link_send(struct link *link, const ProtobufCMessage *message, int flags, struct error *error);
 /* Consumes the frame, even on failure. */
 bool link_send_frame(struct link *link, zmq_msg_t *frame, struct error *error);
-/* False if nothing has arrived. `frame` is initialised, and its old content is released. */
+/* Replaces the content of an initialised frame, or returns false if nothing has arrived. */
 bool link_receive(struct link *link, zmq_msg_t *frame);
 
 #endif

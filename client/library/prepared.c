@@ -1,5 +1,5 @@
-/* A program is its text and what its names are bound to. The daemon keeps nothing for it: each
- * submission carries both, and the daemon finds its cached plan by them. */
+/* A prepared program is its text and what its names are bound to. The daemon keeps nothing for it:
+ * each submission carries both, and the daemon finds its cached plan by them. */
 #include <stdlib.h>
 #include <string.h>
 #include <utlist.h>
@@ -38,7 +38,7 @@ struct tshard_program {
     tshard_client *client;
     tshard_program *prev, *next;
     struct binding *bindings;
-    size_t result_count; /* with no numbers bound */
+    size_t result_count; /* how many it has while no number is bound */
     char text[];
 };
 
@@ -66,41 +66,24 @@ static void add_number(struct arena *arena, Wire__Program *message, const struct
     }
 }
 
-/* Has the daemon check a text, and count its results. */
-static bool count_results(tshard_client *client, Wire__Program *message, size_t *count,
-                          struct error *error)
-{
-    Wire__Request request = WIRE__REQUEST__INIT;
-    request.body_case = WIRE__REQUEST__BODY_PREPARE;
-    request.prepare = message;
-    struct arena arena = {0};
-    Wire__Reply *reply;
-    bool counted =
-        client_ask(client, &request, WIRE__REPLY__BODY_RESULT_COUNT, &arena, &reply, error);
-    if (counted)
-        *count = reply->result_count;
-    arena_free(&arena);
-    return counted;
-}
-
 tshard_status tshard_prepare(tshard_client *client, const char *text, tshard_program **program)
 {
     if (program)
         *program = NULL;
     if (!client)
         return call_without_handle();
-    struct error error;
-    size_t result_count;
+    struct question question = {0};
     Wire__Program message = WIRE__PROGRAM__INIT;
     message.text = (char *)text;
-    bool prepared = call_require(text, "the program's text", &error) &&
-                    call_require(program, "the place for the program", &error) &&
-                    count_results(client, &message, &result_count, &error);
+    bool prepared = call_require(text, "the program's text", &question.error) &&
+                    call_require(program, "the place for the program", &question.error) &&
+                    client_ask(client, &question, WIRE__REQUEST__BODY_PREPARE, &message);
     if (prepared) {
         *program = program_create(client, text);
-        (*program)->result_count = result_count;
+        (*program)->result_count = question.reply->result_count;
     }
-    return client_leave(client, prepared, &error);
+    arena_free(&question.arena);
+    return client_leave(client, prepared, &question.error);
 }
 
 /* A bound number can change the count, as the `training` of batch_norm does. */
@@ -115,10 +98,14 @@ size_t tshard_program_result_count(const tshard_program *program)
         if (binding->kind == BOUND_REAL || binding->kind == BOUND_INTEGER)
             add_number(&arena, &message, binding);
     size_t count = program->result_count;
-    struct error error;
-    if (message.n_numbers > 0)
-        client_leave(program->client, count_results(program->client, &message, &count, &error),
-                     &error);
+    if (message.n_numbers > 0) {
+        struct question question = {0};
+        bool counted =
+            client_ask(program->client, &question, WIRE__REQUEST__BODY_PREPARE, &message);
+        count = counted ? question.reply->result_count : count;
+        arena_free(&question.arena);
+        client_leave(program->client, counted, &question.error);
+    }
     arena_free(&arena);
     return count;
 }
@@ -154,8 +141,8 @@ static struct binding *find_binding(const tshard_program *program, const char *n
     return binding;
 }
 
-/* Ends a call that binds `name` to `value` or, if there is an error, badly. The binding keeps its
- * place in the list, so that the request, and with it the cached plan, stays the same. */
+/* Ends a call by binding `name` to `value`, or to the error if there is one. The binding keeps its
+ * place in the list, so that the request stays the same and finds the same cached plan. */
 static tshard_status bind_name(tshard_program *program, const char *name, struct binding value,
                                const struct error *error)
 {
@@ -197,7 +184,7 @@ tshard_status tshard_bind_file(tshard_program *program, const char *name, const 
     struct error error;
     struct binding value = {.kind = BOUND_INPUT};
     if (program && name && call_require(path, "the path", &error))
-        value.source = source_open(program->client, path, &error);
+        value.source = source_open(&program->client->progress, path, &error);
     if (!value.source)
         return bind_name(program, name, value, &error);
     value.dtype = value.source->header.dtype;
@@ -242,30 +229,31 @@ tshard_status tshard_place_input(tshard_program *program, const char *name, cons
 }
 
 /* `room` is how many more bytes may ride in the request. */
-static bool add_input(struct work *work, Wire__Program *message, const struct binding *binding,
+static bool add_input(struct launch *launch, Wire__Program *message, const struct binding *binding,
                       int64_t *room)
 {
-    Wire__Input *input = WIRE_NEW(&work->arena, wire__input);
-    *ARENA_APPEND(&work->arena, message->inputs, message->n_inputs) = input;
+    Wire__Input *input = WIRE_NEW(&launch->arena, wire__input);
+    *ARENA_APPEND(&launch->arena, message->inputs, message->n_inputs) = input;
     input->name = binding->name;
-    input->type = wire_type(&work->arena, binding->dtype, &binding->shape);
+    input->type = wire_type(&launch->arena, binding->dtype, &binding->shape);
     if (binding->placement)
         input->placement = binding->placement;
     int64_t bytes = shape_bytes(&binding->shape, binding->dtype);
     input->upload = bytes > min64(*room, MAX_INLINE_BYTES);
     *room -= input->upload ? 0 : bytes;
-    if (work->start->work_case == WIRE__START__WORK_EXPLAIN || bytes == 0)
+    if (launch->start->work_case == WIRE__START__WORK_EXPLAIN || bytes == 0)
         return true;
     if (input->upload) {
-        *ARENA_APPEND(&work->arena, work->uploads, work->upload_count) =
+        *ARENA_APPEND(&launch->arena, launch->uploads, launch->upload_count) =
             (struct upload){input, binding->data, binding->source};
         return true;
     }
     input->data.len = bytes;
     input->data.data =
-        binding->source ? arena_allocate(&work->arena, 1, bytes) : (void *)binding->data;
+        binding->source ? arena_allocate(&launch->arena, 1, bytes) : (void *)binding->data;
     struct box whole = box_whole(&binding->shape);
-    return !binding->source || source_read(binding->source, &whole, input->data.data, &work->error);
+    return !binding->source ||
+           source_read(binding->source, &whole, input->data.data, &launch->error);
 }
 
 static void add_tensor(struct arena *arena, Wire__Program *message, const struct binding *binding)
@@ -276,22 +264,20 @@ static void add_tensor(struct arena *arena, Wire__Program *message, const struct
     alias->tensor = binding->tensor;
 }
 
-static bool fill_program(struct work *work, tshard_program *program)
+static bool fill_program(struct launch *launch, tshard_program *program)
 {
     /* `explain` is the same field of the union. */
-    Wire__Program *message = work->start->program = WIRE_NEW(&work->arena, wire__program);
+    Wire__Program *message = launch->start->program = WIRE_NEW(&launch->arena, wire__program);
     message->text = program->text;
     int64_t room = MAX_INLINE_JOB_BYTES;
     for (const struct binding *binding = program->bindings; binding; binding = binding->next) {
-        if (binding->kind == BOUND_BADLY) {
-            work->error = *binding->error;
-            return false;
-        }
+        if (binding->kind == BOUND_BADLY)
+            return fail_as(&launch->error, binding->error);
         if (binding->kind == BOUND_TENSOR)
-            add_tensor(&work->arena, message, binding);
+            add_tensor(&launch->arena, message, binding);
         else if (binding->kind != BOUND_INPUT)
-            add_number(&work->arena, message, binding);
-        else if (!add_input(work, message, binding, &room))
+            add_number(&launch->arena, message, binding);
+        else if (!add_input(launch, message, binding, &room))
             return false;
     }
     return true;
@@ -300,10 +286,10 @@ static bool fill_program(struct work *work, tshard_program *program)
 static tshard_status start_program(tshard_program *program, Wire__Start__WorkCase kind,
                                    const tshard_job_options *options, tshard_job **job)
 {
-    struct work work;
-    work_begin(&work, kind);
-    bool valid = program && fill_program(&work, program);
-    return work_start(&work, valid, program ? program->client : NULL, options, job);
+    struct launch launch;
+    launch_begin(&launch, kind);
+    bool valid = program && fill_program(&launch, program);
+    return launch_finish(&launch, valid, program ? program->client : NULL, options, job);
 }
 
 tshard_status tshard_submit(tshard_program *program, const tshard_job_options *options,

@@ -1,11 +1,12 @@
-/* Reading a job's results into memory or a file. */
+/* The public calls that read a job's results into memory or into a file. */
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "client/library/transfer.h"
+#include "client/library/wait.h"
 #include "proto/format/safetensors.h"
 
-/* Waits for the job, and gives the deadline of the transfer that follows. */
+/* Waits for the job, and sets the deadline of the transfer that follows. */
 static bool await_results(tshard_job *job, int64_t timeout_ms, int64_t *deadline,
                           struct error *error)
 {
@@ -41,7 +42,7 @@ static bool read_to_memory(tshard_job *job, size_t first, size_t count, void *co
     struct cargo *cargo = heap_allocate(count, sizeof *cargo);
     for (size_t i = 0; i < count; i++)
         cargo[i] = (struct cargo){job->ending->results[first + i], data ? data[i] : NULL};
-    bool read = transfer_download(job, cargo, count, deadline, error);
+    bool read = transfer_run(job, TRANSFER_DOWN, cargo, count, deadline, error);
     free(cargo);
     return read;
 }
@@ -56,7 +57,7 @@ tshard_status tshard_read(tshard_job *job, size_t index, void *data, size_t capa
     bool read = await_results(job, timeout_ms, &deadline, &error) &&
                 check_index(job, index, &error) &&
                 read_to_memory(job, index, 1, &data, &capacity, deadline, &error);
-    return client_leave(job->client, read, &error);
+    return client_leave(job->jobs->client, read, &error);
 }
 
 tshard_status tshard_read_all(tshard_job *job, size_t count, void *const *data,
@@ -71,7 +72,7 @@ tshard_status tshard_read_all(tshard_job *job, size_t count, void *const *data,
                  fail(&error, ERROR_INVALID, "the job returned %zu results, not %zu",
                       job->outcome->result_count, count)) &&
                 read_to_memory(job, 0, count, data, capacities, deadline, &error);
-    return client_leave(job->client, read, &error);
+    return client_leave(job->jobs->client, read, &error);
 }
 
 /* What goes into a file: its first bytes, and the values that follow. */
@@ -143,10 +144,11 @@ static bool read_to_file(tshard_job *job, struct arena *arena, size_t index, con
     if (!(safetensors_is_path(path) ? lay_out_safetensors(arena, &contents, first, error)
                                     : lay_out_npy(arena, &contents, error)))
         return fail_within(error, "%s", path);
-    if (!sink_open(&sink, job->client, arena, path, deadline, error))
+    if (!sink_open(&sink, &job->jobs->client->progress, arena, path, deadline, error))
         return false;
-    bool written = sink_write(&sink, contents.head, (int64_t)contents.head_size, 0, error) &&
-                   transfer_download(job, contents.cargo, contents.count, deadline, error);
+    bool written =
+        sink_write(&sink, contents.head, (int64_t)contents.head_size, 0, error) &&
+        transfer_run(job, TRANSFER_DOWN, contents.cargo, contents.count, deadline, error);
     return sink_close(&sink, written, error);
 }
 
@@ -162,5 +164,5 @@ tshard_status tshard_read_to_file(tshard_job *job, size_t index, const char *pat
                    await_results(job, timeout_ms, &deadline, &error) &&
                    read_to_file(job, &arena, index, path, deadline, &error);
     arena_free(&arena);
-    return client_leave(job->client, written, &error);
+    return client_leave(job->jobs->client, written, &error);
 }

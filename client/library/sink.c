@@ -5,18 +5,11 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "client/library/source.h"
-#include "proto/base/units.h"
+#include "proto/tensor/box.h"
 
 enum {
     READER_POLL_MS = 20
 };
-
-static bool fail_to_write(const struct sink *sink, struct error *error)
-{
-    file_error(error, "write", sink->path);
-    return false;
-}
 
 static bool fail_to_wait(const struct sink *sink, struct error *error)
 {
@@ -24,23 +17,23 @@ static bool fail_to_wait(const struct sink *sink, struct error *error)
            fail(error, ERROR_TIMEOUT, "timed out waiting for a reader of %s", sink->path);
 }
 
-bool sink_open(struct sink *sink, tshard_client *client, struct arena *arena, const char *path,
+bool sink_open(struct sink *sink, struct progress *progress, struct arena *arena, const char *path,
                int64_t deadline, struct error *error)
 {
-    *sink = (struct sink){.client = client, .deadline = deadline, .path = path};
+    *sink = (struct sink){.progress = progress, .deadline = deadline, .path = path};
     while (!output_open(&sink->output, arena, path, O_NONBLOCK)) {
         if (errno != ENXIO || !sink->output.is_pipe)
-            return fail_to_write(sink, error);
+            return fail_on_file(error, "write", path);
         /* A named pipe has no reader yet, and there is nothing to poll until it has. */
         int64_t pause = min64(deadline, call_deadline(READER_POLL_MS));
-        if (!client_poll(client, NULL, 0, pause, error) &&
+        if (!progress_poll(progress, NULL, 0, pause, error) &&
             (error->code != ERROR_PENDING || pause == deadline))
             return fail_to_wait(sink, error);
     }
     return true;
 }
 
-/* write(), except that a reader that has left does not end the caller's process. */
+/* Unlike write(), this does not end the caller's process if the reader has left. */
 static ssize_t write_without_signal(int descriptor, const void *data, size_t size)
 {
     sigset_t pipe_signal, before;
@@ -68,9 +61,9 @@ bool sink_write(struct sink *sink, const void *data, int64_t size, int64_t offse
         if (written >= 0)
             continue;
         if (errno != EAGAIN && errno != EINTR)
-            return fail_to_write(sink, error);
+            return fail_on_file(error, "write", sink->path);
         zmq_pollitem_t item = {.fd = sink->output.descriptor, .events = ZMQ_POLLOUT};
-        if (!client_poll(sink->client, &item, 1, sink->deadline, error))
+        if (!progress_poll(sink->progress, &item, 1, sink->deadline, error))
             return fail_to_wait(sink, error);
     }
     return true;
@@ -78,5 +71,6 @@ bool sink_write(struct sink *sink, const void *data, int64_t size, int64_t offse
 
 bool sink_close(struct sink *sink, bool complete, struct error *error)
 {
-    return output_close(&sink->output, complete) || (complete && fail_to_write(sink, error));
+    return output_close(&sink->output, complete) ||
+           (complete && fail_on_file(error, "write", sink->path));
 }

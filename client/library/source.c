@@ -12,22 +12,17 @@
 
 enum {
     PIPE_BYTES = 64 << 10,
-    /* Of a column of a tile, in a Fortran-order file. More makes fewer reads but more messages. */
+    /* A tile's column in a Fortran-order file. A longer one means fewer reads but more messages. */
     COLUMN_BYTES = 1024,
 };
 
-/* A file being checked. If there is a pipe, what was read of it so far is that file. */
+/* A file that is being checked. For a pipe, it is a memory file with what has been read so far. */
 struct opening {
-    tshard_client *client;
+    struct progress *progress;
     struct source *source;
     int pipe;
     int64_t bytes;
 };
-
-void file_error(struct error *error, const char *action, const char *path)
-{
-    error_set(error, error_code_of(errno), "cannot %s %s: %s", action, path, strerror(errno));
-}
 
 static bool read_at(int descriptor, char *data, int64_t size, int64_t offset, struct error *error)
 {
@@ -48,7 +43,7 @@ static bool spool(struct opening *opening, int64_t wanted, struct error *error)
     int64_t deadline = call_deadline(DEFAULT_JOB_TIMEOUT_MS);
     while (opening->pipe >= 0 && opening->bytes < wanted) {
         zmq_pollitem_t item = {.fd = opening->pipe, .events = ZMQ_POLLIN};
-        if (!client_poll(opening->client, &item, 1, deadline, error))
+        if (!progress_poll(opening->progress, &item, 1, deadline, error))
             return error->code == ERROR_PENDING &&
                    fail(error, ERROR_TIMEOUT, "nothing came from it for 10 minutes");
         if (!item.revents)
@@ -69,7 +64,7 @@ static bool spool(struct opening *opening, int64_t wanted, struct error *error)
     return true;
 }
 
-/* Up to `*size` bytes from the start of the file. */
+/* Reads up to `*size` bytes from the start of the file, and sets `*size` to how many it got. */
 static void *read_start(struct opening *opening, struct arena *arena, size_t *size,
                         struct error *error)
 {
@@ -114,17 +109,14 @@ static bool open_file(struct opening *opening, const char *path)
     return source->descriptor >= 0;
 }
 
-struct source *source_open(tshard_client *client, const char *path, struct error *error)
+struct source *source_open(struct progress *progress, const char *path, struct error *error)
 {
     struct source *source = heap_allocate(1, sizeof *source + strlen(path) + 1);
     source->path = memcpy(source + 1, path, strlen(path) + 1);
-    struct opening opening = {.client = client, .source = source, .pipe = -1};
+    struct opening opening = {.progress = progress, .source = source, .pipe = -1};
     struct arena arena = {0};
-    bool opened = open_file(&opening, path);
-    if (opened)
-        opened = read_header(&opening, &arena, error) || fail_within(error, "%s", path);
-    else
-        file_error(error, "read", path);
+    bool opened = (open_file(&opening, path) || fail_on_file(error, "read", path)) &&
+                  (read_header(&opening, &arena, error) || fail_within(error, "%s", path));
     arena_free(&arena);
     if (opening.pipe >= 0)
         close(opening.pipe);
@@ -141,20 +133,15 @@ void source_close(struct source *source)
     free(source);
 }
 
-static struct box reversed(const struct box *box)
+/* A Fortran-order file is the row-major file of the tensor with its dims reversed. */
+static struct box in_file_order(const struct source *source, const struct box *box)
 {
-    struct box result = {.dims = box->dims};
-    for (int d = 0; d < box->dims; d++) {
+    struct box result = *box;
+    for (int d = 0; source->header.fortran_order && d < box->dims; d++) {
         result.offset[d] = box->offset[box->dims - 1 - d];
         result.extent[d] = box->extent[box->dims - 1 - d];
     }
     return result;
-}
-
-/* A Fortran-order file is the row-major file of the tensor with its dims reversed. */
-static struct box in_file_order(const struct source *source, const struct box *box)
-{
-    return source->header.fortran_order ? reversed(box) : *box;
 }
 
 static struct shape file_shape(const struct source *source)
@@ -166,14 +153,14 @@ static struct shape file_shape(const struct source *source)
 
 struct shape source_tile(const struct source *source, int64_t limit)
 {
-    /* A block that is one read, repeated along the last dims to make long messages. */
+    /* A tile is a block that takes one read, repeated along the last dims to make long messages. */
     const struct npy_header *header = &source->header;
     struct shape stored = file_shape(source), blocks = header->shape, tile = header->shape;
     struct box block = box_of_run(
         &stored, 0, header->fortran_order ? COLUMN_BYTES / dtype_size(header->dtype) : 1);
     block = in_file_order(source, &block);
     for (int d = 0; d < tile.dims; d++)
-        blocks.extent[d] = (tile.extent[d] + block.extent[d] - 1) / block.extent[d];
+        blocks.extent[d] = divide_up(tile.extent[d], block.extent[d]);
     struct box repeats = box_of_run(&blocks, 0, max64(limit / box_volume(&block), 1));
     for (int d = 0; d < tile.dims; d++)
         tile.extent[d] = min64(tile.extent[d], block.extent[d] * repeats.extent[d]);

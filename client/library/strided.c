@@ -8,7 +8,7 @@ enum {
     BLOCK_ELEMENTS = 1024, /* a transposed block of this size stays in the first-level cache */
 };
 
-/* Inlined with a constant size, its memcpy() is one move. */
+/* Where this is inlined with a constant size, the memcpy() becomes one move. */
 static inline void copy_spaced(char *to, int64_t to_stride, const char *from, int64_t from_stride,
                                int64_t count, int size)
 {
@@ -43,7 +43,7 @@ static void copy_rows(char *to, const char *from, const struct view views[2], in
                       size);
 }
 
-/* Halves a transposition until its blocks are small. The views are as they were afterwards. */
+/* Halves a transposition until its blocks are small. It leaves the views as it found them. */
 static void copy_blocks(char *to, const char *from, struct view views[2], int size)
 {
     struct shape *shape = &views[TO].shape;

@@ -1,4 +1,4 @@
-/* Moving the elements of a box between two layouts in host memory. */
+/* Copies the elements of a box between two layouts in host memory. */
 #ifndef CLIENT_LIBRARY_STRIDED_H
 #define CLIENT_LIBRARY_STRIDED_H
 

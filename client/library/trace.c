@@ -29,7 +29,7 @@ static json_int_t id_of(const Wire__RankTrace *rank, enum track track)
     return ((json_int_t)rank->rank + 1) * IDS_PER_RANK + track;
 }
 
-/* Takes the reference, which is NULL if some text was not UTF-8. */
+/* Takes over the event, which is NULL if some text in it was not UTF-8. */
 static void add_event(struct timeline *timeline, json_t *event)
 {
     fputs(timeline->has_events ? ",\n" : "\n", timeline->stream);

@@ -37,7 +37,7 @@ struct transfer {
     int64_t deadline;
     struct slab *slabs;
     int64_t window_bytes;
-    /* The frames that point into our memory, which ZeroMQ's thread may still be reading. */
+    /* How many frames point into the client's memory, where ZeroMQ's thread may be reading. */
     size_t loans;
     pthread_mutex_t lock;
     pthread_cond_t returned;
@@ -84,7 +84,7 @@ static bool write_slab(struct slab *slab, struct error *error)
     const struct cargo *cargo = slab->cargo;
     int64_t count = box_volume(&slab->box);
     int size = dtype_size(cargo->widen ? DTYPE_F32 : slab->view.dtype);
-    /* Backwards, so that it can be done in place. */
+    /* Going backwards lets the elements be widened in place. */
     for (int64_t i = count - 1; cargo->widen && i >= 0; i--) {
         uint16_t half;
         memcpy(&half, slab->buffer + i * sizeof half, sizeof half);
@@ -108,7 +108,7 @@ static bool retire_slabs(struct transfer *transfer, struct error *error)
     while (transfer->slabs && transfer->slabs->chunks == 0) {
         if (transfer->slabs->cargo->sink && !write_slab(transfer->slabs, error))
             return false;
-        transfer->client->bytes_done += view_bytes(&transfer->slabs->view);
+        transfer->client->progress.bytes_done += view_bytes(&transfer->slabs->view);
         drop_first_slab(transfer);
     }
     return true;
@@ -116,13 +116,14 @@ static bool retire_slabs(struct transfer *transfer, struct error *error)
 
 static bool serve_channel(struct transfer *transfer, struct channel *channel, struct error *error)
 {
-    bool broken = channel_is_broken(channel);
+    /* This comes first, since the replies that arrived before a break are good. */
+    bool broken = link_is_broken(&channel->link);
     while (channel->answered < channel->sent) {
         const struct chunk *chunk;
         if (!channel_receive(channel, !transfer->uploading, &chunk, error))
             return false;
         if (!chunk)
-            return broken ? channel_failure(channel, error) : channel_be_patient(channel, error);
+            return broken ? channel_failure(channel, error) : channel_check_stall(channel, error);
         chunk->slab->chunks--;
     }
     return true;
@@ -135,28 +136,23 @@ static bool poll_links(struct transfer *transfer, struct error *error)
     const struct channel *channel;
     size_t links;
     LL_COUNT(client->channels, channel, links);
-    zmq_pollitem_t *items =
-        heap_allocate(CLIENT_POLL_ITEMS + links * LINK_POLL_ITEMS, sizeof *items);
-    size_t count = client->daemon.socket ? CLIENT_POLL_ITEMS : 0;
-    if (count)
-        client_poll_items(client, items);
+    zmq_pollitem_t *items = heap_allocate(NEWS_COUNT + 2 * links, sizeof *items);
+    size_t count = NEWS_COUNT;
     LL_FOREACH (client->channels, channel) {
         if (channel->answered < channel->sent) {
-            link_poll_items(&channel->link, items + count);
-            count += LINK_POLL_ITEMS;
+            items[count++] = (zmq_pollitem_t){channel->link.messages.socket, .events = ZMQ_POLLIN};
+            items[count++] = (zmq_pollitem_t){channel->link.messages.monitor, .events = ZMQ_POLLIN};
         }
     }
     int64_t until = min64(transfer->deadline, call_deadline(STALL_CHECK_MS));
-    bool polled = client_poll(client, items, count, until, error);
-    for (size_t i = 0; i < CLIENT_POLL_ITEMS; i++)
-        if (items[i].revents)
-            client_drain(client);
+    bool polled = client_await_among(client, items, count, until, error);
     free(items);
     if (polled || error->code != ERROR_PENDING)
         return polled;
     return until < transfer->deadline ||
            fail(error, ERROR_TIMEOUT, "the transfer timed out after %s of %s",
-                size_text(client->bytes_done).text, size_text(client->bytes_total).text);
+                size_text(client->progress.bytes_done).text,
+                size_text(client->progress.bytes_total).text);
 }
 
 /* Waits once, and handles what came. Some chunk must be unanswered. */
@@ -182,7 +178,8 @@ static bool move_chunk(struct transfer *transfer, const struct chunk *chunk,
         strided_copy(chunk->data, &chunk->view, piece->data.data + offset, &dense);
         return true;
     }
-    struct channel *channel = channel_for(transfer->client, piece, error);
+    struct channel *channel = channel_for(&transfer->client->channels,
+                                          &transfer->client->connection.network, piece, error);
     if (!channel)
         return false;
     while (channel->sent - channel->answered == CHANNEL_WINDOW)
@@ -254,12 +251,12 @@ static bool move_slab(struct transfer *transfer, const struct cargo *cargo,
     return retire_slabs(transfer, error);
 }
 
-/* Box number `index` of the row-major grid of `tile`s over `shape`. Empty past the last. */
+/* Returns box number `index` of the row-major grid of tiles, or an absent box past the last. */
 static struct box tile_at(const struct shape *shape, const struct shape *tile, int64_t index)
 {
     struct box box = {.dims = shape->dims};
     for (int d = shape->dims - 1; d >= 0; d--) {
-        int64_t count = (shape->extent[d] + tile->extent[d] - 1) / tile->extent[d];
+        int64_t count = divide_up(shape->extent[d], tile->extent[d]);
         box.offset[d] = index % count * tile->extent[d];
         box.extent[d] = min64(tile->extent[d], shape->extent[d] - box.offset[d]);
         index /= count;
@@ -282,12 +279,12 @@ static bool move_cargo(struct transfer *transfer, const struct cargo *cargo,
     struct shape tile = cargo->source ? source_tile(cargo->source, limit) : box_shape(&run);
     int64_t tiles = 1;
     for (int d = 0; d < tile.dims; d++)
-        tiles *= (layout->shape.extent[d] + tile.extent[d] - 1) / tile.extent[d];
+        tiles *= divide_up(layout->shape.extent[d], tile.extent[d]);
     /* Taking turns among several parts of the tensor keeps every agent busy when it is split by
      * rows. */
     bool in_order = cargo->sink && !cargo->sink->output.temporary;
     int64_t lanes = in_order ? 1 : max64(min64(pieces, tiles), 1);
-    int64_t length = (tiles + lanes - 1) / lanes;
+    int64_t length = divide_up(tiles, lanes);
     for (int64_t turn = 0; turn < lanes * length; turn++) {
         struct box box = tile_at(&layout->shape, &tile, turn % lanes * length + turn / lanes);
         if (!box.absent && !move_slab(transfer, cargo, layout, &box, error))
@@ -325,26 +322,26 @@ static bool move_all(struct transfer *transfer, struct arena *arena, const struc
     for (size_t i = 0; i < count; i++) {
         if (!read_layout(arena, cargo[i].value, transfer->uploading, &layouts[i], error))
             return false;
-        client->bytes_total += shape_bytes(&layouts[i].shape, layouts[i].dtype);
+        client->progress.bytes_total += shape_bytes(&layouts[i].shape, layouts[i].dtype);
         remote |= value_is_on_agents(cargo[i].value);
     }
     if (remote)
-        channels_prune(client);
+        channels_prune(&client->channels);
     for (size_t i = 0; i < count; i++)
         if (!move_cargo(transfer, &cargo[i], &layouts[i], error))
             return false;
     while (transfer->slabs)
         if (!advance(transfer, error))
             return false;
-    return client_report_progress(client, error);
+    return progress_report(&client->progress, error);
 }
 
-static bool run(tshard_job *job, bool uploading, const struct cargo *cargo, size_t count,
-                int64_t deadline, struct error *error)
+bool transfer_run(tshard_job *job, enum direction direction, const struct cargo *cargo,
+                  size_t count, int64_t deadline, struct error *error)
 {
     struct transfer transfer = {.job = job,
-                                .client = job->client,
-                                .uploading = uploading,
+                                .client = job->jobs->client,
+                                .uploading = direction == TRANSFER_UP,
                                 .deadline = deadline,
                                 .lock = PTHREAD_MUTEX_INITIALIZER,
                                 .returned = PTHREAD_COND_INITIALIZER};
@@ -352,7 +349,7 @@ static bool run(tshard_job *job, bool uploading, const struct cargo *cargo, size
     bool moved = move_all(&transfer, &arena, cargo, count, error);
     /* This drops unsent frames and late replies, so the wait below depends on no agent. */
     if (!moved)
-        channels_close(job->client);
+        channels_close(&transfer.client->channels);
     pthread_mutex_lock(&transfer.lock);
     while (transfer.loans)
         pthread_cond_wait(&transfer.returned, &transfer.lock);
@@ -360,18 +357,6 @@ static bool run(tshard_job *job, bool uploading, const struct cargo *cargo, size
     while (transfer.slabs)
         drop_first_slab(&transfer);
     arena_free(&arena);
-    job->client->bytes_done = job->client->bytes_total = 0;
+    transfer.client->progress.bytes_done = transfer.client->progress.bytes_total = 0;
     return moved;
-}
-
-bool transfer_upload(tshard_job *job, const struct cargo *cargo, size_t count, int64_t deadline,
-                     struct error *error)
-{
-    return run(job, true, cargo, count, deadline, error);
-}
-
-bool transfer_download(tshard_job *job, const struct cargo *cargo, size_t count, int64_t deadline,
-                       struct error *error)
-{
-    return run(job, false, cargo, count, deadline, error);
 }

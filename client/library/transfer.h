@@ -1,8 +1,8 @@
-/* Bulk bytes between the client's memory or files and the agents. */
+/* Moves the bytes of large values between the agents and the client's memory or files. */
 #ifndef CLIENT_LIBRARY_TRANSFER_H
 #define CLIENT_LIBRARY_TRANSFER_H
 
-#include "client/library/job.h"
+#include "client/library/client.h"
 #include "client/library/sink.h"
 #include "client/library/source.h"
 
@@ -16,11 +16,14 @@ struct cargo {
     bool widen;     /* the value is bf16, and the sink takes f32 */
 };
 
-/* Whether they succeed or not, nothing reads or writes the cargo once these have returned. A sink
- * that is written in place gets the cargo in the order given. */
-bool transfer_upload(tshard_job *job, const struct cargo *cargo, size_t count, int64_t deadline,
-                     struct error *error);
-bool transfer_download(tshard_job *job, const struct cargo *cargo, size_t count, int64_t deadline,
-                       struct error *error);
+enum direction {
+    TRANSFER_DOWN,
+    TRANSFER_UP,
+};
+
+/* Whether this succeeds or not, nothing reads or writes the cargo once it has returned. A sink that
+ * is written in place gets the cargo in the order given. */
+bool transfer_run(tshard_job *job, enum direction direction, const struct cargo *cargo,
+                  size_t count, int64_t deadline, struct error *error);
 
 #endif

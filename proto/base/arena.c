@@ -114,3 +114,10 @@ void arena_free(struct arena *arena)
         block = next;
     }
 }
+
+void arena_move(struct arena *to, struct arena *from)
+{
+    arena_free(to);
+    *to = *from;
+    *from = (struct arena){.allowance = from->allowance};
+}

@@ -31,6 +31,8 @@ __attribute__((returns_nonnull, format(printf, 2, 3))) char *arena_format(struct
                                                                           const char *format, ...);
 /* Leaves the arena empty and ready for use. */
 void arena_free(struct arena *arena);
+/* Frees what `to` holds, and gives it what `from` holds. `from` is left empty. */
+void arena_move(struct arena *to, struct arena *from);
 
 /* Returns `items`, or a copy with room for one more than `count`. For ARENA_APPEND. */
 __attribute__((returns_nonnull)) void *arena_grow(struct arena *arena, void *items, size_t count,

@@ -35,6 +35,11 @@ void error_prefix(struct error *error, const char *format, ...)
     error_set(error, error->code, "%s: %s", context, error->message);
 }
 
+void error_set_from_errno(struct error *error, const char *verb, const char *path)
+{
+    error_set(error, error_code_of(errno), "cannot %s %s: %s", verb, path, strerror(errno));
+}
+
 enum error_code error_code_of(int number)
 {
     switch (number) {

@@ -37,11 +37,16 @@ __attribute__((format(printf, 3, 4))) void error_set(struct error *error, enum e
 __attribute__((format(printf, 2, 3))) void error_prefix(struct error *error, const char *format,
                                                         ...);
 
-/* The code for a value of errno from opening a path or binding an address. */
+void error_set_from_errno(struct error *error, const char *verb, const char *path);
+
+/* Returns the code for a value of errno that comes from opening a path or binding an address. */
 enum error_code error_code_of(int number);
 
-/* For `return fail(...)`. Macros, so that static analysis sees the false. */
+/* These are for `return fail(...)`. They are macros, so that static analysis sees the false. */
 #define fail(...) (error_set(__VA_ARGS__), false)
 #define fail_within(...) (error_prefix(__VA_ARGS__), false)
+#define fail_as(error, cause) (*(error) = *(cause), false)
+/* Fails with errno, as in "cannot read PATH: No such file or directory". */
+#define fail_on_file(error, verb, path) (error_set_from_errno(error, verb, path), false)
 
 #endif

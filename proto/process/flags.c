@@ -2,7 +2,6 @@
 
 #include <assert.h>
 #include <ctype.h>
-#include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +15,11 @@ static struct arena strings;
 static bool is_one_of(const char *value, const char *a, const char *b, const char *c)
 {
     return !strcasecmp(value, a) || !strcasecmp(value, b) || !strcasecmp(value, c);
+}
+
+bool flag_is_on(const char *value)
+{
+    return value && is_one_of(value, "1", "true", "yes");
 }
 
 static char *trim(char *text)
@@ -36,7 +40,7 @@ static void apply_variable(const struct argp_option *option, struct argp_state *
         return;
     char *value = arena_string(&strings, setting);
     if (!option->arg) {
-        if (is_one_of(value, "1", "true", "yes"))
+        if (flag_is_on(value))
             wrapped->parser(option->key, NULL, state);
         else if (!is_one_of(value, "0", "false", "no"))
             argp_error(state, "%s is \"%s\"; it must be 1 or 0", name, value);

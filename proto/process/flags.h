@@ -7,6 +7,7 @@
 #define PROTO_PROCESS_FLAGS_H
 
 #include <argp.h>
+#include <stdbool.h>
 
 enum {
     EXIT_USAGE = 2
@@ -15,5 +16,8 @@ enum {
 /* Exits with EXIT_USAGE on a mistake. The parser sees the variables before ARGP_KEY_END, and the
  * strings it is given last as long as the process. */
 void flags_parse(const struct argp *argp, int argc, char **argv, void *input);
+
+/* Returns whether a variable's value, which may be NULL, turns a switch on. */
+bool flag_is_on(const char *value);
 
 #endif

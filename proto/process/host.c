@@ -3,13 +3,13 @@
 #include "proto/process/host.h"
 
 #include <glob.h>
+#include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/base/arena.h"
 #include "proto/tensor/box.h"
 
 enum {
@@ -106,6 +106,14 @@ int host_core_count(void)
     cpu_set_t cores[MOST_CORES / CPU_SETSIZE] = {0};
     sched_getaffinity(0, sizeof cores, cores);
     return (int)max64(1, min64(CPU_COUNT_S(sizeof cores, cores), cgroup_limits_read("").cores));
+}
+
+char *host_absolute_path(struct arena *arena, const char *path)
+{
+    char folder[PATH_MAX];
+    if (*path == '/' || !getcwd(folder, sizeof folder))
+        return arena_string(arena, path);
+    return arena_format(arena, "%s/%s", folder[1] ? folder : "", path);
 }
 
 static bool has_gpu_on_bus(void)

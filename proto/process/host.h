@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "proto/base/arena.h"
+
 /* INT64_MAX stands for no limit. */
 struct cgroup_limits {
     int64_t memory_bytes;
@@ -21,5 +23,9 @@ int64_t host_memory_bytes(void);
 int host_core_count(void);
 /* Whether the host has an NVIDIA GPU at all, whether or not it can be used. */
 bool host_has_gpu(void);
+
+/* Puts the current folder before a relative path, and follows no links. If there is no current
+ * folder, the path stays relative and errno says why. */
+char *host_absolute_path(struct arena *arena, const char *path);
 
 #endif
