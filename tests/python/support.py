@@ -3,26 +3,17 @@
 import os
 import subprocess
 import sys
-import time
 import unittest
 
 import numpy as np
 import tshard
+from cluster.ctl.patience import PATIENCE, wait_until  # noqa: F401 (the tests take both from here)
 
-PATIENCE = 120  # seconds; only a hang reaches it
 DEVICE = os.environ.get("TSHARD_TEST_BACKEND", "cpu")
 # For interpreters only: see tests/CMakeLists.txt.
 SANITIZER = {
     name: os.environ.pop(name) for name in ("LD_PRELOAD", "ASAN_OPTIONS") if name in os.environ
 }
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
-    return value
 
 
 def start_cluster(agents, **options):

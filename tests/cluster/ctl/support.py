@@ -6,23 +6,14 @@ import os
 import pty
 import subprocess
 import tempfile
-import time
 import unittest
 from pathlib import Path
 
 import numpy as np
+from patience import PATIENCE, wait_until  # noqa: F401 (the tests take both from here)
 
 BUILD = Path(os.environ["TSHARD_TEST_BUILD"])
 TSHARDCTL = str(BUILD / "bin" / "tshardctl")
-PATIENCE = 120  # seconds; only a hang reaches it
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
-    return value
 
 
 def parse_json(text):
