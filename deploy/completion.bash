@@ -44,7 +44,9 @@ _tshard_offers() {
     done
 
     [[ $typed != --*=* ]] || option=${typed%%=*}
-    if [[ -n $option ]]; then
+    if [[ $option == --pass ]]; then
+        printf '%s\n' syntax graph placement steps fusion
+    elif [[ -n $option ]]; then
         [[ $(_tshard_argument "$help" "$option") != GROUP ]] ||
             _tshard_names group "$program" "${access[@]}"
     elif [[ $typed == -* ]]; then

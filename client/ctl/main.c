@@ -6,7 +6,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/ctl/bench/bench.h"
+#include "client/ctl/commands/commands.h"
 #include "client/ctl/common/session.h"
+#include "client/ctl/dev/dev.h"
+#include "client/ctl/doctor/doctor.h"
 #include "client/ctl/render/terminal.h"
 
 static const struct command tshardctl = {
@@ -23,7 +27,7 @@ static const struct command tshardctl = {
             &node_family, &bench_command, &doctor_command, &keygen_command, NULL},
 };
 
-/* Runs at exit, because argp ends the process itself after --help. */
+/* This runs at exit, because argp ends the process itself after --help. */
 static void check_output(void)
 {
     errno = 0;
@@ -48,11 +52,11 @@ static int exit_status_of(enum error_code code)
 
 int main(int argc, char **argv)
 {
-    /* Else a socket could take the number of a closed stream, and be sent our output. */
+    /* Otherwise a socket could take the number of a closed stream, and be sent the output. */
     for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
         if (fcntl(stream, F_GETFD) < 0)
             open("/dev/null", O_RDONLY);
-    /* Whole lines, which the servers of `dev` cannot split with their own. */
+    /* Lines are written whole, so that the servers of `dev` cannot split them with their own. */
     setvbuf(stderr, NULL, _IOLBF, 0);
     setlocale(LC_CTYPE, "");
     atexit(check_output);

@@ -1,4 +1,5 @@
-/* tshardctl bench: a sweep over sizes, with the flags and the columns of nccl-tests. */
+#include "client/ctl/bench/bench.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -28,13 +29,13 @@ struct sweep {
     double rate_total;
 };
 
-static const struct workload *workload_parse(struct context *context)
+static const struct benchmark *benchmark_parse(struct context *context)
 {
     const char *names = "";
-    for (const struct workload *workload = workloads; workload->name; workload++) {
-        if (strcmp(workload->name, context->arguments.items[0]) == 0)
-            return workload;
-        names = arena_format(&context->arena, "%s%s%s", names, *names ? ", " : "", workload->name);
+    for (const struct benchmark *benchmark = benchmarks; benchmark->name; benchmark++) {
+        if (strcmp(benchmark->name, context->arguments.items[0]) == 0)
+            return benchmark;
+        names = text_join(&context->arena, names, ", ", benchmark->name);
     }
     usage_error(context, "cannot time \"%s\"; there are %s", context->arguments.items[0], names);
 }
@@ -70,14 +71,14 @@ static struct choice reductions_parse(const struct context *context, bool reduce
 static struct sweep sweep_parse(struct context *context)
 {
     struct sweep sweep = {
-        .trial = {workload_parse(context), session_job_options(context),
+        .trial = {context, benchmark_parse(context), session_job_options(context),
                   .warmups = option_integer(context, "warmup_iters", 0, MOST_ITERATIONS, 5),
                   .iterations = option_integer(context, "iters", 1, MOST_ITERATIONS, 20)},
         .first_size = option_size(context, "minbytes", DEFAULT_FIRST_SIZE),
         .factor = option_integer(context, "stepfactor", 2, MOST_FACTOR, 2),
         .dtypes = dtypes_parse(context),
     };
-    sweep.reductions = reductions_parse(context, sweep.trial.workload->reduces);
+    sweep.reductions = reductions_parse(context, sweep.trial.benchmark->reduces);
     sweep.last_size =
         option_size(context, "maxbytes",
                     sweep.first_size > DEFAULT_LAST_SIZE ? sweep.first_size : DEFAULT_LAST_SIZE);
@@ -92,10 +93,10 @@ static void print_heading(struct context *context, const struct trial *trial,
                           const tshard_group_info *group)
 {
     print_line("# %s on group \"%s\" (%s), %" PRId64 " warm-up and %" PRId64 " timed iterations",
-               trial->workload->name, group->name,
+               trial->benchmark->name, group->name,
                numbered_text(&context->arena, "rank", group->ranks, group->rank_count),
                trial->warmups, trial->iterations);
-    if (trial->workload->multiplies)
+    if (trial->benchmark->multiplies)
         puts("#       size         count      type      time     flops  #wrong\n"
              "#        (B)        (side)                (us) (GFLOP/s)");
     else
@@ -103,12 +104,12 @@ static void print_heading(struct context *context, const struct trial *trial,
              "#        (B)    (elements)                        (us)  (GB/s)  (GB/s)");
 }
 
-/* In GFLOP/s or GB/s. */
+/* The rate is in GFLOP/s for a product, and otherwise in GB/s. */
 static double algorithm_rate(const struct trial *trial)
 {
     double side = (double)trial->count;
-    double work = trial->workload->multiplies ? 2 * side * side * side : (double)trial->bytes;
-    return trial->seconds > 0 ? work / trial->seconds / 1e9 : 0;
+    double amount = trial->benchmark->multiplies ? 2 * side * side * side : (double)trial->bytes;
+    return trial->seconds > 0 ? amount / trial->seconds / 1e9 : 0;
 }
 
 static double bus_rate(const struct trial *trial)
@@ -116,7 +117,7 @@ static double bus_rate(const struct trial *trial)
     double others = (double)(trial->members - 1) / (double)trial->members;
     const double factors[] = {
         [BUS_ONE] = 1, [BUS_OTHERS] = others, [BUS_OTHERS_TWICE] = 2 * others};
-    return algorithm_rate(trial) * factors[trial->workload->bus_factor];
+    return algorithm_rate(trial) * factors[trial->benchmark->bus_factor];
 }
 
 static void add_row(json_t *rows, const struct trial *trial)
@@ -126,7 +127,7 @@ static void add_row(json_t *rows, const struct trial *trial)
     json_set_integer(row, "count", trial->count);
     json_set_text(row, "type", tshard_dtype_name(trial->dtype));
     json_set_real(row, "time_us", trial->seconds * 1e6);
-    if (trial->workload->multiplies) {
+    if (trial->benchmark->multiplies) {
         json_set_real(row, "gflops", algorithm_rate(trial));
     } else {
         json_set_text(row, "redop", reduction_name(trial->reduction));
@@ -140,7 +141,7 @@ static void print_row(const struct trial *trial)
 {
     printf("%12" PRId64 "  %12" PRId64 "  %8s", trial->bytes, trial->count,
            tshard_dtype_name(trial->dtype));
-    if (trial->workload->multiplies)
+    if (trial->benchmark->multiplies)
         printf(" %9.1f %9.2f", trial->seconds * 1e6, algorithm_rate(trial));
     else
         printf("  %6s %9.1f %7.2f %7.2f", reduction_name(trial->reduction), trial->seconds * 1e6,
@@ -157,7 +158,7 @@ static bool sweep_sizes(struct context *context, struct sweep *sweep)
         trial_fit(trial, size);
         if (!trial->count)
             continue;
-        if (!trial_run(context, trial))
+        if (!trial_run(trial))
             return fail_within(&context->error, "at %" PRId64 " bytes", trial->bytes);
         if (sweep->rows)
             add_row(sweep->rows, trial);
@@ -189,10 +190,10 @@ static bool sweep_run(struct context *context, struct sweep *sweep)
 static bool bench_group(struct context *context, struct sweep *sweep,
                         const tshard_group_info *group)
 {
-    const struct workload *workload = sweep->trial.workload;
+    const struct benchmark *benchmark = sweep->trial.benchmark;
     sweep->trial.members = (int64_t)group->rank_count;
     json_auto_t *document = json_object();
-    json_set_text(document, "benchmark", workload->name);
+    json_set_text(document, "benchmark", benchmark->name);
     json_set_text(document, "group", group->name);
     json_set_numbers(document, "ranks", group->ranks, group->rank_count);
     json_set_integer(document, "iterations", sweep->trial.iterations);
@@ -207,7 +208,7 @@ static bool bench_group(struct context *context, struct sweep *sweep,
         json_print(json_incref(document));
     else
         printf("# Wrong elements: %" PRId64 "\n# Average %s: %.2f\n", sweep->wrong,
-               workload->multiplies ? "GFLOP/s" : "bus bandwidth",
+               benchmark->multiplies ? "GFLOP/s" : "bus bandwidth",
                sweep->rate_total / (double)sweep->row_count);
     return !sweep->wrong ||
            fail(&context->error, ERROR_SYSTEM, "%s came out wrong; run `tshardctl doctor`",
@@ -222,9 +223,7 @@ static bool run_bench(struct context *context)
         return false;
     const tshard_group_info *group =
         group_find(cluster, sweep.trial.options.group, &context->error);
-    bool ok = group && bench_group(context, &sweep, group);
-    tshard_free(cluster);
-    return ok;
+    return group && bench_group(context, &sweep, group);
 }
 
 const struct command bench_command = {
@@ -237,8 +236,6 @@ const struct command bench_command = {
     "Example:\n"
     "  tshardctl bench all_reduce -b 8 -e 128M -f 4 -d bf16",
     "COLLECTIVE\nmatmul",
-    .least_arguments = 1,
-    .most_arguments = 1,
     .options =
         (const struct argp_option[]){
             {"minbytes", 'b', "SIZE", 0, "The first size (default: 8)"},

@@ -4,6 +4,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "proto/tensor/box.h"
+
 enum {
     /* bf16 holds every integer up to this. */
     LARGEST_EXACT = 256,
@@ -39,25 +41,36 @@ void sample_fill(struct arena *arena, struct sample *sample, enum reduction redu
                                         scramble(scramble(seed) + (uint32_t)i));
 }
 
-const char *sample_expression(struct arena *arena, const struct sample *sample,
-                              const char *table_name, const char *placement)
+static const char *const table_names[] = {"first_table", "second_table"};
+
+const char *sample_expression(struct arena *arena, const struct sample *sample, size_t index,
+                              const char *placement)
 {
     const char *dtype = tshard_dtype_name(sample->dtype);
-    int64_t repeats = (sample->length + sample->period - 1) / sample->period;
+    int64_t repeats = divide_up(sample->length, sample->period);
     const char *tiled = arena_format(
         arena,
         "zeros([%" PRId64 ", %" PRId64 ", %" PRId64 "], dtype=%s, placement=%s) + cast(%s, %s)",
-        sample->rows, repeats, sample->period, dtype, placement, table_name, dtype);
+        sample->rows, repeats, sample->period, dtype, placement, table_names[index], dtype);
     return arena_format(
         arena, "reshard(narrow(reshape(%s, [%" PRId64 ", %" PRId64 "]), 1, 0, %" PRId64 "), %s)",
         tiled, sample->rows, repeats * sample->period, sample->length, placement);
 }
 
-tshard_status sample_bind(tshard_program *program, const char *table_name,
-                          const struct sample *sample)
+/* A failure to prepare or to bind shows in the submission. */
+tshard_status sample_submit(tshard_client *client, const char *text, const struct sample *samples,
+                            size_t count, const tshard_job_options *options, tshard_job **job)
 {
-    const int64_t shape[] = {sample->rows, 1, sample->period};
-    return tshard_bind_data(program, table_name, TSHARD_F64, COUNT_OF(shape), shape, sample->table);
+    tshard_program *program;
+    tshard_prepare(client, text, &program);
+    for (size_t i = 0; i < count; i++) {
+        const int64_t shape[] = {samples[i].rows, 1, samples[i].period};
+        tshard_bind_data(program, table_names[i], TSHARD_F64, COUNT_OF(shape), shape,
+                         samples[i].table);
+    }
+    tshard_status status = tshard_submit(program, options, job);
+    tshard_program_free(program);
+    return status;
 }
 
 static double combine(enum reduction reduction, double a, double b)
@@ -74,7 +87,7 @@ static double combine(enum reduction reduction, double a, double b)
     }
 }
 
-/* The most by which rounding to the type changes a number, relative to it. */
+/* Returns the most by which rounding to the type changes a number, relative to it. */
 static double rounding_of(tshard_dtype dtype)
 {
     static const double roundings[] = {

@@ -1,4 +1,4 @@
-/* Test data of any size that the ranks make themselves, and whose every element we know.
+/* Test data of any size that the ranks make themselves, and whose every element is known.
  *
  * Each row of a sample repeats a short table, which is all that is sent. The period is a prime, so
  * an element in the wrong place shows. The values are small integers, so that sums and products
@@ -25,21 +25,22 @@ struct sample_box {
 /* Fills in the table with values that suit the reduction, if any. Each seed gives others. */
 void sample_fill(struct arena *arena, struct sample *sample, enum reduction reduction,
                  uint32_t seed);
-/* An expression for the [rows, length] tensor. It reads the input `table_name`. */
-const char *sample_expression(struct arena *arena, const struct sample *sample,
-                              const char *table_name, const char *placement);
-/* Borrows the table for as long as the program is submitted. */
-tshard_status sample_bind(tshard_program *program, const char *table_name,
-                          const struct sample *sample);
+/* Returns an expression for the [rows, length] tensor. `index` is the sample's place among those
+ * that sample_submit() is given. */
+const char *sample_expression(struct arena *arena, const struct sample *sample, size_t index,
+                              const char *placement);
+/* Submits a program with the samples' tables as its inputs. */
+tshard_status sample_submit(tshard_client *client, const char *text, const struct sample *samples,
+                            size_t count, const tshard_job_options *options, tshard_job **job);
 
-/* The sample of one row that is the reduction of these rows. */
+/* Returns the sample of one row that is the reduction of these rows. */
 struct sample sample_reduce(struct arena *arena, const struct sample *sample,
                             enum reduction reduction);
 /* Counts the elements of `data` that are not those of the box. All are, if its size is wrong. */
 int64_t sample_count_wrong(const struct sample *sample, struct sample_box box, const void *data,
                            int64_t bytes);
 
-/* The same for left x transpose(right), each being one row read as a square of this side. */
+/* Does the same for left x transpose(right), where each is one row read as a square of `side`. */
 int64_t sample_count_wrong_products(const struct sample *left, const struct sample *right,
                                     int64_t side, const void *data, int64_t bytes);
 

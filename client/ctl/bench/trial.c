@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/ctl/bench/sample.h"
 #include "client/ctl/common/outputs.h"
 #include "client/ctl/common/session.h"
 
@@ -17,7 +16,7 @@ enum {
     RIGHT_PERIOD = 37,
 };
 
-const struct workload workloads[] = {
+const struct benchmark benchmarks[] = {
     {"all_reduce", "", SHARE_ALL, BUS_OTHERS_TWICE, .reduces = true},
     {"reduce_scatter", ", dim=0", SHARE_COLUMNS, BUS_OTHERS, .reduces = true,
      .counts_chunks = true},
@@ -30,21 +29,12 @@ const struct workload workloads[] = {
     {"matmul", .multiplies = true},
     {NULL}};
 
-static const char *const table_names[] = {"first_table", "second_table"};
-
-struct run {
-    struct context *context;
-    struct trial *trial;
-    struct arena arena;
-    struct sample samples[COUNT_OF(table_names)];
-};
-
 void trial_fit(struct trial *trial, int64_t size)
 {
     int64_t element_bytes = (int64_t)tshard_dtype_size(trial->dtype);
     int64_t elements = size / element_bytes;
-    int64_t chunks = trial->workload->counts_chunks ? trial->members : 1;
-    if (trial->workload->multiplies) {
+    int64_t chunks = trial->benchmark->counts_chunks ? trial->members : 1;
+    if (trial->benchmark->multiplies) {
         trial->count = (int64_t)sqrt((double)elements);
         chunks = trial->count;
     } else {
@@ -53,29 +43,21 @@ void trial_fit(struct trial *trial, int64_t size)
     trial->bytes = trial->count * chunks * element_bytes;
 }
 
-/* Binds the first `sample_count` tables. `nanoseconds` may be NULL. */
-static bool run_program(struct run *run, const char *text, size_t sample_count,
+/* Runs a program on the tables of the first `sample_count` samples. `nanoseconds` may be NULL. */
+static bool run_program(struct trial *trial, const char *text, size_t sample_count,
                         int64_t *nanoseconds)
 {
-    struct context *context = run->context;
-    tshard_program *program;
-    if (!succeeded(context, tshard_prepare(context->client, text, &program)))
-        return false;
-    bool ok = true;
-    for (size_t i = 0; ok && i < sample_count; i++)
-        ok = succeeded(context, sample_bind(program, table_names[i], &run->samples[i]));
     tshard_job *job;
-    if (ok && (ok = succeeded(context, tshard_submit(program, &run->trial->options, &job)))) {
-        ok = session_wait(context, job);
-        if (ok && nanoseconds)
-            *nanoseconds = tshard_job_outcome(job)->rank_nanoseconds;
-        tshard_job_free(job);
-    }
-    tshard_program_free(program);
+    bool ok = succeeded(trial->context, sample_submit(trial->context->client, text, trial->samples,
+                                                      sample_count, &trial->options, &job)) &&
+              session_wait(trial->context, job);
+    if (ok && nanoseconds)
+        *nanoseconds = tshard_job_outcome(job)->rank_nanoseconds;
+    tshard_job_free(job);
     return ok;
 }
 
-/* As statements of their own, which run though nothing reads their values. */
+/* Repeats an expression as statements of their own, which run though nothing reads them. */
 static const char *repeated(struct arena *arena, const char *expression, int64_t times)
 {
     const char *line = arena_format(arena, "%s\n", expression);
@@ -86,39 +68,36 @@ static const char *repeated(struct arena *arena, const char *expression, int64_t
 }
 
 /* Leaves the expression's value kept as _bench_y. */
-static bool time_expression(struct run *run, const char *expression)
+static bool time_expression(struct trial *trial, const char *expression)
 {
-    struct trial *trial = run->trial;
     int64_t nanoseconds = 0;
     if (trial->warmups &&
-        !run_program(run, repeated(&run->arena, expression, trial->warmups), 0, NULL))
+        !run_program(trial, repeated(&trial->arena, expression, trial->warmups), 0, NULL))
         return false;
-    if (!run_program(run, repeated(&run->arena, expression, trial->iterations), 0, &nanoseconds))
+    if (!run_program(trial, repeated(&trial->arena, expression, trial->iterations), 0,
+                     &nanoseconds))
         return false;
     trial->seconds = (double)nanoseconds / 1e9 / (double)trial->iterations;
-    return run_program(run, arena_format(&run->arena, "keep _bench_y = %s", expression), 0, NULL);
+    return run_program(trial, arena_format(&trial->arena, "keep _bench_y = %s", expression), 0,
+                       NULL);
 }
 
-/* What a member holds of the result, for the caller to free. */
-static void *fetch_result(struct run *run, int member, int64_t *bytes)
+/* Returns what a member holds of the result, in memory that the caller frees. */
+static void *fetch_result(struct trial *trial, int member, int64_t *bytes)
 {
-    struct context *context = run->context;
+    struct context *context = trial->context;
     tshard_selection selection = {sizeof selection, (const char *[]){"_bench_y"}, 1, true};
     tshard_job *job;
-    if (!succeeded(context,
-                   tshard_get(context->client, &selection, member, &run->trial->options, &job)))
+    if (!succeeded(context, tshard_get(context->client, &selection, member, &trial->options, &job)))
         return NULL;
-    void *data = session_wait(context, job) ? result_read(context, job, 0) : NULL;
-    if (data)
-        *bytes = tshard_job_outcome(job)->results[0]->bytes;
+    void *data = result_fetch(context, job, bytes);
     tshard_job_free(job);
     return data;
 }
 
-static bool check_members(struct run *run, const struct sample *expected)
+static bool check_members(struct trial *trial, const struct sample *expected)
 {
-    struct trial *trial = run->trial;
-    enum share share = trial->workload->share;
+    enum share share = trial->benchmark->share;
     for (int member = 0; member < (share == SHARE_ROOT ? 1 : trial->members); member++) {
         struct sample_box box = {0, 0, expected->rows, expected->length};
         if (share == SHARE_ROW)
@@ -126,7 +105,7 @@ static bool check_members(struct run *run, const struct sample *expected)
         if (share == SHARE_COLUMNS)
             box = (struct sample_box){0, member * trial->count, expected->rows, trial->count};
         int64_t bytes = 0;
-        void *data = fetch_result(run, member, &bytes);
+        void *data = fetch_result(trial, member, &bytes);
         if (!data)
             return false;
         trial->wrong += sample_count_wrong(expected, box, data, bytes);
@@ -135,73 +114,69 @@ static bool check_members(struct run *run, const struct sample *expected)
     return true;
 }
 
-static bool run_collective(struct run *run)
+static bool run_collective(struct trial *trial)
 {
-    const struct trial *trial = run->trial;
-    const struct workload *workload = trial->workload;
-    struct arena *arena = &run->arena;
-    struct sample *sample = &run->samples[0];
-    *sample = (struct sample){trial->dtype, .rows = workload->single_row ? 1 : trial->members,
+    const struct benchmark *benchmark = trial->benchmark;
+    struct arena *arena = &trial->arena;
+    struct sample *sample = &trial->samples[0];
+    *sample = (struct sample){trial->dtype, .rows = benchmark->single_row ? 1 : trial->members,
                               .length = trial->count *
-                                        (workload->share == SHARE_COLUMNS ? trial->members : 1),
+                                        (benchmark->share == SHARE_COLUMNS ? trial->members : 1),
                               .period = COLLECTIVE_PERIOD};
     sample_fill(arena, sample, trial->reduction, 1);
-    const char *source = sample_expression(arena, sample, table_names[0],
-                                           workload->from_root ? "on(0)" : "shard(0)");
+    const char *source =
+        sample_expression(arena, sample, 0, benchmark->from_root ? "on(0)" : "shard(0)");
     struct sample expected = *sample;
-    if (workload->reduces) {
+    if (benchmark->reduces) {
         source =
             arena_format(arena, "as_partial(%s, %s)", source, reduction_name(trial->reduction));
         expected = sample_reduce(arena, sample, trial->reduction);
     }
-    return run_program(run, arena_format(arena, "keep _bench_x = %s", source), 1, NULL) &&
-           time_expression(
-               run, arena_format(arena, "%s(_bench_x%s)", workload->name, workload->keywords)) &&
-           check_members(run, &expected);
+    return run_program(trial, arena_format(arena, "keep _bench_x = %s", source), 1, NULL) &&
+           time_expression(trial, arena_format(arena, "%s(_bench_x%s)", benchmark->name,
+                                               benchmark->keywords)) &&
+           check_members(trial, &expected);
 }
 
-/* As in a tensor-parallel layer: every member has the input, and some rows of the weight. */
-static bool run_matmul(struct run *run)
+/* As in a tensor-parallel layer, every member has the input, and some rows of the weight. */
+static bool run_matmul(struct trial *trial)
 {
     static const struct {
         const char *name, *placement;
         int64_t period;
     } operands[] = {{"_bench_x", "replicate", LEFT_PERIOD}, {"_bench_w", "shard(0)", RIGHT_PERIOD}};
-    struct trial *trial = run->trial;
-    struct arena *arena = &run->arena;
+    struct arena *arena = &trial->arena;
     int64_t side = trial->count;
     const char *text = "";
     for (uint32_t i = 0; i < COUNT_OF(operands); i++) {
-        run->samples[i] = (struct sample){trial->dtype, 1, side * side, operands[i].period};
-        sample_fill(arena, &run->samples[i], REDUCTION_SUM, 1 + i);
-        text = arena_format(arena,
-                            "%skeep %s = reshard(reshape(%s, [%" PRId64 ", %" PRId64 "]), %s)\n",
-                            text, operands[i].name,
-                            sample_expression(arena, &run->samples[i], table_names[i], "replicate"),
-                            side, side, operands[i].placement);
+        trial->samples[i] = (struct sample){trial->dtype, 1, side * side, operands[i].period};
+        sample_fill(arena, &trial->samples[i], REDUCTION_SUM, 1 + i);
+        text = arena_format(
+            arena, "%skeep %s = reshard(reshape(%s, [%" PRId64 ", %" PRId64 "]), %s)\n", text,
+            operands[i].name, sample_expression(arena, &trial->samples[i], i, "replicate"), side,
+            side, operands[i].placement);
     }
-    if (!run_program(run, text, COUNT_OF(operands), NULL) ||
-        !time_expression(run, "linear(_bench_x, _bench_w)"))
+    if (!run_program(trial, text, COUNT_OF(operands), NULL) ||
+        !time_expression(trial, "linear(_bench_x, _bench_w)"))
         return false;
     int64_t bytes = 0;
-    void *data = fetch_result(run, TSHARD_WHOLE, &bytes);
+    void *data = fetch_result(trial, TSHARD_WHOLE, &bytes);
     if (!data)
         return false;
     trial->wrong =
-        sample_count_wrong_products(&run->samples[0], &run->samples[1], side, data, bytes);
+        sample_count_wrong_products(&trial->samples[0], &trial->samples[1], side, data, bytes);
     free(data);
     return true;
 }
 
-bool trial_run(struct context *context, struct trial *trial)
+bool trial_run(struct trial *trial)
 {
-    /* Makes room for the next trial. */
+    /* This makes room for the next trial. */
     static const char clearing[] = "keep _bench_x = zeros([0]); keep _bench_w = zeros([0]); "
                                    "keep _bench_y = zeros([0])";
-    struct run run = {context, trial};
     trial->wrong = 0;
-    bool ok = (trial->workload->multiplies ? run_matmul(&run) : run_collective(&run)) &&
-              run_program(&run, clearing, 0, NULL);
-    arena_free(&run.arena);
+    bool ok = (trial->benchmark->multiplies ? run_matmul(trial) : run_collective(trial)) &&
+              run_program(trial, clearing, 0, NULL);
+    arena_free(&trial->arena);
     return ok;
 }

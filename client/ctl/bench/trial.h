@@ -2,8 +2,8 @@
 #ifndef CLIENT_CTL_BENCH_TRIAL_H
 #define CLIENT_CTL_BENCH_TRIAL_H
 
+#include "client/ctl/bench/sample.h"
 #include "client/ctl/common/command.h"
-#include "proto/tensor/dtype.h"
 
 /* Which part of a collective's result a member ends up with. */
 enum share {
@@ -21,9 +21,9 @@ enum bus_factor {
 };
 
 /* A collective's source is a matrix with a row for each member, unless it is a `single_row`. */
-struct workload {
+struct benchmark {
     const char *name;
-    const char *keywords; /* of the op */
+    const char *keywords; /* what follows the first argument of the op */
     enum share share;
     enum bus_factor bus_factor;
     bool reduces;
@@ -32,24 +32,28 @@ struct workload {
     bool multiplies; /* it is no collective, and its count is the side of a square */
 };
 
-/* Ends with a NULL name. */
-extern const struct workload workloads[];
+/* The list ends with a NULL name. */
+extern const struct benchmark benchmarks[];
 
 struct trial {
-    const struct workload *workload;
+    struct context *context;
+    const struct benchmark *benchmark;
     tshard_job_options options;
     int64_t members;
     int64_t warmups, iterations;
     tshard_dtype dtype;
     enum reduction reduction;
     int64_t count, bytes;
-    /* Measured. */
+    /* trial_run() holds these while it runs. */
+    struct arena arena;
+    struct sample samples[2];
+    /* It measures these. */
     double seconds; /* of one iteration */
     int64_t wrong;
 };
 
 /* Sets the count and the bytes to the most that `size` holds, which may be nothing. */
 void trial_fit(struct trial *trial, int64_t size);
-bool trial_run(struct context *context, struct trial *trial);
+bool trial_run(struct trial *trial);
 
 #endif

@@ -1,11 +1,11 @@
 /* tshardctl explain: what a program would do, and how its weights might be placed better. */
 #include <string.h>
 
+#include "client/ctl/commands/commands.h"
 #include "client/ctl/common/prepare.h"
 #include "client/ctl/common/session.h"
 #include "client/ctl/render/json.h"
 #include "client/ctl/render/table.h"
-#include "proto/base/units.h"
 
 static void add_steps(json_t *list, const tshard_explanation_info *plan)
 {
@@ -65,6 +65,7 @@ static json_t *json_of_plan(const tshard_explanation_info *plan)
     json_set_real(rates, "link_bytes_per_second", plan->link_bytes_per_second);
     json_set_real(rates, "link_latency_seconds", plan->link_latency_seconds);
     json_object_set_new(object, "rates", rates);
+    json_set_text(object, "listing", plan->listing);
     return object;
 }
 
@@ -150,36 +151,48 @@ static void print_plan(struct arena *arena, const tshard_explanation_info *plan)
            duration_text(plan->link_latency_seconds).text);
 }
 
+/* A listing holds names that users chose, so each line is made safe like any other. */
+static void print_listing(struct arena *arena, const char *listing)
+{
+    for (char *rest = arena_string(arena, listing); rest && *rest;) {
+        const char *line = strsep(&rest, "\n");
+        print_line("%s", line);
+    }
+}
+
 static bool run_explain(struct context *context)
 {
     tshard_job_options options = session_job_options(context);
     options.detach = false;
+    if (options.pass && !*options.pass)
+        usage_error(context, "--pass needs the name of a pass");
     tshard_program *program = program_open(context);
     tshard_job *job;
-    if (!program || !succeeded(context, tshard_explain(program, &options, &job)))
+    if (!program || !succeeded(context, tshard_explain(program, &options, &job)) ||
+        !session_wait(context, job))
         return false;
-    bool ok = session_wait(context, job);
-    const tshard_explanation_info *plan = ok ? tshard_job_outcome(job)->explanation : NULL;
-    if (plan && context->json)
+    const tshard_explanation_info *plan = tshard_job_outcome(job)->explanation;
+    if (!plan)
+        return fail(&context->error, ERROR_PROTOCOL, "the daemon sent no explanation");
+    if (context->json)
         json_print(json_of_plan(plan));
-    else if (plan)
+    else if (options.pass)
+        print_listing(&context->arena, plan->listing);
+    else
         print_plan(&context->arena, plan);
-    else if (ok)
-        ok = fail(&context->error, ERROR_PROTOCOL, "the daemon sent no explanation");
-    tshard_job_free(job);
-    return ok;
+    return true;
 }
 
 const struct command explain_command = {
     "explain",
     "Show a program's steps, traffic, memory and time without running it",
     "It takes the command line of submit, on which --out, --detach and --trace do nothing here. "
-    "For each "
-    "stored weight it compares the other ways to place it.\n\n"
-    "Example:\n"
-    "  tshardctl explain -e 'return linear(x, w)' --in x=x.npy",
+    "For each stored weight it compares the other ways to place it. With --pass it prints the "
+    "program as that pass of the planner leaves it, in a form that may change between releases.\n\n"
+    "Examples:\n"
+    "  tshardctl explain -e 'return linear(x, w)' --in x=x.npy\n"
+    "  tshardctl explain -e 'return linear(x, w)' --in x=x.npy --pass placement",
     "FILE\n-e TEXT",
-    .most_arguments = 1,
-    .options = program_options,
+    .options = explain_options,
     .run = run_explain,
 };

@@ -1,17 +1,13 @@
 /* tshardctl group: ordered lists of ranks. */
 #include <string.h>
 
+#include "client/ctl/commands/commands.h"
 #include "client/ctl/common/session.h"
 #include "client/ctl/render/info.h"
 #include "client/ctl/render/table.h"
 #include "proto/base/limits.h"
 
-struct numbers {
-    uint32_t *items;
-    size_t count;
-};
-
-/* "3,2,0-1". A range may run downwards. */
+/* Parses a list like "3,2,0-1", in which a range may run downwards. */
 static struct numbers ranks_parse(struct context *context, const char *text)
 {
     struct numbers ranks = {0};
@@ -27,7 +23,7 @@ static struct numbers ranks_parse(struct context *context, const char *text)
         for (int64_t rank = first;; rank += step) {
             if (rank >= MAX_RANKS || ranks.count == MAX_RANKS)
                 usage_error(context, "--ranks: a cluster has at most ranks 0-%d", MAX_RANKS - 1);
-            *ARENA_APPEND(&context->arena, ranks.items, ranks.count) = (uint32_t)rank;
+            numbers_add(&context->arena, &ranks, (uint32_t)rank);
             if (rank == last)
                 break;
         }
@@ -35,7 +31,7 @@ static struct numbers ranks_parse(struct context *context, const char *text)
     return ranks;
 }
 
-/* "2x4" */
+/* Parses a shape like "2x4". */
 static struct numbers mesh_parse(struct context *context, const char *text)
 {
     struct numbers mesh = {0};
@@ -44,7 +40,7 @@ static struct numbers mesh_parse(struct context *context, const char *text)
         int64_t extent;
         if (!whole_number_parse(item, &extent) || extent < 1 || extent > MAX_RANKS)
             usage_error(context, "--mesh: \"%s\" is not a shape like 2x4", text);
-        *ARENA_APPEND(&context->arena, mesh.items, mesh.count) = (uint32_t)extent;
+        numbers_add(&context->arena, &mesh, (uint32_t)extent);
     }
     return mesh;
 }
@@ -86,7 +82,6 @@ static bool run_list(struct context *context)
         print_groups(&context->arena, cluster->groups, cluster->group_count);
     else
         print_note("there is no group");
-    tshard_free(cluster);
     return true;
 }
 
@@ -132,7 +127,6 @@ static bool run_show(struct context *context)
         putchar('\n');
         print_members(&context->arena, cluster, group);
     }
-    tshard_free(cluster);
     return group != NULL;
 }
 
@@ -157,8 +151,6 @@ static const struct command create_command = {
     "  tshardctl group create serving --ranks 3,2,0-1\n"
     "  tshardctl group create training --size 8 --mesh 2x4",
     "NAME --ranks LIST\nNAME --size N",
-    .least_arguments = 1,
-    .most_arguments = 1,
     .options =
         (const struct argp_option[]){
             {"ranks", 'r', "LIST", 0, "These ranks, in this order"},
@@ -176,9 +168,8 @@ static const struct command list_command = {
 };
 
 static const struct command show_command = {
-    "show",          "Show a group's members", "Example:\n  tshardctl group show default",
-    "NAME",          .least_arguments = 1,     .most_arguments = 1,
-    .run = run_show,
+    "show", "Show a group's members", "Example:\n  tshardctl group show default",
+    "NAME", .run = run_show,
 };
 
 static const struct command delete_command = {
@@ -186,8 +177,6 @@ static const struct command delete_command = {
     "Delete a group that holds no tensor",
     "Example:\n  tshardctl group delete serving",
     "NAME",
-    .least_arguments = 1,
-    .most_arguments = 1,
     .run = run_delete,
 };
 

@@ -1,14 +1,13 @@
 /* tshardctl job: any client's jobs, by id. */
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
+#include "client/ctl/commands/commands.h"
 #include "client/ctl/common/outputs.h"
 #include "client/ctl/common/session.h"
 #include "client/ctl/render/info.h"
 #include "client/ctl/render/terminal.h"
 #include "proto/base/limits.h"
-#include "proto/base/units.h"
 #include "proto/process/output.h"
 
 static uint64_t id_parse(const struct context *context)
@@ -36,7 +35,7 @@ static bool run_list(struct context *context)
     return true;
 }
 
-/* Where it is comes from a second question, which may fail without harm. */
+/* The rank's node and device come from a second question, which may fail without harm. */
 static void print_slowest(struct context *context, const tshard_job_info *job)
 {
     const tshard_cluster_info *cluster = session_cluster(context);
@@ -47,7 +46,6 @@ static void print_slowest(struct context *context, const tshard_job_info *job)
                                         "rank %" PRIu32 "%s, which kept others waiting for %s",
                                         job->slowest_rank, place,
                                         duration_text((double)job->delay_nanoseconds / 1e9).text));
-    tshard_free(cluster);
 }
 
 static void print_job(struct context *context, const tshard_job_info *job)
@@ -57,10 +55,9 @@ static void print_job(struct context *context, const tshard_job_info *job)
     print_field(job->kind, job->summary);
     print_field("group", job->group);
     print_state(job->state, *job->message ? job->message : job->reason);
-    print_field("submitted",
-                arena_format(arena, "%s ago", duration_text((double)job->age_ms / 1e3).text));
+    print_field("submitted", arena_format(arena, "%s ago", milliseconds_text(job->age_ms).text));
     if (job->duration_ms)
-        print_field("took", duration_text((double)job->duration_ms / 1e3).text);
+        print_field("took", milliseconds_text(job->duration_ms).text);
     if (job->rank_nanoseconds)
         print_field("on the ranks", duration_text((double)job->rank_nanoseconds / 1e9).text);
     if (job->delay_nanoseconds)
@@ -96,7 +93,7 @@ static bool await_end(struct context *context, tshard_job *job, uint64_t id, int
     if (status == TSHARD_PENDING)
         return fail(&context->error, ERROR_TIMEOUT,
                     "job %" PRIu64 " has not ended after %s; it goes on", id,
-                    duration_text((double)timeout_ms / 1e3).text);
+                    milliseconds_text(timeout_ms).text);
     if (status == TSHARD_INTERRUPTED)
         return fail(&context->error, ERROR_CANCELLED, "interrupted; job %" PRIu64 " goes on", id);
     return succeeded(context, status);
@@ -136,12 +133,9 @@ static bool run_wait(struct context *context)
     int64_t timeout_ms = option_milliseconds(context, "timeout", TSHARD_FOREVER);
     struct words paths;
     tshard_job *job;
-    if (!outputs_check(context, &paths) || !session_open(context) ||
-        !succeeded(context, tshard_job_open(context->client, id, &job)))
-        return false;
-    bool ok = await_end(context, job, id, timeout_ms) && collect(context, job, paths);
-    tshard_job_free(job);
-    return ok;
+    return outputs_check(context, &paths) && session_open(context) &&
+           succeeded(context, tshard_job_open(context->client, id, &job)) &&
+           await_end(context, job, id, timeout_ms) && collect(context, job, paths);
 }
 
 static bool run_cancel(struct context *context)
@@ -163,7 +157,7 @@ static bool write_timeline(struct context *context, const char *path, const char
     struct output output;
     return (output_open(&output, &context->arena, path, 0) &&
             output_close(&output, dprintf(output.descriptor, "%s\n", json) >= 0)) ||
-           fail(&context->error, ERROR_SYSTEM, "cannot write %s: %s", path, strerror(errno));
+           fail_on_file(&context->error, "write", path);
 }
 
 static bool run_trace(struct context *context)
@@ -200,8 +194,6 @@ static const struct command show_command = {
     "Show a job's state, why it waits or failed, and its slowest rank",
     "Example:\n  tshardctl job show 41",
     "ID",
-    .least_arguments = 1,
-    .most_arguments = 1,
     .run = run_show,
 };
 
@@ -212,8 +204,6 @@ static const struct command wait_command = {
     "large ones hold memory on the agents, and are freed once --out has written them.\n\n"
     "Example:\n  tshardctl job wait \"$(tshardctl submit step.ts --detach)\" --out loss.npy",
     "ID",
-    .least_arguments = 1,
-    .most_arguments = 1,
     .options = (const struct argp_option[]){{"out", 'o', "FILE...", 0, "As for submit"},
                                             {"timeout", 't', "DURATION", 0,
                                              "Stop waiting after this long (default: never)"},
@@ -226,8 +216,6 @@ static const struct command cancel_command = {
     "Cancel a job, which then stores nothing",
     "Example:\n  tshardctl job cancel 41",
     "ID",
-    .least_arguments = 1,
-    .most_arguments = 1,
     .run = run_cancel,
 };
 
@@ -238,8 +226,6 @@ static const struct command trace_command = {
     "collectives. On GPUs, only a job of `submit --trace` has the times of the work itself.\n\n"
     "Example:\n  tshardctl job trace 41 --out trace.json",
     "ID",
-    .least_arguments = 1,
-    .most_arguments = 1,
     .options =
         (const struct argp_option[]){
             {"out", 'o', "FILE", 0, "Write it there, not to standard output"}, {0}},

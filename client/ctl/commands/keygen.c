@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "client/ctl/commands/commands.h"
 #include "client/ctl/common/command.h"
 #include "client/ctl/render/json.h"
 #include "client/ctl/render/terminal.h"
@@ -19,7 +20,7 @@ struct keygen {
     const char *role, *folder, *name;
     const char *daemon_folder; /* NULL when it is the daemon's own key that is made */
     struct key secret, public, daemon;
-    struct words made; /* to remove if a later step fails */
+    struct words made; /* the paths to remove if a later step fails */
 };
 
 static bool write_text(int file, const char *text)
@@ -40,10 +41,9 @@ static bool make_file(struct keygen *keygen, const char *name, mode_t mode, cons
                     errno == EEXIST ? "it exists, and keys are never overwritten"
                                     : strerror(errno));
     words_add(&context->arena, &keygen->made, path);
-    bool written =
-        (write_text(file, text) && output_sync_name(file, path) &&
-         output_sync_name(file, keygen->folder)) ||
-        fail(&context->error, ERROR_SYSTEM, "cannot write %s: %s", path, strerror(errno));
+    bool written = (write_text(file, text) && output_sync_name(file, path) &&
+                    output_sync_name(file, keygen->folder)) ||
+                   fail_on_file(&context->error, "write", path);
     close(file);
     return written;
 }
@@ -54,8 +54,7 @@ static bool make_folder(struct keygen *keygen)
     if (mkdir(keygen->folder, 0700) == 0)
         words_add(arena, &keygen->made, keygen->folder);
     else if (errno != EEXIST)
-        return fail(&keygen->context->error, ERROR_INVALID, "cannot make %s: %s", keygen->folder,
-                    strerror(errno));
+        return fail_on_file(&keygen->context->error, "make", keygen->folder);
     return make_file(
                keygen, KEYS_SECRET_FILE, 0600,
                arena_format(arena, "# Keep this file private. Its public key is %s\nsecret %s\n",
@@ -76,8 +75,8 @@ static bool allow(struct keygen *keygen)
                                     key_text(&keygen->public).text, text_safe(arena, keygen->name));
     const char *path = arena_format(arena, "%s/" KEYS_ALLOWED_FILE, keygen->daemon_folder);
     int file = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
-    bool added = (file >= 0 && write_text(file, line)) ||
-                 fail(&context->error, ERROR_SYSTEM, "cannot add to %s: %s", path, strerror(errno));
+    bool added =
+        (file >= 0 && write_text(file, line)) || fail_on_file(&context->error, "add to", path);
     if (file >= 0)
         close(file);
     return added;
@@ -152,8 +151,6 @@ const struct command keygen_command = {
     "  tshardctl keygen agent agent-keys --keys daemon-keys\n"
     "  tshardctl keygen admin my-keys --keys daemon-keys",
     "ROLE DIR",
-    .least_arguments = 2,
-    .most_arguments = 2,
     .options =
         (const struct argp_option[]){{"name", LONG_OPTION, "NAME", 0,
                                       "What \"allowed\" calls the key (default: DIR's name)"},

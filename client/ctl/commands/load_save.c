@@ -1,4 +1,5 @@
 /* tshardctl load and save: checkpoints, which the agents read and write themselves. */
+#include "client/ctl/commands/commands.h"
 #include "client/ctl/common/outputs.h"
 #include "client/ctl/common/session.h"
 
@@ -17,12 +18,11 @@ static bool run_load(struct context *context)
         .place_count = patterns.count,
         .dtype = option_text(context, "dtype"),
     };
-    if (!session_open(context))
-        return false;
+    const char *path = context->arguments.items[0];
     tshard_job *job;
-    tshard_status started =
-        tshard_load(context->client, context->arguments.items[0], &load, &options, &job);
-    return job_conclude(context, started, job, "loaded");
+    return session_open(context) &&
+           succeeded(context, tshard_load(context->client, path, &load, &options, &job)) &&
+           job_conclude(context, job, "loaded");
 }
 
 static bool run_save(struct context *context)
@@ -34,12 +34,11 @@ static bool run_save(struct context *context)
         .pattern_count = context->arguments.count - 1,
         .max_file_bytes = option_size(context, "max-file-size", 0),
     };
-    if (!session_open(context))
-        return false;
+    const char *path = context->arguments.items[0];
     tshard_job *job;
-    tshard_status started =
-        tshard_save(context->client, context->arguments.items[0], &save, &options, &job);
-    return job_conclude(context, started, job, "saved");
+    return session_open(context) &&
+           succeeded(context, tshard_save(context->client, path, &save, &options, &job)) &&
+           job_conclude(context, job, "saved");
 }
 
 const struct command load_command = {
@@ -50,8 +49,6 @@ const struct command load_command = {
     "Example:\n"
     "  tshardctl load gpt2 --only 'wte.*' --place 'wte.weight=shard(0)'",
     "PATH",
-    .least_arguments = 1,
-    .most_arguments = 1,
     .options =
         (const struct argp_option[]){
             GROUP_OPTION("The group that will hold them"),
@@ -74,8 +71,6 @@ const struct command save_command = {
     "Example:\n"
     "  tshardctl save checkpoints/step-100 'model.*' --max-file-size 2GB",
     "PATH [GLOB...]",
-    .least_arguments = 1,
-    .most_arguments = ANY_NUMBER,
     .options =
         (const struct argp_option[]){
             GROUP_OPTION("Whose member 0 has PATH (needed for tensors of several groups)"),

@@ -1,15 +1,15 @@
 /* tshardctl node: the hosts, and taking them in and out of service. */
 #include <string.h>
 
+#include "client/ctl/commands/commands.h"
 #include "client/ctl/common/session.h"
 #include "client/ctl/render/info.h"
 #include "client/ctl/render/table.h"
-#include "proto/base/units.h"
 
 struct node {
     const char *name;
-    uint32_t *ranks, *down, *spares;
-    size_t rank_count, down_count, spare_count, drained_count;
+    struct numbers ranks, down, spares;
+    size_t drained_count;
     int64_t memory_used, memory_limit;
 };
 
@@ -24,11 +24,11 @@ static struct node *nodes_of(struct arena *arena, const tshard_cluster_info *clu
             node++;
         *count += !node->name;
         node->name = rank->node;
-        *ARENA_APPEND(arena, node->ranks, node->rank_count) = rank->rank;
+        numbers_add(arena, &node->ranks, rank->rank);
         if (!rank_is_ready(rank))
-            *ARENA_APPEND(arena, node->down, node->down_count) = rank->rank;
+            numbers_add(arena, &node->down, rank->rank);
         if (rank->spare)
-            *ARENA_APPEND(arena, node->spares, node->spare_count) = rank->rank;
+            numbers_add(arena, &node->spares, rank->rank);
         node->drained_count += rank->drained;
         node->memory_used += rank->memory_used;
         node->memory_limit += rank->memory_limit;
@@ -38,11 +38,11 @@ static struct node *nodes_of(struct arena *arena, const tshard_cluster_info *clu
 
 static const char *node_state(const struct node *node)
 {
-    if (node->drained_count == node->rank_count)
+    if (node->drained_count == node->ranks.count)
         return "drained";
-    if (node->down_count > 0)
-        return node->down_count == node->rank_count ? "down" : "degraded";
-    return node->spare_count == node->rank_count ? "spare" : "ready";
+    if (node->down.count > 0)
+        return node->down.count == node->ranks.count ? "down" : "degraded";
+    return node->spares.count == node->ranks.count ? "spare" : "ready";
 }
 
 static json_t *json_of_nodes(const struct node *nodes, size_t count)
@@ -53,9 +53,9 @@ static json_t *json_of_nodes(const struct node *nodes, size_t count)
         json_t *object = json_add_object(list);
         json_set_text(object, "name", node->name);
         json_set_text(object, "state", node_state(node));
-        json_set_numbers(object, "ranks", node->ranks, node->rank_count);
-        json_set_numbers(object, "down", node->down, node->down_count);
-        json_set_numbers(object, "spares", node->spares, node->spare_count);
+        json_set_numbers(object, "ranks", node->ranks.items, node->ranks.count);
+        json_set_numbers(object, "down", node->down.items, node->down.count);
+        json_set_numbers(object, "spares", node->spares.items, node->spares.count);
         json_set_integer(object, "memory_used", node->memory_used);
         json_set_integer(object, "memory_limit", node->memory_limit);
     }
@@ -68,9 +68,9 @@ static void print_nodes(struct arena *arena, const struct node *nodes, size_t co
     for (const struct node *node = nodes; node < nodes + count; node++) {
         table_add(&table, node->name);
         table_add_in(&table, state_colour(node_state(node)), node_state(node));
-        table_add(&table, ranges_text(arena, node->ranks, node->rank_count));
-        table_add(&table, ranges_text(arena, node->down, node->down_count));
-        table_add(&table, ranges_text(arena, node->spares, node->spare_count));
+        table_add(&table, ranges_text(arena, node->ranks.items, node->ranks.count));
+        table_add(&table, ranges_text(arena, node->down.items, node->down.count));
+        table_add(&table, ranges_text(arena, node->spares.items, node->spares.count));
         table_add_size(&table, node->memory_used);
         table_add_size(&table, node->memory_limit);
     }
@@ -90,7 +90,6 @@ static bool run_list(struct context *context)
         print_nodes(&context->arena, nodes, count);
     else
         print_note("there is no node; start a tshard-agent for each device");
-    tshard_free(cluster);
     return true;
 }
 
@@ -102,19 +101,19 @@ static bool change_node(struct context *context, node_call *call, const char *ve
     const char *name = context->arguments.items[0];
     tshard_job_options options = session_job_options(context);
     tshard_job *job;
-    if (!session_open(context) || !succeeded(context, call(context->client, name, &options, &job)))
+    if (!session_open(context) ||
+        !succeeded(context, call(context->client, name, &options, &job)) ||
+        !session_wait(context, job))
         return false;
-    bool done = session_wait(context, job);
     const tshard_job_info *info = tshard_job_outcome(job);
-    if (done && context->json)
+    if (context->json)
         json_print(json_of_job(info));
-    else if (done && info->tensor_count > 0)
+    else if (info->tensor_count > 0)
         print_note("%s node \"%s\", moving %s of %s", verb, name, size_text(info->bytes_moved).text,
                    count_text(&context->arena, info->tensor_count, "tensor"));
-    else if (done)
+    else
         print_note("%s node \"%s\"", verb, name);
-    tshard_job_free(job);
-    return done;
+    return true;
 }
 
 static bool run_drain(struct context *context)
@@ -145,13 +144,10 @@ static const struct command drain_command = {
     "drain",
     "Move every shard off a node, and take it out of service",
     "Spares take the places of its ranks. Where there is none, the groups do without the rank "
-    "until "
-    "it is undrained, and their tensors are spread over the rest. If there is no room for that, "
-    "nothing changes. Jobs on those groups wait while the shards move.\n\n"
+    "until it is undrained, and their tensors are spread over the rest. If there is no room for "
+    "that, nothing changes. Jobs on those groups wait while the shards move.\n\n"
     "Example:\n  tshardctl node drain gpu07",
     "NODE",
-    .least_arguments = 1,
-    .most_arguments = 1,
     .options = job_options,
     .run = run_drain,
 };
@@ -163,8 +159,6 @@ static const struct command undrain_command = {
     "itself.\n\n"
     "Example:\n  tshardctl node undrain gpu07",
     "NODE",
-    .least_arguments = 1,
-    .most_arguments = 1,
     .options = job_options,
     .run = run_undrain,
 };
@@ -175,8 +169,6 @@ static const struct command remove_command = {
     "Its ranks must be in no group, so drain it first; that works on a node that is down, too.\n\n"
     "Example:\n  tshardctl node remove gpu07",
     "NODE",
-    .least_arguments = 1,
-    .most_arguments = 1,
     .options = job_options,
     .run = run_remove,
 };

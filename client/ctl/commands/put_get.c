@@ -1,4 +1,5 @@
 /* tshardctl put and get: tensors between this host's files and the cluster. */
+#include "client/ctl/commands/commands.h"
 #include "client/ctl/common/outputs.h"
 #include "client/ctl/common/session.h"
 #include "proto/base/limits.h"
@@ -6,13 +7,13 @@
 static bool run_put(struct context *context)
 {
     tshard_job_options options = session_job_options(context);
-    if (!session_open(context))
-        return false;
+    const char *name = context->arguments.items[0], *path = input_path(context->arguments.items[1]);
+    const char *placement = option_text(context, "placement");
     tshard_job *job;
-    tshard_status started = tshard_put_file(context->client, context->arguments.items[0],
-                                            input_path(context->arguments.items[1]),
-                                            option_text(context, "placement"), &options, &job);
-    return job_conclude(context, started, job, "stored");
+    return session_open(context) &&
+           succeeded(context,
+                     tshard_put_file(context->client, name, path, placement, &options, &job)) &&
+           job_conclude(context, job, "stored");
 }
 
 static bool run_get(struct context *context)
@@ -22,12 +23,9 @@ static bool run_get(struct context *context)
     tshard_selection tensors = {sizeof tensors, context->arguments.items, context->arguments.count};
     struct words paths;
     tshard_job *job;
-    if (!outputs_check(context, &paths) || !session_open(context) ||
-        !succeeded(context, tshard_get(context->client, &tensors, member, &options, &job)))
-        return false;
-    bool ok = session_wait(context, job) && results_deliver(context, job, paths);
-    tshard_job_free(job);
-    return ok;
+    return outputs_check(context, &paths) && session_open(context) &&
+           succeeded(context, tshard_get(context->client, &tensors, member, &options, &job)) &&
+           session_wait(context, job) && results_deliver(context, job, paths);
 }
 
 const struct command put_command = {
@@ -39,8 +37,6 @@ const struct command put_command = {
     "Example:\n"
     "  tshardctl put w weights.npy --placement 'shard(0)'",
     "NAME FILE.npy",
-    .least_arguments = 2,
-    .most_arguments = 2,
     .options = (const struct argp_option[]){GROUP_OPTION("The group that will hold it"),
                                             {"placement", 'p', "PLACEMENT", 0,
                                              "How the members share it (default: auto)"},
@@ -58,8 +54,6 @@ const struct command get_command = {
     "  tshardctl get w -o w.npy\n"
     "  tshardctl get 'mlp.*' -o mlp.safetensors",
     "NAME...",
-    .least_arguments = 1,
-    .most_arguments = ANY_NUMBER,
     .options =
         (const struct argp_option[]){
             {"out", 'o', "FILE", 0, "Write to FILE instead of printing"},

@@ -1,9 +1,9 @@
 /* tshardctl status: the whole cluster on one screen. */
+#include "client/ctl/commands/commands.h"
 #include "client/ctl/common/session.h"
 #include "client/ctl/render/info.h"
 #include "client/ctl/render/overview.h"
 #include "proto/base/limits.h"
-#include "proto/base/units.h"
 
 enum {
     WAIT_TIMEOUT_MS = 60000,
@@ -18,9 +18,7 @@ static json_t *json_of_cluster(const tshard_cluster_info *cluster)
                   json_of_groups(cluster), "jobs", json_of_jobs(cluster->jobs, cluster->job_count));
     json_set_integer(object, "tensor_count", cluster->tensor_count);
     json_set_integer(object, "tensor_bytes", cluster->tensor_bytes);
-    json_t *troubles = json_set_list(object, "troubles");
-    for (size_t i = 0; i < cluster->trouble_count; i++)
-        json_array_append_new(troubles, json_of_text(cluster->troubles[i]));
+    json_set_texts(object, "troubles", cluster->troubles, cluster->trouble_count);
     json_set_text(object, "version", cluster->version);
     return object;
 }
@@ -30,14 +28,12 @@ static const tshard_cluster_info *fetch(struct context *context, int64_t timeout
     return session_open_at(context, NULL, timeout_ms) ? session_cluster(context) : NULL;
 }
 
-/* Prints the cluster, and frees it. */
 static void show(const struct context *context, const tshard_cluster_info *cluster)
 {
     if (context->json)
         json_print(json_of_cluster(cluster));
     else
         overview_print(cluster, option_text(context, "all") != NULL);
-    tshard_free(cluster);
 }
 
 static bool daemon_is_away(const struct context *context)
@@ -59,16 +55,15 @@ static const tshard_cluster_info *await_ranks(struct context *context, size_t wa
         size_t ready = ready_rank_count(cluster);
         if (ready >= wanted)
             return cluster;
-        tshard_free(cluster);
         error_set(&context->error, ERROR_TIMEOUT, "only %zu of %zu ranks were ready after %s",
-                  ready, wanted, duration_text((double)timeout_ms / 1e3).text);
+                  ready, wanted, milliseconds_text(timeout_ms).text);
     } while (clock_milliseconds() < deadline && session_pause(WAIT_POLL_MS));
     if (session_interrupted())
         error_set(&context->error, ERROR_CANCELLED, "interrupted");
     return NULL;
 }
 
-/* Goes on while the daemon restarts. */
+/* Watching goes on while the daemon restarts. */
 static bool watch(struct context *context, const tshard_cluster_info *cluster, int64_t timeout_ms)
 {
     bool redraw = !context->json && terminal_is_live(stdout);
@@ -78,7 +73,7 @@ static bool watch(struct context *context, const tshard_cluster_info *cluster, i
             show(context, cluster);
         fputs(redraw || context->json ? "" : "\n", stdout);
         if (fflush(stdout) != 0)
-            return true; /* reported at exit */
+            return true; /* main.c reports the failure at exit */
         if (!cluster)
             print_error("%s", context->error.message);
         if (!session_pause(WATCH_INTERVAL_MS))

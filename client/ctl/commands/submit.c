@@ -1,6 +1,7 @@
 /* tshardctl submit: runs a program. */
 #include <inttypes.h>
 
+#include "client/ctl/commands/commands.h"
 #include "client/ctl/common/outputs.h"
 #include "client/ctl/common/prepare.h"
 #include "client/ctl/common/session.h"
@@ -36,13 +37,14 @@ static bool run_submit(struct context *context)
         (paths.count && !outputs_fit(context, paths, tshard_program_result_count(program))) ||
         !succeeded(context, tshard_submit(program, &options, &job)))
         return false;
-    bool ok = options.detach ? report_detached(context, tshard_job_id(job))
-                             : session_wait(context, job) && results_deliver(context, job, paths);
-    if (ok && options.trace && !options.detach && !context->json)
+    if (options.detach)
+        return report_detached(context, tshard_job_id(job));
+    if (!session_wait(context, job) || !results_deliver(context, job, paths))
+        return false;
+    if (options.trace && !context->json)
         print_note("for the timeline: tshardctl job trace %" PRIu64 " --out trace.json",
                    tshard_job_id(job));
-    tshard_job_free(job);
-    return ok;
+    return true;
 }
 
 const struct command submit_command = {
@@ -54,7 +56,6 @@ const struct command submit_command = {
     "  tshardctl submit -e 'return linear(x, w)' --in x=x.npy --out y.npy\n"
     "  tshardctl submit step.ts --set lr=0.01 --bind w=mlp.fc1.weight --detach",
     "FILE\n-e TEXT",
-    .most_arguments = 1,
-    .options = program_options,
+    .options = explain_options + 1,
     .run = run_submit,
 };

@@ -1,11 +1,11 @@
 /* tshardctl tensor: the catalog of stored tensors. */
 
+#include "client/ctl/commands/commands.h"
 #include "client/ctl/common/outputs.h"
 #include "client/ctl/common/session.h"
 #include "client/ctl/render/drawing.h"
 #include "client/ctl/render/info.h"
 #include "client/ctl/render/table.h"
-#include "proto/base/units.h"
 
 static json_t *json_of_tensor(const tshard_tensor_info *tensor)
 {
@@ -18,9 +18,7 @@ static json_t *json_of_tensor(const tshard_tensor_info *tensor)
     json_set_text(object, "placement", tensor->placement);
     json_set_text(object, "state", tensor->state);
     json_set_text(object, "reason", tensor->reason);
-    json_t *files = json_set_list(object, "files");
-    for (size_t i = 0; i < tensor->file_count; i++)
-        json_array_append_new(files, json_of_text(tensor->files[i]));
+    json_set_texts(object, "files", tensor->files, tensor->file_count);
     json_t *shards = json_set_list(object, "shards");
     for (size_t member = 0; member < tensor->shard_count; member++) {
         const tshard_shard_info *info = tensor->shards[member];
@@ -107,7 +105,7 @@ static void print_tensor(struct arena *arena, const tshard_tensor_info *tensor)
     for (size_t i = 0; i < tensor->file_count; i++)
         print_field("file", tensor->files[i]);
     putchar('\n');
-    grid_print(arena, tensor);
+    drawing_print(arena, tensor);
     print_shards(arena, tensor);
 }
 
@@ -130,11 +128,10 @@ static bool run_delete(struct context *context)
 {
     tshard_job_options options = session_job_options(context);
     tshard_selection tensors = {sizeof tensors, context->arguments.items, context->arguments.count};
-    if (!session_open(context))
-        return false;
     tshard_job *job;
-    tshard_status started = tshard_delete(context->client, &tensors, &options, &job);
-    return job_conclude(context, started, job, "deleted");
+    return session_open(context) &&
+           succeeded(context, tshard_delete(context->client, &tensors, &options, &job)) &&
+           job_conclude(context, job, "deleted");
 }
 
 static const struct command list_command = {
@@ -142,7 +139,6 @@ static const struct command list_command = {
     "List the stored tensors, or those that match",
     "Example:\n  tshardctl tensor list 'h.0.*'",
     "[GLOB...]",
-    .most_arguments = ANY_NUMBER,
     .run = run_list,
 };
 
@@ -152,8 +148,6 @@ static const struct command show_command = {
     "Members in one cell hold copies, or contributions if it says partial. The drawing is not to "
     "scale.\n\nExample:\n  tshardctl tensor show wte.weight",
     "NAME",
-    .least_arguments = 1,
-    .most_arguments = 1,
     .run = run_show,
 };
 
@@ -163,8 +157,6 @@ static const struct command delete_command = {
     "A NAME that is no tensor's is a glob. If one matches nothing, nothing is deleted.\n\n"
     "Example:\n  tshardctl tensor delete w 'optimizer.*'",
     "NAME...",
-    .least_arguments = 1,
-    .most_arguments = ANY_NUMBER,
     .options = (const struct argp_option[]){TIMEOUT_OPTION, {0}},
     .run = run_delete,
 };

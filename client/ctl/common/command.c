@@ -9,7 +9,6 @@
 #include <string.h>
 
 #include "client/ctl/render/terminal.h"
-#include "proto/base/units.h"
 
 struct given_option {
     const struct argp_option *option;
@@ -92,11 +91,9 @@ static void parse_level(struct context *context, struct words words)
     const struct argp argp = {command->options, parse_own,
                               command->members ? "COMMAND [ARGUMENT...]" : command->usage,
                               help_text(&context->arena, command), children};
-    char **argv = ARENA_ARRAY(&context->arena, char *, words.count + 1);
-    memcpy(argv, words.items, words.count * sizeof *argv);
-    argv[0] = (char *)context->title;
+    words.items[0] = context->title;
     context->arguments = (struct words){0};
-    argp_parse(&argp, (int)words.count, argv, ARGP_IN_ORDER, NULL, context);
+    argp_parse(&argp, (int)words.count, (char **)words.items, ARGP_IN_ORDER, NULL, context);
 }
 
 static const struct command *member_find(struct context *context)
@@ -105,12 +102,32 @@ static const struct command *member_find(struct context *context)
     for (const struct command *const *member = context->command->members; *member; member++) {
         if (context->arguments.count && strcmp((*member)->name, context->arguments.items[0]) == 0)
             return *member;
-        names = arena_format(&context->arena, "%s%s%s", names, *names ? ", " : "", (*member)->name);
+        names = text_join(&context->arena, names, ", ", (*member)->name);
     }
     if (!context->arguments.count)
         usage_error(context, "name a command: %s", names);
     usage_error(context, "\"%s\" is not a command; there are %s", context->arguments.items[0],
                 names);
+}
+
+static void check_argument_count(struct context *context)
+{
+    const char *usage = context->command->usage ? context->command->usage : "";
+    size_t least = SIZE_MAX, most = 0;
+    for (char *rest = arena_string(&context->arena, usage), *form; (form = strsep(&rest, "\n"));) {
+        size_t required = 0, allowed = strstr(form, "...") ? SIZE_MAX / 2 : 0;
+        bool optional = false;
+        for (const char *word; (word = strsep(&form, " ")) && *word && *word != '-'; allowed++) {
+            optional |= *word == '[';
+            required += !optional;
+        }
+        least = required < least ? required : least;
+        most = allowed > most ? allowed : most;
+    }
+    if (context->arguments.count < least)
+        usage_error(context, "an argument is missing: %s %s", context->title, usage);
+    if (context->arguments.count > most)
+        usage_error(context, "unexpected argument \"%s\"", context->arguments.items[most]);
 }
 
 void command_line_parse(struct context *context, const struct command *family, int argc,
@@ -126,12 +143,7 @@ void command_line_parse(struct context *context, const struct command *family, i
             arena_format(&context->arena, "%s %s", context->title, context->command->name);
         parse_level(context, context->arguments);
     }
-    const struct command *command = context->command;
-    if (context->arguments.count < command->least_arguments)
-        usage_error(context, "an argument is missing: %s %s", context->title, command->usage);
-    if (context->arguments.count > command->most_arguments)
-        usage_error(context, "unexpected argument \"%s\"",
-                    context->arguments.items[command->most_arguments]);
+    check_argument_count(context);
     context->json = option_text(context, "json") != NULL;
 }
 
@@ -229,11 +241,6 @@ bool whole_number_parse(const char *text, int64_t *number)
     errno = 0;
     *number = strtoll(text, &end, 10);
     return isdigit((unsigned char)*text) && !*end && !errno;
-}
-
-void words_add(struct arena *arena, struct words *words, const char *word)
-{
-    *ARENA_APPEND(arena, words->items, words->count) = word;
 }
 
 const char *input_path(const char *argument)

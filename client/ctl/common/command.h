@@ -9,22 +9,16 @@
 #include <argp.h>
 #include <tshard.h>
 
-#include "proto/base/arena.h"
+#include "client/ctl/render/text.h"
 #include "proto/base/error.h"
 #include "proto/process/flags.h"
 
 enum {
-    /* Beside EXIT_USAGE. */
+    /* These two exit statuses follow EXIT_USAGE. */
     EXIT_UNREACHABLE = 3,
     EXIT_TIMEOUT = 4,
     /* Keys from here up are for options that have no short form. */
     LONG_OPTION = 256,
-    ANY_NUMBER = 1 << 30,
-};
-
-struct words {
-    const char **items;
-    size_t count;
 };
 
 /* One run of tshardctl. Strings last as long as it does. */
@@ -38,27 +32,26 @@ struct context {
     size_t option_count;
     bool json;
     tshard_client *client;
-    int exit_status; /* of a command that returns true */
+    const tshard_cluster_info *cluster; /* the latest answer of session_cluster() */
+    int exit_status;                    /* for a command that returns true */
 };
 
 struct command {
     const char *name;
     const char *summary;
     const char *details; /* the end of its help, with an example */
-    const char *usage;   /* of its arguments */
-    size_t least_arguments, most_arguments;
+    /* Each line is one way to write the arguments, and so says how many there may be. A word in
+     * brackets is optional, one with "..." may repeat, and the rest from an option on is not read.
+     */
+    const char *usage;
     bool wraps_command; /* options end at the first argument */
     /* An option may repeat if its argument's name ends in "...". */
     const struct argp_option *options;
-    /* False, with the context's error set, if it fails. */
+    /* If the command fails, this sets the context's error and returns false. */
     bool (*run)(struct context *context);
-    /* Instead of `run`, for a family of commands. Ends with NULL. */
+    /* A family of commands has these in place of `run`. The list ends with NULL. */
     const struct command *const *members;
 };
-
-extern const struct command dev_command, status_command, submit_command, explain_command,
-    put_command, get_command, load_command, save_command, tensor_family, group_family, job_family,
-    node_family, bench_command, doctor_command, keygen_command;
 
 /* Finds the command within the family, and fills in the context. */
 void command_line_parse(struct context *context, const struct command *family, int argc,
@@ -66,10 +59,10 @@ void command_line_parse(struct context *context, const struct command *family, i
 __attribute__((format(printf, 2, 3))) _Noreturn void usage_error(const struct context *context,
                                                                  const char *format, ...);
 
-/* NULL if it was not given, and "" for a switch that was. */
+/* Returns NULL if the option was not given, and "" for a switch that was. */
 const char *option_text(const struct context *context, const char *name);
 struct words option_list(struct context *context, const char *name);
-/* These give `otherwise` if it was not given. Sizes and durations must be above zero. */
+/* These return `otherwise` if it was not given. Sizes and durations must be above zero. */
 int64_t option_integer(const struct context *context, const char *name, int64_t least, int64_t most,
                        int64_t otherwise);
 int64_t option_size(const struct context *context, const char *name, int64_t otherwise);
@@ -78,10 +71,9 @@ int64_t option_milliseconds(const struct context *context, const char *name, int
 void option_pairs(struct context *context, const char *name, struct words *names,
                   struct words *values);
 
-/* Decimal digits and nothing else. */
+/* Accepts decimal digits and nothing else. */
 bool whole_number_parse(const char *text, int64_t *number);
-/* "-" is standard input. */
+/* Returns the argument, or the path of standard input if that is "-". */
 const char *input_path(const char *argument);
-void words_add(struct arena *arena, struct words *words, const char *word);
 
 #endif

@@ -13,11 +13,11 @@
 #include "client/ctl/render/array_text.h"
 #include "client/ctl/render/info.h"
 #include "client/ctl/render/terminal.h"
-#include "proto/base/units.h"
 #include "proto/format/safetensors.h"
 
-/* Gives the file's full name, or "" for a pipe or a device; NULL, with errno, if it cannot be
- * written. A file is made beside its path and renamed, so the folder must be writable. */
+/* Returns the file's full name, or "" for a pipe or a device. If it cannot be written, this sets
+ * errno and returns NULL. A file is made beside its path and renamed, so the folder must be
+ * writable. */
 static const char *writable_file(struct arena *arena, const char *path)
 {
     struct stat facts;
@@ -51,8 +51,7 @@ bool outputs_check(struct context *context, struct words *paths)
         }
         files[i] = writable_file(&context->arena, paths->items[i]);
         if (!files[i])
-            return fail(&context->error, ERROR_INVALID, "cannot write %s: %s", paths->items[i],
-                        strerror(errno));
+            return fail_on_file(&context->error, "write", paths->items[i]);
         for (size_t earlier = 0; earlier < i; earlier++)
             if (*files[i] && strcmp(files[i], files[earlier]) == 0)
                 usage_error(context, "--out names %s twice, so one result would be lost", files[i]);
@@ -95,12 +94,15 @@ static void *result_allocate(struct context *context, const tshard_result_info *
     return data;
 }
 
-void *result_read(struct context *context, tshard_job *job, size_t index)
+void *result_fetch(struct context *context, tshard_job *job, int64_t *bytes)
 {
-    const tshard_result_info *result = tshard_job_outcome(job)->results[index];
+    if (!session_wait(context, job))
+        return NULL;
+    const tshard_result_info *result = tshard_job_outcome(job)->results[0];
     void *data = result_allocate(context, result);
+    *bytes = result->bytes;
     if (data &&
-        succeeded(context, tshard_read(job, index, data, (size_t)result->bytes, TSHARD_FOREVER)))
+        succeeded(context, tshard_read(job, 0, data, (size_t)result->bytes, TSHARD_FOREVER)))
         return data;
     free(data);
     return NULL;
@@ -134,7 +136,7 @@ static void print_json(const tshard_job_info *job, void *const *data)
     for (size_t i = 0; i < job->result_count; i++) {
         fputs(i ? ", " : "", stdout);
         json_print_until(json_of_result(job->results[i]), "data");
-        values_print_json(job->results[i], data[i]);
+        array_print_json(job->results[i], data[i]);
         putchar('}');
     }
     puts("]}");
@@ -158,7 +160,7 @@ static void print_text(struct arena *arena, const tshard_job_info *job, void *co
         print_in(headings, COLOUR_BOLD, "%s%s%s %s", result->name, *result->name ? ": " : "",
                  tshard_dtype_name(result->dtype), dims_text(arena, result->shape, result->dims));
         fputc('\n', headings);
-        values_print(result, data[i]);
+        array_print(result, data[i]);
     }
     if (!job->result_count)
         print_note("job %" PRIu64 " is done%s", job->id,
@@ -167,7 +169,7 @@ static void print_text(struct arena *arena, const tshard_job_info *job, void *co
                        : "");
 }
 
-/* Reads them all first, so that a failure leaves no half of a JSON document. */
+/* Reads every result first, so that a failure leaves no half of a JSON document. */
 static bool print_results(struct context *context, tshard_job *job)
 {
     const tshard_job_info *info = tshard_job_outcome(job);
@@ -206,16 +208,13 @@ bool results_deliver(struct context *context, tshard_job *job, struct words path
     return true;
 }
 
-bool job_conclude(struct context *context, tshard_status started, tshard_job *job, const char *verb)
+bool job_conclude(struct context *context, tshard_job *job, const char *verb)
 {
-    if (!succeeded(context, started))
+    if (!session_wait(context, job))
         return false;
-    bool ok = session_wait(context, job);
-    const tshard_job_info *info = tshard_job_outcome(job);
-    if (ok && context->json)
-        json_print(json_of_job(info));
-    else if (ok)
-        print_note("%s %s", verb, amount_text(&context->arena, info));
-    tshard_job_free(job);
-    return ok;
+    if (context->json)
+        json_print(json_of_job(tshard_job_outcome(job)));
+    else
+        print_note("%s %s", verb, amount_text(&context->arena, tshard_job_outcome(job)));
+    return true;
 }

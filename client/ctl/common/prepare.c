@@ -8,9 +8,10 @@
 
 #include "client/ctl/common/session.h"
 #include "proto/base/limits.h"
-#include "proto/base/units.h"
 
-const struct argp_option program_options[] = {
+const struct argp_option explain_options[] = {
+    {"pass", LONG_OPTION + 3, "NAME", 0,
+     "Print the result of one pass of the planner: syntax, graph, placement, steps or fusion"},
     {"text", 'e', "TEXT...", 0, "The program itself; each -e is a line"},
     GROUP_OPTION("Where it runs (default: the group of its stored tensors, else \"default\")"),
     {"in", 'i', "NAME=FILE.npy...", 0, "Bind NAME to an array"},
@@ -81,6 +82,18 @@ struct number {
     double real;
 };
 
+enum binding_kind {
+    BIND_FILE,
+    BIND_NUMBER,
+    BIND_TENSOR,
+};
+
+struct binding {
+    enum binding_kind kind;
+    const char *name, *value;
+    struct number number;
+};
+
 static struct number number_parse(const struct context *context, const char *name, const char *text)
 {
     if (strcasecmp(text, "true") == 0 || strcasecmp(text, "false") == 0)
@@ -100,66 +113,47 @@ static struct number number_parse(const struct context *context, const char *nam
     return number;
 }
 
-struct bindings {
-    struct words inputs, paths;
-    struct words scalars;
-    struct number *numbers;
-    struct words aliases, tensors;
-};
-
-static void refuse_repeats(struct context *context, const struct bindings *bindings)
+static struct binding *bindings_parse(struct context *context, size_t *count)
 {
-    const struct words kinds[] = {bindings->inputs, bindings->scalars, bindings->aliases};
-    struct words seen = {0};
-    for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
-        for (size_t i = 0; i < kinds[kind].count; i++) {
-            for (size_t earlier = 0; earlier < seen.count; earlier++)
-                if (strcmp(seen.items[earlier], kinds[kind].items[i]) == 0)
-                    usage_error(context, "\"%s\" is bound twice", seen.items[earlier]);
-            words_add(&context->arena, &seen, kinds[kind].items[i]);
+    static const char *const options[] = {
+        [BIND_FILE] = "in", [BIND_NUMBER] = "set", [BIND_TENSOR] = "bind"};
+    struct binding *bindings = NULL;
+    for (enum binding_kind kind = 0; kind < COUNT_OF(options); kind++) {
+        struct words names, values;
+        option_pairs(context, options[kind], &names, &values);
+        for (size_t i = 0; i < names.count; i++) {
+            struct binding binding = {kind, names.items[i], values.items[i]};
+            if (kind == BIND_NUMBER)
+                binding.number = number_parse(context, binding.name, binding.value);
+            for (size_t earlier = 0; bindings && earlier < *count; earlier++)
+                if (strcmp(bindings[earlier].name, binding.name) == 0)
+                    usage_error(context, "\"%s\" is bound twice", binding.name);
+            *ARENA_APPEND(&context->arena, bindings, *count) = binding;
         }
     }
-}
-
-static struct bindings bindings_parse(struct context *context)
-{
-    struct bindings bindings;
-    struct words texts;
-    option_pairs(context, "in", &bindings.inputs, &bindings.paths);
-    option_pairs(context, "set", &bindings.scalars, &texts);
-    option_pairs(context, "bind", &bindings.aliases, &bindings.tensors);
-    bindings.numbers = ARENA_ARRAY(&context->arena, struct number, texts.count);
-    for (size_t i = 0; i < texts.count; i++)
-        bindings.numbers[i] = number_parse(context, bindings.scalars.items[i], texts.items[i]);
-    refuse_repeats(context, &bindings);
     return bindings;
 }
 
-static tshard_status bindings_apply(tshard_program *program, const struct bindings *bindings)
+static tshard_status binding_apply(tshard_program *program, const struct binding *binding)
 {
-    tshard_status status = TSHARD_OK;
-    for (size_t i = 0; !status && i < bindings->inputs.count; i++)
-        status = tshard_bind_file(program, bindings->inputs.items[i],
-                                  input_path(bindings->paths.items[i]));
-    for (size_t i = 0; !status && i < bindings->scalars.count; i++) {
-        const struct number *number = &bindings->numbers[i];
-        const char *name = bindings->scalars.items[i];
-        status = number->is_integer ? tshard_bind_integer(program, name, number->integer)
-                                    : tshard_bind_real(program, name, number->real);
-    }
-    for (size_t i = 0; !status && i < bindings->aliases.count; i++)
-        status =
-            tshard_bind_tensor(program, bindings->aliases.items[i], bindings->tensors.items[i]);
-    return status;
+    if (binding->kind == BIND_FILE)
+        return tshard_bind_file(program, binding->name, input_path(binding->value));
+    if (binding->kind == BIND_TENSOR)
+        return tshard_bind_tensor(program, binding->name, binding->value);
+    return binding->number.is_integer
+               ? tshard_bind_integer(program, binding->name, binding->number.integer)
+               : tshard_bind_real(program, binding->name, binding->number.real);
 }
 
 tshard_program *program_open(struct context *context)
 {
-    struct bindings bindings = bindings_parse(context);
+    size_t count = 0;
+    const struct binding *bindings = bindings_parse(context, &count);
     const char *text = text_find(context);
     tshard_program *program;
     bool ok = text && session_open(context) &&
-              succeeded(context, tshard_prepare(context->client, text, &program)) &&
-              succeeded(context, bindings_apply(program, &bindings));
+              succeeded(context, tshard_prepare(context->client, text, &program));
+    for (size_t i = 0; ok && i < count; i++)
+        ok = succeeded(context, binding_apply(program, &bindings[i]));
     return ok ? program : NULL;
 }

@@ -25,7 +25,7 @@ static void set_handlers(void (*handler)(int))
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
         struct sigaction previous;
         sigaction(stop_signals[i], NULL, &previous);
-        /* As under nohup. */
+        /* A signal that is ignored, as under nohup, stays ignored. */
         if (previous.sa_handler != SIG_IGN)
             sigaction(stop_signals[i], &(struct sigaction){.sa_handler = handler}, NULL);
     }
@@ -67,8 +67,9 @@ bool session_open(struct context *context)
 
 void session_close(struct context *context)
 {
-    if (context->client)
-        tshard_close(context->client);
+    tshard_free(context->cluster);
+    tshard_close(context->client);
+    context->cluster = NULL;
     context->client = NULL;
     session_release_signals();
 }
@@ -96,10 +97,11 @@ bool succeeded(struct context *context, tshard_status status)
 
 const tshard_cluster_info *session_cluster(struct context *context)
 {
-    const tshard_cluster_info *cluster = NULL;
+    tshard_free(context->cluster);
+    context->cluster = NULL;
     if (session_open(context))
-        succeeded(context, tshard_cluster_show(context->client, &cluster));
-    return cluster;
+        succeeded(context, tshard_cluster_show(context->client, &context->cluster));
+    return context->cluster;
 }
 
 tshard_job_options session_job_options(const struct context *context)
@@ -109,7 +111,8 @@ tshard_job_options session_job_options(const struct context *context)
                                 .timeout_ms = option_milliseconds(context, "timeout", 0),
                                 .detach = option_text(context, "detach") != NULL,
                                 .donate = option_text(context, "donate") != NULL,
-                                .trace = option_text(context, "trace") != NULL};
+                                .trace = option_text(context, "trace") != NULL,
+                                .pass = option_text(context, "pass")};
 }
 
 static void show_steps(const struct context *context, tshard_job *job)

@@ -1,4 +1,5 @@
-/* tshardctl dev: waits for the janitor's cluster to form, then for the command or a signal. */
+#include "client/ctl/dev/dev.h"
+
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
@@ -10,7 +11,6 @@
 #include "client/ctl/dev/setup.h"
 #include "client/ctl/render/info.h"
 #include "client/ctl/render/terminal.h"
-#include "proto/base/units.h"
 
 enum {
     START_TIMEOUT_MS = 120000,
@@ -23,11 +23,11 @@ enum {
 
 struct dev {
     struct context *context;
-    struct dev_plan plan;
+    struct setup setup;
     struct janitor janitor;
     int signals;
     bool ready, finished;
-    int64_t deadline; /* for the command to end; 0 if there is none */
+    int64_t deadline; /* by which the command must end, or 0 */
 };
 
 static const char *ending_text(struct arena *arena, int status)
@@ -40,24 +40,24 @@ static const char *ending_text(struct arena *arena, int status)
 static bool on_ending(struct dev *dev)
 {
     struct context *context = dev->context;
-    const struct janitor_plan *plan = &dev->plan.janitor;
+    const struct roster *roster = &dev->setup.roster;
     struct ending ending;
     if (!janitor_next_ending(&dev->janitor, &ending))
         return fail(&context->error, ERROR_SYSTEM, "the cluster %s",
                     dev->ready ? "was stopped" : "could not start");
-    if (ending.program == plan->server_count) {
+    if (ending.child == roster->server_count) {
         context->exit_status = WIFSIGNALED(ending.status) ? SIGNAL_STATUS + WTERMSIG(ending.status)
                                                           : WEXITSTATUS(ending.status);
         dev->finished = true;
         return true;
     }
-    const char *event = arena_format(&context->arena, "%s %s", plan->servers[ending.program].label,
+    const char *event = arena_format(&context->arena, "%s %s", roster->servers[ending.child].label,
                                      ending_text(&context->arena, ending.status));
     if (!dev->ready)
         return fail(&context->error, ERROR_SYSTEM, "the cluster could not start: %s", event);
-    if (ending.program == 0 && !plan->command)
+    if (ending.child == 0 && !roster->command)
         return fail(&context->error, ERROR_SYSTEM, "%s", event);
-    print_note("tshardctl dev: %s%s", event, ending.program ? "; the others go on" : "");
+    print_note("tshardctl dev: %s%s", event, ending.child ? "; the others go on" : "");
     return true;
 }
 
@@ -67,7 +67,7 @@ static void on_signal(struct dev *dev)
     if (read(dev->signals, &caught, sizeof caught) != sizeof caught)
         return;
     int number = (int)caught.ssi_signo;
-    bool has_command = dev->plan.janitor.command != NULL;
+    bool has_command = dev->setup.roster.command != NULL;
     dev->context->exit_status = has_command ? SIGNAL_STATUS + number : 0;
     if (!has_command || !dev->ready) {
         dev->finished = true;
@@ -90,33 +90,29 @@ static bool attend(struct dev *dev, int timeout_ms)
     return dev->finished || !sources[1].revents || on_ending(dev);
 }
 
-/* NULL until every agent is ready. */
+/* Returns NULL until every agent is ready. */
 static const tshard_cluster_info *formed_cluster(const struct dev *dev)
 {
-    const tshard_cluster_info *cluster;
-    if (access(dev->plan.janitor.socket_path, F_OK) != 0 ||
-        !session_open_at(dev->context, dev->plan.endpoint, ANSWER_TIMEOUT_MS) ||
-        tshard_cluster_show(dev->context->client, &cluster) != TSHARD_OK)
+    if (access(dev->setup.roster.socket_path, F_OK) != 0 ||
+        !session_open_at(dev->context, dev->setup.endpoint, ANSWER_TIMEOUT_MS))
         return NULL;
-    if (ready_rank_count(cluster) >= dev->plan.agent_count)
-        return cluster;
-    tshard_free(cluster);
-    return NULL;
+    const tshard_cluster_info *cluster = session_cluster(dev->context);
+    return cluster && ready_rank_count(cluster) >= dev->setup.agent_count ? cluster : NULL;
 }
 
-static void announce_devices(struct arena *arena, const struct dev_plan *plan)
+static void announce_devices(struct arena *arena, const struct setup *setup)
 {
-    const char *agents = count_text(arena, (int64_t)plan->agent_count, "agent");
-    size_t gpus = plan->gpu_count < plan->agent_count ? plan->gpu_count : plan->agent_count;
+    const char *agents = count_text(arena, (int64_t)setup->agent_count, "agent");
+    size_t gpus = setup->gpu_count < setup->agent_count ? setup->gpu_count : setup->agent_count;
     if (gpus)
         print_note("tshardctl dev: %s on %s%s", agents, count_text(arena, (int64_t)gpus, "GPU"),
-                   gpus < plan->agent_count
+                   gpus < setup->agent_count
                        ? "; ranks that share a GPU talk through sockets, so timings mean little"
                        : "");
-    else if (plan->why_not_gpus)
+    else if (setup->why_not_gpus)
         print_note("tshardctl dev: %s on the CPU, because %.*s", agents,
-                   (int)strcspn(plan->why_not_gpus, ";\n"), plan->why_not_gpus);
-    else if (!plan->janitor.command)
+                   (int)strcspn(setup->why_not_gpus, ";\n"), setup->why_not_gpus);
+    else if (!setup->roster.command)
         print_note("tshardctl dev: %s on the CPU", agents);
 }
 
@@ -124,10 +120,10 @@ static void announce_endpoint(const struct dev *dev, const tshard_cluster_info *
 {
     static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
                                 "0123456789:/._-";
-    const char *endpoint = dev->plan.endpoint;
+    const char *endpoint = dev->setup.endpoint;
     if (dev->context->json) {
         json_print(json_pack("{s:o, s:s, s:i, s:o}", "daemon", json_of_text(endpoint), "device",
-                             dev->plan.gpu_count ? "cuda" : "cpu", "pid", getpid(), "ranks",
+                             dev->setup.gpu_count ? "cuda" : "cpu", "pid", getpid(), "ranks",
                              json_of_ranks(cluster)));
     } else {
         fputs("export TSHARD_DAEMON=", stdout);
@@ -150,15 +146,14 @@ static bool await_cluster(struct dev *dev)
             return true;
         if (clock_milliseconds() > deadline)
             return fail(&dev->context->error, ERROR_TIMEOUT, "the agents were not ready after %s",
-                        duration_text(START_TIMEOUT_MS / 1e3).text);
+                        milliseconds_text(START_TIMEOUT_MS).text);
     }
     dev->ready = true;
-    announce_devices(&dev->context->arena, &dev->plan);
-    if (dev->plan.janitor.command)
+    announce_devices(&dev->context->arena, &dev->setup);
+    if (dev->setup.roster.command)
         janitor_release_command(&dev->janitor);
     else
         announce_endpoint(dev, cluster);
-    tshard_free(cluster);
     /* A cluster whose address nobody learned is of no use. */
     dev->finished = fflush(stdout) != 0 || ferror(stdout);
     return true;
@@ -194,10 +189,10 @@ static int watch_signals(void)
 static bool run_dev(struct context *context)
 {
     struct dev dev = {context};
-    if (!dev_plan_make(context, &dev.plan))
+    if (!setup_make(context, &dev.setup))
         return false;
     dev.signals = watch_signals();
-    if (!janitor_start(&dev.janitor, &dev.plan.janitor, &context->error))
+    if (!janitor_start(&dev.janitor, &dev.setup.roster, &context->error))
         return false;
     bool ok = await_cluster(&dev);
     session_close(context);
@@ -216,7 +211,6 @@ const struct command dev_command = {
     "  tshardctl dev --agents 4 -- bash\n"
     "  tshardctl dev --device cpu --memory 100MiB -- python3 service.py",
     "[-- COMMAND...]",
-    .most_arguments = ANY_NUMBER,
     .wraps_command = true,
     .options =
         (const struct argp_option[]){

@@ -17,8 +17,6 @@
 #include <unistd.h>
 
 #include "client/ctl/render/terminal.h"
-#include "proto/base/arena.h"
-#include "proto/base/units.h"
 
 enum {
     GRACE_MS = 3000, /* between SIGTERM and SIGKILL */
@@ -28,22 +26,22 @@ enum {
 };
 
 struct household {
-    const struct janitor_plan *plan;
+    const struct roster *roster;
     struct arena arena;
     int channel, signals;
     pid_t *pids;  /* the servers, then the command; 0 unless running */
-    pid_t *asked; /* to stop */
+    pid_t *asked; /* those that have been asked to stop */
     size_t asked_count;
 };
 
 /* Forks a child that cannot outlive the janitor, even if that is killed too. */
-static pid_t fork_dependant(const struct program *program)
+static pid_t fork_dependant(const struct child *child)
 {
     pid_t parent = getpid();
-    pid_t child = fork();
-    if (child < 0)
-        print_error("cannot start %s: %s", program->label, strerror(errno));
-    if (child == 0) {
+    pid_t pid = fork();
+    if (pid < 0)
+        print_error("cannot start %s: %s", child->label, strerror(errno));
+    if (pid == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         if (getppid() != parent)
             _exit(EXIT_FAILURE);
@@ -51,59 +49,59 @@ static pid_t fork_dependant(const struct program *program)
         sigemptyset(&none);
         sigprocmask(SIG_SETMASK, &none, NULL);
     }
-    return child;
+    return pid;
 }
 
-static _Noreturn void become(const struct program *program)
+static _Noreturn void become(const struct child *child)
 {
-    execvpe(program->arguments[0], program->arguments, program->environment);
+    execvpe(child->arguments[0], (char **)child->arguments, (char **)child->environment);
     int cause = errno;
-    print_error("cannot run %s: %s", program->arguments[0], strerror(cause));
+    print_error("cannot run %s: %s", child->arguments[0], strerror(cause));
     _exit(cause == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
 }
 
 static bool start_server(struct household *house, size_t index)
 {
-    const struct program *server = &house->plan->servers[index];
-    pid_t child = fork_dependant(server);
-    if (child == 0)
+    const struct child *server = &house->roster->servers[index];
+    pid_t pid = fork_dependant(server);
+    if (pid == 0)
         become(server);
-    house->pids[index] = child > 0 ? child : 0;
-    return child > 0;
+    house->pids[index] = pid > 0 ? pid : 0;
+    return pid > 0;
 }
 
 /* Only a process that was forked before setsid() stays in the terminal's session. */
 static bool start_command(struct household *house, int gate)
 {
-    pid_t child = fork_dependant(house->plan->command);
-    if (child == 0) {
+    pid_t pid = fork_dependant(house->roster->command);
+    if (pid == 0) {
         char released;
         if (read(gate, &released, 1) != 1)
             _exit(EXIT_FAILURE);
-        become(house->plan->command);
+        become(house->roster->command);
     }
-    house->pids[house->plan->server_count] = child > 0 ? child : 0;
-    return child > 0;
+    house->pids[house->roster->server_count] = pid > 0 ? pid : 0;
+    return pid > 0;
 }
 
-/* Reports the programs that have ended. False once there is no child left. */
+/* Reports the programs that have ended, and returns whether any child is left. */
 static bool reap(struct household *house)
 {
     int status;
-    pid_t child;
-    while ((child = waitpid(-1, &status, WNOHANG)) > 0) {
-        for (size_t i = 0; i <= house->plan->server_count; i++) {
-            if (house->pids[i] != child)
+    pid_t pid;
+    while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
+        for (size_t i = 0; i <= house->roster->server_count; i++) {
+            if (house->pids[i] != pid)
                 continue;
             house->pids[i] = 0;
             struct ending ending = {i, status};
             send(house->channel, &ending, sizeof ending, MSG_NOSIGNAL | MSG_DONTWAIT);
         }
     }
-    return child == 0;
+    return pid == 0;
 }
 
-/* Handles what happens within the time. False when it is time to clean up. */
+/* Handles what happens within the time limit, and returns false when it is time to clean up. */
 static bool attend(struct household *house, int timeout_ms)
 {
     struct pollfd sources[] = {{house->channel, POLLIN}, {house->signals, POLLIN}};
@@ -112,7 +110,7 @@ static bool attend(struct household *house, int timeout_ms)
         int signal_number;
         if (recv(house->channel, &signal_number, sizeof signal_number, 0) <= 0)
             return false;
-        pid_t command = house->pids[house->plan->server_count];
+        pid_t command = house->pids[house->roster->server_count];
         if (command)
             kill(command, signal_number);
     }
@@ -128,10 +126,10 @@ static void run_servers(struct household *house)
     if (!start_server(house, 0))
         return;
     /* An agent that found no socket would sit out ZeroMQ's pause before it tried again. */
-    while (access(house->plan->socket_path, F_OK) != 0)
+    while (access(house->roster->socket_path, F_OK) != 0)
         if (!attend(house, 1))
             return;
-    for (size_t i = 1; i < house->plan->server_count; i++)
+    for (size_t i = 1; i < house->roster->server_count; i++)
         if (!start_server(house, i))
             return;
     while (attend(house, -1))
@@ -148,19 +146,19 @@ static pid_t parent_of(pid_t process)
     ssize_t length = read(file, text, sizeof text - 1);
     close(file);
     text[length > 0 ? length : 0] = '\0';
-    /* "PID (NAME) STATE PARENT ...", where the name may hold anything. */
+    /* The line is "PID (NAME) STATE PARENT ...", where the name may hold anything. */
     const char *name_end = strrchr(text, ')');
     return name_end ? (pid_t)strtol(name_end + strlen(") S"), NULL, 10) : 0;
 }
 
-static void ask_to_stop(struct household *house, pid_t child)
+static void ask_to_stop(struct household *house, pid_t pid)
 {
     for (size_t i = 0; i < house->asked_count; i++)
-        if (house->asked[i] == child)
+        if (house->asked[i] == pid)
             return;
-    *ARENA_APPEND(&house->arena, house->asked, house->asked_count) = child;
-    kill(child, SIGTERM);
-    kill(child, SIGCONT);
+    *ARENA_APPEND(&house->arena, house->asked, house->asked_count) = pid;
+    kill(pid, SIGTERM);
+    kill(pid, SIGCONT);
 }
 
 /* A child's id cannot pass to another process until it is reaped, so these signals never stray. */
@@ -212,36 +210,36 @@ static void remove_folder(const char *folder)
     nftw(folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }
 
-static _Noreturn void keep_house(const struct janitor_plan *plan, int channel, int gate)
+static _Noreturn void keep_house(const struct roster *roster, int channel, int gate)
 {
     sigset_t signals;
     sigfillset(&signals);
     sigprocmask(SIG_SETMASK, &signals, NULL);
-    struct household house = {plan, .channel = channel,
+    struct household house = {roster, .channel = channel,
                               .signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK)};
-    house.pids = ARENA_ARRAY(&house.arena, pid_t, plan->server_count + 1);
+    house.pids = ARENA_ARRAY(&house.arena, pid_t, roster->server_count + 1);
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     /* Whoever kills every tshardctl by name should still get the clean-up. */
     prctl(PR_SET_NAME, "tshard-janitor");
-    if (plan->command && !start_command(&house, gate))
+    if (roster->command && !start_command(&house, gate))
         _exit(EXIT_FAILURE);
     setsid();
     /* Standard input and output are the command's alone. NCCL, for one, logs to the latter. */
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
     dup2(STDERR_FILENO, STDOUT_FILENO);
 
-    if (mkdir(plan->folder, S_IRWXU) != 0) {
+    if (mkdir(roster->folder, S_IRWXU) != 0) {
         print_error("cannot create %s: %s; set TMPDIR to a folder that you can write in",
-                    plan->folder, strerror(errno));
+                    roster->folder, strerror(errno));
         _exit(EXIT_FAILURE);
     }
     run_servers(&house);
     end_children(&house);
-    remove_folder(plan->folder);
+    remove_folder(roster->folder);
     _exit(EXIT_SUCCESS);
 }
 
-bool janitor_start(struct janitor *janitor, const struct janitor_plan *plan, struct error *error)
+bool janitor_start(struct janitor *janitor, const struct roster *roster, struct error *error)
 {
     int channel[2], gate[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, channel) != 0 ||
@@ -249,14 +247,14 @@ bool janitor_start(struct janitor *janitor, const struct janitor_plan *plan, str
         return fail(error, ERROR_SYSTEM, "cannot start the cluster: %s", strerror(errno));
     /* If the caller's parent ignored it, children would vanish without a status. */
     signal(SIGCHLD, SIG_DFL);
-    *janitor = (struct janitor){fork(), channel[0], gate[0], plan->folder};
+    *janitor = (struct janitor){fork(), channel[0], gate[0], roster->folder};
     if (janitor->pid < 0)
         return fail(error, ERROR_SYSTEM, "cannot start the cluster: %s", strerror(errno));
     int other_side = janitor->pid == 0 ? 0 : 1;
     close(channel[other_side]);
     close(gate[other_side]);
     if (janitor->pid == 0)
-        keep_house(plan, channel[1], gate[1]);
+        keep_house(roster, channel[1], gate[1]);
     return true;
 }
 

@@ -12,18 +12,18 @@
 
 #include "proto/base/error.h"
 
-struct program {
-    const char *label; /* for messages */
-    char **arguments;  /* ends with NULL */
-    char **environment;
+/* A program for the janitor to start. Both lists end with NULL. */
+struct child {
+    const char *label; /* what messages call it */
+    const char **arguments, **environment;
 };
 
-struct janitor_plan {
+struct roster {
     const char *folder;      /* must not exist yet */
     const char *socket_path; /* the other servers start once the first has made this */
-    const struct program *servers;
+    const struct child *servers;
     size_t server_count;
-    const struct program *command; /* may be NULL; it waits for janitor_release_command() */
+    const struct child *command; /* may be NULL; it waits for janitor_release_command() */
 };
 
 struct janitor {
@@ -34,15 +34,15 @@ struct janitor {
 };
 
 struct ending {
-    size_t program; /* a server's index; server_count for the command */
-    int status;     /* as from waitpid() */
+    size_t child; /* a server's index; server_count for the command */
+    int status;   /* as from waitpid() */
 };
 
 /* The caller must have no other thread yet. On success, janitor_stop() must follow. */
-bool janitor_start(struct janitor *janitor, const struct janitor_plan *plan, struct error *error);
+bool janitor_start(struct janitor *janitor, const struct roster *roster, struct error *error);
 void janitor_release_command(const struct janitor *janitor);
 void janitor_signal_command(const struct janitor *janitor, int signal_number);
-/* Waits for a program to end. False if the janitor itself has. */
+/* Waits for a program to end. It returns false if the janitor itself has ended. */
 bool janitor_next_ending(const struct janitor *janitor, struct ending *ending);
 /* Returns once every process and file is gone. */
 void janitor_stop(const struct janitor *janitor);

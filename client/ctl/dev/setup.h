@@ -7,15 +7,15 @@
 #include "client/ctl/dev/janitor.h"
 
 /* Its memory is the context's. Server 0 is the daemon, and server 1 + i the agent of rank i. */
-struct dev_plan {
-    struct janitor_plan janitor;
+struct setup {
+    struct roster roster;
     const char *endpoint;
     size_t agent_count; /* the spares included, which are the last */
     size_t spare_count;
     size_t gpu_count;         /* 0 on the CPU */
-    const char *why_not_gpus; /* if "auto" chose the CPU on a host with a GPU, else NULL */
+    const char *why_not_gpus; /* NULL unless "auto" chose the CPU on a host with a GPU */
 };
 
-bool dev_plan_make(struct context *context, struct dev_plan *plan);
+bool setup_make(struct context *context, struct setup *setup);
 
 #endif

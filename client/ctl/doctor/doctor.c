@@ -1,4 +1,5 @@
-/* tshardctl doctor: asks the daemon, then each rank, then each group what is wrong. */
+#include "client/ctl/doctor/doctor.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,7 +14,7 @@
 enum {
     DEFAULT_TIMEOUT_MS = 20000,
     CHECKUPS_AT_ONCE = 64,
-    /* A megabyte of f32: past the size that the libraries send by their simplest means. */
+    /* A megabyte of f32 is past the size that the libraries send by their simplest means. */
     PROBE_ELEMENTS = 1 << 18,
     PROBE_PERIOD = 251,
 };
@@ -23,17 +24,17 @@ struct doctor {
     const tshard_cluster_info *cluster;
     int64_t timeout_ms;
     struct findings findings;
-    struct ranks answering;
-    bool cut_off; /* by a signal or from the daemon, so that failures say nothing of the ranks */
+    struct numbers answering;
+    bool cut_off; /* a signal came or the daemon left, so failures say nothing of the ranks */
 };
 
 static void report(struct doctor *doctor, enum severity severity, const char *check,
-                   struct ranks ranks, const char *text, const char *fix)
+                   struct numbers ranks, const char *text, const char *fix)
 {
     findings_add(&doctor->findings, (struct finding){severity, check, text, fix, ranks});
 }
 
-static tshard_job_options options_for(const struct doctor *doctor, struct ranks ranks)
+static tshard_job_options options_for(const struct doctor *doctor, struct numbers ranks)
 {
     return (tshard_job_options){sizeof(tshard_job_options), .ranks = ranks.items,
                                 .rank_count = ranks.count, .timeout_ms = doctor->timeout_ms};
@@ -46,21 +47,22 @@ static const char *latest_failure(struct doctor *doctor)
     return arena_string(&context->arena, context->error.message);
 }
 
-/* Gives the ready ranks. */
-static struct ranks check_daemon(struct doctor *doctor)
+/* Reports what the daemon itself knows to be wrong, and returns the ready ranks. */
+static struct numbers check_daemon(struct doctor *doctor)
 {
     const tshard_cluster_info *cluster = doctor->cluster;
     struct arena *arena = &doctor->context->arena;
-    struct ranks ready = {0};
+    struct numbers ready = {0};
     if (!cluster->rank_count)
         report(doctor, SEVERITY_PROBLEM, "agents", ready, "no agent has registered",
                "start a tshard-agent for each device, with this daemon's endpoint as --daemon");
     for (size_t i = 0; i < cluster->rank_count; i++) {
         const tshard_rank_info *rank = cluster->ranks[i];
         if (rank_is_ready(rank))
-            ranks_add(arena, &ready, rank->rank);
+            numbers_add(arena, &ready, rank->rank);
         else
-            report(doctor, SEVERITY_PROBLEM, "agents", (struct ranks){(uint32_t[]){rank->rank}, 1},
+            report(doctor, SEVERITY_PROBLEM, "agents",
+                   (struct numbers){(uint32_t[]){rank->rank}, 1},
                    arena_format(arena, "%s (%s, %s) is %s: %s", rank->name, rank->node,
                                 rank->device, rank->state, rank->reason),
                    arena_format(arena,
@@ -69,13 +71,13 @@ static struct ranks check_daemon(struct doctor *doctor)
                                 rank->node, rank->pid));
     }
     for (size_t i = 0; i < cluster->trouble_count; i++)
-        report(doctor, SEVERITY_WARNING, "daemon", (struct ranks){0}, cluster->troubles[i],
+        report(doctor, SEVERITY_WARNING, "daemon", (struct numbers){0}, cluster->troubles[i],
                "see `tshardctl status` and `tshardctl tensor list`; a lost tensor must be loaded "
                "again or deleted");
     return ready;
 }
 
-static void report_silence(struct doctor *doctor, struct ranks rank)
+static void report_silence(struct doctor *doctor, struct numbers rank)
 {
     struct context *context = doctor->context;
     const char *text = arena_format(&context->arena, "no checkup: %s", latest_failure(doctor));
@@ -87,13 +89,13 @@ static void report_silence(struct doctor *doctor, struct ranks rank)
                 : "read its log; resume its process if it is stopped, else restart the agent");
 }
 
-static void collect_checkup(struct doctor *doctor, tshard_job *job, struct ranks rank)
+static void collect_checkup(struct doctor *doctor, tshard_job *job, struct numbers rank)
 {
     if (!session_wait(doctor->context, job)) {
         report_silence(doctor, rank);
         return;
     }
-    ranks_add(&doctor->context->arena, &doctor->answering, rank.items[0]);
+    numbers_add(&doctor->context->arena, &doctor->answering, rank.items[0]);
     const tshard_job_info *info = tshard_job_outcome(job);
     for (size_t i = 0; i < info->finding_count; i++) {
         const tshard_finding_info *finding = info->findings[i];
@@ -103,12 +105,12 @@ static void collect_checkup(struct doctor *doctor, tshard_job *job, struct ranks
 }
 
 /* Each rank gets a job of its own, so that a stuck one hides nobody else's findings. */
-static void check_hosts(struct doctor *doctor, struct ranks ready)
+static void check_hosts(struct doctor *doctor, struct numbers ready)
 {
     for (size_t first = 0; first < ready.count && !doctor->cut_off; first += CHECKUPS_AT_ONCE) {
         tshard_job *jobs[CHECKUPS_AT_ONCE] = {0};
         for (size_t i = 0; i < CHECKUPS_AT_ONCE && first + i < ready.count; i++) {
-            struct ranks rank = {&ready.items[first + i], 1};
+            struct numbers rank = {&ready.items[first + i], 1};
             tshard_job_options options = options_for(doctor, rank);
             if (!doctor->cut_off &&
                 !succeeded(doctor->context,
@@ -117,20 +119,19 @@ static void check_hosts(struct doctor *doctor, struct ranks ready)
         }
         for (size_t i = 0; i < CHECKUPS_AT_ONCE; i++) {
             if (jobs[i] && !doctor->cut_off)
-                collect_checkup(doctor, jobs[i], (struct ranks){&ready.items[first + i], 1});
-            if (jobs[i])
-                tshard_job_free(jobs[i]);
+                collect_checkup(doctor, jobs[i], (struct numbers){&ready.items[first + i], 1});
+            tshard_job_free(jobs[i]);
         }
     }
 }
 
 static bool check_sum(struct context *context, tshard_job *job, const struct sample *sum)
 {
-    void *data = session_wait(context, job) ? result_read(context, job, 0) : NULL;
+    int64_t bytes;
+    void *data = result_fetch(context, job, &bytes);
     if (!data)
         return false;
-    int64_t wrong = sample_count_wrong(sum, (struct sample_box){0, 0, 1, sum->length}, data,
-                                       tshard_job_outcome(job)->results[0]->bytes);
+    int64_t wrong = sample_count_wrong(sum, (struct sample_box){0, 0, 1, sum->length}, data, bytes);
     free(data);
     return !wrong || fail(&context->error, ERROR_SYSTEM,
                           "%" PRId64 " of %" PRId64 " elements of an all_reduce came out wrong",
@@ -138,7 +139,7 @@ static bool check_sum(struct context *context, tshard_job *job, const struct sam
 }
 
 /* The last reshard takes a part of the answer from each member's copy. */
-static bool try_all_reduce(struct doctor *doctor, struct ranks ranks, int64_t elements)
+static bool try_all_reduce(struct doctor *doctor, struct numbers ranks, int64_t elements)
 {
     struct context *context = doctor->context;
     struct arena arena = {0};
@@ -147,21 +148,18 @@ static bool try_all_reduce(struct doctor *doctor, struct ranks ranks, int64_t el
     struct sample sum = sample_reduce(&arena, &sample, REDUCTION_SUM);
     const char *text =
         arena_format(&arena, "return reshard(all_reduce(as_partial(%s, sum)), shard(0))",
-                     sample_expression(&arena, &sample, "table", "shard(0)"));
+                     sample_expression(&arena, &sample, 0, "shard(0)"));
     tshard_job_options options = options_for(doctor, ranks);
-    tshard_program *program = NULL;
-    tshard_job *job = NULL;
-    bool ok = succeeded(context, tshard_prepare(context->client, text, &program)) &&
-              succeeded(context, sample_bind(program, "table", &sample)) &&
-              succeeded(context, tshard_submit(program, &options, &job)) &&
-              check_sum(context, job, &sum);
+    tshard_job *job;
+    bool ok =
+        succeeded(context, sample_submit(context->client, text, &sample, 1, &options, &job)) &&
+        check_sum(context, job, &sum);
     tshard_job_free(job);
-    tshard_program_free(program);
     arena_free(&arena);
     return ok;
 }
 
-static const char *probe(void *argument, struct ranks ranks)
+static const char *probe(void *argument, struct numbers ranks)
 {
     struct doctor *doctor = argument;
     if (doctor->cut_off)
@@ -181,7 +179,7 @@ static void check_shared_gpus(struct doctor *doctor)
         struct finding gpu = doctor->findings.items[i];
         if (strcmp(gpu.check, "gpu") != 0 || gpu.severity != SEVERITY_OK || gpu.ranks.count < 2)
             continue;
-        /* `dev` does it on purpose, in the one way that NCCL allows. */
+        /* `dev` shares GPUs on purpose, in the one way that NCCL allows. */
         const char *failure = probe(doctor, gpu.ranks);
         report(doctor, failure ? SEVERITY_PROBLEM : SEVERITY_WARNING, "gpu", gpu.ranks,
                arena_format(arena, "they share %s, and %s%s", gpu.text,
@@ -192,13 +190,13 @@ static void check_shared_gpus(struct doctor *doctor)
     }
 }
 
-static struct ranks ranks_among(struct arena *arena, const tshard_group_info *group,
-                                struct ranks others)
+static struct numbers ranks_among(struct arena *arena, const tshard_group_info *group,
+                                  struct numbers others)
 {
-    struct ranks common = {0};
+    struct numbers common = {0};
     for (size_t i = 0; i < group->rank_count; i++)
         if (ranks_contain(others, group->ranks[i]))
-            ranks_add(arena, &common, group->ranks[i]);
+            numbers_add(arena, &common, group->ranks[i]);
     return common;
 }
 
@@ -232,7 +230,7 @@ static void check_group(struct doctor *doctor, const tshard_group_info *group)
 {
     struct arena *arena = &doctor->context->arena;
     compare_libraries(doctor, group);
-    struct ranks ranks = ranks_among(arena, group, doctor->answering);
+    struct numbers ranks = ranks_among(arena, group, doctor->answering);
     if (!ranks.count)
         return;
     const char *failure = probe(doctor, ranks);
@@ -261,7 +259,6 @@ static bool run_doctor(struct context *context)
     check_shared_gpus(&doctor);
     for (size_t i = 0; i < doctor.cluster->group_count; i++)
         check_group(&doctor, doctor.cluster->groups[i]);
-    tshard_free(doctor.cluster);
     if (doctor.cut_off)
         return false;
     findings_print(&doctor.findings, context->json);
@@ -273,9 +270,8 @@ const struct command doctor_command = {
     "doctor",
     "Check every rank's host and every group, and say what to fix",
     "Each agent checks its driver, libraries, /dev/shm, limits and interfaces. Then each group "
-    "runs "
-    "a checked all_reduce; if that fails, subsets of it do, until the ranks at fault are known. "
-    "The exit status is 1 if there is a problem, and 0 if there are only warnings.\n\n"
+    "runs a checked all_reduce; if that fails, subsets of it do, until the ranks at fault are "
+    "known. The exit status is 1 if there is a problem, and 0 if there are only warnings.\n\n"
     "Example:\n"
     "  tshardctl doctor --timeout 5s",
     .options =

@@ -11,12 +11,7 @@ static const struct {
 } severities[SEVERITY_COUNT] = {
     {"ok", COLOUR_GOOD}, {"warning", COLOUR_WARNING}, {"problem", COLOUR_BAD}};
 
-void ranks_add(struct arena *arena, struct ranks *ranks, uint32_t rank)
-{
-    *ARENA_APPEND(arena, ranks->items, ranks->count) = rank;
-}
-
-bool ranks_contain(struct ranks ranks, uint32_t rank)
+bool ranks_contain(struct numbers ranks, uint32_t rank)
 {
     for (size_t i = 0; i < ranks.count; i++)
         if (ranks.items[i] == rank)
@@ -24,7 +19,7 @@ bool ranks_contain(struct ranks ranks, uint32_t rank)
     return false;
 }
 
-const char *ranks_text(struct arena *arena, struct ranks ranks)
+const char *ranks_text(struct arena *arena, struct numbers ranks)
 {
     return numbered_text(arena, "rank", ranks.items, ranks.count);
 }
@@ -53,10 +48,10 @@ void findings_add(struct findings *findings, struct finding finding)
         *ARENA_APPEND(arena, findings->items, findings->count) =
             (struct finding){finding.severity, arena_string(arena, finding.check),
                              arena_string(arena, finding.text), arena_string(arena, finding.fix)};
-    struct ranks *ranks = &findings->items[slot].ranks;
+    struct numbers *ranks = &findings->items[slot].ranks;
     for (size_t i = 0; i < finding.ranks.count; i++)
         if (!ranks_contain(*ranks, finding.ranks.items[i]))
-            ranks_add(arena, ranks, finding.ranks.items[i]);
+            numbers_add(arena, ranks, finding.ranks.items[i]);
 }
 
 int64_t findings_count(const struct findings *findings, enum severity severity)
@@ -88,9 +83,8 @@ static void print_finding(struct arena *arena, const struct finding *finding)
 {
     print_in(stdout, severities[finding->severity].colour, "%-9s",
              severities[finding->severity].name);
-    print_line("%-12s %s%s%s", finding->check,
-               finding->ranks.count ? ranks_text(arena, finding->ranks) : "",
-               finding->ranks.count ? ": " : "", finding->text);
+    const char *ranks = finding->ranks.count ? ranks_text(arena, finding->ranks) : "";
+    print_line("%-12s %s", finding->check, text_join(arena, ranks, ": ", finding->text));
     if (*finding->fix)
         print_line("%9s%-12s %s", "", "fix:", finding->fix);
 }

@@ -1,5 +1,5 @@
-/* From the smallest cause to the largest: a rank that fails alone; a rank that fails with a
- * partner known to be good; a number of ranks that is too many; and last, chance. */
+/* The search tries the smallest cause first: a rank that fails alone, then a rank that fails with a
+ * partner known to be good, then a number of ranks that is too many, and last of all chance. */
 #include "client/ctl/doctor/narrow.h"
 
 #include <inttypes.h>
@@ -16,7 +16,7 @@ struct search {
     bool found;
 };
 
-static void blame(struct search *search, struct ranks ranks, const char *text, const char *fix)
+static void blame(struct search *search, struct numbers ranks, const char *text, const char *fix)
 {
     text = arena_format(search->findings->arena, "in group \"%s\", %s", search->group, text);
     findings_add(search->findings,
@@ -26,28 +26,28 @@ static void blame(struct search *search, struct ranks ranks, const char *text, c
 
 static const char *probe_pair(const struct search *search, uint32_t first, uint32_t second)
 {
-    return search->probe(search->argument, (struct ranks){(uint32_t[]){first, second}, 2});
+    return search->probe(search->argument, (struct numbers){(uint32_t[]){first, second}, 2});
 }
 
-/* Gives the ranks that pass. */
-static struct ranks try_each_alone(struct search *search, struct ranks ranks)
+/* Returns the ranks that pass. */
+static struct numbers try_each_alone(struct search *search, struct numbers ranks)
 {
     struct arena *arena = search->findings->arena;
-    struct ranks sound = {0};
+    struct numbers sound = {0};
     for (size_t i = 0; i < ranks.count; i++) {
-        struct ranks alone = {&ranks.items[i], 1};
+        struct numbers alone = {&ranks.items[i], 1};
         const char *failure = search->probe(search->argument, alone);
         if (failure)
             blame(search, alone, arena_format(arena, "it fails even alone: %s", failure),
                   "read its agent's log, check its device, and restart the agent");
         else
-            ranks_add(arena, &sound, ranks.items[i]);
+            numbers_add(arena, &sound, ranks.items[i]);
     }
     return sound;
 }
 
-/* Neighbours in a ring: unless half of the ranks are bad, some two good ones are side by side. */
-static bool find_good_pair(struct search *search, struct ranks ranks, size_t *first)
+/* Tries neighbours in a ring. Unless half of the ranks are bad, two good ones are side by side. */
+static bool find_good_pair(struct search *search, struct numbers ranks, size_t *first)
 {
     const char *failure = NULL;
     for (*first = 0; *first < (ranks.count > 2 ? ranks.count : 1); ++*first) {
@@ -62,7 +62,7 @@ static bool find_good_pair(struct search *search, struct ranks ranks, size_t *fi
     return false;
 }
 
-static void try_each_with_partner(struct search *search, struct ranks ranks)
+static void try_each_with_partner(struct search *search, struct numbers ranks)
 {
     size_t first;
     if (ranks.count < 2 || !find_good_pair(search, ranks, &first))
@@ -73,7 +73,7 @@ static void try_each_with_partner(struct search *search, struct ranks ranks)
             continue;
         const char *failure = probe_pair(search, partner, ranks.items[i]);
         if (failure)
-            blame(search, (struct ranks){&ranks.items[i], 1},
+            blame(search, (struct numbers){&ranks.items[i], 1},
                   arena_format(search->findings->arena,
                                "it fails with rank %" PRIu32 ", which works with rank %" PRIu32
                                ": %s",
@@ -83,16 +83,17 @@ static void try_each_with_partner(struct search *search, struct ranks ranks)
 }
 
 /* The first two ranks are known to pass, and all of them to fail. */
-static void find_smallest_failing(struct search *search, struct ranks ranks, const char *failure)
+static void find_smallest_failing(struct search *search, struct numbers ranks, const char *failure)
 {
     size_t passing = 2, failing = ranks.count;
     while (passing + 1 < failing) {
         size_t middle = (passing + failing) / 2;
-        const char *outcome = search->probe(search->argument, (struct ranks){ranks.items, middle});
+        const char *outcome =
+            search->probe(search->argument, (struct numbers){ranks.items, middle});
         *(outcome ? &failing : &passing) = middle;
         failure = outcome ? outcome : failure;
     }
-    blame(search, (struct ranks){ranks.items, failing},
+    blame(search, (struct numbers){ranks.items, failing},
           arena_format(search->findings->arena,
                        "pairs work, but it fails once rank %" PRIu32 " makes them %zu: %s",
                        ranks.items[failing - 1], failing, failure),
@@ -100,7 +101,7 @@ static void find_smallest_failing(struct search *search, struct ranks ranks, con
           "raise LimitMEMLOCK and LimitNOFILE. Else check the last rank's links to the others");
 }
 
-void narrow_failure(struct findings *findings, const char *group, struct ranks ranks,
+void narrow_failure(struct findings *findings, const char *group, struct numbers ranks,
                     const char *failure, probe_function probe, void *argument)
 {
     struct search search = {findings, group, probe, argument};

@@ -4,12 +4,13 @@
 
 #include "client/ctl/doctor/findings.h"
 
-/* Tries the collective on these ranks. NULL if it passes, else why not, in lasting memory. */
-typedef const char *(*probe_function)(void *argument, struct ranks ranks);
+/* Tries the collective on these ranks. It returns NULL if that passes, and otherwise the cause,
+ * which must outlast the search. */
+typedef const char *(*probe_function)(void *argument, struct numbers ranks);
 
 /* Adds at least one problem for the group, on whose `ranks` the probe has just given `failure`.
  * It takes a number of probes that is linear in theirs. */
-void narrow_failure(struct findings *findings, const char *group, struct ranks ranks,
+void narrow_failure(struct findings *findings, const char *group, struct numbers ranks,
                     const char *failure, probe_function probe, void *argument);
 
 #endif

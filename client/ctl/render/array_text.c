@@ -10,7 +10,7 @@
 #include "proto/tensor/half.h"
 
 enum {
-    MOST_SHOWN_WHOLE = 1000, /* elements; these two are NumPy's */
+    MOST_SHOWN_WHOLE = 1000, /* this number of elements, and the next, are NumPy's */
     EDGE_ITEMS = 3,
 };
 
@@ -102,7 +102,7 @@ static void print_json_block(const tshard_result_info *type, const void *data, s
     putchar(']');
 }
 
-void values_print_json(const tshard_result_info *type, const void *data)
+void array_print_json(const tshard_result_info *type, const void *data)
 {
     print_json_block(type, data, 0, 0);
 }
@@ -112,10 +112,10 @@ struct layout {
     const void *data;
     bool abbreviated;
     int width;       /* of the widest element shown */
-    size_t per_line; /* elements */
+    size_t per_line; /* how many elements fit on a line */
 };
 
-/* True if, after item `index` of `extent`, the middle is left out. */
+/* Returns whether the items that follow item `index` of `extent` are left out. */
 static bool is_before_gap(const struct layout *layout, size_t index, size_t extent)
 {
     return layout->abbreviated && extent > 2 * EDGE_ITEMS && index + 1 == EDGE_ITEMS;
@@ -139,7 +139,7 @@ static void measure_block(struct layout *layout, size_t depth, size_t position)
         measure_block(layout, depth + 1, position * extent + i);
 }
 
-/* What follows the first `printed` items of a block. */
+/* Prints what follows the first `printed` items of a block. */
 static void print_separator(const struct layout *layout, size_t depth, size_t printed)
 {
     size_t dims_within = layout->type->dims - depth - 1;
@@ -170,7 +170,7 @@ static void print_block(const struct layout *layout, size_t depth, size_t positi
     putchar(']');
 }
 
-void values_print(const tshard_result_info *type, const void *data)
+void array_print(const tshard_result_info *type, const void *data)
 {
     size_t count = (size_t)type->bytes / tshard_dtype_size(type->dtype);
     if (!count) {

@@ -1,6 +1,6 @@
 /* Every edge of a shard cuts its dim, and the cuts make a grid of cells. A shard is drawn as one
  * rectangle over its cells, so uneven and irregular tilings need no special case. Two dims are on
- * the page; if more are split, there is a drawing for each slab of the others. A drawing that is
+ * the page; if more are split, there is a drawing for each slice of the others. A drawing that is
  * wider than the terminal goes on in bands. */
 #include "client/ctl/render/drawing.h"
 
@@ -21,8 +21,7 @@ enum {
 /* A box, and all the members that hold it. */
 struct tile {
     const tshard_shard_info *shard;
-    uint32_t *members;
-    size_t member_count;
+    struct numbers members;
     const char *label;
 };
 
@@ -30,7 +29,7 @@ struct tile {
 struct axis {
     int64_t *cuts;
     size_t intervals;
-    size_t slab; /* the interval being drawn, if the dim is not on the page */
+    size_t slice; /* the interval being drawn, if the dim is not on the page */
 };
 
 struct grid {
@@ -38,7 +37,7 @@ struct grid {
     const tshard_tensor_info *tensor;
     struct tile *tiles;
     size_t tile_count;
-    /* The tensor's dims, then one of a single cell for a side of the page that no dim takes. */
+    /* One axis for each dim, and a last one of a single cell for a side that no dim takes. */
     struct axis *axes;
     size_t down, across;
     const char *reduction; /* "partial(sum)", or "" */
@@ -58,14 +57,13 @@ bool shards_are_equal(const tshard_tensor_info *tensor, const tshard_shard_info 
     return a->absent == b->absent;
 }
 
-static const char *tile_label(struct arena *arena, const struct tile *tile)
+static const char *tile_label(struct arena *arena, struct numbers members)
 {
-    const char *label = numbered_text(arena, "member", tile->members, tile->member_count);
+    const char *label = numbered_text(arena, "member", members.items, members.count);
     if (strlen(label) <= LONGEST_LABEL)
         return label;
-    return arena_format(arena, "%zu members: %s,...,%" PRIu32, tile->member_count,
-                        ranges_text(arena, tile->members, 2),
-                        tile->members[tile->member_count - 1]);
+    return arena_format(arena, "%zu members: %s,...,%" PRIu32, members.count,
+                        ranges_text(arena, members.items, 2), members.items[members.count - 1]);
 }
 
 static void find_tiles(struct grid *grid)
@@ -82,10 +80,10 @@ static void find_tiles(struct grid *grid)
         struct tile *tile = &grid->tiles[slot];
         grid->tile_count += slot == grid->tile_count;
         tile->shard = shard;
-        *ARENA_APPEND(grid->arena, tile->members, tile->member_count) = member;
+        numbers_add(grid->arena, &tile->members, member);
     }
     for (size_t i = 0; i < grid->tile_count; i++)
-        grid->tiles[i].label = tile_label(grid->arena, &grid->tiles[i]);
+        grid->tiles[i].label = tile_label(grid->arena, grid->tiles[i].members);
 }
 
 /* The tiles cover the tensor, so each one's end is another's start, or the dim's end. */
@@ -102,7 +100,8 @@ static struct axis find_axis(const struct grid *grid, size_t dim)
     return axis;
 }
 
-/* The last two dims that are split, or failing those the last dims, in their own order. */
+/* Puts the last two split dims on the page in their order, or other last dims if fewer are split.
+ */
 static void choose_page(struct grid *grid)
 {
     size_t dims = grid->tensor->dims, chosen[2] = {dims, dims}, count = 0;
@@ -155,12 +154,12 @@ static struct span tile_span(const struct grid *grid, const struct tile *tile, s
     return span;
 }
 
-static bool is_in_slab(const struct grid *grid, const struct tile *tile)
+static bool is_in_slice(const struct grid *grid, const struct tile *tile)
 {
     for (size_t dim = 0; dim < grid->tensor->dims; dim++) {
         struct span span = tile_span(grid, tile, dim);
-        size_t slab = grid->axes[dim].slab;
-        if (dim != grid->down && dim != grid->across && (slab < span.first || slab >= span.end))
+        size_t slice = grid->axes[dim].slice;
+        if (dim != grid->down && dim != grid->across && (slice < span.first || slice >= span.end))
             return false;
     }
     return true;
@@ -217,7 +216,7 @@ static void print_band(const struct grid *grid, struct span band)
                       grid->margin - 2, text);
     }
     for (size_t i = 0; i < grid->tile_count; i++)
-        if (is_in_slab(grid, &grid->tiles[i]))
+        if (is_in_slice(grid, &grid->tiles[i]))
             draw_tile(grid, canvas, &grid->tiles[i], band);
     for (size_t y = 0; y < height; y++) {
         size_t length = width;
@@ -229,13 +228,13 @@ static void print_band(const struct grid *grid, struct span band)
     putchar('\n');
 }
 
-static void print_slab(const struct grid *grid)
+static void print_slice(const struct grid *grid)
 {
     if (grid->tensor->dims > 2) {
         printf("dim %zu down, dim %zu across", grid->down, grid->across);
         for (size_t dim = 0; dim < grid->tensor->dims; dim++)
             if (dim != grid->down && dim != grid->across && grid->axes[dim].intervals > 1)
-                printf(", at %s of dim %zu", interval_text(grid, dim, grid->axes[dim].slab), dim);
+                printf(", at %s of dim %zu", interval_text(grid, dim, grid->axes[dim].slice), dim);
         putchar('\n');
     }
     size_t columns = grid->axes[grid->across].intervals, room = (size_t)terminal_columns();
@@ -246,20 +245,20 @@ static void print_slab(const struct grid *grid)
                    (struct span){first, first + fitting < columns ? first + fitting : columns});
 }
 
-static bool next_slab(struct grid *grid)
+static bool next_slice(struct grid *grid)
 {
     for (size_t dim = grid->tensor->dims; dim-- > 0;) {
         struct axis *axis = &grid->axes[dim];
         if (dim == grid->down || dim == grid->across)
             continue;
-        if (++axis->slab < axis->intervals)
+        if (++axis->slice < axis->intervals)
             return true;
-        axis->slab = 0;
+        axis->slice = 0;
     }
     return false;
 }
 
-void grid_print(struct arena *arena, const tshard_tensor_info *tensor)
+void drawing_print(struct arena *arena, const tshard_tensor_info *tensor)
 {
     const char *partial = strstr(tensor->placement, "partial(");
     struct grid grid = {arena, tensor, .axes = ARENA_ARRAY(arena, struct axis, tensor->dims + 1)};
@@ -281,6 +280,6 @@ void grid_print(struct arena *arena, const tshard_tensor_info *tensor)
     choose_page(&grid);
     measure(&grid);
     do
-        print_slab(&grid);
-    while (next_slab(&grid));
+        print_slice(&grid);
+    while (next_slice(&grid));
 }

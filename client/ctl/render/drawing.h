@@ -8,7 +8,7 @@
 
 bool shards_are_equal(const tshard_tensor_info *tensor, const tshard_shard_info *a,
                       const tshard_shard_info *b);
-/* To stdout, with a blank line after it. Draws nothing for an empty tensor. */
-void grid_print(struct arena *arena, const tshard_tensor_info *tensor);
+/* Draws on stdout, and ends with a blank line. It draws nothing for an empty tensor. */
+void drawing_print(struct arena *arena, const tshard_tensor_info *tensor);
 
 #endif

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "proto/base/units.h"
 #include "proto/base/utf8.h"
 
 enum {
@@ -144,8 +143,7 @@ struct table table_of_groups(struct arena *arena, const tshard_group_info *const
         table_add(&table, mesh);
         table_add_in(&table, state_colour(group->state), group->state);
         table_add_number(&table, group->tensor_count);
-        table_add(&table,
-                  *group->reason ? duration_text((double)group->unavailable_ms / 1e3).text : "");
+        table_add(&table, *group->reason ? milliseconds_text(group->unavailable_ms).text : "");
         table_add(&table, reason);
     }
     return table;
@@ -173,7 +171,7 @@ struct table table_of_jobs(struct arena *arena, const tshard_job_info *const *jo
         table_add(&table, job->steps ? arena_format(arena, "%" PRIu32 "/%" PRIu32, job->steps_done,
                                                     job->steps)
                                      : "");
-        table_add(&table, duration_text((double)job->age_ms / 1e3).text);
+        table_add(&table, milliseconds_text(job->age_ms).text);
         table_add(&table, shortened(arena, job->summary,
                                     whole ? SUMMARY_CHARACTERS : BRIEF_SUMMARY_CHARACTERS));
         table_add(&table, *job->message ? job->message : job->reason);

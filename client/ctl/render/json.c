@@ -8,7 +8,7 @@
 #include "proto/base/arena.h"
 #include "proto/base/utf8.h"
 
-/* ASCII only, so that no control character of Unicode's reaches a terminal. */
+/* The output is ASCII, so that no control character of Unicode's reaches a terminal. */
 static const size_t dump_flags = JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9);
 
 json_t *json_of_text(const char *text)
@@ -58,6 +58,13 @@ void json_set_numbers(json_t *object, const char *key, const uint32_t *numbers, 
     json_t *list = json_set_list(object, key);
     for (size_t i = 0; i < count; i++)
         json_array_append_new(list, json_integer(numbers[i]));
+}
+
+void json_set_texts(json_t *object, const char *key, const char *const *texts, size_t count)
+{
+    json_t *list = json_set_list(object, key);
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(list, json_of_text(texts[i]));
 }
 
 json_t *json_set_list(json_t *object, const char *key)

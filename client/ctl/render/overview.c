@@ -6,7 +6,7 @@
 
 #include "client/ctl/render/info.h"
 #include "client/ctl/render/rank_rows.h"
-#include "proto/base/units.h"
+#include "proto/tensor/box.h"
 
 enum section_kind {
     SECTION_READY,
@@ -20,12 +20,12 @@ enum section_kind {
 struct section {
     struct table table;
     size_t shown;
-    struct folds folds; /* if its rows are ranks */
+    struct folds folds; /* empty unless its rows are ranks */
 };
 
 static const struct {
-    const char *command; /* that shows the rest */
-    int worth;           /* of a line here, against one elsewhere */
+    const char *command; /* the command that shows what was left out */
+    int worth;           /* the weight of a line in this section, when one must go */
 } kinds[SECTION_COUNT] = {
     [SECTION_READY] = {"status --all", 2},   [SECTION_DOWN] = {"status --all", 3},
     [SECTION_GROUPS] = {"group list", 2},    [SECTION_JOBS] = {"job list", 2},
@@ -61,7 +61,7 @@ static struct table groups_by_urgency(struct arena *arena, const tshard_cluster_
     return table_of_groups(arena, groups, count, whole);
 }
 
-/* Other jobs wait for these. */
+/* Other jobs wait for these kinds, so they are listed first. */
 static bool is_upkeep(const tshard_job_info *job)
 {
     return strcmp(job->kind, "rebuild") == 0 || strcmp(job->kind, "drain") == 0 ||
@@ -88,7 +88,7 @@ static struct table table_of_troubles(struct arena *arena, const tshard_cluster_
     return table;
 }
 
-/* Empty if every row is shown. */
+/* Returns the line that says what is left out, or "" if every row is shown. */
 static const char *rest_text(struct arena *arena, const struct section *section,
                              enum section_kind kind)
 {
@@ -105,10 +105,11 @@ static int section_height(struct arena *arena, const struct section *section,
 {
     const struct table head = table_head(&section->table, section->shown);
     return table_height(&head, columns) +
-           lines_for(text_width(rest_text(arena, section, kind)), columns);
+           (int)divide_up(text_width(rest_text(arena, section, kind)), columns);
 }
 
-/* Gives whether there is room for a blank line before each table. */
+/* Cuts the sections to fit, and returns whether there is room for a blank line before each table.
+ */
 static bool fit(struct arena *arena, struct section *sections, int room, int columns)
 {
     for (enum section_kind kind = 0; kind < SECTION_COUNT; kind++)
@@ -150,7 +151,7 @@ void overview_print(const tshard_cluster_info *cluster, bool whole)
     const char *title = headline(&arena, cluster);
     int columns = terminal_columns();
     /* The last line is the cursor's. */
-    int room = terminal_rows() - 1 - lines_for(text_width(title), columns);
+    int room = terminal_rows() - 1 - (int)divide_up(text_width(title), columns);
     bool has_gaps = whole || fit(&arena, sections, room, columns);
 
     print_line("%s", title);

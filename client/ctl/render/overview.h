@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <tshard.h>
 
-/* With `whole`, nothing is folded or left out. */
+/* If it is to be `whole`, nothing is folded or left out. */
 void overview_print(const tshard_cluster_info *cluster, bool whole);
 
 #endif

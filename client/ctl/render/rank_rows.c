@@ -6,11 +6,10 @@
 #include <string.h>
 
 #include "client/ctl/render/info.h"
-#include "proto/base/units.h"
 
 enum {
     NEARLY_FULL_PERCENT = 90,
-    /* Ranks that fall together are missed this far apart, or by a tenth of their age. */
+    /* Ranks count as having failed together within this time, or within a tenth of their age. */
     SAME_MOMENT_MS = 2000,
     MAX_SUFFIX_DIGITS = 9,
     NODES_CHARACTERS = 22,
@@ -18,8 +17,7 @@ enum {
 
 struct fold {
     const tshard_rank_info *first;
-    uint32_t *ranks;
-    size_t count;
+    struct numbers ranks;
     struct words nodes, devices;
     int64_t used, limit;
     double fullest;
@@ -54,7 +52,7 @@ static bool are_alike(const tshard_rank_info *a, const tshard_rank_info *b)
 
 static void fold_add(struct arena *arena, struct fold *fold, const tshard_rank_info *rank)
 {
-    *ARENA_APPEND(arena, fold->ranks, fold->count) = rank->rank;
+    numbers_add(arena, &fold->ranks, rank->rank);
     words_add(arena, &fold->nodes, rank->node);
     words_add(arena, &fold->devices, rank->device);
     if (__builtin_add_overflow(fold->limit, rank->memory_limit, &fold->limit))
@@ -76,8 +74,8 @@ static int compare_folds(const void *left, const void *right)
     const struct fold *b = right;
     if (urgency(a) != urgency(b))
         return urgency(b) - urgency(a);
-    return a->count != b->count ? (int)b->count - (int)a->count
-                                : (int)a->first->rank - (int)b->first->rank;
+    return a->ranks.count != b->ranks.count ? (int)b->ranks.count - (int)a->ranks.count
+                                            : (int)a->first->rank - (int)b->first->rank;
 }
 
 struct folds folds_make(struct arena *arena, const tshard_cluster_info *cluster, bool ready,
@@ -100,24 +98,7 @@ struct folds folds_make(struct arena *arena, const tshard_cluster_info *cluster,
     return folds;
 }
 
-static int compare_words(const void *left, const void *right)
-{
-    return strverscmp(*(const char *const *)left, *(const char *const *)right);
-}
-
-void words_sort_unique(struct words *words)
-{
-    if (words->count == 0)
-        return;
-    qsort(words->items, words->count, sizeof *words->items, compare_words);
-    size_t kept = 1;
-    for (size_t i = 1; i < words->count; i++)
-        if (strcmp(words->items[i], words->items[kept - 1]) != 0)
-            words->items[kept++] = words->items[i];
-    words->count = kept;
-}
-
-/* Of a name without the number that ends it. */
+/* Returns the length of a name without the number that ends it. */
 static size_t stem_length(const char *name)
 {
     size_t length = strlen(name), stem = length;
@@ -126,7 +107,7 @@ static size_t stem_length(const char *name)
     return stem;
 }
 
-/* "00-06,08" for gpu00...gpu06 and gpu08; NULL unless they are one stem and a number each. */
+/* Returns "00-06,08" for gpu00 to gpu06 and gpu08, or NULL unless only their numbers differ. */
 static const char *suffix_ranges(struct arena *arena, struct words names)
 {
     size_t stem = stem_length(names.items[0]);
@@ -147,7 +128,7 @@ static const char *suffix_ranges(struct arena *arena, struct words names)
     return text;
 }
 
-/* "gpu07", "gpu[00-06,08]" or "63 nodes". */
+/* Writes "gpu07", "gpu[00-06,08]" or "63 nodes". */
 static const char *nodes_text(struct arena *arena, struct words nodes)
 {
     words_sort_unique(&nodes);
@@ -162,7 +143,7 @@ static const char *nodes_text(struct arena *arena, struct words nodes)
                : count_text(arena, (int64_t)nodes.count, "node");
 }
 
-/* "cpu", "cuda:0-7" */
+/* Writes "cpu" or "cuda:0-7". */
 static const char *devices_text(struct arena *arena, struct words devices)
 {
     words_sort_unique(&devices);
@@ -174,15 +155,10 @@ static const char *devices_text(struct arena *arena, struct words devices)
                   : "several";
 }
 
-static const char *age_text(struct arena *arena, const tshard_rank_info *rank)
-{
-    return arena_string(arena, duration_text((double)rank->state_age_ms / 1e3).text);
-}
-
 static void add_whereabouts(struct table *table, const struct fold *fold, bool whole)
 {
     struct arena *arena = table->arena;
-    table_add(table, ranges_brief(arena, fold->ranks, fold->count));
+    table_add(table, ranges_brief(arena, fold->ranks.items, fold->ranks.count));
     table_add(table, whole ? fold->first->name : "");
     table_add(table, nodes_text(arena, fold->nodes));
     table_add(table, devices_text(arena, fold->devices));
@@ -197,8 +173,9 @@ struct table table_of_ready(struct arena *arena, struct folds folds, bool whole)
         const tshard_rank_info *rank = fold->first;
         add_whereabouts(&table, fold, whole);
         if (rank->drained)
-            table_add_in(&table, COLOUR_WARNING,
-                         arena_format(arena, "drained %s", age_text(arena, rank)));
+            table_add_in(
+                &table, COLOUR_WARNING,
+                arena_format(arena, "drained %s", milliseconds_text(rank->state_age_ms).text));
         else
             table_add_in(&table, COLOUR_GOOD, rank->spare ? "spare" : rank->state);
         table_add_size(&table, fold->used);
@@ -216,7 +193,7 @@ struct table table_of_down(struct arena *arena, struct folds folds, bool whole)
         const tshard_rank_info *rank = fold->first;
         add_whereabouts(&table, fold, whole);
         table_add_in(&table, state_colour(rank->state), rank->state);
-        table_add(&table, age_text(arena, rank));
+        table_add(&table, milliseconds_text(rank->state_age_ms).text);
         table_add(&table,
                   arena_format(arena, "%s%s", rank->reason, rank->drained ? " (drained)" : ""));
     }
@@ -230,13 +207,12 @@ static int compare_ranks(const void *left, const void *right)
 
 const char *folds_rest_text(struct arena *arena, struct folds folds, size_t first)
 {
-    size_t count = 0;
+    struct numbers ranks = {0};
     for (size_t i = first; i < folds.count; i++)
-        count += folds.items[i].count;
-    uint32_t *ranks = ARENA_ARRAY(arena, uint32_t, count);
-    for (size_t i = first, filled = 0; i < folds.count; filled += folds.items[i++].count)
-        memcpy(ranks + filled, folds.items[i].ranks, folds.items[i].count * sizeof *ranks);
-    qsort(ranks, count, sizeof *ranks, compare_ranks);
-    return arena_format(arena, "rank%s %s", count == 1 ? "" : "s",
-                        ranges_brief(arena, ranks, count));
+        for (size_t k = 0; k < folds.items[i].ranks.count; k++)
+            numbers_add(arena, &ranks, folds.items[i].ranks.items[k]);
+    if (ranks.count > 1)
+        qsort(ranks.items, ranks.count, sizeof *ranks.items, compare_ranks);
+    return arena_format(arena, "rank%s %s", ranks.count == 1 ? "" : "s",
+                        ranges_brief(arena, ranks.items, ranks.count));
 }

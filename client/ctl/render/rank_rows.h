@@ -3,7 +3,8 @@
 #ifndef CLIENT_CTL_RENDER_RANK_ROWS_H
 #define CLIENT_CTL_RENDER_RANK_ROWS_H
 
-#include "client/ctl/common/command.h"
+#include <tshard.h>
+
 #include "client/ctl/render/table.h"
 
 struct folds {
@@ -11,15 +12,12 @@ struct folds {
     size_t count;
 };
 
-/* Of the ranks that are ready, or of those that are not. With `whole`, each has its own. */
+/* Folds the ranks that are ready, or those that are not. With `whole`, each gets its own row. */
 struct folds folds_make(struct arena *arena, const tshard_cluster_info *cluster, bool ready,
                         bool whole);
 struct table table_of_ready(struct arena *arena, struct folds folds, bool whole);
 struct table table_of_down(struct arena *arena, struct folds folds, bool whole);
-/* "ranks 9,17", of the folds from `first` on. */
+/* Names the ranks of the folds from `first` on, as in "ranks 9,17". */
 const char *folds_rest_text(struct arena *arena, struct folds folds, size_t first);
-
-/* In the order of strverscmp(), and without repeats. */
-void words_sort_unique(struct words *words);
 
 #endif

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "proto/base/units.h"
+#include "proto/tensor/box.h"
 
 enum {
     COLUMN_GAP = 2
@@ -14,7 +14,7 @@ struct table_cell {
     const char *text;
     int width;
     enum colour colour;
-    bool to_right; /* of a heading */
+    bool to_right; /* set in the heading of a column that is aligned to the right */
 };
 
 struct table table_create(struct arena *arena, const char *headings)
@@ -116,7 +116,7 @@ int table_height(const struct table *table, int columns)
     const int *widths = column_widths(table);
     int height = 0;
     for (size_t i = 0; i < table->cell_count; i += table->column_count)
-        height += lines_for(row_width(table, &table->cells[i], widths), columns);
+        height += (int)divide_up(row_width(table, &table->cells[i], widths), columns);
     return height;
 }
 

@@ -4,7 +4,7 @@
 
 #include "client/ctl/render/terminal.h"
 
-/* Its memory is the arena's. */
+/* A table's memory is its arena's. */
 struct table {
     struct arena *arena;
     struct table_cell *cells; /* row by row, the headings first */
@@ -20,9 +20,9 @@ void table_add_in(struct table *table, enum colour colour, const char *text);
 void table_add_number(struct table *table, int64_t number);
 void table_add_size(struct table *table, int64_t bytes);
 size_t table_row_count(const struct table *table);
-/* Its first rows, as a table of their own. */
+/* Returns the first rows as a table of their own. */
 struct table table_head(const struct table *table, size_t rows);
-/* The lines that it takes on a screen of so many columns. */
+/* Returns how many lines it takes on a screen of so many columns, where long rows wrap. */
 int table_height(const struct table *table, int columns);
 /* Prints nothing if there are no rows. */
 void table_print(const struct table *table);

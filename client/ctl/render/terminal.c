@@ -1,20 +1,14 @@
 #include "client/ctl/render/terminal.h"
 
-#include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
-#include <wchar.h>
-
-#include "proto/base/units.h"
-#include "proto/base/utf8.h"
 
 enum {
     DEFAULT_COLUMNS = 100,
     DEFAULT_ROWS = 24,
-    BRIEF_CHARACTERS = 22,
     PROGRESS_DELAY_MS = 300,
     PROGRESS_INTERVAL_MS = 100,
     PROGRESS_CELLS = 24,
@@ -43,11 +37,6 @@ int terminal_rows(void)
     return size.ws_row ? size.ws_row : DEFAULT_ROWS;
 }
 
-int lines_for(int width, int columns)
-{
-    return (width + columns - 1) / columns;
-}
-
 enum colour state_colour(const char *state)
 {
     static const struct {
@@ -61,40 +50,6 @@ enum colour state_colour(const char *state)
         if (strcmp(state, colours[i].state) == 0)
             return colours[i].colour;
     return COLOUR_NONE;
-}
-
-const char *text_safe(struct arena *arena, const char *text)
-{
-    static const char named[] = "\n\r\t", names[] = "nrt";
-    char *safe = arena_allocate(arena, strlen(text) + 1, strlen("\\xff"));
-    for (char *end = safe; *text;) {
-        uint32_t code_point;
-        int length = utf8_decode(text, &code_point);
-        const char *name = strchr(named, *text);
-        if (name)
-            end += sprintf(end, "\\%c", names[name - named]);
-        else if (length > 0 && !utf8_is_control(code_point))
-            end = mempcpy(end, text, (size_t)length);
-        else if (length > 1)
-            end += sprintf(end, "\\u%04" PRIx32, code_point);
-        else
-            end += sprintf(end, "\\x%02x", (unsigned char)*text);
-        text += length ? length : 1;
-    }
-    return safe;
-}
-
-int text_width(const char *text)
-{
-    int width = 0;
-    while (*text) {
-        uint32_t code_point;
-        int length = utf8_decode(text, &code_point);
-        int columns = wcwidth((wchar_t)code_point);
-        width += columns < 0 ? 1 : columns;
-        text += length ? length : 1;
-    }
-    return width;
 }
 
 __attribute__((format(printf, 3, 0))) static void
@@ -124,32 +79,15 @@ void print_in(FILE *stream, enum colour colour, const char *format, ...)
     va_end(arguments);
 }
 
-void print_line(const char *format, ...)
+void print_line_to(FILE *stream, const char *alarm, const char *format, ...)
 {
+    if (alarm)
+        print_in(stream, COLOUR_BAD, "%s", alarm);
     va_list arguments;
     va_start(arguments, format);
-    print_safely(stdout, COLOUR_NONE, format, arguments);
+    print_safely(stream, COLOUR_NONE, format, arguments);
     va_end(arguments);
-    putchar('\n');
-}
-
-void print_note(const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    print_safely(stderr, COLOUR_NONE, format, arguments);
-    va_end(arguments);
-    fputc('\n', stderr);
-}
-
-void print_error(const char *format, ...)
-{
-    print_in(stderr, COLOUR_BAD, "error: ");
-    va_list arguments;
-    va_start(arguments, format);
-    print_safely(stderr, COLOUR_NONE, format, arguments);
-    va_end(arguments);
-    fputc('\n', stderr);
+    fputc('\n', stream);
 }
 
 void progress_show(const char *label, int64_t done, int64_t total, bool in_bytes)
@@ -179,48 +117,4 @@ void progress_clear(void)
         fflush(stderr);
     }
     progress_drawn = false;
-}
-
-const char *count_text(struct arena *arena, int64_t count, const char *noun)
-{
-    return arena_format(arena, "%" PRId64 " %s%s", count, noun, count == 1 ? "" : "s");
-}
-
-const char *dims_text(struct arena *arena, const int64_t *shape, size_t count)
-{
-    const char *text = "";
-    for (size_t i = 0; i < count; i++)
-        text = arena_format(arena, "%s%s%" PRId64, text, i ? ", " : "", shape[i]);
-    return arena_format(arena, "[%s]", text);
-}
-
-const char *ranges_text(struct arena *arena, const uint32_t *numbers, size_t count)
-{
-    char *text = arena_allocate(arena, count + 1, sizeof "4294967295");
-    char *end = text;
-    for (size_t first = 0, last = 0; first < count; first = ++last) {
-        while (last + 1 < count && numbers[last + 1] == numbers[last] + 1)
-            last++;
-        end += sprintf(end, "%s%" PRIu32, first ? "," : "", numbers[first]);
-        if (last > first)
-            end += sprintf(end, "-%" PRIu32, numbers[last]);
-    }
-    return text;
-}
-
-const char *ranges_brief(struct arena *arena, const uint32_t *numbers, size_t count)
-{
-    const char *text = ranges_text(arena, numbers, count);
-    if (strlen(text) <= BRIEF_CHARACTERS)
-        return text;
-    const char *ending = arena_format(arena, "... (%zu)", count);
-    const char *comma = memrchr(text, ',', BRIEF_CHARACTERS - strlen(ending));
-    return arena_format(arena, "%.*s%s", comma ? (int)(comma - text) + 1 : 0, text, ending);
-}
-
-const char *numbered_text(struct arena *arena, const char *noun, const uint32_t *numbers,
-                          size_t count)
-{
-    return arena_format(arena, "%s%s %s", noun, count == 1 ? "" : "s",
-                        ranges_text(arena, numbers, count));
 }

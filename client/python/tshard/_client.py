@@ -26,7 +26,7 @@ Path = str | os.PathLike[str]
 
 
 class Program:
-    """What Client.prepare() gives. A call has the keywords of Client.run()."""
+    """A program from Client.prepare(). Calling it runs it, with the keywords of Client.run()."""
 
     def __init__(
         self,
@@ -71,6 +71,7 @@ class Program:
 
     def explain(
         self,
+        pass_name: str | None = None,
         /,
         *,
         group: str | None = None,
@@ -78,9 +79,14 @@ class Program:
         inputs: Inputs | None = None,
         **named: Any,
     ) -> ExplanationInfo:
-        """Plans the program, and runs nothing."""
+        """Plans the program, and runs nothing.
+
+        With the name of one of the planner's passes, the answer's `listing` has that pass's result
+        as text. The passes are "syntax", "graph", "placement", "steps" and "fusion".
+        """
+        option = {"pass": library.optional_text(pass_name)}
         with Job(self._connection, self._allocate) as job:
-            self._start(job, library.explain, group, timeout, inputs, named)
+            self._start(job, library.explain, group, timeout, inputs, named, **option)
             job.wait()
         explanation = job.info().explanation
         assert explanation is not None
@@ -94,6 +100,7 @@ class Program:
         timeout: float | None,
         inputs: Inputs | None,
         named: Inputs,
+        **more: bytes | None,
     ) -> None:
         if inputs is not None:
             if not isinstance(inputs, Mapping):
@@ -101,7 +108,7 @@ class Program:
             if twice := inputs.keys() & named.keys():
                 raise InvalidError(f"{min(twice)} is bound twice")
             named = {**inputs, **named}
-        options = library.job_options(group, timeout, donate=self.donate, trace=self.trace)
+        options = library.job_options(group, timeout, donate=self.donate, trace=self.trace, **more)
         connection = self._connection
         borrowed: list[object] = []
         with connection.turn():
@@ -172,9 +179,11 @@ class Client:
         program = Program(self._connection, text, self._framework)
         return program(group=group, timeout=timeout, inputs=inputs, **named)
 
-    def explain(self, text: str, /, **keywords: Any) -> ExplanationInfo:
-        """Takes what run() does, plans the program, and runs nothing."""
-        return self.prepare(text).explain(**keywords)
+    def explain(
+        self, text: str, pass_name: str | None = None, /, **keywords: Any
+    ) -> ExplanationInfo:
+        """Does what Program.explain() does, with the keywords of run()."""
+        return self.prepare(text).explain(pass_name, **keywords)
 
     def put(
         self,
@@ -199,7 +208,7 @@ class Client:
         framework: Framework | None = None,
         timeout: float | None = None,
     ) -> Any:
-        """A stored or kept tensor's whole value, or what one member holds."""
+        """Fetches a stored or kept tensor's whole value, or what one member holds."""
         selection = library.Selection.pointer(library.texts([name]), 1, True)
         whose = library.WHOLE if member is None else library.integer(member, "the member")
         options = library.job_options(None, timeout)
@@ -261,16 +270,16 @@ class Client:
         return self._ask(TensorInfo, library.tensor_show, library.text(name))
 
     def tensors(self, *patterns: str) -> tuple[TensorInfo, ...]:
-        """Those that match, or all, by name."""
+        """Lists the tensors that match, or all of them, in order of name."""
         selection = library.Selection.pointer(library.texts(patterns), len(patterns))
         return self._ask(TensorList, library.tensors, selection).tensors
 
     def jobs(self) -> tuple[JobInfo, ...]:
-        """Every client's recent jobs, oldest first."""
+        """Lists every client's recent jobs, oldest first."""
         return self._ask(JobList, library.jobs).jobs
 
     def trace(self, job: int) -> TraceInfo:
-        """The timeline of a recent job that succeeded, by its id. Perfetto opens its `json`."""
+        """Fetches the timeline of a recent job that succeeded. Perfetto opens its `json`."""
         return self._ask(
             TraceInfo, library.job_trace, library.integer(job, "the job", 1, 2**63 - 1)
         )
@@ -286,7 +295,7 @@ class Client:
         size: int | None = None,
         mesh: Iterable[int] = (),
     ) -> GroupInfo:
-        """Of these ranks, in this order, or of `size` ranks that the daemon picks."""
+        """Makes a group of these ranks, in this order, or of `size` ranks that the daemon picks."""
         if (ranks is None) == (size is None):
             raise InvalidError("a group needs either ranks or size=")
         members = None if ranks is None else library.integers(ranks, "a rank")
@@ -331,7 +340,7 @@ def connect(
 
     TCP needs `keys`, a folder from `tshardctl keygen`, or `insecure`. `timeout` (30 s) limits an
     answer that waits on no job, and `reconnect` (3 s) the attempts after a connection is lost.
-    `framework` is whose arrays the results are.
+    `framework` says whether results are NumPy's arrays or PyTorch's tensors.
     """
     allocator(framework)
     connection = Connection(

@@ -55,7 +55,7 @@ class Connection:
         self._progress = library.Progress(watcher.__next__)
         _connections.add(self)
         settings = library.ConnectOptions.pointer(progress=self._progress, **options)
-        # A collected connection is in no thread's hands. At exit a daemon thread may still hold it.
+        # No thread uses a connection that is collected, but at exit a daemon thread still may.
         weakref.finalize(self, library.close, self.handle).atexit = False
         self.check(library.connect(settings, byref(self.handle)))
 
@@ -93,13 +93,13 @@ class Connection:
             library.close(handle)
 
     def disown(self) -> None:
-        """In a forked child, where even closing would speak on the parent's sockets."""
+        """Forgets the client in a forked child, where closing it would use the parent's sockets."""
         self.handle.value = None
         self._lock = threading.RLock()
         self._why_closed = "a client cannot be used after a fork; connect again in the child"
 
     def program(self, text: str) -> c_void_p:
-        """The handle lasts for this turn."""
+        """Finds or prepares a program. Its handle is valid only during this turn."""
         handle = self._programs.get(text)
         if handle is not None:
             self._programs.move_to_end(text)
@@ -129,7 +129,7 @@ class Connection:
                 warnings.warn(warning, RuntimeWarning, stacklevel=1)
 
     def has_ended(self, job: c_void_p) -> bool:
-        """Takes in all news, which quiets the descriptor, so it rings for those who sleep on it."""
+        """Takes in all news. That quiets the descriptor, so it wakes the threads asleep on it."""
         with self.turn():
             self.require_open()
             while library.wait_any(self.handle, 0, byref(c_void_p())) == 0:
@@ -138,7 +138,7 @@ class Connection:
             return bool(library.job_outcome(job))
 
     def sleep_until_ended(self, job: c_void_p, deadline: float) -> bool:
-        """False if the deadline, by time.monotonic(), comes first."""
+        """Returns False if the deadline, by time.monotonic(), comes first."""
         bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         try:
             poller = select.poll()

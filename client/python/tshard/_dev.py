@@ -12,7 +12,7 @@ from tshard._connection import Connection
 from tshard._errors import NotFoundError, SystemFailureError
 from tshard._values import Framework, allocator
 
-# The cluster lasts as long as this command, which ends with its input: so even if Python is killed.
+# The cluster lasts as long as this command. That ends with its input, even if Python is killed.
 HOLDER = ("/bin/sh", "-c", 'printf "%s\\n" "$TSHARD_DAEMON"; read -r line')
 
 
@@ -28,7 +28,7 @@ def _start(options: dict[str, object]) -> subprocess.Popen[bytes]:
     program = library.PATH.parent.parent / "bin/tshardctl" if library.NAMED_PATH else "tshardctl"
     flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
     try:
-        # In a session of its own, so that Ctrl-C ends a job and not the cluster.
+        # It gets a session of its own, so that Ctrl-C ends a job and not the cluster.
         return subprocess.Popen(
             [program, "dev", *flags, "--", *HOLDER],
             stdin=subprocess.PIPE,

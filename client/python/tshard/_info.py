@@ -68,6 +68,11 @@ class ExplanationInfo:
     seconds: float
     alternatives: tuple[AlternativeInfo, ...]
     rates_measured: bool
+    flops: float
+    memory_bytes_per_second: float
+    link_bytes_per_second: float
+    link_latency_seconds: float
+    listing: str
 
 
 @dataclass(frozen=True)

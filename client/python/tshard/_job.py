@@ -21,7 +21,7 @@ _UNREAD = object()
 
 
 class Job:
-    """What Program.submit() gives. A job that is dropped runs on; closing its client cancels it."""
+    """A job from Program.submit(). It runs on if it is dropped; closing its client cancels it."""
 
     __slots__ = ("_allocate", "_connection", "_handle", "_private", "_reported", "_value")
 
@@ -76,7 +76,7 @@ class Job:
             raise
 
     def done(self) -> bool:
-        """Whether it has ended, in any way. It does not wait."""
+        """Says whether the job has ended in any way, and does not wait."""
         return self._value is not _UNREAD or self._connection.has_ended(self._handle)
 
     def cancel(self) -> None:
@@ -87,7 +87,7 @@ class Job:
                     self._connection.check(library.cancel(self._handle))
 
     def info(self) -> JobInfo:
-        """How it ended, or else how far it has come."""
+        """Describes how the job ended, or else how far it has come."""
         connection = self._connection
         with connection.turn():
             connection.require_open()
@@ -112,7 +112,7 @@ class Job:
         count = outcome.results_count
         if not count and not outcome.results_gone:
             return None
-        if count == 1:
+        if count == 1:  # the common case, which is quicker without the lists
             result = _result_at(outcome.results[0])
             value, address, finish = self._allocate(result.dtype, result.shape[: result.dims])
             status = library.read(self._handle, 0, address, result.bytes, library.FOREVER)
@@ -130,5 +130,5 @@ class Job:
         return tuple(finish(value) if finish else value for value, _, finish in rooms)
 
     def _start(self, call: Any, *arguments: Any) -> None:
-        """In a turn. The handle goes straight into the job, so no exception can lose it."""
+        """The caller holds the turn. C writes the handle into the job, so no exception loses it."""
         self._connection.check(call(*arguments, byref(self._handle)))

@@ -124,6 +124,7 @@ class JobOptions(Options):
         ("detach", c_bool),
         ("donate", c_bool),
         ("trace", c_bool),
+        ("pass", c_char_p),
     ]
 
 
@@ -202,7 +203,7 @@ def milliseconds(seconds: float | None) -> int:
     return math.ceil(min(seconds * 1000, LONGEST_MS))
 
 
-def job_options(group: str | None, timeout: float | None, **flags: bool) -> Any:
+def job_options(group: str | None, timeout: float | None, **flags: bool | bytes | None) -> Any:
     if group is None and timeout is None and not any(flags.values()):
         return None
     return JobOptions.pointer(optional_text(group), timeout_ms=milliseconds(timeout), **flags)

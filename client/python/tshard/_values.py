@@ -19,7 +19,7 @@ from tshard._errors import InvalidError
 
 Framework = Literal["numpy", "torch"]
 
-# In the order of tshard_dtype, by the names that NumPy, ml_dtypes and PyTorch share.
+# These are in the order of tshard_dtype, under the names that NumPy, ml_dtypes and PyTorch share.
 DTYPES = (
     *("float64", "float32", "bfloat16", "float16"),
     *("int64", "int32", "int16", "int8", "uint64", "uint32", "uint16", "uint8"),
@@ -85,21 +85,19 @@ def borrow(value: Any) -> tuple[object, tuple[int, int, bytes, int]]:
 def bind(program: object, name: str, value: Any, borrowed: list[object]) -> None:
     """Adds to `borrowed` what must live until the submission, which reports a failure to bind."""
     key = library.text(name)
-    if isinstance(value, Placed):
-        owner, arguments = borrow(value.value)
-        borrowed.append(owner)
-        library.bind_data(program, key, *arguments)
-        library.place_input(program, key, library.text(value.placement))
-    elif isinstance(value, str):
+    if isinstance(value, str):
         library.bind_tensor(program, key, library.text(value))
     elif isinstance(value, (float, np.floating)):
         library.bind_real(program, key, float(value))
     elif isinstance(value, (int, np.integer, np.bool_)):
         library.bind_integer(program, key, library.integer(int(value), name, -(2**63), 2**63 - 1))
     else:
-        owner, arguments = borrow(value)
+        placed = isinstance(value, Placed)
+        owner, arguments = borrow(value.value if placed else value)
         borrowed.append(owner)
         library.bind_data(program, key, *arguments)
+        if placed:
+            library.place_input(program, key, library.text(value.placement))
 
 
 @functools.cache

@@ -72,7 +72,7 @@ static const struct fault {
     {.blamed = "ranks 0-7", .words = "not at others: the first failure"},
 };
 
-static const char *probe_faulty(void *argument, struct ranks ranks)
+static const char *probe_faulty(void *argument, struct numbers ranks)
 {
     const struct fault *fault = argument;
     unsigned mask = 0;
@@ -87,7 +87,7 @@ START_TEST(narrowing_blames_the_ranks_at_fault)
 {
     struct findings findings = {&arena};
     struct fault fault = faults[_i];
-    narrow_failure(&findings, "g", (struct ranks){(uint32_t[]){0, 1, 2, 3, 4, 5, 6, 7}, 8},
+    narrow_failure(&findings, "g", (struct numbers){(uint32_t[]){0, 1, 2, 3, 4, 5, 6, 7}, 8},
                    "the first failure", probe_faulty, &fault);
     ck_assert_uint_eq(findings.count, 1);
     ck_assert_int_eq(findings.items[0].severity, SEVERITY_PROBLEM);

@@ -10,7 +10,7 @@ from tshard.torch._autograd import Call, InCluster
 from tshard.torch._weights import UNTOUCHED, Weight, stand_in, type_name, weight_of
 
 Placement = Literal["shard(0)", "shard(1)"]
-# For each placement of a matrix, that of its bias, which lies where the outputs do.
+# A bias lies where the outputs do, so the matrix's placement decides its own.
 BIAS_PLACEMENTS = {"shard(0)": "shard(0)", "shard(1)": "replicate"}
 REDUCTIONS = "mean", "sum", "none"
 
@@ -115,12 +115,12 @@ class _Product(_Layer):
         placement: Placement = "shard(0)",
         group: str = "default",
     ) -> Self:
-        """With a copy of an nn.Linear's weights."""
+        """Makes the layer with a copy of an nn.Linear's weights."""
         sizes = linear.in_features, linear.out_features, linear.bias is not None
         return cls(client, *sizes, placement=placement, group=group, _source=linear)
 
     def _product(self, x: Any) -> tuple[str, Any]:
-        """The expression and its `x`. Under autocast both are narrowed, as PyTorch would."""
+        """Returns the expression and its `x`. Autocast narrows both, as it does in PyTorch."""
         operands = ["x", *self._own()]
         if _is_autocast(x):
             dtype = torch.get_autocast_dtype(x.device.type)
@@ -164,7 +164,7 @@ class ParallelClassifier(_Product):
         logits, rows = self._product(x.reshape(-1, x.shape[-1]))
         if _is_autocast(x):
             logits = f"cast({logits}, f32)"
-        # Copies, because the caller may reuse these tensors before the backward pass.
+        # These are copied, because the caller may reuse them before the backward pass.
         tensors = {"target": target.flatten()} | ({} if weight is None else {"shares": weight})
         copies = {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
         options = f'ignore_index=ignored, reduction="{reduction}", label_smoothing=smoothing'
@@ -175,7 +175,7 @@ class ParallelClassifier(_Product):
         return loss.reshape(target.shape) if reduction == "none" else loss
 
     def logits(self, x: Any) -> Any:
-        """Gathers them all."""
+        """Gathers the logits of every class into this process."""
         return self._call(*self._product(x))
 
     def topk(self, x: Any, k: int) -> tuple[Any, Any]:
@@ -224,7 +224,7 @@ class ParallelEmbedding(_Layer):
         placement: Placement = "shard(0)",
         group: str = "default",
     ) -> Self:
-        """With a copy of an nn.Embedding's table."""
+        """Makes the layer with a copy of an nn.Embedding's table."""
         if embedding.max_norm is not None or embedding.scale_grad_by_freq:
             raise InvalidError("ParallelEmbedding has no max_norm and no scale_grad_by_freq")
         sizes = embedding.num_embeddings, embedding.embedding_dim, embedding.padding_idx

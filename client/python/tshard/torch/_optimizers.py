@@ -13,7 +13,7 @@ State = dict[str, Any]
 
 
 class _Optimizer(torch.optim.Optimizer):
-    """Comes before the PyTorch class that takes care of the ordinary parameters."""
+    """A subclass lists this before the PyTorch class that updates the ordinary parameters."""
 
     MOMENTS: tuple[str, ...]  # the keys of the state that has the weight's shape
 
@@ -64,7 +64,7 @@ class _Optimizer(torch.optim.Optimizer):
             self.state[parameter] |= kept
 
     def state_dict(self) -> State:
-        """Collected on the CPU, as the PyTorch class would give it for the unsharded model."""
+        """Collects the state on the CPU, as the PyTorch class has it for the unsharded model."""
         packed: State = super().state_dict()
         packed["state"] = {
             index: {key: v.collect() if isinstance(v, Kept) else v for key, v in state.items()}

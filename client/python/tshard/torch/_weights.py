@@ -58,7 +58,7 @@ class Kept:
 
 
 class Weight:
-    """What a stand-in stands for."""
+    """The weight in the cluster that a stand-in stands for, and its gradient."""
 
     def __init__(
         self, client: Client, shape: tuple[int, ...], placement: str, group: str, dtype: Any
@@ -108,7 +108,7 @@ def weight_of(parameter: Any) -> Weight:
 
 
 def gradient_factor(parameter: Any) -> float:
-    """What the gradient in the cluster must be multiplied by. If 0, it may not exist."""
+    """Returns the factor for the gradient in the cluster. At 0 that gradient may not exist."""
     shown, norm = (
         0.0 if parameter.grad is None else parameter.grad.item(),
         weight_of(parameter).norm,
