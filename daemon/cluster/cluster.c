@@ -202,6 +202,20 @@ void cluster_written(struct cluster *cluster, int64_t now, const struct error *e
     end_event(cluster);
 }
 
+void cluster_plan(struct planning *planning)
+{
+    planning_run(planning);
+}
+
+void cluster_planned(struct cluster *cluster, int64_t now, struct planning *planning)
+{
+    struct arena arena = {0};
+    begin_event(cluster, &arena, now);
+    request_answer_check(cluster, planning);
+    planning_finish(cluster, planning);
+    end_event(cluster);
+}
+
 static void fail_jobs(struct cluster *cluster)
 {
     struct error error;
@@ -245,6 +259,8 @@ void cluster_destroy(struct cluster *cluster)
         run->journaling = JOURNALING_NONE;
     fail_jobs(cluster);
     runs_settle(cluster);
+    while (cluster->plannings)
+        planning_finish(cluster, cluster->plannings);
     jobs_destroy(cluster);
     traces_destroy(cluster);
     while (cluster->group_changes)
@@ -265,7 +281,7 @@ void cluster_destroy(struct cluster *cluster)
         rank_set_add(&all, number);
     communicators_drop(cluster, &all);
     names_clear(cluster, &cluster->stored);
-    plans_clear(cluster);
+    plan_cache_clear(cluster);
     groups_destroy(cluster);
     ranks_destroy(cluster);
     arena_free(&arena);

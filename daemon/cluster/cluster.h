@@ -19,7 +19,8 @@ bool cluster_restore(struct cluster *cluster, const struct record *records, size
                      struct error *error);
 /* Fails the jobs that can still fail, and writes what is unsaved. Give it no more messages. */
 void cluster_stop(struct cluster *cluster, int64_t now);
-/* Sends nothing and writes nothing, as in a crash. */
+/* Sends nothing and writes nothing, as in a crash. It frees the plannings that are under way, so no
+ * thread may be in cluster_plan(). */
 void cluster_destroy(struct cluster *cluster);
 
 /* Takes a packed Wire__ToDaemon from a peer, or any bytes at all. `rights` is a set of enum right.
@@ -35,6 +36,11 @@ bool cluster_is_announcing(const struct cluster *cluster);
 /* Says that the write has ended; `error` is NULL if it is durable. This also announces a revision
  * that has not been announced. */
 void cluster_written(struct cluster *cluster, int64_t now, const struct error *error);
+/* Does a planning that the core has asked for. Unlike every other call, this may be made on any
+ * thread, and while the core handles other events. */
+void cluster_plan(struct planning *planning);
+/* Says that cluster_plan() has returned, and gives the planning back. */
+void cluster_planned(struct cluster *cluster, int64_t now, struct planning *planning);
 /* Says that the peer is gone, or that its key was revoked. */
 void cluster_forget(struct cluster *cluster, int64_t now, uint64_t id);
 /* Sends something to a peer that may have disconnected, to find out. */

@@ -150,6 +150,11 @@ static void write_history(FILE *stream, const struct job_counters *jobs)
     write_single(stream,
                  (struct family){"moved_bytes_total", "counter", "What they sent between ranks."},
                  jobs->bytes_moved);
+    write_single(stream, (struct family){"plans_total", "counter", "Plans made for programs."},
+                 (double)jobs->plans);
+    write_single(stream,
+                 (struct family){"plan_reuses_total", "counter", "Plans taken from the cache."},
+                 (double)jobs->plan_reuses);
     write_heading(stream, (struct family){"job_duration_seconds", "histogram",
                                           "From a job's submission to its end."});
     for (size_t i = 0; i < DURATION_BUCKETS; i++) {

@@ -10,6 +10,7 @@
 #include "daemon/server/access.h"
 #include "daemon/server/connections.h"
 #include "daemon/server/http.h"
+#include "daemon/server/planners.h"
 #include "daemon/server/writer.h"
 #include "proto/base/log.h"
 #include "proto/base/units.h"
@@ -25,6 +26,8 @@ enum {
     BURST_MESSAGES = 256, /* read before timers get their turn */
     /* What a burst makes the daemon send is held back, for no longer than this and one event. */
     HOLD_NANOSECONDS = 200 * 1000,
+    /* A job is planned on the loop if that takes no more effort than this: a few milliseconds. */
+    PATIENCE = 4 << 20,
 };
 
 struct server {
@@ -43,6 +46,7 @@ struct server {
     struct connections connections;
     struct cluster *cluster;
     struct writer writer;
+    struct planners planners;
     struct http *http;       /* NULL without --metrics */
     bool may_hold_leftovers; /* a peer has gone since the socket was last empty */
     bool ticks_fast, stopping;
@@ -302,13 +306,28 @@ static void on_written(uv_loop_t *loop, const struct error *error)
     drain(server);
 }
 
+static void start_planning(void *context, struct planning *planning)
+{
+    planners_start(&((struct server *)context)->planners, planning);
+}
+
+static void on_planned(uv_loop_t *loop, struct planning *planning)
+{
+    struct server *server = loop->data;
+    cluster_planned(server->cluster, now_of(server), planning);
+    drain(server);
+}
+
 static bool restore(struct server *server, const struct server_options *given, struct error *error)
 {
     struct cluster_options options = given->cluster;
     options.context = server;
     options.send = send_to;
     options.write = write_records;
-    options.planned = watchdog_feed;
+    options.plan = start_planning;
+    options.patience = PATIENCE;
+    options.show_life = watchdog_feed;
+    server->planners = (struct planners){&server->loop, on_planned};
     struct records records = {0};
     struct store *store = store_open(given->state_dir, &options, &records, error);
     server->writer = (struct writer){&server->loop, store, on_written};
@@ -402,7 +421,7 @@ void server_run(struct server *server)
     for (int round = 0; round < 2; round++) {
         cluster_stop(server->cluster, now_of(server));
         flush(server);
-        while (server->writer.busy || is_announcing(server))
+        while (server->writer.busy || server->planners.busy || is_announcing(server))
             uv_run(&server->loop, UV_RUN_ONCE);
     }
 }

@@ -64,6 +64,18 @@ static void work(void)
     agent_work(random_agent());
 }
 
+static void plan(void)
+{
+    planner_step((int)random_between(0, MAX_PLANNINGS - 1));
+}
+
+/* The third choice has the planner give up part of the way through. */
+static void change_patience(void)
+{
+    const size_t choices[] = {0, 0, random_between(1, 1 << 18), FULL_PATIENCE};
+    planners_set_patience(PICK(choices));
+}
+
 static void finish_write(void)
 {
     disk_finish();
@@ -217,6 +229,7 @@ static const struct move {
     {receive, 1600},
     {deliver, 700},
     {finish_write, 120},
+    {plan, 400},
     {world_tick, 100},
     {redial, 150},
     {submit_several, 50},
@@ -234,6 +247,7 @@ static const struct move {
     {fail_write, 5, "failed writes"},
     {stall_disk, 3, "disk stalls"},
     {stick_disk, 3, "stuck data disks"},
+    {change_patience, 30, "large jobs"},
     {free_disk, 10},
     {hide_files, 3, "unmounted folders"},
     {sources_damage_file, 6, "damaged files"},

@@ -44,6 +44,7 @@ Suite *suite_build(void)
         donation_cases_add(suite);
         source_cases_add(suite);
         hung_mount_cases_add(suite);
+        planning_cases_add(suite);
     }
     tcase_add_loop_test(suite_add_case(suite, "random"), jobs_behave_as_if_run_one_after_another, 0,
                         (last_seed - first_seed + SEEDS_PER_PROCESS) / SEEDS_PER_PROCESS);

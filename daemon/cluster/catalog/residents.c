@@ -5,7 +5,7 @@
 
 #include "daemon/cluster/membership/groups.h"
 
-static uint64_t mix(uint64_t hash, int64_t word)
+uint64_t fingerprint_mix(uint64_t hash, int64_t word)
 {
     hash = (hash ^ (uint64_t)word) * 0x9e3779b97f4a7c15;
     return hash ^ hash >> 29;
@@ -14,17 +14,21 @@ static uint64_t mix(uint64_t hash, int64_t word)
 uint64_t layout_fingerprint(const struct layout *layout)
 {
     const struct placement *placement = layout->placement;
-    uint64_t hash = mix(mix(group_entry_of(layout->group)->id, 1), layout->dtype);
-    hash = mix(mix(hash, layout->shape.dims), placement->reduction);
-    hash = mix(hash, layout->rounding);
+    const int64_t traits[] = {layout->dtype, layout->shape.dims, placement->reduction,
+                              layout->rounding};
+    uint64_t hash = fingerprint_mix(group_entry_of(layout->group)->id, 1);
+    for (size_t i = 0; i < COUNT_OF(traits); i++)
+        hash = fingerprint_mix(hash, traits[i]);
+    for (int d = 0; d < layout->shape.dims; d++)
+        hash = fingerprint_mix(hash, layout->shape.extent[d]);
     for (const char *c = placement->text; *c; c++)
-        hash = mix(hash, *c);
+        hash = fingerprint_mix(hash, *c);
     for (int member = 0; member < placement->size; member++) {
         const struct shard *shard = &placement->shards[member];
-        hash = mix(mix(hash, shard->term), shard->box.absent);
+        hash = fingerprint_mix(fingerprint_mix(hash, shard->term), shard->box.absent);
         for (int d = 0; d < layout->shape.dims; d++)
-            hash = mix(mix(mix(hash, layout->shape.extent[d]), shard->box.offset[d]),
-                       shard->box.extent[d]);
+            hash =
+                fingerprint_mix(fingerprint_mix(hash, shard->box.offset[d]), shard->box.extent[d]);
     }
     return hash | 1;
 }
@@ -109,6 +113,11 @@ void shard_set_missing(struct cluster *cluster, struct resident *value, int memb
 const struct rank_set *resident_ranks(const struct resident *resident)
 {
     return &group_entry_of(resident->layout.group)->ranks;
+}
+
+bool resident_is_unshared(const struct resident *resident, const struct rank_set *busy)
+{
+    return resident->references == 1 || rank_sets_meet(resident_ranks(resident), busy);
 }
 
 bool resident_is_on(const struct resident *resident, const struct rank *rank)

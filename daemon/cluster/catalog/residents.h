@@ -4,6 +4,7 @@
 #ifndef DAEMON_CLUSTER_CATALOG_RESIDENTS_H
 #define DAEMON_CLUSTER_CATALOG_RESIDENTS_H
 
+#include "daemon/cluster/core/rank_set.h"
 #include "daemon/cluster/membership/ranks.h"
 
 struct shard_state {
@@ -54,10 +55,15 @@ void resident_note_trouble(struct resident *value, const char *why);
 /* An empty shard is never missing. */
 void shard_set_missing(struct cluster *cluster, struct resident *value, int member, bool missing);
 
+/* Folds one more word into a hash. */
+uint64_t fingerprint_mix(uint64_t hash, int64_t word);
 /* The result is never 0, which stands for no value. */
 uint64_t layout_fingerprint(const struct layout *layout);
 /* All the ranks of its group. */
 const struct rank_set *resident_ranks(const struct resident *resident);
+/* Whether a job may plan to donate it. Runs on `busy` ranks may hold it too, but the job waits for
+ * those and then asks again. */
+bool resident_is_unshared(const struct resident *resident, const struct rank_set *busy);
 /* Whether the rank should have a shard of it. */
 bool resident_is_on(const struct resident *resident, const struct rank *rank);
 /* Whether the rank does have its shard. */

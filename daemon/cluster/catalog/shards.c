@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "daemon/cluster/core/rank_set.h"
 #include "daemon/planner/checkpoint/rebuild.h"
 #include "proto/base/log.h"
 

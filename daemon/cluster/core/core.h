@@ -60,8 +60,10 @@ struct cluster {
     bool has_stall;       /* some job waited for an agent's disk at the last tick */
 
     /* planning/ */
-    struct recipe *plans; /* least recently used first */
-    size_t plan_bytes;
+    struct cached_program *plan_cache; /* least recently used first */
+    size_t cached_plans, cached_bytes;
+    struct planning *plannings; /* those that are under way */
+    int planning_count;
 
     /* monitor/ */
     struct trace_shelf *shelves;

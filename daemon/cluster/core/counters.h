@@ -16,6 +16,7 @@ struct job_counters {
     uint64_t done, failed, cancelled, timed_out;
     uint64_t durations[DURATION_BUCKETS]; /* each counts those of the buckets before it too */
     double seconds, bytes_moved;
+    uint64_t plans, plan_reuses; /* for programs: the plans made, and those taken from the cache */
 };
 
 struct rank_counters {

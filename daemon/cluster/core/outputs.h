@@ -5,6 +5,12 @@
 
 #include "daemon/cluster/journal/journal.h"
 
+enum {
+    MAX_PLANNINGS = 3
+};
+
+struct planning;
+
 struct cluster_options {
     uint64_t cluster;   /* not 0, and the same for as long as the records are */
     uint64_t epoch;     /* random, so that it differs even between copies of the records */
@@ -18,8 +24,12 @@ struct cluster_options {
     /* Starts to apply the records in order, all or none, and to sync them; cluster_written() says
      * how it went. They stay valid until then, and no other write starts. */
     void (*write)(void *context, const struct record *records, size_t count);
+    /* Has cluster_plan() called on any thread, and then cluster_planned(). Up to MAX_PLANNINGS may
+     * be under way, and they may end in any order. If this is NULL, all is planned at once. */
+    void (*plan)(void *context, struct planning *planning);
+    size_t patience; /* the effort, as in struct patience, up to which a job is planned at once */
     /* May be NULL. A sign of life after each job is planned, since one event can plan thousands. */
-    void (*planned)(void);
+    void (*show_life)(void);
 };
 
 #endif

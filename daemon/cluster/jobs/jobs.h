@@ -58,8 +58,12 @@ struct job {
     int64_t skip_phase_at;
     /* The phase chose its tensors from the catalog, which the plan's lookups do not vouch for. */
     bool selects, selects_by_glob;
-    struct recipe *recipe; /* NULL once its run has taken that over */
-    Wire__Run task;        /* what the ranks get besides the plan */
+    struct recipe *recipe;     /* NULL once its run has taken that over */
+    struct planning *planning; /* see planning/planning.h */
+    bool awaits_plan; /* its recipe, if any, is an old one that only keeps its place in the queue */
+    bool is_large;    /* it has proved too large to be planned on the loop */
+    int outdated_plans; /* how many in a row were outdated by the time that they were made */
+    Wire__Run task;     /* what the ranks get besides the plan */
     struct rank_set footprint;
     bool uncommitted; /* it was planned on what an earlier run is yet to commit */
     enum {

@@ -3,8 +3,6 @@
 #ifndef DAEMON_CLUSTER_JOBS_RECIPES_H
 #define DAEMON_CLUSTER_JOBS_RECIPES_H
 
-#include <uthash.h>
-
 #include "daemon/cluster/core/rank_set.h"
 #include "daemon/planner/planner.h"
 
@@ -17,7 +15,6 @@ struct recipe {
     /* The ranks that are passed over if their disks do not answer, as queue/stalls.h explains. */
     struct rank_set dispensable;
     bool needs_one_answer; /* any rank is dispensable once another has reported without declining */
-    UT_hash_handle hh;
 };
 
 /* These two accept NULL. */

@@ -166,12 +166,18 @@ const struct run *run_blocker(const struct cluster *cluster, const struct run *r
     return NULL;
 }
 
+struct rank_set runs_footprint(const struct cluster *cluster)
+{
+    struct rank_set busy = {0};
+    for (const struct run *run = cluster->runs; run; run = run->next)
+        rank_set_join(&busy, &run->footprint);
+    return busy;
+}
+
 bool has_run_within(const struct cluster *cluster, const struct rank_set *ranks)
 {
-    for (const struct run *run = cluster->runs; run; run = run->next)
-        if (rank_sets_meet(&run->footprint, ranks))
-            return true;
-    return false;
+    const struct rank_set busy = runs_footprint(cluster);
+    return rank_sets_meet(&busy, ranks);
 }
 
 int runs_on_ranks(const struct cluster *cluster, const struct plan *plan)

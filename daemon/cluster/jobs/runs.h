@@ -48,6 +48,8 @@ void rank_abandon_task(struct cluster *cluster, struct rank *rank, const struct 
 
 /* The first earlier run that must end before this one can, or NULL. */
 const struct run *run_blocker(const struct cluster *cluster, const struct run *run);
+/* The footprints of all the runs together. */
+struct rank_set runs_footprint(const struct cluster *cluster);
 /* Whether some run has one of these ranks in its footprint. */
 bool has_run_within(const struct cluster *cluster, const struct rank_set *ranks);
 /* The most runs that any of the plan's ranks has under way. */

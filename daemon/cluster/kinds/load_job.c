@@ -6,6 +6,7 @@
 #include "daemon/cluster/catalog/origins.h"
 #include "daemon/cluster/kinds/results.h"
 #include "daemon/cluster/kinds/ties.h"
+#include "daemon/cluster/planning/planning.h"
 
 enum {
     LOAD_FIND,    /* every member: can you see it, and which files are they? */
@@ -15,6 +16,7 @@ enum {
 };
 
 struct loading {
+    const Wire__Load *load;
     int next_phase;
     bool readers[MAX_RANKS];
     uint32_t *copy_ranks;          /* for each copy, the first rank that has it */
@@ -49,11 +51,18 @@ static const Wire__Entry **entries_of(struct arena *arena, const struct job *job
     return entries;
 }
 
-static struct plan *plan_reading(struct survey *survey, struct job *job, struct error *error)
+static struct plan *make_load(struct brief *brief, const struct world *world, struct error *error)
 {
-    const struct loading *loading = job->kind_state;
-    const Wire__Load *load = job->request->load;
-    struct plan *plan = plan_load(&survey->world, load, loading->manifest, loading->readers, error);
+    const struct loading *loading = brief->subject;
+    return plan_load(world, loading->load, loading->manifest, loading->readers, error);
+}
+
+static struct recipe *plan_reading(struct survey *survey, struct job *job, struct error *error)
+{
+    struct loading *loading = job->kind_state;
+    const Wire__Load *load = loading->load = job->request->load;
+    struct recipe *recipe = planning_ask(survey, &(struct brief){make_load, loading}, error);
+    const struct plan *plan = recipe ? recipe->plan : NULL;
     const Wire__Entry **entries = plan ? entries_of(survey->cluster->arena, job, plan) : NULL;
     for (size_t i = 0; plan && i < plan->write_count; i++) {
         if (!*entries[i]->tied_to)
@@ -62,11 +71,11 @@ static struct plan *plan_reading(struct survey *survey, struct job *job, struct 
         job->selects = true;
         if (!tie_check(survey, load, loading->manifest->files[entries[i]->file]->path, entries[i],
                        error)) {
-            plan_destroy(plan);
+            recipe_release(recipe);
             return NULL;
         }
     }
-    return plan;
+    return recipe;
 }
 
 /* Only the tensors that will be loaded are compared, and a load that is refused compares none. */
@@ -76,12 +85,12 @@ static bool choose_samples(struct survey *survey, struct job *job, struct error 
     struct arena *arena = &job->request_arena;
     Wire__Inspect *inspect = job->task.inspect;
     if (!loading->compared) {
-        struct plan *plan = plan_reading(survey, job, error);
-        if (!plan)
+        struct recipe *reading = plan_reading(survey, job, error);
+        if (!reading)
             return false;
-        loading->compared = entries_of(arena, job, plan);
-        loading->compared_count = plan->write_count;
-        plan_destroy(plan);
+        loading->compared = entries_of(arena, job, reading->plan);
+        loading->compared_count = reading->plan->write_count;
+        recipe_release(reading);
     }
     for (size_t i = 0; i < loading->compared_count; i++) {
         Wire__Sample *sample = WIRE_NEW(arena, wire__sample);
@@ -104,7 +113,7 @@ static bool plan_load_phase(struct survey *survey, struct job *job, struct error
     int phase = loading->next_phase;
     if (phase == LOAD_READ) {
         job->is_last_phase = true;
-        job->recipe = recipe_create(survey, plan_reading(survey, job, error));
+        job->recipe = plan_reading(survey, job, error);
         return job->recipe != NULL;
     }
     job->task.task_case = WIRE__RUN__TASK_INSPECT;

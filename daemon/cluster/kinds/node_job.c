@@ -222,10 +222,8 @@ static bool plan_moves(struct survey *survey, struct job *job, struct error *err
         names_clear(cluster, &job->values);
         return true;
     }
-    struct plan *plan =
-        plan_transplants(&survey->world, change->values, change->value_count, error);
-    job->recipe = recipe_create(survey, plan);
-    return plan && check_ranks_up(cluster, plan, error);
+    job->recipe = transplants_plan(survey, change->values, change->value_count, error);
+    return job->recipe && check_ranks_up(cluster, job->recipe->plan, error);
 }
 
 static bool plan_node_phase(struct survey *survey, struct job *job, struct error *error)

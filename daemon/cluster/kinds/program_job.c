@@ -3,6 +3,7 @@
 #include "daemon/cluster/catalog/origins.h"
 #include "daemon/cluster/kinds/results.h"
 #include "daemon/cluster/planning/plan_cache.h"
+#include "daemon/cluster/planning/planning.h"
 #include "daemon/cluster/queue/admit.h"
 
 enum {
@@ -42,16 +43,19 @@ static const char *summarize_program(struct arena *arena, const Wire__Start *req
 
 static bool plan_program_phase(struct survey *survey, struct job *job, struct error *error)
 {
+    job->recipe = plan_cache_get(survey, job->request->program, error);
+    job->is_last_phase = job->recipe && !job->recipe->plan->is_upload;
+    return job->recipe != NULL;
+}
+
+static void bind_request(struct cluster *cluster, struct job *job, struct run *run)
+{
     const Wire__Program *program = job->request->program;
-    job->recipe = recipe_program(survey, program, error);
-    if (!job->recipe)
-        return false;
-    job->is_last_phase = !job->recipe->plan->is_upload;
+    plan_bind(cluster->arena, run->recipe->plan, program, &job->task);
     job->task.n_inputs = job->is_last_phase ? program->n_inputs : 0;
-    job->task.inputs = ARENA_ARRAY(&job->request_arena, ProtobufCBinaryData, job->task.n_inputs);
+    job->task.inputs = ARENA_ARRAY(cluster->arena, ProtobufCBinaryData, job->task.n_inputs);
     for (size_t i = 0; i < job->task.n_inputs; i++)
         job->task.inputs[i] = program->inputs[i]->data;
-    return true;
 }
 
 /* Earlier runs have been completed by now, so a load just ahead has recorded its files. */
@@ -95,8 +99,8 @@ static bool complete_program(struct cluster *cluster, struct job *job, const str
     return true;
 }
 
-const struct job_kind program_kind = {"program", check_program, summarize_program,
-                                      plan_program_phase, complete_program};
+const struct job_kind program_kind = {"program",          check_program,    summarize_program,
+                                      plan_program_phase, complete_program, .launch = bind_request};
 
 static struct plan *plan_measurement(struct survey *survey, const struct group *group)
 {
@@ -115,27 +119,66 @@ static struct plan *plan_measurement(struct survey *survey, const struct group *
     return possible ? plan : NULL;
 }
 
+/* What an explanation is made from. Only the planner can tell which group's rates it will need. */
+struct explaining {
+    const Wire__Program *program;
+    struct measured_group {
+        const struct group *group;
+        Wire__Rates rates;
+    } * measured;
+    size_t measured_count;
+};
+
+static struct plan *make_explanation(struct brief *brief, const struct world *world,
+                                     struct error *error)
+{
+    const struct explaining *explaining = brief->subject;
+    struct plan *plan = plan_program_whole(world, explaining->program, error);
+    if (!plan)
+        return NULL;
+    Wire__Rates rates = WIRE__RATES__INIT;
+    rates_assume(plan->group, &rates);
+    for (size_t i = 0; i < explaining->measured_count; i++)
+        if (explaining->measured[i].group == plan->group)
+            rates = explaining->measured[i].rates;
+    brief->result = plan_explain(&plan->arena, world, explaining->program, plan, &rates);
+    return plan;
+}
+
+static void offer_rates(struct brief *brief, struct explaining *explaining,
+                        const struct group_entry *group)
+{
+    if (!group || !group->has_rates)
+        return;
+    brief_note(brief, &group->id, sizeof group->id);
+    *ARENA_APPEND(&brief->arena, explaining->measured, explaining->measured_count) =
+        (struct measured_group){&group->group, group->rates};
+}
+
 static bool plan_explain_phase(struct survey *survey, struct job *job, struct error *error)
 {
-    struct plan *plan = plan_program_whole(&survey->world, job->request->explain, error);
-    if (!plan)
+    struct brief brief = {make_explanation, .plans_often = true};
+    struct explaining *explaining = ARENA_NEW(&brief.arena, struct explaining);
+    explaining->program = job->request->explain;
+    brief.subject = explaining;
+    offer_rates(&brief, explaining, job->group);
+    for (const struct group_entry *group = survey->cluster->groups; group; group = group->next)
+        offer_rates(&brief, explaining, group);
+    struct recipe *explained = planning_ask(survey, &brief, error);
+    if (!explained)
         return false;
-    const struct group_entry *group = group_entry_of(plan->group);
-    if (!group->has_rates && job->phase == 0)
-        job->recipe = recipe_create(survey, plan_measurement(survey, plan->group));
+    const struct group *group = explained->plan->group;
+    if (!group_entry_of(group)->has_rates && job->phase == 0)
+        job->recipe = recipe_create(survey, plan_measurement(survey, group));
     job->task.profile = true;
     int64_t now = survey->cluster->now;
     if (job->recipe && !job->skip_phase_at)
         job->skip_phase_at = now + max64(1, min64(MEASUREMENT_MS, (job->deadline - now) / 2));
     if (!job->recipe) {
         arena_free(&job->result_arena);
-        Wire__Rates rates = group->rates;
-        if (!group->has_rates)
-            rates_assume(plan->group, &rates);
-        job->outcome.explanation =
-            plan_explain(&job->result_arena, &survey->world, job->request->explain, plan, &rates);
+        job->outcome.explanation = wire_copy(&job->result_arena, brief.result);
     }
-    plan_destroy(plan);
+    recipe_release(explained);
     return true;
 }
 

@@ -158,7 +158,7 @@ static bool plan_rebuild_phase(struct survey *survey, struct job *job, struct er
         return error->code == ERROR_NONE;
     job->is_last_phase = true;
     rebuilding->planned = values;
-    job->recipe = recipe_create(survey, plan_transplants(&survey->world, values, count, error));
+    job->recipe = transplants_plan(survey, values, count, error);
     if (!job->recipe)
         return false;
     /* The next attempt finds out whether another rank or file can stand in for a disk that hangs.

@@ -2,7 +2,7 @@
 
 #include "daemon/cluster/catalog/origins.h"
 #include "daemon/cluster/kinds/results.h"
-#include "daemon/cluster/planning/survey.h"
+#include "daemon/cluster/planning/planning.h"
 
 enum {
     SAVE_MAKE_FILES, /* member 0 makes the files, in a staging folder, and names them */
@@ -82,7 +82,7 @@ static bool begin_save(struct survey *survey, struct job *job, struct error *err
     for (size_t i = 0; i < count; i++) {
         struct name_entry *own = name_add(&job->values, entries[i]->name);
         name_commit(cluster, own, entries[i]->latest);
-        names[i] = own->name;
+        names[i] = arena_string(arena, own->name);
         job_count_tensor(job, own->latest);
     }
     saving->layout = (struct save_layout){.names = names, .count = count};
@@ -120,14 +120,19 @@ static bool plan_sync(struct survey *survey, struct job *job)
     return true;
 }
 
+static struct plan *make_save(struct brief *brief, const struct world *world, struct error *error)
+{
+    const struct save_progress *saving = brief->subject;
+    return plan_save(world, &saving->layout, saving->writers, error);
+}
+
 static bool plan_save_phase(struct survey *survey, struct job *job, struct error *error)
 {
     if (!job->kind_state && !begin_save(survey, job, error))
         return false;
     struct save_progress *saving = job->kind_state;
     if (job->phase == SAVE_WRITE) {
-        job->recipe = recipe_create(
-            survey, plan_save(&survey->world, &saving->layout, saving->writers, error));
+        job->recipe = planning_ask(survey, &(struct brief){make_save, saving}, error);
         return job->recipe != NULL;
     }
     if (job->phase == SAVE_SYNC)

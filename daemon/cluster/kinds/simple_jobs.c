@@ -1,7 +1,7 @@
 #include "daemon/cluster/kinds/simple_jobs.h"
 
 #include "daemon/cluster/kinds/results.h"
-#include "daemon/cluster/planning/survey.h"
+#include "daemon/cluster/planning/planning.h"
 
 static const char *summarize_patterns(struct arena *arena, char *const *patterns, size_t count)
 {
@@ -14,6 +14,17 @@ static const char *summarize_get(struct arena *arena, const Wire__Start *request
     return summarize_patterns(arena, request->get->patterns, request->get->n_patterns);
 }
 
+struct getting {
+    const char **names;
+    int64_t member;
+};
+
+static struct plan *make_get(struct brief *brief, const struct world *world, struct error *error)
+{
+    const struct getting *getting = brief->subject;
+    return plan_get(world, getting->names, brief->count, getting->member, error);
+}
+
 static bool plan_get_phase(struct survey *survey, struct job *job, struct error *error)
 {
     const Wire__Get *get = job->request->get;
@@ -22,13 +33,14 @@ static bool plan_get_phase(struct survey *survey, struct job *job, struct error 
         survey, (struct selection){get->patterns, get->n_patterns, get->literal}, &count, error);
     if (!entries)
         return false;
-    const char **names = ARENA_ARRAY(survey->cluster->arena, const char *, count);
+    struct brief brief = {make_get, .count = count};
+    struct getting getting = {ARENA_ARRAY(&brief.arena, const char *, count),
+                              get->one_member ? (int64_t)get->member : -1};
     for (size_t i = 0; i < count; i++)
-        names[i] = entries[i]->name;
+        getting.names[i] = brief_keep_text(&brief, entries[i]->name);
+    brief.subject = arena_copy(&brief.arena, &getting, sizeof getting);
     job->is_last_phase = true;
-    job->recipe =
-        recipe_create(survey, plan_get(&survey->world, names, count,
-                                       get->one_member ? (int64_t)get->member : -1, error));
+    job->recipe = planning_ask(survey, &brief, error);
     return job->recipe != NULL;
 }
 

@@ -9,12 +9,26 @@ struct group_entry *group_entry_of(const struct group *group)
     return (struct group_entry *)group;
 }
 
-void group_release(struct group_entry *group)
+static void free_if_unused(struct group_entry *group)
 {
-    if (!group || --group->references > 0)
+    if (group->references > 0 || group->pins > 0)
         return;
     arena_free(&group->arena);
     free(group);
+}
+
+void group_release(struct group_entry *group)
+{
+    if (!group)
+        return;
+    group->references--;
+    free_if_unused(group);
+}
+
+void group_unpin(struct group_entry *group)
+{
+    group->pins--;
+    free_if_unused(group);
 }
 
 struct group_entry *group_named(struct cluster *cluster, const char *name)
@@ -148,21 +162,26 @@ void groups_refresh_default(struct cluster *cluster)
     }
 }
 
+void group_explain_absence(const struct suggestion *suggestion, struct error *error)
+{
+    if (strcmp(suggestion->wanted, "default") == 0) {
+        error_set(error, ERROR_UNAVAILABLE,
+                  "no rank is ready; start a tshard-agent for each device");
+    } else {
+        error_set(error, ERROR_NOT_FOUND, "there is no group \"%s\"", suggestion->wanted);
+        suggestion_fail(suggestion, error);
+    }
+}
+
 struct group_entry *group_find(struct cluster *cluster, const char *name, struct error *error)
 {
     struct group_entry *group = group_named(cluster, name);
     if (group)
         return group;
-    if (strcmp(name, "default") == 0) {
-        error_set(error, ERROR_UNAVAILABLE,
-                  "no rank is ready; start a tshard-agent for each device");
-        return NULL;
-    }
     struct suggestion suggestion = {.wanted = name};
     DL_FOREACH (cluster->groups, group)
         suggestion_offer(&suggestion, group->group.name);
-    error_set(error, ERROR_NOT_FOUND, "there is no group \"%s\"", name);
-    suggestion_fail(&suggestion, error);
+    group_explain_absence(&suggestion, error);
     return NULL;
 }
 

@@ -17,6 +17,7 @@ struct group_entry {
     struct group_entry *successor; /* set while its replacement is being written to disk */
     bool automatic;                /* it is the `default` that follows the ready ranks */
     int references, resident_count;
+    int pins;      /* snapshots that need it to stay in memory, though they do not count as users */
     int job_count; /* the jobs that have settled on it, which keep `default` from changing */
     bool has_rates;
     Wire__Rates rates;
@@ -28,6 +29,7 @@ struct group_entry *group_entry_of(const struct group *group);
 struct group_entry *group_of_ranks(struct cluster *cluster, const uint32_t *ranks, size_t count,
                                    struct error *error);
 void group_release(struct group_entry *group);
+void group_unpin(struct group_entry *group);
 /* Sets `full` to those of the ranks that exist. False unless the members are among them, in order.
  */
 bool group_set_full(struct cluster *cluster, struct group_entry *group, struct rank_list ranks,
@@ -38,6 +40,8 @@ void groups_destroy(struct cluster *cluster);
 struct group_entry *group_named(struct cluster *cluster, const char *name);
 /* The same, with an error for the user. */
 struct group_entry *group_find(struct cluster *cluster, const char *name, struct error *error);
+/* Sets that error, given a suggestion that has been offered every group's name. */
+void group_explain_absence(const struct suggestion *suggestion, struct error *error);
 /* The first named group that the rank is a member of, or NULL. */
 const struct group_entry *group_with_rank(const struct cluster *cluster, const struct rank *rank);
 /* Lists the group under its name, which takes over one of the caller's references. */

@@ -1,12 +1,17 @@
-/* The plans of recent programs. */
+/* The plans of recent programs.
+ *
+ * A program is known by its request, less the data of its inputs and the values of its numbers. It
+ * keeps a plan for each recent set of layouts that it looked up, and of numbers that plan_bind()
+ * cannot pass as parameters. Those few are bounded, so a program that needs a new plan each time
+ * pushes out only its own. */
 #ifndef DAEMON_CLUSTER_PLANNING_PLAN_CACHE_H
 #define DAEMON_CLUSTER_PLANNING_PLAN_CACHE_H
 
 #include "daemon/cluster/planning/survey.h"
 
-/* Gives the caller a reference to a cached recipe, or else plans the program and caches that. */
-struct recipe *recipe_program(struct survey *survey, const Wire__Program *program,
+/* Gives the caller a reference to a cached recipe, or else to what planning_ask() gives. */
+struct recipe *plan_cache_get(struct survey *survey, const Wire__Program *program,
                               struct error *error);
-void plans_clear(struct cluster *cluster);
+void plan_cache_clear(struct cluster *cluster);
 
 #endif

@@ -23,6 +23,21 @@ struct resident *survey_find(struct survey *survey, const char *name, enum scope
     return entry->latest;
 }
 
+uint64_t survey_fingerprint(struct survey *survey, const char *name, enum scope scope)
+{
+    const struct resident *found = survey_find(survey, name, scope);
+    return found ? found->fingerprint : 0;
+}
+
+bool survey_is_unshared(struct survey *survey, const char *name, enum scope scope)
+{
+    const struct resident *value = survey_find(survey, name, scope);
+    if (value->references == 1)
+        return true;
+    const struct rank_set busy = runs_footprint(survey->cluster);
+    return resident_is_unshared(value, &busy);
+}
+
 bool survey_wait(struct survey *survey, const char *obstacle, struct error *error)
 {
     survey->obstacle = obstacle;
@@ -101,10 +116,7 @@ static void suggest_tensor(void *context, struct suggestion *suggestion)
 
 static bool is_unshared(void *context, const char *name, enum scope scope)
 {
-    struct survey *survey = context;
-    const struct resident *value = survey_find(survey, name, scope);
-    /* Runs hold the value too. The job waits for them, and then asks again. */
-    return value->references == 1 || has_run_within(survey->cluster, resident_ranks(value));
+    return survey_is_unshared(context, name, scope);
 }
 
 static const struct group *find_group(void *context, const char *name, struct error *error)
@@ -127,12 +139,6 @@ void survey_start(struct survey *survey, struct cluster *cluster, struct job *jo
     };
 }
 
-static uint64_t fingerprint_found(struct survey *survey, const struct lookup *lookup)
-{
-    const struct resident *found = survey_find(survey, lookup->name, lookup->scope);
-    return found ? found->fingerprint : 0;
-}
-
 struct recipe *recipe_create(struct survey *survey, struct plan *plan)
 {
     if (!plan)
@@ -143,7 +149,8 @@ struct recipe *recipe_create(struct survey *survey, struct plan *plan)
     recipe->generation = survey->cluster->generation;
     recipe->fingerprints = ARENA_ARRAY(&plan->arena, uint64_t, plan->lookup_count);
     for (size_t i = 0; i < plan->lookup_count; i++)
-        recipe->fingerprints[i] = fingerprint_found(survey, &plan->lookups[i]);
+        recipe->fingerprints[i] =
+            survey_fingerprint(survey, plan->lookups[i].name, plan->lookups[i].scope);
     return recipe;
 }
 
@@ -157,9 +164,9 @@ bool recipe_holds(struct survey *survey, const struct recipe *recipe)
     bool holds = recipe->generation == survey->cluster->generation;
     for (size_t i = 0; holds && i < recipe->plan->lookup_count; i++) {
         const struct lookup *lookup = &recipe->plan->lookups[i];
-        holds = recipe->fingerprints[i] == fingerprint_found(survey, lookup);
+        holds = recipe->fingerprints[i] == survey_fingerprint(survey, lookup->name, lookup->scope);
         if (holds && lookup->donation != DONATION_NONE)
-            holds = is_unshared(survey, lookup->name, lookup->scope) ==
+            holds = survey_is_unshared(survey, lookup->name, lookup->scope) ==
                     (lookup->donation != DONATION_REFUSED);
     }
     return holds;

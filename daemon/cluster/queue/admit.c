@@ -2,7 +2,7 @@
 
 #include "daemon/cluster/jobs/progress.h"
 #include "daemon/cluster/membership/communicators.h"
-#include "daemon/cluster/planning/survey.h"
+#include "daemon/cluster/planning/planning.h"
 #include "daemon/cluster/queue/endings.h"
 #include "proto/base/units.h"
 
@@ -12,17 +12,43 @@ enum {
 
 static bool plan_phase(struct survey *survey, struct job *job, struct error *error)
 {
-    if (job->recipe && !survey->wants_fresh_plan && !job->selects &&
+    if (job->planning && !job->planning->is_done)
+        return false;
+    if (job->recipe && !job->awaits_plan && !survey->wants_fresh_plan && !job->selects &&
         recipe_holds(survey, job->recipe))
         return true;
+    struct recipe *old = recipe_hold(job->recipe);
     job_unplan(survey->cluster, job);
     wire__run__init(&job->task);
     job->task.profile = job->request->trace;
-    job->is_last_phase = job->selects = job->selects_by_glob = false;
+    job->is_last_phase = job->selects = job->selects_by_glob = job->awaits_plan = false;
     bool planned = job->kind->plan(survey, job, error);
-    if (survey->cluster->options.planned)
-        survey->cluster->options.planned();
+    if (job->awaits_plan)
+        job->recipe = recipe_hold(old);
+    recipe_release(old);
+    if (survey->cluster->options.show_life)
+        survey->cluster->options.show_life();
     return planned;
+}
+
+/* Finds the values for the plan's lookups, and completes the survey's footprint. */
+static struct resident **survey_plan(struct survey *survey, const struct plan *plan)
+{
+    struct resident **found =
+        ARENA_ARRAY(survey->cluster->arena, struct resident *, plan->lookup_count);
+    for (size_t i = 0; i < plan->lookup_count; i++)
+        found[i] = survey_find(survey, plan->lookups[i].name, plan->lookups[i].scope);
+    for (size_t i = 0; i < plan->rank_count; i++)
+        rank_set_add(&survey->footprint, plan->ranks[i].rank);
+    /* A kept tensor hides the stored one of its name, and a store ends the kept one. So a write of
+     * either takes its turn after the readers and writers of both. */
+    for (size_t i = 0; i < plan->write_count; i++) {
+        survey_find(survey, plan->writes[i].name, plan->writes[i].scope);
+        if (plan->writes[i].scope != SCOPE_JOB)
+            survey_find(survey, plan->writes[i].name,
+                        plan->writes[i].scope == SCOPE_KEPT ? SCOPE_STORED : SCOPE_KEPT);
+    }
+    return found;
 }
 
 static bool check_available(struct survey *survey, const struct plan *plan,
@@ -74,18 +100,6 @@ bool plan_fits(struct cluster *cluster, const struct plan *plan, struct error *e
     return true;
 }
 
-/* A kept tensor hides the stored one of its name, and a store ends the kept one. So a write of
- * either takes its turn after the readers and writers of both. */
-static void survey_writes(struct survey *survey, const struct plan *plan)
-{
-    for (size_t i = 0; i < plan->write_count; i++) {
-        survey_find(survey, plan->writes[i].name, plan->writes[i].scope);
-        if (plan->writes[i].scope != SCOPE_JOB)
-            survey_find(survey, plan->writes[i].name,
-                        plan->writes[i].scope == SCOPE_KEPT ? SCOPE_STORED : SCOPE_KEPT);
-    }
-}
-
 /* While a disk is stalled, a job that waits for a tensor, a save or its client lets go of its
  * ranks. A detached job does not, because it has been promised its place. */
 static void make_way(const struct cluster *cluster, struct job *job)
@@ -135,15 +149,14 @@ static const char *try_start(struct cluster *cluster, struct job *job, const str
     survey_start(&survey, cluster, job);
     survey.wants_fresh_plan = !reuse;
     bool planned = plan_phase(&survey, job, &error);
+    if (job->awaits_plan) {
+        /* A change to a node has waited for its ranks to be idle, and they must stay so. */
+        if (job->outdated_plans > 0 || job == cluster->node_job)
+            rank_set_join(&job->footprint, &survey.footprint);
+        return "its plan to be made";
+    }
     const struct plan *plan = planned && job->recipe ? job->recipe->plan : NULL;
-    struct resident **found =
-        ARENA_ARRAY(cluster->arena, struct resident *, plan ? plan->lookup_count : 0);
-    for (size_t i = 0; plan && i < plan->lookup_count; i++)
-        found[i] = survey_find(&survey, plan->lookups[i].name, plan->lookups[i].scope);
-    for (size_t i = 0; plan && i < plan->rank_count; i++)
-        rank_set_add(&survey.footprint, plan->ranks[i].rank);
-    if (plan)
-        survey_writes(&survey, plan);
+    struct resident **found = plan ? survey_plan(&survey, plan) : NULL;
     job->footprint = survey.footprint;
     job->uncommitted = survey.uncommitted;
 
@@ -181,9 +194,11 @@ static const char *try_start(struct cluster *cluster, struct job *job, const str
     }
     if (job->is_last_phase || job->kind->commits_by_itself)
         job_accept(cluster, job);
-    if (!obstacle)
-        run_start(cluster, job, found);
-    return obstacle;
+    if (obstacle)
+        return obstacle;
+    run_start(cluster, job, found);
+    planning_drop(job);
+    return NULL;
 }
 
 void queue_admit(struct cluster *cluster)

@@ -5,6 +5,8 @@
  * A job that waits for an agent's disk holds no rank. Nor, meanwhile, does one that waits for a
  * tensor or for its client's earlier job, since it may be waiting for the stalled one.
  *
+ * A job whose plan is being made keeps whatever place it had. planning/planning.h says more.
+ *
  * A change to a node waits for the jobs that are past their first phase, so those pass it, and the
  * new jobs that have queued behind it. */
 #ifndef DAEMON_CLUSTER_QUEUE_ADMIT_H

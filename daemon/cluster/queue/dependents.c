@@ -42,7 +42,9 @@ static void mark(struct run *later, const struct run *run, struct use *uses, boo
     /* The lookups do not show which names a pattern could have matched. */
     later->is_misplanned |=
         later->job->selects && later->job->uncommitted && run->recipe->plan->write_count > 0;
-    for (size_t i = 0; i < plan->lookup_count; i++) {
+    /* Names alone may meet by chance. Were a run that saw only committed values marked for that,
+     * two jobs could send each other back to the queue for ever. */
+    for (size_t i = 0; later->job->uncommitted && i < plan->lookup_count; i++) {
         const struct lookup *lookup = &plan->lookups[i];
         if (!(uses_met(uses, lookup->name, lookup->scope, is_same_client) & (STORES | KEEPS)))
             continue;

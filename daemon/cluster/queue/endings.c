@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <utlist.h>
 
-#include "daemon/cluster/catalog/name_table.h"
 #include "daemon/cluster/jobs/progress.h"
+#include "daemon/cluster/planning/planning.h"
 #include "proto/base/log.h"
 #include "proto/base/units.h"
 
@@ -114,6 +114,7 @@ void job_end(struct cluster *cluster, struct job *job, const struct error *error
     job->peer->active_count--;
     job->peer->active_bytes -= job->request_bytes;
     peer_release(cluster, job->peer);
+    planning_drop(job);
     arena_free(&job->request_arena);
     DL_DELETE(cluster->active, job);
     cluster->active_count--;

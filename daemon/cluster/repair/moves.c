@@ -2,6 +2,7 @@
 
 #include "daemon/cluster/catalog/shards.h"
 #include "daemon/cluster/catalog/transients.h"
+#include "daemon/cluster/planning/planning.h"
 
 struct held_count {
     const struct resident *value;
@@ -157,6 +158,69 @@ bool group_list_moves(struct cluster *cluster, struct job *job, struct search *s
     for (size_t i = first; i < *count; i++)
         (*moves)[i].ranks = list;
     return possible;
+}
+
+static const struct reading *keep_readings(struct brief *brief, const struct transplant *transplant)
+{
+    struct reading *readings =
+        ARENA_ARRAY(&brief->arena, struct reading, transplant->reading_count);
+    for (size_t i = 0; i < transplant->reading_count; i++) {
+        struct reading *reading = &readings[i];
+        *reading = transplant->readings[i];
+        const int64_t numbers[] = {reading->offset,
+                                   reading->bytes,
+                                   (int64_t)reading->checksum,
+                                   reading->reader,
+                                   reading->tensor_offset,
+                                   reading->dtype,
+                                   reading->start,
+                                   reading->end};
+        brief_note(brief, numbers, sizeof numbers);
+        bool is_same_file = i > 0 && reading->path == transplant->readings[i - 1].path;
+        brief_note(brief, &is_same_file, sizeof is_same_file);
+        reading->path = is_same_file ? readings[i - 1].path : brief_keep_text(brief, reading->path);
+    }
+    return readings;
+}
+
+static struct transplant keep_transplant(struct brief *brief, const struct job *job,
+                                         struct transplant transplant)
+{
+    const struct group *group = transplant.group;
+    size_t size = name_find(job->values, transplant.name)->committed->layout.placement->size;
+    if (brief->group_count == 0 || brief->groups[brief->group_count - 1] != group)
+        *ARENA_APPEND(&brief->arena, brief->groups, brief->group_count) = group;
+    brief_note(brief, group->members.ranks, group->members.count * sizeof(uint32_t));
+    brief_note(brief, &transplant.is_anew, sizeof transplant.is_anew);
+    transplant.name = brief_keep_text(brief, transplant.name);
+    transplant.holders = brief_keep(brief, transplant.holders, size * sizeof(int));
+    transplant.readings = keep_readings(brief, &transplant);
+    transplant.ranks.ranks =
+        brief_keep(brief, transplant.ranks.ranks, transplant.ranks.count * sizeof(uint32_t));
+    transplant.wanted = brief_keep(brief, transplant.wanted, size * sizeof(bool));
+    transplant.placement = brief_keep_text(brief, transplant.placement);
+    return transplant;
+}
+
+static struct plan *make_transplants(struct brief *brief, const struct world *world,
+                                     struct error *error)
+{
+    return plan_transplants(world, brief->subject, brief->count, error);
+}
+
+struct recipe *transplants_plan(struct survey *survey, const struct transplant *transplants,
+                                size_t count, struct error *error)
+{
+    struct brief brief = {make_transplants, .count = count};
+    struct transplant *kept = ARENA_ARRAY(&brief.arena, struct transplant, count);
+    for (size_t i = 0; i < count; i++)
+        kept[i] = keep_transplant(&brief, survey->job, transplants[i]);
+    brief.subject = kept;
+    struct recipe *recipe = planning_ask(survey, &brief, error);
+    /* A change to a node makes its groups anew each time that it asks. */
+    for (size_t i = 0; recipe && i < count; i++)
+        recipe->plan->outputs[i].group = transplants[i].group;
+    return recipe;
 }
 
 void move_adopt(struct cluster *cluster, struct resident *transient, const struct resident *value,

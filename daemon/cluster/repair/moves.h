@@ -19,6 +19,9 @@ bool transplant_renew_if_partial(struct cluster *cluster, struct transplant *tra
 /* Adds the holders and the readers of the value's transplant to the set. */
 void transplant_add_sources(const struct transplant *transplant, const struct resident *value,
                             struct rank_set *ranks);
+/* Asks for the plan of transplants of the job's values, as planning_ask() does. */
+struct recipe *transplants_plan(struct survey *survey, const struct transplant *transplants,
+                                size_t count, struct error *error);
 /* Calls transient_adopt() for the output of a transplant. */
 void move_adopt(struct cluster *cluster, struct resident *transient, const struct resident *value,
                 const struct transplant *move);

@@ -1,5 +1,7 @@
 #include "daemon/cluster/requests/clients.h"
 
+#include <string.h>
+
 #include "daemon/cluster/jobs/progress.h"
 #include "daemon/cluster/kinds/kinds.h"
 #include "daemon/cluster/membership/group_changes.h"
@@ -8,6 +10,10 @@
 #include "daemon/cluster/queue/history.h"
 #include "daemon/cluster/report/report.h"
 #include "daemon/cluster/requests/submission.h"
+
+enum {
+    EFFORT_PER_TEXT_BYTE = 128 /* what checking a program costs, as in struct patience */
+};
 
 /* A request in the hands of its handler. One that leaves the reply empty answers later, or never.
  */
@@ -27,10 +33,46 @@ static bool answer_ok(struct call *call)
     return true;
 }
 
+static struct plan *check_program(struct brief *brief, const struct world *world,
+                                  struct error *error)
+{
+    (void)world;
+    uint32_t count;
+    if (program_check(brief->subject, &count, error))
+        brief->result = arena_copy(&brief->arena, &count, sizeof count);
+    return NULL;
+}
+
+void request_answer_check(struct cluster *cluster, const struct planning *planning)
+{
+    struct peer *peer = peer_find(cluster, planning->waiter.peer);
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.body_case = WIRE__REPLY__BODY_RESULT_COUNT;
+    if (peer && planning->brief.result) {
+        reply.result_count = *(const uint32_t *)planning->brief.result;
+        peer_reply(cluster, peer, planning->waiter.request, &reply);
+    } else if (peer) {
+        peer_refuse(cluster, peer, planning->waiter.request, &planning->error);
+    }
+}
+
+/* A long text is checked off the loop. When there is no room for that, checking it here keeps a
+ * client from piling up such requests. */
 static bool handle_prepare(struct call *call)
 {
-    call->reply.body_case = WIRE__REPLY__BODY_RESULT_COUNT;
-    return program_check(call->request->prepare, &call->reply.result_count, &call->error);
+    struct cluster *cluster = call->cluster;
+    const Wire__Program *program = call->request->prepare;
+    if (!cluster->options.plan || !planning_has_room(cluster) ||
+        strlen(program->text) * EFFORT_PER_TEXT_BYTE <= cluster->options.patience) {
+        call->reply.body_case = WIRE__REPLY__BODY_RESULT_COUNT;
+        return program_check(program, &call->reply.result_count, &call->error);
+    }
+    struct planning *planning = heap_allocate(1, sizeof *planning);
+    *planning = (struct planning){{check_program, program},
+                                  .request_arena = cluster_take_message(cluster),
+                                  .waiter = {call->peer->id, call->request->id}};
+    planning_start(cluster, planning);
+    return true;
 }
 
 static bool handle_start(struct call *call)

@@ -8,6 +8,7 @@ void cases_add(Suite *suite);
 void copy_cases_add(Suite *suite);
 void donation_cases_add(Suite *suite);
 void hung_mount_cases_add(Suite *suite);
+void planning_cases_add(Suite *suite);
 void restart_cases_add(Suite *suite);
 void source_cases_add(Suite *suite);
 

@@ -126,7 +126,9 @@ struct cluster *disk_restart(void)
                                             .first_job = model.disk.last_job + 1,
                                             .heartbeat_timeout_ms = HEARTBEAT_TIMEOUT_MS,
                                             .send = network_send,
-                                            .write = start_write};
+                                            .write = start_write,
+                                            .plan = planners_start,
+                                            .patience = FULL_PATIENCE};
     struct error error;
     struct cluster *restarted = cluster_create(&options, model.now);
     RULE(records_can_be_restored, cluster_restore(restarted, records, count, &error), "%s",
@@ -161,6 +163,7 @@ void daemon_end(bool write_lands)
     if (write_lands)
         disk_finish();
     cluster_destroy(model.cluster);
+    model.planners = (struct planners){0};
     network_forget_sessions();
     model.disk.busy = model.disk.stalled = false;
 }
@@ -178,7 +181,7 @@ void daemon_stop(void)
     model.is_stopping = true;
     for (int round = 0; round < 2; round++) {
         cluster_stop(model.cluster, model.now);
-        while (disk_finish())
+        while (disk_finish() || planners_step())
             continue;
     }
     model.disk.last_job = cluster_next_job(model.cluster) - 1;

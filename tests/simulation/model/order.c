@@ -45,7 +45,7 @@ static char *program_text(const struct order *order)
             end = stpcpy(stpcpy(end, tensor_names[name]), " + ");
     end -= strlen(" + ");
     if (order->has_bad_index)
-        end = stpcpy(end, "\nembedding(tensor([9]), ones(2, 1, placement=replicate))");
+        end = stpcpy(end, "\nembedding(cast(tensor([9]), i64), ones(2, 1, placement=replicate))");
     /* The even names share one value, and the odd ones get another. */
     for (int bit = 0; bit < 2 * NAMES; bit++) {
         if (!(order->writes >> bit & 1))

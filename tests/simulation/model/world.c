@@ -52,6 +52,7 @@ void world_settle(void)
 {
     for (bool moved = true; moved;) {
         moved = disk_finish();
+        moved |= planners_step();
         for (struct link *link = model.links; link; link = link->next)
             moved |= link->up && link_deliver(link);
         for (int i = 0; i < CLIENTS; i++)
@@ -117,7 +118,7 @@ void world_start(int seed, int64_t memory_limit, int spares)
 
 static void end_faults(void)
 {
-    model.disk.stalled = model.disk.fails_next_write = false;
+    model.disk.stalled = model.disk.fails_next_write = model.planners.stalled = false;
     for (struct link *link = model.links; link; link = link->next)
         link->stalled = false;
     for (int i = 0; i < model.agent_count; i++) {

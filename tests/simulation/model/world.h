@@ -13,6 +13,7 @@
 #include "tests/simulation/model/agent.h"
 #include "tests/simulation/model/client.h"
 #include "tests/simulation/model/daemon.h"
+#include "tests/simulation/model/planners.h"
 #include "tests/simulation/model/trace.h"
 #include "tests/suite.h"
 
@@ -47,6 +48,7 @@ struct world_model {
     size_t session_count;
     size_t sent; /* How many messages the daemons have sent. */
     struct disk disk;
+    struct planners planners;
     struct state_copy *copy;
     struct agent agents[MOST_AGENTS];
     int agent_count;
