@@ -11,6 +11,7 @@
 
 enum {
     MOVES = 2500,
+    HIGH_RATE = 4,
     TIGHT_MEMORY = 8 * TENSOR_BYTES,
 };
 
@@ -32,8 +33,13 @@ static void change_group(void)
 
 static void submit_several(void)
 {
-    for (int64_t count = random_between(1, 4); count > 0; count--)
-        workload_submit(PICK(model.clients));
+    for (int64_t count = random_between(1, 4); count > 0; count--) {
+        struct client *client = PICK(model.clients);
+        /* A request on a link that is cut only tests the client's way of asking after it. */
+        if (!one_in(8))
+            client_redial(client);
+        workload_submit(client);
+    }
 }
 
 static void cancel(void)
@@ -220,6 +226,12 @@ static void crash_daemon(void)
     daemon_crash(one_in(2));
 }
 
+static void calm_down(void)
+{
+    world_heal();
+    progress_of_tensors();
+}
+
 static const struct move {
     void (*make)(void);
     int weight;
@@ -267,23 +279,27 @@ static const struct move {
     {copy_take, 4},
     {copy_visit, 2, "restored state folders"},
     {daemon_stop, 1, "daemon stops"},
+    {calm_down, 4, "ends of all faults"},
 };
 
 _Static_assert(COUNT_OF(moves) <= MOST_KINDS_OF_MOVE, "a tally has a count for each move");
 
-/* The upper ends of the moves' shares. About half of the faults are left out. */
-static int choose_mix(int *ends)
+/* Fills in the upper end of each move's share, and returns the last. A seed's own mix leaves out
+ * about half of the faults. */
+static int choose_mix(const char *faults, int *ends)
 {
-    static const int rates[] = {0, 0, 0, 0, 1, 1, 1, 4};
+    static const int rates[] = {0, 0, 0, 0, 1, 1, 1, HIGH_RATE};
     int total = 0;
     for (size_t i = 0; i < COUNT_OF(moves); i++) {
         int rate = moves[i].fault ? PICK(rates) : 1;
+        if (faults && moves[i].fault)
+            rate = strstr(faults, moves[i].fault) ? HIGH_RATE : 0;
         ends[i] = total += rate * moves[i].weight;
     }
     return total;
 }
 
-void moves_play(int seed, struct moves_tally *tally)
+void moves_play(int seed, const char *faults, struct moves_tally *tally)
 {
     bool is_tight = seed % 4 == 3;
     world_start(seed, is_tight ? TIGHT_MEMORY : 1 << 30, seed % 3);
@@ -293,7 +309,7 @@ void moves_play(int seed, struct moves_tally *tally)
                                 seed, seed, seed);
     model.allows_donations = seed % 5 < 2;
     int ends[COUNT_OF(moves)];
-    int total = choose_mix(ends);
+    int total = choose_mix(faults, ends);
     workload_begin(model.clients[0]);
     for (int i = 0; i < MOVES; i++) {
         size_t kind = 0;

@@ -15,8 +15,9 @@ struct moves_tally {
     struct tally jobs;
 };
 
-/* Plays a world from its start to its end, and adds to the tally. */
-void moves_play(int seed, struct moves_tally *tally);
+/* Plays a world from its start to its end, and adds to the tally. Unless `faults` is NULL, the only
+ * faults are those whose names it contains, and they come often. */
+void moves_play(int seed, const char *faults, struct moves_tally *tally);
 void moves_print(const struct moves_tally *tally);
 
 #endif

@@ -5,6 +5,7 @@
 #include "tests/simulation/histories/cases.h"
 #include "tests/simulation/model/world.h"
 #include "tests/simulation/moves.h"
+#include "tests/simulation/planted/bugs.h"
 
 enum {
     DEFAULT_SEEDS = 500,
@@ -21,7 +22,7 @@ START_TEST(jobs_behave_as_if_run_one_after_another)
     for (int seed = first; seed <= last; seed++) {
         /* A crash is then reported as "seed:N". */
         _mark_point("seed", seed);
-        moves_play(seed, &tally);
+        moves_play(seed, NULL, &tally);
     }
     printf("Seeds %d-%d\n", first, last);
     moves_print(&tally);
@@ -45,6 +46,7 @@ Suite *suite_build(void)
         source_cases_add(suite);
         hung_mount_cases_add(suite);
         planning_cases_add(suite);
+        planted_cases_add(suite);
     }
     tcase_add_loop_test(suite_add_case(suite, "random"), jobs_behave_as_if_run_one_after_another, 0,
                         (last_seed - first_seed + SEEDS_PER_PROCESS) / SEEDS_PER_PROCESS);

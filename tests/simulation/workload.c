@@ -21,11 +21,25 @@ static unsigned stored_names(void)
     return names;
 }
 
+/* A result can take a tensor's memory only if it has that tensor's group and placement. */
+static void choose_update(struct order *order)
+{
+    int name = (int)random_between(0, NAMES - 1);
+    const struct contents *old = model.ledger.stored[name];
+    if (old && !one_in(4)) {
+        order->group = old->made_by->group;
+        order->placement = old->made_by->placement;
+        order->reads |= 1U << name;
+    }
+    order->writes |= order->reads;
+}
+
 static void choose_program(struct order *order)
 {
     order->writes = random_names(0, 3, ~0U);
     order->donates = model.allows_donations && one_in(2);
-    order->writes |= order->donates ? order->reads : 0;
+    if (order->donates)
+        choose_update(order);
     order->uploads = one_in(10);
     order->has_bad_index = one_in(8);
     order->has_no_input = order->reads && !order->uploads && one_in(6);

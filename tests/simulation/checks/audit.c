@@ -32,14 +32,16 @@ const char *audit_state(const struct resident *value)
     return state;
 }
 
-/* NULL unless the daemon counts it as up, and is right. */
+/* Returns the rank's agent if the daemon rightly takes it to be up, or else NULL. */
 static const struct agent *agent_at(const struct rank *rank)
 {
     const struct agent *agent = rank && rank->peer ? agent_named(rank->agent->name) : NULL;
     return agent && !agent->dead && agent->incarnation == rank->incarnation ? agent : NULL;
 }
 
-/* Whether replicas agree and the terms add up, as far as their agents are there to say. */
+/* Returns whether the cell's terms add up to the ledger's elements, or an agent that has one is
+ * away.
+ */
 static bool cell_is_right(const struct resident *value, const struct cell *cell, int name)
 {
     const struct layout *layout = &value->layout;
@@ -58,8 +60,8 @@ static bool cell_is_right(const struct resident *value, const struct cell *cell,
         RULE(ready_tensor_has_its_shards, copy, "t%d is said to be ready, but %s lacks its shard",
              name, agent->name);
         const uint32_t **term = &terms[layout->placement->shards[member].term];
-        if (*term && memcmp(*term, copy->data, copy->bytes) != 0)
-            return false;
+        RULE(replicas_agree, !*term || memcmp(*term, copy->data, copy->bytes) == 0,
+             "%s has another replica of t%d than an earlier member", agent->name, name);
         *term = (const uint32_t *)copy->data;
     }
     for (int64_t n = 0; n < volume; n++) {
@@ -75,6 +77,29 @@ static bool cell_is_right(const struct resident *value, const struct cell *cell,
     return true;
 }
 
+/* An agent with messages to act on may be about to free what a failed rebuild has left. */
+static bool surely_holds(int rank, uint64_t value)
+{
+    const struct agent *agent = &model.agents[rank];
+    return !absence_of(rank) && !agent->link->down && !agent->work && agent_value(agent, value);
+}
+
+/* Returns whether each term of each cell is still on some member. */
+static bool has_replicas(const struct resident *value)
+{
+    const struct placement *placement = value->layout.placement;
+    for (const struct cell *cell = placement->cells;
+         cell < placement->cells + placement->cell_count; cell++) {
+        unsigned terms = 0;
+        for (int i = 0; i < cell->count; i++)
+            if (surely_holds((int)value->layout.group->members.ranks[cell->members[i]], value->id))
+                terms |= 1U << placement->shards[cell->members[i]].term;
+        if (terms != (1U << cell->terms) - 1)
+            return false;
+    }
+    return true;
+}
+
 static void audit_name(int name, bool only_if_changed)
 {
     const struct resident *value = audit_find(model.cluster, name);
@@ -84,9 +109,13 @@ static void audit_name(int name, bool only_if_changed)
     if (!value || contents->unknown)
         return;
     struct audit now = {value->id, model.cluster->generation, contents};
-    if (only_if_changed && memcmp(&now, &model.audited[name], sizeof now) == 0)
+    if (only_if_changed && value->missing_count == 0 &&
+        memcmp(&now, &model.audited[name], sizeof now) == 0)
         return;
-    if (strcmp(audit_state(value), "ready") != 0)
+    const char *state = audit_state(value);
+    RULE(lost_tensor_has_no_replica, strcmp(state, "lost") != 0 || !has_replicas(value),
+         "t%d is lost, though it has replicas", name);
+    if (strcmp(state, "ready") != 0)
         return;
     model.audited[name] = now;
     const struct placement *placement = value->layout.placement;
@@ -136,33 +165,13 @@ void audit_drained(const char *node)
     }
 }
 
-/* Whether each term of each cell is still on some member. */
-static bool has_replicas(const struct resident *value)
-{
-    const struct placement *placement = value->layout.placement;
-    for (const struct cell *cell = placement->cells;
-         cell < placement->cells + placement->cell_count; cell++) {
-        unsigned terms = 0;
-        for (int i = 0; i < cell->count; i++)
-            if (agent_value(&model.agents[value->layout.group->members.ranks[cell->members[i]]],
-                            value->id))
-                terms |= 1U << placement->shards[cell->members[i]].term;
-        if (terms != (1U << cell->terms) - 1)
-            return false;
-    }
-    return true;
-}
-
 void audit_losses(void)
 {
     for (int name = 0; name < NAMES; name++) {
         const struct resident *value = audit_find(model.cluster, name);
         const char *state = value ? audit_state(value) : "ready";
-        if (strcmp(state, "ready") == 0)
-            continue;
-        RULE(no_tensor_stays_unavailable, strcmp(state, "lost") == 0, "t%d stays %s", name, state);
-        RULE(lost_tensor_has_no_replica, !has_replicas(value),
-             "t%d is lost, though it has replicas", name);
+        RULE(no_tensor_stays_unavailable, strcmp(state, "unavailable") != 0,
+             "t%d stays unavailable, though no fault is left", name);
     }
 }
 
@@ -173,9 +182,10 @@ void audit_memory(void)
         const struct rank *rank = cluster->ranks[i];
         const struct agent *agent = agent_at(rank);
         RULE(rank_returns, agent && agent->welcomed, "rank %d did not return", i);
-        RULE(agent_ends_its_work,
-             !agent->work && !agent->halted && !agent->update.run && rank->run_count == 0,
+        RULE(agent_ends_its_work, !agent->work && !agent->halted && !agent->update.run,
              "%s is left waiting", agent->name);
+        RULE(runs_are_counted, rank->run_count == 0, "the daemon still counts a run on %s",
+             agent->name);
         RULE(memory_is_counted, rank->memory_used == agent_memory_used(agent),
              "%s holds %ld bytes, not %ld", agent->name, agent_memory_used(agent),
              rank->memory_used);

@@ -283,9 +283,6 @@ static enum cause excuse_wrong_request(const struct ticket *ticket, const Wire__
         cause = excuse_node(order, failure->code);
     else if (failure->code == ERROR_NOT_FOUND && ledger_lacks_a_tensor(ticket))
         cause = CAUSE_MISSING_TENSOR;
-    else if (failure->code == ERROR_INVALID && order->has_bad_index &&
-             strstr(failure->message, " in step "))
-        cause = CAUSE_BAD_INDEX;
     RULE(rejected_request_is_wrong, cause,
          "request %lu failed, though nothing is wrong with it: %s", ticket->number,
          failure->message);

@@ -22,7 +22,6 @@ static struct value_view view_of(const struct resident *value)
         .members = members_of(layout->group),
         .lacks_shards = value->missing_count > 0,
         .is_lost = value->missing_count > 0 && strcmp(audit_state(value), "lost") == 0,
-        .resident = value,
     };
     for (int member = 0; member < layout->placement->size; member++)
         if (layout_shard_bytes(layout, member) > 0)
@@ -41,6 +40,14 @@ const struct value_view *inside_values(size_t *count)
         model.views[(*count)++] = view_of(value);
     }
     return model.views;
+}
+
+bool inside_lacks_a_shard(void)
+{
+    const struct resident *value = model.cluster->residents;
+    while (value && (value->is_transient || value->missing_count == 0))
+        value = value->next;
+    return value != NULL;
 }
 
 static struct ticket *ticket_of(const struct job *job)

@@ -16,11 +16,12 @@ struct value_view {
     unsigned members; /* The agents of the value's group. */
     unsigned holders; /* The members whose shards are not empty. */
     bool lacks_shards, is_lost;
-    const struct resident *resident;
 };
 
 /* Returns every value but the transient ones. The array is valid until the next call. */
 const struct value_view *inside_values(size_t *count);
+/* Returns whether some value lacks a shard, which costs much less than inside_values(). */
+bool inside_lacks_a_shard(void);
 /* Returns the id of the value that a name has for the request, or 0. */
 uint64_t inside_value_named(const struct ticket *ticket, const char *name);
 /* Returns the id of the value that the request's job holds under a name, as a save does, or 0. */

@@ -90,6 +90,7 @@ static void apply_program(struct ticket *ticket)
     const struct order *order = &ticket->order;
     struct contents sum = order->has_no_input ? (struct contents){0} : ticket->input;
     sum.unknown = order->text != NULL;
+    sum.made_by = order;
     for (int name = 0; name < NAMES; name++) {
         const struct contents *term = *slot_of(ticket, visible_bit(ticket, name));
         for (int i = 0; order->reads >> name & 1 && i < ELEMENTS; i++)

@@ -38,6 +38,6 @@ void rule_break(const char *name, const char *format, ...)
     trace("the rule %s is broken: %s", name, text);
     for (size_t index = 0; exits && index < rule_count(); index++)
         if (strcmp(rule_name(index), name) == 0)
-            _exit((int)index);
+            _exit(FIRST_RULE_STATUS + (int)index);
     world_abort("%s (the rule %s)", text, name);
 }

@@ -14,11 +14,16 @@
             rule_break(#name, __VA_ARGS__);                                                        \
     } while (0)
 
+enum {
+    FIRST_RULE_STATUS = 64 /* A sanitizer's exit status is lower than this. */
+};
+
 __attribute__((noreturn, format(printf, 2, 3))) void rule_break(const char *name,
                                                                 const char *format, ...);
 size_t rule_count(void);
 const char *rule_name(size_t index);
-/* From this call on, a broken rule ends the process with its index as the exit status. */
+/* From this call on, a broken rule ends the process with FIRST_RULE_STATUS plus the rule's index.
+ */
 void rules_exit_when_broken(void);
 
 #endif

@@ -129,6 +129,10 @@ static void audit_loss(const struct value_view *value)
 
 void wounds_audit(void)
 {
+    const struct wound *open;
+    LL_SEARCH_SCALAR(model.wounds, open, has_healed, false);
+    if (!open && !inside_lacks_a_shard())
+        return;
     size_t count;
     const struct value_view *values = inside_values(&count);
     for (const struct value_view *value = values; value < values + count; value++) {

@@ -125,6 +125,11 @@ bool errands_are_stuck(const struct agent *agent)
     return errands(agent)->is_stuck;
 }
 
+bool errands_hold_up_a_call(const struct agent *agent)
+{
+    return errands(agent)->is_stuck && errands(agent)->list;
+}
+
 void errands_set_stuck(const struct agent *agent, bool stuck)
 {
     errands(agent)->is_stuck = stuck;
@@ -143,7 +148,7 @@ void errands_heal(void)
 {
     bool is_blocked = false;
     for (int i = 0; i < model.agent_count; i++)
-        is_blocked |= errands_of[i].is_stuck && errands_of[i].list;
+        is_blocked |= errands_hold_up_a_call(&model.agents[i]);
     if (is_blocked) {
         client_vanish(model.clients[0]);
         model.clients[0] = client_create();

@@ -17,6 +17,8 @@ bool errands_block(const struct agent *agent, const Wire__Step *step);
 void errands_list_stalls(const struct agent *agent, Wire__Heartbeat *heartbeat);
 
 bool errands_are_stuck(const struct agent *agent);
+/* Returns whether the agent's disk is stuck with a call under way. */
+bool errands_hold_up_a_call(const struct agent *agent);
 /* Every file call of the agent blocks from now on, or all that were blocked return. */
 void errands_set_stuck(const struct agent *agent, bool stuck);
 /* For when no other fault is left: requires that a job which needs no disk ends while the disks are

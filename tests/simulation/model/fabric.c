@@ -55,10 +55,12 @@ static struct place place_in(const struct agent *agent, uint64_t id)
 {
     struct channel_model *channel;
     LL_SEARCH_SCALAR(model.channels, channel, id, id);
-    for (uint32_t member = 0; channel && member < channel->size; member++)
-        if (channel->seats[member].agent == agent)
-            return (struct place){channel, member};
-    world_abort("%s is to use a communicator that it does not have", agent->name);
+    uint32_t member = 0;
+    while (channel && member < channel->size && channel->seats[member].agent != agent)
+        member++;
+    RULE(communicator_is_open, channel && member < channel->size,
+         "%s is to use a communicator that it does not have", agent->name);
+    return (struct place){channel, member};
 }
 
 static struct place place_for(const struct agent *agent, const Wire__Transfer *transfer)

@@ -20,6 +20,7 @@ extern const struct shape tensor_shape;
 struct contents {
     uint32_t elements[ELEMENTS];
     bool unknown; /* An order's own text made the tensor, so the elements mean nothing. */
+    const struct order *made_by;
     /* If programs have only moved the tensor since it was loaded, these are the file that it came
      * from and its name in that file. */
     const struct model_file *file;

@@ -6,19 +6,42 @@
 #include "daemon/cluster/cluster.h"
 #include "tests/simulation/model/network.h"
 
-/* A bug, as any of five hooks. A hook may change what it is given, and returns false to drop it. */
+/* A message or a record on its way, which a hook may change or drop. */
+struct passage {
+    struct link *link; /* It is NULL for a record, and for a reply to the ledger. */
+    union {
+        Wire__ToDaemon *to_daemon;
+        Wire__ToAgent *to_agent;
+        Wire__Reply *reply;
+        struct record *record;
+    };
+    bool is_dropped;
+};
+
+/* A bug, as some of these hooks. */
 struct planted_bug {
     const char *rule; /* This rule must catch the bug. */
     const char *description;
-    bool (*to_daemon)(struct link *link, Wire__ToDaemon *message);
-    bool (*to_agent)(struct link *link, Wire__ToAgent *message);
-    bool (*to_client)(struct link *link, Wire__Reply *reply); /* The ledger's link is NULL. */
-    bool (*to_disk)(struct record *record);
+    const char *faults; /* The faults that bring the bug out, named as in moves.c, or NULL. */
+    void (*to_daemon)(struct passage *passage);
+    void (*to_agent)(struct passage *passage);
+    void (*to_client)(struct passage *passage);
+    void (*to_ledger)(struct passage *passage);
+    void (*to_disk)(struct passage *passage);
     void (*after_event)(void);
 };
 
 /* The bug stays for the rest of the process. */
 void tampering_plant(const struct planted_bug *bug);
+
+/* Each of these returns that part of a message, or NULL if the message is of another kind. */
+Wire__Start *start_in(const Wire__ToDaemon *message);
+Wire__Program *program_in(const Wire__ToDaemon *message);
+Wire__Done *done_in(const Wire__ToDaemon *message);
+Wire__Register *registration_in(const Wire__ToDaemon *message);
+Wire__Run *plan_run_in(const Wire__ToAgent *message);
+Wire__Job *job_in(const Wire__Reply *reply);
+Wire__Failure *failure_of(enum error_code code, const char *message);
 
 /* Returns the bytes that the daemon is to get instead. It ignores those of a dropped message. */
 ProtobufCBinaryData tamper_with_arrival(struct link *link, ProtobufCBinaryData packed);
