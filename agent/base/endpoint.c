@@ -12,13 +12,11 @@
 #include <unistd.h>
 
 #include "proto/base/hash.h"
+#include "proto/process/host.h"
 
 static const char *absolute_ipc(struct arena *arena, const char *path)
 {
-    char here[PATH_MAX];
-    if (path[0] == '/' || !getcwd(here, sizeof here))
-        return arena_format(arena, "ipc://%s", path);
-    return arena_format(arena, "ipc://%s/%s", here, path);
+    return arena_format(arena, "ipc://%s", host_absolute_path(arena, path));
 }
 
 /* Short, because a socket's path is. The same after a restart, which takes over what a crash left.

@@ -59,9 +59,9 @@ typedef enum tshard_status {
     TSHARD_INTERRUPTED = 101 /* by a signal, or by the progress callback */
 } tshard_status;
 
-/* Why this thread's latest failed call failed. Valid until its next one. */
+/* Says why this thread's latest failed call failed. The text is valid until the next failure. */
 const char *tshard_message(void);
-/* "not_found" */
+/* Returns a name such as "not_found". */
 const char *tshard_status_name(tshard_status status);
 const char *tshard_version(void);
 
@@ -89,18 +89,18 @@ typedef enum tshard_dtype {
     TSHARD_F8_E5M2FNUZ
 } tshard_dtype;
 
-/* "f32", and 4. NULL and 0 for a number that is no type. */
+/* These return, for example, "f32" and 4. For a number that is no type they return NULL and 0. */
 const char *tshard_dtype_name(tshard_dtype dtype);
 size_t tshard_dtype_size(tshard_dtype dtype);
-/* Element `index` of `data`, which need not be aligned. A c64 counts as two elements: its real
- * part, then its imaginary part. */
+/* Reads element `index` of `data`, which need not be aligned. A c64 counts as two elements: its
+ * real part, then its imaginary part. */
 double tshard_element_real(tshard_dtype dtype, const void *data, size_t index);
-/* Exact for integers and bool (cast a u64 back to uint64_t). Reals are truncated and clamped. */
+/* Reads integers and bool exactly (cast a u64 back to uint64_t), and truncates and clamps reals. */
 int64_t tshard_element_integer(tshard_dtype dtype, const void *data, size_t index);
 
 /* Connections */
 
-/* Called about ten times a second while any call waits, at once after a signal, and when a
+/* This is called about ten times a second while any call waits, at once after a signal, and when a
  * transfer completes. `done` and `total` count the bytes of a transfer, and are 0 in other waits.
  * Return false to end the call with TSHARD_INTERRUPTED. It must not use the client. */
 typedef bool (*tshard_progress)(void *context, int64_t done, int64_t total);
@@ -110,7 +110,7 @@ typedef struct tshard_connect_options {
     const char *endpoint;     /* default: $TSHARD_DAEMON, else the system socket */
     int64_t timeout_ms;       /* for an answer that waits on no job, and a stalled transfer; 30 s */
     tshard_progress progress; /* without one, any handled signal interrupts a wait */
-    void *context;            /* for `progress` */
+    void *context;            /* passed to `progress` */
     bool insecure;            /* allows TCP without keys, as TSHARD_INSECURE=1 does */
     const char *keys;         /* for TCP, a folder from `tshardctl keygen`; default: $TSHARD_KEYS */
     int64_t reconnect_ms;     /* how long to keep trying after a connection is lost; 3 s */
@@ -155,25 +155,25 @@ typedef struct tshard_job_options {
 
 /* Checks the text with the daemon. A program outlives a lost connection. */
 tshard_status tshard_prepare(tshard_client *client, const char *text, tshard_program **program);
-/* How many values it returns with its present bindings. A bound number can change that, as the
- * `training` of batch_norm does, so the daemon is asked if any is bound. A name that is not bound
- * counts as true, and so do the bound ones if the daemon cannot be reached. */
+/* Counts the values that it returns with its present bindings. A bound number can change that, as
+ * the `training` of batch_norm does, so the daemon is asked if any is bound. A name that is not
+ * bound counts as true, and so do the bound ones if the daemon cannot be reached. */
 size_t tshard_program_result_count(const tshard_program *program);
 void tshard_program_free(tshard_program *program);
 
 /* A binding lasts until its name is bound again, or tshard_unbind_all(). So does a failure to bind:
  * until then, tshard_submit() repeats it. */
 
-/* `data` is borrowed for that long, and read only during each tshard_submit(). */
+/* `data` is borrowed for as long as it is bound, and read only during each tshard_submit(). */
 tshard_status tshard_bind_data(tshard_program *program, const char *name, tshard_dtype dtype,
                                size_t dims, const int64_t *shape, const void *data);
-/* A .npy file, which is checked now and stays open. A pipe is read to its end now. */
+/* Binds a .npy file, which is checked now and stays open. A pipe is read to its end now. */
 tshard_status tshard_bind_file(tshard_program *program, const char *name, const char *path);
 tshard_status tshard_bind_real(tshard_program *program, const char *name, double value);
 tshard_status tshard_bind_integer(tshard_program *program, const char *name, int64_t value);
 /* `name` stands for the stored or kept `tensor`, where it is read and where it is stored. */
 tshard_status tshard_bind_tensor(tshard_program *program, const char *name, const char *tensor);
-/* Where the data or file now bound to `name` is sent, such as "shard(0)". NULL is "auto". */
+/* Says where the data or file now bound to `name` is sent, such as "shard(0)". NULL is "auto". */
 tshard_status tshard_place_input(tshard_program *program, const char *name, const char *placement);
 void tshard_unbind_all(tshard_program *program);
 
@@ -198,7 +198,7 @@ typedef struct tshard_selection {
     bool literal; /* they are names, never globs */
 } tshard_selection;
 
-/* The tensors are the job's results. `member` is TSHARD_WHOLE, or whose shard to give. */
+/* The tensors are the job's results. `member` is TSHARD_WHOLE, or the one whose shard is wanted. */
 #define TSHARD_WHOLE (-1)
 tshard_status tshard_get(tshard_client *client, const tshard_selection *tensors, int member,
                          const tshard_job_options *options, tshard_job **job);
@@ -270,7 +270,7 @@ typedef struct tshard_memory_info {
     int64_t free_bytes;
 } tshard_memory_info;
 
-/* The same job, had one stored weight been placed another way. */
+/* What the job would cost if one stored weight were placed another way. */
 typedef struct tshard_alternative_info {
     const char *tensor;
     const char *placement;
@@ -321,7 +321,7 @@ typedef struct tshard_job_info {
     const char *reason;   /* what it waits for */
     int64_t age_ms;       /* since it was submitted */
     int64_t duration_ms;
-    int64_t rank_nanoseconds; /* on the ranks: the slowest one's time */
+    int64_t rank_nanoseconds; /* the time that the slowest rank took */
     uint32_t steps_done;
     uint32_t steps;
     uint32_t collectives;
@@ -330,7 +330,7 @@ typedef struct tshard_job_info {
     uint32_t tensor_count; /* stored, deleted or saved */
     int64_t tensor_bytes;
     int64_t delay_nanoseconds; /* how long the slowest rank kept others waiting; 0 if unknown */
-    uint32_t slowest_rank;     /* if that is not 0 */
+    uint32_t slowest_rank;     /* valid if there was a delay */
     /* The rest is given only by tshard_job_outcome(). */
     const tshard_result_info *const *results;
     size_t result_count;
@@ -357,14 +357,14 @@ tshard_status tshard_cancel(tshard_job *job);
  * from tshard_job_open(), is left as it is. */
 void tshard_job_free(tshard_job *job);
 
-/* 0 until the daemon has named the job: at its end, or at once if it is detached. */
+/* Returns 0 until the daemon has named the job, which is at its end unless it is detached. */
 uint64_t tshard_job_id(const tshard_job *job);
-/* NULL until the job has ended. It belongs to the job. */
+/* Returns NULL until the job has ended. The description belongs to the job. */
 const tshard_job_info *tshard_job_outcome(const tshard_job *job);
-/* A pointer of your own, to find your request again after tshard_wait_any(). */
+/* These keep a pointer of your own, to find your request again after tshard_wait_any(). */
 void tshard_job_set_context(tshard_job *job, void *context);
 void *tshard_job_context(const tshard_job *job);
-/* A handle on any client's job, to wait for it and read its results. */
+/* Opens a handle on any client's job, to wait for it and read its results. */
 tshard_status tshard_job_open(tshard_client *client, uint64_t id, tshard_job **job);
 
 /* Reading results
@@ -375,7 +375,7 @@ tshard_status tshard_job_open(tshard_client *client, uint64_t id, tshard_job **j
 /* `capacity` must be at least the result's bytes. */
 tshard_status tshard_read(tshard_job *job, size_t index, void *data, size_t capacity,
                           int64_t timeout_ms);
-/* All `count` results in one pipelined transfer. */
+/* Reads all `count` results in one pipelined transfer. */
 tshard_status tshard_read_all(tshard_job *job, size_t count, void *const *data,
                               const size_t *capacities, int64_t timeout_ms);
 /* Streams to a file: safetensors if the path ends in .safetensors, else .npy (bf16 as f32). On
@@ -442,7 +442,7 @@ typedef struct tshard_rank_info {
     int64_t pid;
     int64_t memory_used;
     int64_t memory_limit;
-    int64_t memory_allocated; /* by its last heartbeat, a running job's buffers included */
+    int64_t memory_allocated; /* as of its last heartbeat, with a running job's buffers */
     bool spare;               /* it waits to take another's place */
     bool drained;             /* its node is out of service */
 } tshard_rank_info;
@@ -458,7 +458,7 @@ typedef struct tshard_group_info {
     uint32_t tensor_count;
     const uint32_t *left_out; /* ready ranks that the automatic "default" group lacks */
     size_t left_out_count;
-    int64_t unavailable_ms; /* for how long it has been so */
+    int64_t unavailable_ms; /* how long it has been unavailable */
 } tshard_group_info;
 
 typedef struct tshard_cluster_info {
@@ -499,9 +499,9 @@ tshard_status tshard_group_create(tshard_client *client, const char *name,
 tshard_status tshard_group_delete(tshard_client *client, const char *name);
 tshard_status tshard_jobs(tshard_client *client, const tshard_job_list **list);
 tshard_status tshard_job_show(tshard_client *client, uint64_t id, const tshard_job_info **info);
-/* The same for a job of your own, which may have no id yet: poll it for `steps_done`. */
+/* Shows a job of your own, which may have no id yet. Poll this for `steps_done`. */
 tshard_status tshard_job_progress(tshard_job *job, const tshard_job_info **info);
-/* Of any client's recent job that succeeded. */
+/* Fetches the timeline of any client's recent job that succeeded. */
 tshard_status tshard_job_trace(tshard_client *client, uint64_t id, const tshard_trace_info **trace);
 /* Cancels any client's job, and fails if that has ended. `info` may be NULL. */
 tshard_status tshard_job_cancel(tshard_client *client, uint64_t id, const tshard_job_info **info);

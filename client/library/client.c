@@ -106,8 +106,7 @@ static void receive_replies(tshard_client *client)
                                             connection->link.refusal == REFUSAL_HUNG_UP));
 }
 
-/* One call never both loses a link and opens the next, or a question would wait on the wrong one.
- */
+/* No call both loses a link and opens the next, or a question would wait on the wrong one. */
 static void rearm(tshard_client *client)
 {
     bool was_recovering = client->connection.recovering;

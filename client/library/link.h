@@ -29,8 +29,7 @@ struct line {
     bool broken;
 };
 
-/* The owner sets the first three fields, whose targets must outlive the link, and zeroes the rest.
- */
+/* The owner zeroes a link and sets its first three fields, whose targets must outlive it. */
 struct link {
     struct network *network;
     const char *endpoint;

@@ -2,8 +2,8 @@
 
 #include <errno.h>
 
+#include "proto/base/integers.h"
 #include "proto/base/units.h"
-#include "proto/tensor/box.h"
 
 enum {
     REPORT_INTERVAL_MS = 100,

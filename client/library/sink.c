@@ -5,7 +5,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "proto/tensor/box.h"
+#include "proto/base/integers.h"
 
 enum {
     READER_POLL_MS = 20

@@ -104,7 +104,7 @@ void *arena_grow(struct arena *arena, void *items, size_t count, size_t size)
 void arena_free(struct arena *arena)
 {
     struct arena_block *block = arena->blocks;
-    /* First, because the arena may itself live in one of its blocks. */
+    /* The arena is reset first, because it may itself live in one of its blocks. */
     if (arena->allowance)
         arena->allowance->used -= arena->bytes;
     *arena = (struct arena){.allowance = arena->allowance};

@@ -8,7 +8,7 @@
 #include <setjmp.h>
 #include <stddef.h>
 
-/* A bound on what some arenas hold together, for work whose size no limit on its input bounds.
+/* Bounds what several arenas hold together, where no limit on the input bounds it, as in planning.
  * While there is an `escape`, an allocation that would pass the limit jumps there instead. */
 struct allowance {
     size_t used, limit;
@@ -17,11 +17,11 @@ struct allowance {
 
 struct arena {
     struct arena_block *blocks;
-    size_t bytes;                /* held in all */
+    size_t bytes;                /* the size of all its blocks */
     struct allowance *allowance; /* may be NULL */
 };
 
-/* Zeroed, aligned for any type, never NULL. */
+/* The memory is zeroed and aligned for any type, and the result is never NULL. */
 __attribute__((returns_nonnull)) void *arena_allocate(struct arena *arena, size_t count,
                                                       size_t size);
 __attribute__((returns_nonnull)) void *arena_copy(struct arena *arena, const void *data,
@@ -34,7 +34,7 @@ void arena_free(struct arena *arena);
 /* Frees what `to` holds, and gives it what `from` holds. `from` is left empty. */
 void arena_move(struct arena *to, struct arena *from);
 
-/* Returns `items`, or a copy with room for one more than `count`. For ARENA_APPEND. */
+/* Returns `items`, or a copy of them, with room for one more than `count`. */
 __attribute__((returns_nonnull)) void *arena_grow(struct arena *arena, void *items, size_t count,
                                                   size_t size);
 
@@ -46,7 +46,7 @@ __attribute__((returns_nonnull)) void *arena_grow(struct arena *arena, void *ite
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
-/* calloc() for metadata that outlives a request; the same rule holds. Release it with free(). */
+/* These are for metadata that outlives a request, and never fail either. Release it with free(). */
 __attribute__((returns_nonnull)) void *heap_allocate(size_t count, size_t size);
 __attribute__((returns_nonnull)) char *heap_string(const char *text);
 

@@ -7,7 +7,7 @@
 
 #include "proto/base/error.h"
 
-/* At most 256 bytes, which getrandom() never cuts short. */
+/* `size` is at most 256, since getrandom() never cuts so few bytes short. */
 static inline bool entropy_fill(void *data, size_t size, struct error *error)
 {
     return getrandom(data, size, 0) == (ssize_t)size ||

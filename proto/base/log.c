@@ -16,7 +16,7 @@ static const char *log_name = "tshard";
 static int log_level = LOG_INFO;
 static bool to_journal;
 
-/* The variable alone does not say so: a terminal or a script may have inherited it. */
+/* The variable alone is no proof, since a terminal or a script may have inherited it. */
 static bool stderr_is_journal(void)
 {
     const char *stream = getenv("JOURNAL_STREAM");

@@ -6,10 +6,10 @@
 #include <syslog.h>
 
 /* `name` starts each line, and must outlive the log. Events less urgent than `level` (error,
- * warning, info or debug) are dropped; false if it is none of those. */
+ * warning, info or debug) are dropped. It returns false for any other level. */
 bool log_open(const char *name, const char *level);
 
-/* `priority` is LOG_ERR, LOG_WARNING, LOG_INFO or LOG_DEBUG. Safe from any thread. */
+/* `priority` is LOG_ERR, LOG_WARNING, LOG_INFO or LOG_DEBUG. Any thread may call this. */
 __attribute__((format(printf, 2, 3))) void log_event(int priority, const char *format, ...);
 
 #endif

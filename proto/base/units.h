@@ -10,17 +10,17 @@ struct units_text {
     char text[32];
 };
 
-/* "4096", "100MiB", "5GB", "1.5 GiB". A bare K, M, G or T is binary, as in nccl-tests. */
+/* Parses "4096", "100MiB", "5GB" or "1.5 GiB". A bare K, M, G or T is binary, as in nccl-tests. */
 bool size_parse(const char *text, int64_t *bytes, struct error *error);
-/* "147.2 MiB" */
+/* Writes "147.2 MiB". */
 struct units_text size_text(int64_t bytes);
 
-/* "30s", "500ms", "10m", "2h". A bare number is seconds. */
+/* Parses "30s", "500ms", "10m" or "2h". A bare number is seconds. */
 bool duration_parse(const char *text, int64_t *milliseconds, struct error *error);
-/* "1.25 ms" */
+/* Writes "1.25 ms". */
 struct units_text duration_text(double seconds);
 
-/* Monotonic. */
+/* These read the monotonic clock. */
 int64_t clock_nanoseconds(void);
 int64_t clock_milliseconds(void);
 

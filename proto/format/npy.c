@@ -113,7 +113,7 @@ static bool take(struct cursor *cursor, const char *token)
     return true;
 }
 
-/* Only printable ASCII, since the word may be quoted in a message. */
+/* Accepts only printable ASCII, since the word may be quoted in a message. */
 static bool take_word(struct cursor *cursor, char word[WORD_BYTES])
 {
     take(cursor, "u");
@@ -132,7 +132,7 @@ static bool take_word(struct cursor *cursor, char word[WORD_BYTES])
     return false;
 }
 
-/* Saturates, which leaves it to shape_make() to say that the shape is too large. */
+/* A large value saturates, which leaves it to shape_make() to say that the shape is too large. */
 static bool take_integer(struct cursor *cursor, int64_t *value)
 {
     bool negative = take(cursor, "-");

@@ -17,8 +17,8 @@ struct npy_header {
     int64_t offset;     /* of the data, from the start of the file */
 };
 
-/* The size of the whole header, from the first `size` bytes of a file. Refuses by cause what is
- * not a .npy file. */
+/* Reads the size of the whole header from the first `size` bytes of a file. If it is not a .npy
+ * file, the error says what it seems to be. */
 bool npy_head_size(const void *start, size_t size, size_t *head_size, struct error *error);
 /* Parses the header from the first `size` bytes of a file. */
 bool npy_parse(const void *start, size_t size, struct npy_header *header, struct error *error);
@@ -26,7 +26,7 @@ int64_t npy_file_bytes(const struct npy_header *header);
 /* Refuses a file that is cut off, or has more after its data. */
 bool npy_check_size(const struct npy_header *header, int64_t file_bytes, struct error *error);
 
-/* The bytes that start a little-endian, row-major file. Refuses a type that NumPy lacks. */
+/* Makes the header of a little-endian, row-major file. It refuses a type that NumPy lacks. */
 bool npy_build(struct arena *arena, enum dtype dtype, const struct shape *shape, void **head,
                size_t *head_size, struct error *error);
 

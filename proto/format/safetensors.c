@@ -28,7 +28,7 @@ bool safetensors_may_be_tie(const char *key)
     return *key && strlen(key) <= MAX_NAME_BYTES && strcmp(key, "format") != 0;
 }
 
-/* What people have in place of the file that they wanted. */
+/* These are the files that people often have in place of the one that they wanted. */
 static const struct {
     const char *magic, *cause;
 } impostors[] = {
@@ -100,7 +100,7 @@ int64_t safetensors_entry_bytes(const struct safetensors_entry *entry)
     return shape_bytes(&entry->shape, entry->dtype);
 }
 
-/* Gives NULL, and the type, if tshard can hold such a tensor. */
+/* Says why tshard cannot hold such a tensor. If it can, this sets the type and returns NULL. */
 static const char *find_obstacle(struct arena *arena, const char *type, size_t dims,
                                  enum dtype *dtype)
 {
@@ -117,7 +117,7 @@ static const char *find_obstacle(struct arena *arena, const char *type, size_t d
                             : "unknown");
 }
 
-/* False unless it is a list of whole numbers. Keeps the first `room` of them. */
+/* Keeps the first `room` numbers, and returns false unless the JSON is a list of whole numbers. */
 static bool parse_numbers(const json_t *json, int64_t *numbers, size_t room)
 {
     for (size_t i = 0; i < json_array_size(json); i++) {
@@ -162,68 +162,63 @@ static bool parse_entry(struct arena *arena, const json_t *json, struct safetens
                 safetensors_entry_bytes(entry), range[1] - range[0]);
 }
 
-/* `owner` is the name under which the data is in the file. */
-struct listed_entry {
-    struct safetensors_entry entry;
-    const char *owner;
-};
-
-struct listing {
-    struct listed_entry *items;
-    size_t count;
-};
-
-static bool list_entry(struct arena *arena, struct listing *listing, const json_t *root,
-                       const char *name, const char *owner, struct error *error)
+/* Returns the name under which the entry's data is in the file. */
+static const char *owner_of(const struct safetensors_entry *entry)
 {
-    struct listed_entry *item = &listing->items[listing->count++];
-    *item = (struct listed_entry){{arena_string(arena, name)}, owner};
-    if (name != owner)
-        item->entry.tied_to = arena_string(arena, owner);
-    return parse_entry(arena, json_object_get(root, owner), &item->entry, error) ||
-           fail_within(error, "tensor \"%.200s\"", owner);
+    return entry->tied_to ? entry->tied_to : entry->name;
 }
 
-static bool list_entries(struct arena *arena, struct listing *listing, json_t *root,
+static bool list_entry(struct arena *arena, struct safetensors_header *header, const json_t *root,
+                       const char *name, const char *tied_to, struct error *error)
+{
+    struct safetensors_entry *entry = &header->entries[header->count++];
+    entry->name = arena_string(arena, name);
+    entry->tied_to = tied_to ? arena_string(arena, tied_to) : NULL;
+    return parse_entry(arena, json_object_get(root, owner_of(entry)), entry, error) ||
+           fail_within(error, "tensor \"%.200s\"", owner_of(entry));
+}
+
+static bool list_entries(struct arena *arena, struct safetensors_header *header, json_t *root,
                          struct error *error)
 {
+    json_t *metadata = json_object_get(root, metadata_key), *value;
+    size_t room = json_object_size(root) + json_object_size(metadata);
+    *header = (struct safetensors_header){ARENA_ARRAY(arena, struct safetensors_entry, room)};
     const char *name;
-    json_t *value;
     json_object_foreach (root, name, value)
-        if (strcmp(name, metadata_key) != 0 && !list_entry(arena, listing, root, name, name, error))
+        if (strcmp(name, metadata_key) != 0 && !list_entry(arena, header, root, name, NULL, error))
             return false;
-    json_t *metadata = json_object_get(root, metadata_key);
     json_object_foreach (metadata, name, value) {
         const char *owner = json_string_value(value);
         bool tied = owner && strlen(owner) == json_string_length(value) &&
                     safetensors_may_be_tie(name) && strcmp(owner, metadata_key) != 0 &&
                     !json_object_get(root, name) && json_object_get(root, owner);
-        if (tied && !list_entry(arena, listing, root, name, owner, error))
+        if (tied && !list_entry(arena, header, root, name, owner, error))
             return false;
     }
     return true;
 }
 
-static int compare_listed(const void *left, const void *right)
+static int compare_entries(const void *left, const void *right)
 {
-    const struct listed_entry *a = left, *b = right;
-    if (a->entry.offset != b->entry.offset)
-        return a->entry.offset < b->entry.offset ? -1 : 1;
-    if (safetensors_entry_bytes(&a->entry) != safetensors_entry_bytes(&b->entry))
-        return safetensors_entry_bytes(&a->entry) < safetensors_entry_bytes(&b->entry) ? -1 : 1;
-    int order = strcmp(a->owner, b->owner);
+    const struct safetensors_entry *a = left, *b = right;
+    if (a->offset != b->offset)
+        return a->offset < b->offset ? -1 : 1;
+    if (safetensors_entry_bytes(a) != safetensors_entry_bytes(b))
+        return safetensors_entry_bytes(a) < safetensors_entry_bytes(b) ? -1 : 1;
+    int order = strcmp(owner_of(a), owner_of(b));
     if (order == 0)
-        order = (a->entry.tied_to != NULL) - (b->entry.tied_to != NULL);
-    return order ? order : strcmp(a->entry.name, b->entry.name);
+        order = (a->tied_to != NULL) - (b->tied_to != NULL);
+    return order ? order : strcmp(a->name, b->name);
 }
 
-static bool check_coverage(const struct listing *listing, int64_t head_size, int64_t file_bytes,
-                           struct error *error)
+static bool check_coverage(const struct safetensors_header *header, int64_t head_size,
+                           int64_t file_bytes, struct error *error)
 {
     int64_t end = 0;
     const char *previous = "";
-    for (size_t i = 0; i < listing->count; i++) {
-        const struct safetensors_entry *entry = &listing->items[i].entry;
+    for (size_t i = 0; i < header->count; i++) {
+        const struct safetensors_entry *entry = &header->entries[i];
         if (entry->tied_to)
             continue;
         if (entry->offset < end)
@@ -271,23 +266,16 @@ bool safetensors_parse(struct arena *arena, const void *head, size_t head_size, 
                               JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &problem);
     if (!root)
         return refuse_json(&problem, error);
-    size_t room = json_object_size(root) + json_object_size(json_object_get(root, metadata_key));
-    struct listing listing = {heap_allocate(room, sizeof *listing.items)};
-    bool ok = list_entries(arena, &listing, root, error);
-    if (ok)
-        qsort(listing.items, listing.count, sizeof *listing.items, compare_listed);
-    ok = ok && check_coverage(&listing, (int64_t)claimed, file_bytes, error);
-    if (ok) {
-        header->count = listing.count;
-        header->entries = ARENA_ARRAY(arena, struct safetensors_entry, listing.count);
-        for (size_t i = 0; i < listing.count; i++) {
-            header->entries[i] = listing.items[i].entry;
-            header->entries[i].offset += (int64_t)claimed;
-        }
-    }
-    free(listing.items);
+    bool listed = list_entries(arena, header, root, error);
     json_decref(root);
-    return ok;
+    if (!listed)
+        return false;
+    qsort(header->entries, header->count, sizeof *header->entries, compare_entries);
+    if (!check_coverage(header, (int64_t)claimed, file_bytes, error))
+        return false;
+    for (size_t i = 0; i < header->count; i++)
+        header->entries[i].offset += (int64_t)claimed;
+    return true;
 }
 
 static json_t *describe_entry(const struct safetensors_entry *entry)

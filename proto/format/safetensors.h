@@ -22,14 +22,14 @@ struct safetensors_header {
 
 int64_t safetensors_entry_bytes(const struct safetensors_entry *entry);
 
-/* Whether a path ends in .safetensors, in any letter case. */
+/* Returns whether a path ends in .safetensors, in any letter case. */
 bool safetensors_is_path(const char *path);
 
-/* Whether a key of the metadata could be the name of a tied weight. */
+/* Returns whether a key of the metadata could be the name of a tied weight. */
 bool safetensors_may_be_tie(const char *key);
 
-/* The size of the header, its length field included, from the first `size` bytes of a file (512
- * are enough). Refuses by cause what is not a safetensors file. */
+/* Reads the size of the header, with its length field, from the first `size` bytes of a file (512
+ * are enough). If it is not a safetensors file, the error says what it seems to be. */
 bool safetensors_head_size(const void *start, size_t size, int64_t file_bytes, size_t *head_size,
                            struct error *error);
 

@@ -10,15 +10,15 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/tensor/box.h"
+#include "proto/base/integers.h"
 
 enum {
     PCI_VENDOR_NVIDIA = 0x10de,
     PCI_CLASS_DISPLAY = 0x03,
-    MOST_CORES = 8192, /* that Linux can be built for */
+    MOST_CORES = 8192, /* the most that Linux can be built for */
 };
 
-/* The number that follows `label` in a short file. It is 0 if there is none, as with "max". */
+/* Reads the number that follows `label` in a short file, or 0 if there is none, as with "max". */
 static int64_t number_after(struct arena *arena, const char *folder, const char *name,
                             const char *label)
 {

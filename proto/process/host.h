@@ -13,15 +13,15 @@ struct cgroup_limits {
     int64_t cores; /* the CPU quota, rounded down, and at least 1 */
 };
 
-/* The tightest limits on the process's cgroup and on all that are above it, in version 1 or 2.
+/* Reads the tightest limits on the process's cgroup and on those above it, in version 1 or 2.
  * `root` is put before /proc and /sys: it is "" except in tests. */
 struct cgroup_limits cgroup_limits_read(const char *root);
 
-/* The host's memory, or the cgroup's limit if that is less. */
+/* Returns the host's memory, or the cgroup's limit if that is less. */
 int64_t host_memory_bytes(void);
-/* The cores that the process may run on, or its cgroup's quota if that is less. */
+/* Counts the cores that the process may run on, or its cgroup's quota if that is less. */
 int host_core_count(void);
-/* Whether the host has an NVIDIA GPU at all, whether or not it can be used. */
+/* Returns whether the host has an NVIDIA GPU at all, even one that cannot be used. */
 bool host_has_gpu(void);
 
 /* Puts the current folder before a relative path, and follows no links. If there is no current

@@ -21,8 +21,7 @@ bool output_open(struct output *output, struct arena *arena, const char *path, i
 /* Keeps the file if it is `complete`, and gives whether it did. */
 bool output_close(struct output *output, bool complete);
 
-/* fsync(), except that a pipe, a terminal, and a folder on some file systems have nothing to sync.
- */
+/* Unlike fsync(), this succeeds on what cannot be synced: a pipe, a terminal and some folders. */
 bool sync_if_possible(int descriptor);
 /* Makes the name of a new file or folder outlast a power cut. `descriptor` is any open file on the
  * same file system. */

@@ -1,5 +1,4 @@
-/* Lets a process that seems to hang show where, on a host with no debugger and no right to trace.
- */
+/* Lets a process that seems to hang show where it is, on a host where no debugger can attach. */
 #ifndef PROTO_PROCESS_STACKS_H
 #define PROTO_PROCESS_STACKS_H
 

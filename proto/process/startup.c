@@ -12,9 +12,9 @@
 #include <systemd/sd-daemon.h>
 
 #include "proto/base/arena.h"
+#include "proto/base/integers.h"
 #include "proto/base/log.h"
 #include "proto/process/flags.h"
-#include "proto/tensor/box.h"
 
 enum {
     FIRST_PAUSE_MS = 50,
@@ -61,7 +61,7 @@ void startup_finish(void)
     sd_notify(0, awaited.code ? "READY=1\nSTATUS=" : "READY=1");
 }
 
-/* The deepest part of the path that exists, with its links followed and a slash at its end. */
+/* Returns the deepest part of the path that exists, with its links followed and a final slash. */
 static const char *existing_part(struct arena *arena, const char *path)
 {
     char real[PATH_MAX];

@@ -16,7 +16,7 @@
  * Call it before any thread starts. */
 sigset_t startup_hold_signals(void);
 
-/* For after a failed attempt. It logs the error, and gives true once it is time for the next one.
+/* Logs the error of a failed attempt, and returns true once it is time for the next attempt.
  * Otherwise it sets the status with which to exit, which is 0 if a signal ended the wait. */
 bool startup_wait(const struct error *error, int *exit_status);
 
@@ -27,7 +27,7 @@ void startup_finish(void);
  * since the empty folder that stands in for it would take files and then hide them. `flag` is the
  * setting that names the path, which may be NULL. */
 bool startup_check_mounts(const char *flag, const char *path, struct error *error);
-/* The same, and also while the folder itself is missing. */
+/* Does the same, and also fails while the folder itself is missing. */
 bool startup_check_folder(const char *flag, const char *path, struct error *error);
 
 #endif

@@ -2,8 +2,8 @@
 #ifndef PROTO_PROCESS_WATCHDOG_H
 #define PROTO_PROCESS_WATCHDOG_H
 
-/* Says that the program's main loop is getting on, so only that loop's thread may call it. Cheap
- * enough for every message: systemd is told four times in its WatchdogSec, if it has one. */
+/* Says that the program's main loop is alive, so only that loop's thread may call it. It is cheap
+ * enough for every message, since systemd is told only four times in each WatchdogSec. */
 void watchdog_feed(void);
 
 #endif

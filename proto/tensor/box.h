@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "proto/base/error.h"
+#include "proto/base/integers.h"
 #include "proto/base/limits.h"
 #include "proto/tensor/dtype.h"
 
@@ -21,13 +22,13 @@ struct box {
     int64_t extent[MAX_DIMS];
 };
 
-/* "[64, 512]". Returned by value, so that `shape_text(&shape).text` can be an argument. */
+/* Text like "[64, 512]" is returned by value, so `shape_text(&shape).text` can be an argument. */
 struct shape_text {
     char text[MAX_DIMS * 44 + 3];
 };
 
-/* The way in for any shape from outside. Refuses too many dims, a negative extent, and more than
- * MAX_TENSOR_BYTES (counting an extent of 0 as 1), so no later product can overflow. */
+/* Every shape from outside passes through this. It refuses too many dims, a negative extent, and
+ * more than MAX_TENSOR_BYTES (counting an extent of 0 as 1), so no later product can overflow. */
 bool shape_make(struct shape *shape, enum dtype dtype, size_t dims, const int64_t *extent,
                 struct error *error);
 int64_t shape_volume(const struct shape *shape);
@@ -43,43 +44,20 @@ int64_t box_volume(const struct box *box);
 bool box_equal(const struct box *a, const struct box *b);
 bool box_contains(const struct box *outer, const struct box *inner);
 struct box box_intersect(const struct box *a, const struct box *b);
-/* `box` in the coordinates of `outer`, which contains it. */
+/* Returns `box` in the coordinates of `outer`, which contains it. */
 struct box box_within(const struct box *box, const struct box *outer);
-/* "[0:5, 3:8]" */
+/* Writes "[0:5, 3:8]". */
 struct shape_text box_text(const struct box *box);
 
-/* The position of a box's first element in the row-major order of `shape`. */
+/* Returns the position of a box's first element in the row-major order of `shape`. */
 int64_t box_start(const struct box *box, const struct shape *shape);
-/* Whether a box is one unbroken run of that order. */
+/* Returns whether a box is one unbroken run of that order. */
 bool box_is_run(const struct box *box, const struct shape *shape);
-/* The largest box that is a run of `shape` from position `start`, with at most `limit` (1 or
- * more) elements. Repeated, it cuts any range of a tensor into boxes. */
+/* Returns the largest box that is a run of `shape` from position `start`, with at most `limit` (1
+ * or more) elements. Calling it repeatedly cuts any range of a tensor into boxes. */
 struct box box_of_run(const struct shape *shape, int64_t start, int64_t limit);
-/* A box is a series of equal runs of the row-major order of `shape`. This is the one that starts
- * with the box's own element number `position`. */
+/* A box is a series of equal runs of the row-major order of `shape`. This returns the one that
+ * starts with the box's own element number `position`. */
 struct box box_run_at(const struct box *box, const struct shape *shape, int64_t position);
-
-static inline int64_t divide_up(int64_t amount, int64_t unit)
-{
-    return (amount + unit - 1) / unit;
-}
-
-static inline int64_t min64(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
-static inline int64_t max64(int64_t a, int64_t b)
-{
-    return a > b ? a : b;
-}
-
-/* For qsort(), of int64_t. */
-static inline int compare64(const void *left, const void *right)
-{
-    int64_t a = *(const int64_t *)left;
-    int64_t b = *(const int64_t *)right;
-    return (a > b) - (a < b);
-}
 
 #endif

@@ -29,7 +29,7 @@ enum dtype {
     DTYPE_COUNT
 };
 
-/* These too. */
+/* These numbers travel on the wire too. */
 enum reduction {
     REDUCTION_NONE,
     REDUCTION_SUM,
@@ -46,11 +46,11 @@ const char *dtype_name(enum dtype dtype);
 bool dtype_parse(const char *name, enum dtype *dtype);
 int dtype_size(enum dtype dtype);
 bool dtype_is_arithmetic(enum dtype dtype);
-/* Arithmetic or bool: what elementwise ops and reductions take. */
+/* Elementwise ops and reductions take these types, which are the arithmetic ones and bool. */
 bool dtype_is_computable(enum dtype dtype);
-/* Every type but c64: what can be cast, and what a formula can load and store. */
+/* Every type but c64 is real. Those can be cast, and a formula can load and store them. */
 bool dtype_is_real(enum dtype dtype);
-/* True of f64, f32, bf16 and f16 only. */
+/* This is true of f64, f32, bf16 and f16 only. */
 bool dtype_is_float(enum dtype dtype);
 bool dtype_is_float8(enum dtype dtype);
 

@@ -17,7 +17,7 @@
 
 #include "proto/tensor/half.h"
 
-/* The value of a code that has a sign bit and stands for a finite number. */
+/* Returns the value of a code that has a sign bit and stands for a finite number. */
 PORTABLE float float8_value(uint8_t code, uint32_t fraction_bits, uint32_t bias)
 {
     uint32_t magnitude = code & 0x7fU;
@@ -27,7 +27,7 @@ PORTABLE float float8_value(uint8_t code, uint32_t fraction_bits, uint32_t bias)
     return f32_from_bits(bits | (uint32_t)(code & 0x80U) << 24);
 }
 
-/* The code of a value's magnitude. It is past the type's last code if the value is too large. */
+/* Returns the code of a magnitude, which is past the type's last code if the value is too large. */
 PORTABLE uint32_t float8_magnitude(float value, uint32_t fraction_bits, uint32_t bias)
 {
     uint32_t bits = f32_to_bits(value) & 0x7fffffff, dropped = 23 - fraction_bits;
@@ -39,7 +39,7 @@ PORTABLE uint32_t float8_magnitude(float value, uint32_t fraction_bits, uint32_t
     return (bits - ((127 - bias) << 23) + rounding) >> dropped;
 }
 
-/* For a type whose NaN is 0x7f with either sign, and in which magnitudes stop at the code `top`. */
+/* Adds the sign, for a type whose NaN is 0x7f and whose magnitudes stop at the code `top`. */
 PORTABLE uint8_t float8_bounded(float value, uint32_t magnitude, uint32_t top)
 {
     uint32_t bits = f32_to_bits(value);
@@ -47,7 +47,7 @@ PORTABLE uint8_t float8_bounded(float value, uint32_t magnitude, uint32_t top)
     return (uint8_t)((bits >> 24 & 0x80) | ((bits & 0x7fffffff) > 0x7f800000 ? 0x7f : magnitude));
 }
 
-/* For the fnuz types, whose NaN is 0x80. */
+/* Adds the sign for the fnuz types, whose NaN is 0x80. */
 PORTABLE uint8_t float8_with_one_zero(float value, uint32_t magnitude)
 {
     uint32_t sign = magnitude ? f32_to_bits(value) >> 24 & 0x80 : 0;
@@ -107,8 +107,8 @@ PORTABLE uint8_t f8_e8m0_from_f32(float value)
     return (uint8_t)(code < 0xff ? code : 0xff);
 }
 
-/* An f32 that rounds to the same 8-bit code as the f64 does. Of the two neighbours of an inexact
- * value it is the one whose last bit is set, because that one is never a tie. */
+/* Returns an f32 that rounds to the same 8-bit code as the f64 does. Of the two neighbours of an
+ * inexact value it takes the one whose last bit is set, because that one is never a tie. */
 PORTABLE float float8_stand_in(double value)
 {
     float nearest = (float)value;

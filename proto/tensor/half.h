@@ -1,5 +1,5 @@
-/* Conversions between f32 and the two 16-bit types, rounding to nearest even. Inline and free of
- * library calls, so that loops over them vectorise and CUDA kernels can use them too. */
+/* Conversions between f32 and the two 16-bit types, rounding to nearest even. They are inline and
+ * call no library, so that loops over them vectorise and CUDA kernels can use them too. */
 #ifndef PROTO_TENSOR_HALF_H
 #define PROTO_TENSOR_HALF_H
 

@@ -149,7 +149,7 @@ static bool apply_partial(const struct axis_context *at, const struct rule *rule
     return true;
 }
 
-/* Which chunk each coordinate holds. */
+/* Returns which chunk each coordinate holds. */
 static const int *chunks_in_order(const struct axis_context *at, const struct rule *rule)
 {
     if (rule->order && rule->order_count != (size_t)at->extent) {
@@ -173,7 +173,7 @@ static const int *chunks_in_order(const struct axis_context *at, const struct ru
     return chunk_of;
 }
 
-/* Where each explicit chunk starts, and then their total. */
+/* Returns where each explicit chunk starts, and then their total. */
 static const int64_t *chunk_starts(const struct axis_context *at, const struct rule *rule)
 {
     if (rule->size_count != (size_t)at->extent) {
@@ -215,7 +215,7 @@ static bool apply_shard(const struct axis_context *at, const struct rule *rule)
             return fail(at->error, ERROR_INVALID,
                         "the sizes add up to %" PRId64 ", but dim %d has %" PRId64 " to share",
                         starts[at->extent], d, whole);
-        int64_t even = (whole + at->extent - 1) / at->extent;
+        int64_t even = divide_up(whole, at->extent);
         int64_t start = starts ? starts[chunk] : min64(whole, chunk * even);
         box->offset[d] += start;
         box->extent[d] = starts ? rule->sizes[chunk] : min64(whole - start, even);
@@ -233,7 +233,7 @@ static int64_t covered_volume(const struct rule *rule, const struct box *region)
     return volume;
 }
 
-/* The first element that disjoint boxes leave out, by halving the region that has it. */
+/* Finds the first element that disjoint boxes leave out, by halving the region that has it. */
 static struct shape find_gap(const struct rule *rule, struct box region)
 {
     struct shape element = {.dims = region.dims};

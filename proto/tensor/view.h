@@ -12,13 +12,13 @@ struct view {
     int64_t stride[MAX_DIMS];
 };
 
-/* Row-major, from the start of the buffer. */
+/* A dense view is row-major. This one starts where its buffer does. */
 struct view view_dense(enum dtype dtype, const struct shape *shape);
 struct view view_flat(enum dtype dtype, int64_t offset, int64_t count);
 /* `box` is in the view's own coordinates. */
 struct view view_slice(const struct view *view, const struct box *box);
 bool view_is_dense(const struct view *view);
-/* Whether its strides, but for those that are 0, never grow from one dim to the next. */
+/* Returns whether the strides that are not 0 never grow from one dim to the next. */
 bool view_is_ordered(const struct view *view);
 int64_t view_bytes(const struct view *view);
 

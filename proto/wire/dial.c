@@ -41,7 +41,7 @@ enum refusal dial_refusal(struct wire_event event)
         return event.value == ZMQ_PROTOCOL_ERROR_ZMTP_MECHANISM_MISMATCH ? REFUSAL_MECHANISM
                                                                          : REFUSAL_HUNG_UP;
     case ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL:
-        /* Not a handshake that ran out of time. */
+        /* A handshake that only ran out of time is no refusal. */
         return event.value == EPIPE || event.value == ECONNRESET ? REFUSAL_HUNG_UP : REFUSAL_NONE;
     default:
         return REFUSAL_NONE;

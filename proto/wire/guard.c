@@ -44,9 +44,9 @@ struct guard {
     void *argument;
     struct key secret, public;
     pthread_t thread;
-    pthread_mutex_t lock; /* of `allowed` */
+    pthread_mutex_t lock; /* guards `allowed` */
     struct allow_list allowed;
-    char *text; /* that `allowed` came from */
+    char *text; /* the text that `allowed` was parsed from */
     int64_t next_refusal_log;
 };
 
@@ -130,7 +130,7 @@ static void answer(struct guard *guard, const struct request *request)
                              guard_role(guard, text.text) != ROLE_NONE);
     if (!allowed)
         log_refusal(guard, text.text, request->fields[FIELD_ADDRESS]);
-    /* Version, request, status, its text, user id and metadata. */
+    /* The frames are the version, the request, a status, its text, the user id and metadata. */
     const char *reply[] = {"1.0", request->fields[FIELD_REQUEST], allowed ? "200" : "400",
                            "",    local ? LOCAL : text.text,      ""};
     for (size_t i = 0; i < COUNT_OF(reply); i++)
@@ -146,7 +146,7 @@ static void *serve(void *argument)
     zmq_pollitem_t item = {.socket = guard->socket, .events = ZMQ_POLLIN};
     int ready;
     while ((ready = zmq_poll(&item, 1, guard->changed ? REREAD_MS : -1)) >= 0 || errno == EINTR) {
-        /* Before each answer too, so that a new key works at once. */
+        /* The list is also read before each answer, so that a new key works at once. */
         if (guard->changed)
             follow_list(guard);
         struct request request;

@@ -9,7 +9,7 @@
 
 #include "proto/wire/wire.h"
 
-/* One for a context. `folder` has the secret key, and must outlive the guard.
+/* A context has at most one guard. `folder` has the secret key, and must outlive the guard.
  *
  * With `changed`, the guard follows the folder's allow-list, and calls that from its own thread
  * after each change. Without, it allows no key until guard_allow(). */
@@ -18,21 +18,21 @@ struct guard *guard_create(void *context, const char *folder, void (*changed)(vo
 /* Shuts the context down, so only closing is left for its sockets. */
 void guard_destroy(struct guard *guard);
 
-/* Before each bind. One socket may have endpoints of both kinds. */
+/* Call this before each bind. One socket may have endpoints of both kinds. */
 bool guard_protect(const struct guard *guard, void *socket, const char *endpoint,
                    struct error *error);
-/* What peers must know to connect. */
+/* Returns the key that peers must know to connect. */
 const struct key *guard_public_key(const struct guard *guard);
 
-/* The sender of a frame: its public key as text, or another word if it needs none. The frame owns
- * the string. */
+/* Names the sender of a frame by its public key as text, or by another word if it needs none. The
+ * frame owns the string. */
 const char *guard_sender(const struct guard *guard, const zmq_msg_t *frame);
 
 /* These are safe from any thread. */
 enum role guard_role(struct guard *guard, const char *sender);
-/* The keys of clients and admins, end to end, as guard_allow() takes them. */
+/* Returns the keys of clients and admins, end to end, as guard_allow() takes them. */
 ProtobufCBinaryData guard_clients(struct guard *guard, struct arena *arena);
-/* From now on, these clients and nobody else. */
+/* Allows these clients from now on, and nobody else. */
 void guard_allow(struct guard *guard, ProtobufCBinaryData clients);
 
 #endif

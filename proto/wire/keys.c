@@ -102,7 +102,7 @@ char *keys_read(struct arena *arena, const char *folder, const char *name, struc
 /* Moves to the next line that says something. */
 static bool lines_next(struct lines *lines)
 {
-    /* With the two bytes of a no-break space, which text copied from a web page has. */
+    /* The last two bytes are a no-break space, which text copied from a web page may have. */
     static const char blanks[] = " \t\xc2\xa0";
     while (lines->rest) {
         char *end = strpbrk(lines->rest, "\r\n");
@@ -167,7 +167,7 @@ enum role allow_list_find(const struct allow_list *list, const struct key *key)
     return grant ? grant->role : ROLE_NONE;
 }
 
-/* Gives what is wrong with the line, or NULL. */
+/* Returns what is wrong with the line, or NULL. */
 static const char *add_line(struct allow_list *list, const struct lines *lines)
 {
     struct key key;

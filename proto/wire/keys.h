@@ -51,10 +51,10 @@ struct key_text key_text(const struct key *key);
 bool key_parse(const char *text, struct key *key);
 struct key key_public(const struct key *secret);
 
-/* ROLE_NONE unless it is agent, client or admin. */
+/* Returns ROLE_NONE unless the word is agent, client or admin. */
 enum role role_parse(const char *word);
 
-/* The whole text of one file in the folder, in the arena. NULL on failure; the code is
+/* Reads one file of the folder into the arena, or returns NULL. The error's code is
  * ERROR_SYSTEM only if the cause may pass by itself. */
 char *keys_read(struct arena *arena, const char *folder, const char *name, struct error *error);
 bool keys_read_secret(const char *folder, struct key *secret, struct error *error);

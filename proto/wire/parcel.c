@@ -24,7 +24,7 @@ void parcels_add(struct parcel **list, const ProtobufCMessage *message)
     if (!data)
         abort();
     data[0] = 0;
-    /* A message too long for this stays alone, and so is sent without it. */
+    /* A message too long for two bytes stays alone in its parcel, and is sent without a length. */
     data[parcel->size] = (uint8_t)size;
     data[parcel->size + 1] = (uint8_t)(size >> 8);
     protobuf_c_message_pack(message, data + parcel->size + LENGTH_BYTES);

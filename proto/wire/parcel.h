@@ -10,7 +10,7 @@
 #include <stdbool.h>
 
 enum {
-    MAX_PARCEL_BYTES = 16 << 10 /* of one that has several messages */
+    MAX_PARCEL_BYTES = 16 << 10 /* a parcel with only one message may be larger */
 };
 
 struct parcel {
@@ -23,11 +23,11 @@ struct parcel {
 /* Packs the message into the list's last parcel, or else into a new last one. */
 void parcels_add(struct parcel **list, const ProtobufCMessage *message);
 ProtobufCBinaryData parcel_frame(const struct parcel *parcel);
-/* It must have left its list. */
+/* The parcel must have left its list. */
 void parcel_destroy(struct parcel *parcel);
 
-/* Gives the frame's message at `*position`, which starts at 0, and moves past it. False at the end,
- * or where the frame is cut short. */
+/* Takes the frame's message at `*position`, which starts at 0, and moves past it. It returns false
+ * at the end, or where the frame is cut short. */
 bool parcel_next(const void *frame, size_t size, size_t *position, ProtobufCBinaryData *message);
 
 #endif

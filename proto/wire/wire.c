@@ -78,7 +78,7 @@ void *wire_socket(void *context, int type, struct error *error)
     wire_set_option(socket, ZMQ_TCP_KEEPALIVE_INTVL, 10);
     wire_set_option(socket, ZMQ_TCP_KEEPALIVE_CNT, 3);
     if (type == ZMQ_ROUTER) {
-        /* Only here: a connecting socket that meets an oversized frame never reconnects. */
+        /* Others get no limit, as a connecting socket never reconnects after an oversized frame. */
         int64_t limit = MAX_MESSAGE_BYTES;
         zmq_setsockopt(socket, ZMQ_MAXMSGSIZE, &limit, sizeof limit);
         wire_set_option(socket, ZMQ_ROUTER_MANDATORY, 1);
@@ -88,7 +88,7 @@ void *wire_socket(void *context, int type, struct error *error)
 
 void *wire_monitor(void *context, void *socket, int events, struct error *error)
 {
-    /* Never reused, because ZeroMQ frees a closed socket's name in the background. */
+    /* A name is never reused, because ZeroMQ frees a closed socket's name in the background. */
     static atomic_ulong monitors;
     char name[48];
     snprintf(name, sizeof name, "inproc://monitor-%lu", atomic_fetch_add(&monitors, 1));
@@ -128,7 +128,7 @@ bool wire_next_event(void *monitor, struct wire_event *event)
 void wire_close(void *socket, void *monitor)
 {
     if (socket) {
-        /* First, because ZeroMQ's thread would block on an event that nobody can receive. */
+        /* Monitoring stops first, or ZeroMQ's thread would block on an event that nobody takes. */
         zmq_socket_monitor(socket, NULL, 0);
         zmq_close(socket);
     }

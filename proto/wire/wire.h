@@ -32,11 +32,11 @@ struct wire_event {
 /* Refuses what is not ipc://PATH or tcp://HOST:PORT, and TCP that `access` does not allow. */
 bool wire_check_endpoint(const char *endpoint, const struct wire_access *access,
                          struct error *error);
-/* The path of an ipc:// endpoint, else NULL. */
+/* Returns the path of an ipc:// endpoint, and NULL for any other. */
 const char *wire_ipc_path(const char *endpoint);
 
-/* A socket that does not linger, and drops a peer whose host is gone. A ROUTER reports what it
- * cannot deliver, and refuses frames over MAX_MESSAGE_BYTES. NULL on failure. */
+/* Makes a socket that does not linger, and drops a peer whose host is gone. A ROUTER reports what
+ * it cannot deliver, and refuses frames over MAX_MESSAGE_BYTES. It returns NULL on failure. */
 void *wire_socket(void *context, int type, struct error *error);
 
 void wire_set_option(void *socket, int option, int value);
@@ -44,18 +44,18 @@ void wire_set_option(void *socket, int option, int value);
  * failed or by wire_events(), and any other use of the socket may swallow that signal.
  * It is -1 for NULL. */
 int wire_descriptor(void *socket);
-/* ZMQ_POLLIN and ZMQ_POLLOUT. Asking costs system calls, as a receive that fails does. */
+/* Returns ZMQ_POLLIN and ZMQ_POLLOUT. Asking costs system calls, as a receive that fails does. */
 int wire_events(void *socket);
 
-/* A socket on which the given events of another arrive. Its owner must keep reading it. */
+/* Makes a socket on which the given events of another arrive. Its owner must keep reading it. */
 void *wire_monitor(void *context, void *socket, int events, struct error *error);
-/* False if none is waiting. */
+/* Returns false if no event is waiting. */
 bool wire_next_event(void *monitor, struct wire_event *event);
 /* Closes a socket and its monitor. Either may be NULL. */
 void wire_close(void *socket, void *monitor);
 
-/* Binds. ZeroMQ would take over a Unix socket that another process is serving, so this first locks
- * PATH.lock; `*lock` is that descriptor, or -1 for TCP. */
+/* ZeroMQ would take over a Unix socket that another process is serving, so this locks PATH.lock
+ * before it binds. `*lock` is that descriptor, or -1 for TCP. */
 bool wire_bind(void *socket, const char *endpoint, int *lock, struct error *error);
 /* Removes the files that wire_bind() made, and closes the lock. */
 void wire_unbind(const char *endpoint, int lock);
@@ -63,17 +63,17 @@ void wire_unbind(const char *endpoint, int lock);
 /* Packs a message into one frame. `flags` and the result are those of zmq_msg_send(). */
 int wire_send(void *socket, const ProtobufCMessage *message, int flags);
 ProtobufCBinaryData wire_pack(struct arena *arena, const ProtobufCMessage *message);
-/* The message lives in the arena. NULL if it is malformed. */
+/* Returns the message, which lives in the arena, or NULL if it is malformed. */
 void *wire_unpack(struct arena *arena, const ProtobufCMessageDescriptor *descriptor,
                   const void *data, size_t size);
 
 void *wire_copy(struct arena *arena, const ProtobufCMessage *message);
 
-/* A message of the given type with its defaults: WIRE_NEW(arena, wire__box). */
+/* Makes a message of the given type with its defaults, as in WIRE_NEW(arena, wire__box). */
 void *wire_new(struct arena *arena, const ProtobufCMessageDescriptor *descriptor);
 #define WIRE_NEW(arena, name) wire_new(arena, &name##__descriptor)
 
-/* To and from the C types. Reading checks, and takes a missing message as an error. */
+/* These convert to and from the C types. Reading checks a message, which must not be missing. */
 Wire__Failure *wire_failure(struct arena *arena, const struct error *error);
 void wire_read_failure(const Wire__Failure *failure, struct error *error);
 Wire__TensorType *wire_type(struct arena *arena, enum dtype dtype, const struct shape *shape);
@@ -84,13 +84,13 @@ Wire__Box *wire_box(struct arena *arena, const struct box *box);
 bool wire_read_box(const Wire__Box *message, const struct shape *shape, struct box *box,
                    struct error *error);
 
-/* Whether the run has a task in place of a plan, and so runs beside the others. */
+/* Returns whether the run has a task in place of a plan, and so runs beside the others. */
 static inline bool run_has_task(const Wire__Run *run)
 {
     return run->task_case != WIRE__RUN__TASK__NOT_SET && run->task_case != WIRE__RUN__TASK_PLAN;
 }
 
-/* Whether it becomes a resident value. */
+/* Returns whether the buffer becomes a resident value. */
 static inline bool buffer_outlives_run(const Wire__Buffer *buffer)
 {
     return buffer->kind == WIRE__BUFFER__KIND__DONATED ||

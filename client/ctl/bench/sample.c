@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "proto/tensor/box.h"
+#include "proto/base/integers.h"
 
 enum {
     /* bf16 holds every integer up to this. */

@@ -41,8 +41,7 @@ struct command {
     const char *summary;
     const char *details; /* the end of its help, with an example */
     /* Each line is one way to write the arguments, and so says how many there may be. A word in
-     * brackets is optional, one with "..." may repeat, and the rest from an option on is not read.
-     */
+     * brackets is optional, one with "..." may repeat, and an option ends the arguments. */
     const char *usage;
     bool wraps_command; /* options end at the first argument */
     /* An option may repeat if its argument's name ends in "...". */

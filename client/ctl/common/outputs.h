@@ -15,8 +15,7 @@ bool results_deliver(struct context *context, tshard_job *job, struct words path
  * or returns NULL on failure. */
 void *result_fetch(struct context *context, tshard_job *job, int64_t *bytes);
 
-/* Waits for a job that stores, saves or deletes, and says how much: "loaded 3 tensors (1.0 MiB)".
- */
+/* Waits for a job that stores, saves or deletes, and says how much: "saved 1 tensor (1.0 MiB)". */
 bool job_conclude(struct context *context, tshard_job *job, const char *verb);
 
 #endif

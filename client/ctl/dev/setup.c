@@ -14,8 +14,9 @@
 #include <unistd.h>
 
 #include "proto/base/entropy.h"
+#include "proto/base/integers.h"
+#include "proto/base/limits.h"
 #include "proto/process/host.h"
-#include "proto/tensor/box.h"
 
 enum {
     DEFAULT_CPU_AGENTS = 2,
@@ -63,8 +64,7 @@ static struct words environment_for_servers(struct arena *arena)
     return kept;
 }
 
-/* Returns a copy of the environment in which the setting, "NAME=VALUE", replaces any of its name.
- */
+/* Copies the environment, with the setting "NAME=VALUE" in place of any of that name. */
 static struct words environment_with(struct arena *arena, struct words environment,
                                      const char *setting)
 {

@@ -85,32 +85,10 @@ static struct number_text element_text(tshard_dtype dtype, const void *data, siz
     return number;
 }
 
-/* `position` counts the blocks of this depth that come before. */
-static void print_json_block(const tshard_result_info *type, const void *data, size_t depth,
-                             size_t position)
-{
-    if (depth == type->dims) {
-        fputs(element_text(type->dtype, data, position, true).text, stdout);
-        return;
-    }
-    size_t extent = (size_t)type->shape[depth];
-    putchar('[');
-    for (size_t i = 0; i < extent && !ferror(stdout); i++) {
-        fputs(i ? ", " : "", stdout);
-        print_json_block(type, data, depth + 1, position * extent + i);
-    }
-    putchar(']');
-}
-
-void array_print_json(const tshard_result_info *type, const void *data)
-{
-    print_json_block(type, data, 0, 0);
-}
-
 struct layout {
     const tshard_result_info *type;
     const void *data;
-    bool abbreviated;
+    bool json, abbreviated;
     int width;       /* of the widest element shown */
     size_t per_line; /* how many elements fit on a line */
 };
@@ -143,22 +121,26 @@ static void measure_block(struct layout *layout, size_t depth, size_t position)
 static void print_separator(const struct layout *layout, size_t depth, size_t printed)
 {
     size_t dims_within = layout->type->dims - depth - 1;
-    if (!dims_within && printed % layout->per_line)
+    if (layout->json || (!dims_within && printed % layout->per_line))
         fputs(", ", stdout);
     else
         printf(",\n%s%*s", dims_within > 1 ? "\n" : "", (int)depth + 1, "");
 }
 
+/* `position` counts the blocks of this depth that come before. */
 static void print_block(const struct layout *layout, size_t depth, size_t position)
 {
     if (depth == layout->type->dims) {
-        printf("%*s", layout->width,
-               element_text(layout->type->dtype, layout->data, position, false).text);
+        const struct number_text number =
+            element_text(layout->type->dtype, layout->data, position, layout->json);
+        for (int width = (int)strlen(number.text); width < layout->width; width++)
+            putchar(' ');
+        fputs(number.text, stdout);
         return;
     }
     size_t extent = (size_t)layout->type->shape[depth], printed = 0;
     putchar('[');
-    for (size_t i = 0; i < extent; i = next_shown(layout, i, extent)) {
+    for (size_t i = 0; i < extent && !ferror(stdout); i = next_shown(layout, i, extent)) {
         print_block(layout, depth + 1, position * extent + i);
         if (i + 1 < extent)
             print_separator(layout, depth, ++printed);
@@ -170,6 +152,11 @@ static void print_block(const struct layout *layout, size_t depth, size_t positi
     putchar(']');
 }
 
+void array_print_json(const tshard_result_info *type, const void *data)
+{
+    print_block(&(struct layout){type, data, .json = true}, 0, 0);
+}
+
 void array_print(const tshard_result_info *type, const void *data)
 {
     size_t count = (size_t)type->bytes / tshard_dtype_size(type->dtype);
@@ -177,7 +164,7 @@ void array_print(const tshard_result_info *type, const void *data)
         puts("[]");
         return;
     }
-    struct layout layout = {type, data, count > MOST_SHOWN_WHOLE};
+    struct layout layout = {type, data, .abbreviated = count > MOST_SHOWN_WHOLE};
     measure_block(&layout, 0, 0);
     int fitting = (terminal_columns() - 2 * (int)type->dims) / (layout.width + (int)strlen(", "));
     layout.per_line = fitting > 1 ? (size_t)fitting : 1;

@@ -10,7 +10,7 @@
 #include <string.h>
 
 #include "client/ctl/render/terminal.h"
-#include "proto/tensor/box.h"
+#include "proto/base/integers.h"
 
 enum {
     MOST_CELLS = 1024,
@@ -100,8 +100,7 @@ static struct axis find_axis(const struct grid *grid, size_t dim)
     return axis;
 }
 
-/* Puts the last two split dims on the page in their order, or other last dims if fewer are split.
- */
+/* The page shows the last two split dims in their order. The last unsplit dims make up a lack. */
 static void choose_page(struct grid *grid)
 {
     size_t dims = grid->tensor->dims, chosen[2] = {dims, dims}, count = 0;

@@ -6,7 +6,7 @@
 
 #include "client/ctl/render/info.h"
 #include "client/ctl/render/rank_rows.h"
-#include "proto/tensor/box.h"
+#include "proto/base/integers.h"
 
 enum section_kind {
     SECTION_READY,
@@ -108,8 +108,7 @@ static int section_height(struct arena *arena, const struct section *section,
            (int)divide_up(text_width(rest_text(arena, section, kind)), columns);
 }
 
-/* Cuts the sections to fit, and returns whether there is room for a blank line before each table.
- */
+/* Cuts the sections to fit, and returns whether a blank line before each table fits too. */
 static bool fit(struct arena *arena, struct section *sections, int room, int columns)
 {
     for (enum section_kind kind = 0; kind < SECTION_COUNT; kind++)

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "proto/tensor/box.h"
+#include "proto/base/integers.h"
 
 enum {
     COLUMN_GAP = 2
