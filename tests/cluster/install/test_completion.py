@@ -29,6 +29,7 @@ class CompletionTest(CommandTest):
         self.assertEqual(self.offers("tshardctl --keys tensor --json tensor sh"), ["show"])
         self.assertEqual(self.offers("tshardctl dev -- su"), [])
         self.assertEqual(self.offers("tshardctl submit --out "), [])
+        self.assertEqual(self.offers("tshardctl explain --pass s"), ["steps", "syntax"])
 
     def test_options_are_those_of_the_usage_message(self):
         for command in "tshardd", "tshard-agent", "tshardctl bench", "tshardctl group create":
