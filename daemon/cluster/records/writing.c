@@ -90,6 +90,22 @@ static void add_tensor(struct cluster *cluster, const char *name, const struct r
     arena_free(&arena);
 }
 
+static bool is_edited(const struct cluster *cluster, const struct name_entry *entry)
+{
+    return entry->committed && entry->committed->edit > cluster->journal.edits_saved;
+}
+
+/* An edit of a kept tensor, as when it is saved, changes no record. */
+static bool has_edited_tensor(const struct cluster *cluster)
+{
+    if (cluster->journal.edits == cluster->journal.edits_saved)
+        return false;
+    const struct name_entry *entry = cluster->stored;
+    while (entry && !is_edited(cluster, entry))
+        entry = entry->hh.next;
+    return entry != NULL;
+}
+
 static void add_edited_tensors(struct cluster *cluster)
 {
     struct journal *journal = &cluster->journal;
@@ -97,7 +113,7 @@ static void add_edited_tensors(struct cluster *cluster)
     if (journal->edits == journal->edits_saved)
         return;
     for (const struct name_entry *entry = cluster->stored; entry; entry = entry->hh.next)
-        if (entry->committed && entry->committed->edit > journal->edits_saved)
+        if (is_edited(cluster, entry))
             add_tensor(cluster, entry->name, entry->committed);
 }
 
@@ -181,7 +197,7 @@ void records_write(struct cluster *cluster)
     if (journal->writing || (!journal->urgent && !journal->is_hurried && !lazy))
         return;
 
-    if (!journal->failing && (journal->urgent || journal->edits != journal->edits_saved))
+    if (!journal->failing && (journal->urgent || has_edited_tensor(cluster)))
         add_revision(cluster);
     if (!journal->failing)
         add_changes(cluster);

@@ -48,10 +48,12 @@ START_TEST(agents_that_missed_the_last_revision_join_the_daemon_that_has_it)
 }
 END_TEST
 
-/* Or a save on a backup would part the agents from the real folder, though it changed nothing. */
-START_TEST(a_save_that_gives_no_tensor_a_file_is_no_revision)
+/* Otherwise a save on a backup would part the agents from the real folder, though it has changed no
+ * record. The tensor that is saved is an empty one, and then a kept one. */
+START_TEST(a_save_that_gives_no_stored_tensor_a_file_is_no_revision)
 {
-    run((struct order){.group = "all", .text = "store t0 = ones([0, 3])", .writes = T0});
+    run(_i ? (struct order){.group = "all", .writes = T0 << NAMES}
+           : (struct order){.group = "all", .text = "store t0 = ones([0, 3])", .writes = T0});
     uint64_t before = model.cluster->lineage.latest.number;
     run((struct order){ORDER_SAVE, "all", .reads = T0});
     ck_assert_uint_eq(model.cluster->lineage.latest.number, before);
@@ -117,7 +119,7 @@ void copy_cases_add(Suite *suite)
     TCase *cases = suite_add_case(suite, "copies");
     tcase_add_checked_fixture(cases, start, world_finish);
     tcase_add_test(cases, agents_that_missed_the_last_revision_join_the_daemon_that_has_it);
-    tcase_add_test(cases, a_save_that_gives_no_tensor_a_file_is_no_revision);
+    tcase_add_loop_test(cases, a_save_that_gives_no_stored_tensor_a_file_is_no_revision, 0, 2);
     tcase_add_test(cases, a_revision_awaits_each_agent_until_that_has_stalled);
     tcase_add_test(cases, an_agent_that_was_away_may_visit_a_copy_and_return);
     tcase_add_test(cases, a_shard_that_a_copy_rebuilt_for_another_seat_does_not_count);
