@@ -42,6 +42,18 @@ static void submit_several(void)
     }
 }
 
+static void submit_a_loop(void)
+{
+    struct client *client = PICK(model.clients);
+    client_redial(client);
+    workload_loop(client);
+}
+
+static void prepare(void)
+{
+    workload_prepare(PICK(model.clients));
+}
+
 static void cancel(void)
 {
     int64_t count = (int64_t)model.ticket_count;
@@ -82,6 +94,12 @@ static void change_patience(void)
     planners_set_patience(PICK(choices));
 }
 
+static void stall_planners(void)
+{
+    planners_set_patience(0);
+    model.planners.stalled = true;
+}
+
 static void finish_write(void)
 {
     disk_finish();
@@ -108,7 +126,7 @@ static void redial(void)
 
 static void mend_the_rest(void)
 {
-    model.disk.stalled = PICK(model.clients)->link->stalled = false;
+    model.disk.stalled = model.planners.stalled = PICK(model.clients)->link->stalled = false;
 }
 
 static void notice_cuts(void)
@@ -245,6 +263,8 @@ static const struct move {
     {world_tick, 100},
     {redial, 150},
     {submit_several, 50},
+    {submit_a_loop, 8},
+    {prepare, 5},
     {notice_cuts, 40},
     {mend_agent, 40},
     {mend_the_rest, 30},
@@ -257,6 +277,7 @@ static const struct move {
     {fail_run, 8, "failed runs"},
     {fail_open, 3, "failed communicators"},
     {fail_write, 5, "failed writes"},
+    {stall_planners, 6, "slow plannings"},
     {stall_disk, 3, "disk stalls"},
     {stick_disk, 3, "stuck data disks"},
     {change_patience, 30, "large jobs"},

@@ -4,7 +4,12 @@
 
 #include "tests/simulation/model/sources.h"
 
-/* Mostly among `likely`. */
+static const char *const groups[] = {"all",   "left",  "left",    "middle",
+                                     "right", "right", "default", "fickle"};
+static const char *const placements[] = {"shard(0)",  "shard(1)", "replicate",
+                                         "replicate", "on(0)",    "partial(sum)"};
+
+/* Returns a set of names. One that may be empty mostly keeps to the `likely` names. */
 static unsigned random_names(int64_t least, int64_t most, unsigned likely)
 {
     unsigned names = 0;
@@ -41,7 +46,9 @@ static void choose_program(struct order *order)
     if (order->donates)
         choose_update(order);
     order->uploads = one_in(10);
-    order->has_bad_index = one_in(8);
+    order->number = one_in(4) ? (int)random_between(1, 3) : 0;
+    order->looks_up = one_in(4);
+    order->has_bad_index = order->looks_up && one_in(3);
     order->has_no_input = order->reads && !order->uploads && one_in(6);
     if (one_in(5))
         order->writes <<= NAMES;
@@ -54,10 +61,6 @@ static void choose_program(struct order *order)
 
 void workload_submit(struct client *client)
 {
-    static const char *const groups[] = {"all",   "left",  "left",    "middle",
-                                         "right", "right", "default", "fickle"};
-    static const char *const placements[] = {"shard(0)",  "shard(1)", "replicate",
-                                             "replicate", "on(0)",    "partial(sum)"};
     struct order order = {.group = PICK(groups)};
     order.placement = PICK(placements);
     order.reads = random_names(0, 2, stored_names());
@@ -78,6 +81,31 @@ void workload_submit(struct client *client)
     if (order.kind == ORDER_SAVE)
         order.path = sources_choose_path();
     client_submit(client, order);
+}
+
+void workload_loop(struct client *client)
+{
+    struct order order = {.group = PICK(groups), .placement = PICK(placements)};
+    order.reads = random_names(0, 2, stored_names());
+    choose_program(&order);
+    order.looks_up = true;
+    unsigned state = order.reads << (order.writes > STORED_NAMES ? NAMES : 0);
+    order.writes |= one_in(4) ? 0 : state;
+    for (int64_t count = random_between(3, 6); count > 0; count--) {
+        order.number = order.number ? (int)random_between(1, 3) : 0;
+        order.has_bad_index = one_in(4);
+        client_submit(one_in(4) ? PICK(model.clients) : client, order);
+    }
+}
+
+void workload_prepare(struct client *client)
+{
+    Wire__Program program = WIRE__PROGRAM__INIT;
+    program.text = one_in(4) ? "return (" : "return t0 + 1";
+    Wire__Request request = WIRE__REQUEST__INIT;
+    request.body_case = WIRE__REQUEST__BODY_PREPARE;
+    request.prepare = &program;
+    client_request(client, &request);
 }
 
 void workload_begin(struct client *client)

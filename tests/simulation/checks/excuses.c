@@ -5,6 +5,7 @@
 #include "proto/base/units.h"
 #include "tests/simulation/checks/wounds.h"
 #include "tests/simulation/model/errands.h"
+#include "tests/simulation/model/files.h"
 
 enum {
     CLIENT_JOBS = 4096,       /* A client may have this many jobs in the queue. */
@@ -40,6 +41,9 @@ static void survey(struct ticket *ticket, const struct session *session)
                            bit_if(agent->sees_no_files, CAUSE_HIDDEN_FILES) |
                            bit_if(errands_are_stuck(agent), CAUSE_STUCK_DISK);
     }
+    for (int name = 0; name < NAMES; name++)
+        if (ticket->order.reads >> name & 1)
+            ticket->met |= bit_if(files_have_changed_for(name), CAUSE_CHANGED_FILE);
     ticket->met |= 1U << session->link->cut_by | bit_if(session->link->stalled, CAUSE_PARTITION) |
                    bit_if(model.disk.stalled, CAUSE_STALLED_WRITE) |
                    bit_if(model.disk.fails_next_write, CAUSE_FAILED_WRITE);

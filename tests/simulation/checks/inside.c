@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "daemon/cluster/catalog/shards.h"
+#include "daemon/cluster/planning/planning.h"
 #include "tests/simulation/model/world.h"
 
 static unsigned members_of(const struct group *group)
@@ -127,6 +128,11 @@ struct ticket *inside_ticket_of_run(uint64_t run)
     const struct run *found;
     DL_SEARCH_SCALAR(model.cluster->runs, found, id, run);
     return found ? ticket_of(found->job) : NULL;
+}
+
+struct ticket *inside_ticket_of_planning(const struct planning *planning)
+{
+    return ticket_of(planning->job);
 }
 
 unsigned inside_group(const char *name)

@@ -9,6 +9,8 @@
 
 #include "tests/simulation/model/network.h"
 
+struct planning;
+
 /* A value that the daemon keeps on the agents. */
 struct value_view {
     uint64_t id;
@@ -30,6 +32,8 @@ uint64_t inside_value_held(const struct ticket *ticket, const char *name);
 unsigned inside_needs(const struct ticket *ticket, const struct session *session);
 /* Returns NULL if the run has ended, or is for a job of the daemon's own. */
 struct ticket *inside_ticket_of_run(uint64_t run);
+/* Returns the request that a planning is for, or NULL. */
+struct ticket *inside_ticket_of_planning(const struct planning *planning);
 /* Returns the members of a group, or 0 if the daemon has no group of that name. */
 unsigned inside_group(const char *name);
 

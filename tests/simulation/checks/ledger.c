@@ -96,8 +96,10 @@ static void apply_program(struct ticket *ticket)
         for (int i = 0; order->reads >> name & 1 && i < ELEMENTS; i++)
             sum.elements[i] += term->elements[i];
     }
+    for (int i = 0; i < ELEMENTS; i++)
+        sum.elements[i] += order->number;
     struct contents *sums = order_sums(&sum);
-    bool only_moves = order->has_no_input && !order->text &&
+    bool only_moves = order->has_no_input && !order->number && !order->text &&
                       !(order->placement && strstr(order->placement, "partial"));
     for (int name = 0; only_moves && name < NAMES; name++)
         if (order->reads == 1U << name)

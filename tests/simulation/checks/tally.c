@@ -5,7 +5,7 @@
 #include "tests/simulation/checks/wounds.h"
 #include "tests/simulation/model/world.h"
 
-const char *cause_name(enum cause cause)
+static const char *cause_name(enum cause cause)
 {
     static const char *const names[CAUSE_COUNT] = {
         [CAUSE_NONE] = "no fault",
@@ -20,6 +20,7 @@ const char *cause_name(enum cause cause)
         [CAUSE_CHANGED_FILE] = "a changed file",
         [CAUSE_DAEMON_CRASH] = "the daemon's crash",
         [CAUSE_DAEMON_STOP] = "the daemon's stop",
+        [CAUSE_SLOW_PLANNING] = "a planning on a thread",
         [CAUSE_STALLED_WRITE] = "a stalled write",
         [CAUSE_FAILED_WRITE] = "a failed write",
         [CAUSE_STATE_COPY] = "a restored state folder",
@@ -76,4 +77,18 @@ void tally_print(const struct tally *tally)
     for (int cause = FIRST_OWN_CAUSE; cause < CAUSE_COUNT; cause++)
         printf("  %-24s %33zu\n", cause_name(cause), tally->excused[cause]);
     fflush(stdout);
+}
+
+void tally_check_reach(const struct tally *tally)
+{
+    ck_assert_msg(3 * tally->total_succeeded > tally->requests,
+                  "less than a third of the requests succeed");
+    for (int cause = 0; cause < FIRST_OWN_CAUSE; cause++)
+        ck_assert_msg(tally->succeeded[cause] > 0, "no job has succeeded that met %s",
+                      cause_name(cause));
+    /* Only a fixed history fills the queue, and few seeds get as far as removing a node. */
+    for (int cause = FIRST_OWN_CAUSE; cause < CAUSE_COUNT; cause++)
+        ck_assert_msg(tally->excused[cause] > 0 || cause == CAUSE_FULL_QUEUE ||
+                          cause == CAUSE_MISSING_NODE,
+                      "no request has failed for %s", cause_name(cause));
 }

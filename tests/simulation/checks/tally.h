@@ -18,6 +18,8 @@ struct tally {
 /* Adds the world's requests and values. */
 void tally_add(struct tally *tally);
 void tally_print(const struct tally *tally);
-const char *cause_name(enum cause cause);
+/* Fails the test unless the tally, which must be of some hundred seeds, shows that jobs meet each
+ * fault and that enough of them succeed. Requests that all fail would keep every rule. */
+void tally_check_reach(const struct tally *tally);
 
 #endif

@@ -137,6 +137,14 @@ ProtobufCBinaryData execution_bytes(const struct execution *execution, const Wir
                                  element(execution, view, 0)};
 }
 
+static int64_t integer_in(const struct execution *execution, const Wire__Scalar *scalar)
+{
+    if (!scalar)
+        return 0;
+    return (scalar->parameter ? execution->run->parameters[scalar->parameter - 1] : scalar)
+        ->integer;
+}
+
 static void do_copy(struct execution *execution, const Wire__Step *step)
 {
     const Wire__View *target = step->copy->target;
@@ -152,7 +160,7 @@ static void do_copy(struct execution *execution, const Wire__Step *step)
 static void do_fill(struct execution *execution, const Wire__Step *step)
 {
     for (int64_t i = integer_count(execution, step->fill->target); i-- > 0;)
-        *integer(execution, step->fill->target, i) = step->fill->first->integer;
+        *integer(execution, step->fill->target, i) = integer_in(execution, step->fill->first);
 }
 
 static void do_reduce(struct execution *execution, const Wire__Step *step)
@@ -176,7 +184,7 @@ static void evaluate(const struct execution *execution, const Wire__Formula *for
         if (instruction->operation == OPERATION_LOAD)
             values[n] = *integer(execution, formula->sources[instruction->index], position);
         else
-            values[n] = instruction->constant ? instruction->constant->integer : 0;
+            values[n] = integer_in(execution, instruction->constant);
         for (int a = 0; a < operation_arguments(instruction->operation); a++)
             values[n] += values[instruction->arguments[a]];
     }
@@ -207,12 +215,16 @@ static void do_emit(struct execution *execution, const Wire__Step *step)
     *ARENA_APPEND(&execution->arena, execution->done.emitted, execution->done.n_emitted) = bytes;
 }
 
-/* Only an order with a bad index has such a step. */
+/* The step's view has the least and the greatest index, which the model does not compute. An order
+ * has only one index, which is its second input. */
 static void do_bounds(struct execution *execution, const Wire__Step *step)
 {
-    (void)step;
-    execution->cause = CAUSE_BAD_INDEX;
-    execution->done.bad_data = execution_failure(execution, ERROR_INVALID);
+    int64_t index;
+    memcpy(&index, execution->run->inputs[1].data, sizeof index);
+    if (index <= step->bounds->most)
+        return;
+    execution->done.bad_data = mishap_report(
+        (struct mishap){CAUSE_BAD_INDEX, ERROR_INVALID, execution->agent, execution->run->id});
     execution->done.bad_step = execution->step;
 }
 

@@ -91,6 +91,15 @@ static bool path_has_changed(const char *path)
     return false;
 }
 
+bool files_have_changed_for(int name)
+{
+    for (const struct model_file *file = model.files; file; file = file->next)
+        if (file->holds[name] && file->holds[name] == model.ledger.stored[name] &&
+            (file->is_away || file->is_altered))
+            return true;
+    return false;
+}
+
 enum error_code files_step(struct agent *agent, const Wire__Step *step)
 {
     struct execution *execution = &agent->execution;

@@ -29,6 +29,8 @@ struct model_file *file_find(const char *path);
 void file_put_in_place(struct model_file *file);
 /* The even names get the first of `sums`, and the odd ones the second. */
 void files_make_checkpoint(const char *path, unsigned names, const struct contents *sums);
+/* Returns whether a file that held the name's tensor has been altered, deleted or replaced. */
+bool files_have_changed_for(int name);
 /* A read or a write. */
 enum error_code files_step(struct agent *agent, const Wire__Step *step);
 /* The agent's run, which has no plan. */

@@ -44,8 +44,10 @@ static char *program_text(const struct order *order)
         if (order->reads >> name & 1)
             end = stpcpy(stpcpy(end, tensor_names[name]), " + ");
     end -= strlen(" + ");
-    if (order->has_bad_index)
-        end = stpcpy(end, "\nembedding(cast(tensor([9]), i64), ones(2, 1, placement=replicate))");
+    if (order->number)
+        end = stpcpy(end, " + k");
+    if (order->looks_up || order->has_bad_index)
+        end = stpcpy(end, "\nembedding(index, ones(2, 1, placement=replicate))");
     /* The even names share one value, and the odd ones get another. */
     for (int bit = 0; bit < 2 * NAMES; bit++) {
         if (!(order->writes >> bit & 1))
@@ -56,6 +58,25 @@ static char *program_text(const struct order *order)
     }
     stpcpy(end, order->writes ? "" : "\nreturn v");
     return arena_string(&model.arena, text);
+}
+
+static Wire__Input *index_of(const struct order *order)
+{
+    static const int64_t indices[] = {1, 2};
+    Wire__Input *input = WIRE_NEW(&model.arena, wire__input);
+    input->name = "index";
+    input->type = wire_type(&model.arena, DTYPE_I64, &(struct shape){1, {1}});
+    input->data = (ProtobufCBinaryData){sizeof *indices, (uint8_t *)&indices[order->has_bad_index]};
+    return input;
+}
+
+static Wire__Number *number_of(const struct order *order)
+{
+    Wire__Number *number = WIRE_NEW(&model.arena, wire__number);
+    number->name = "k";
+    number->value_case = WIRE__NUMBER__VALUE_INTEGER;
+    number->integer = order->number;
+    return number;
 }
 
 static Wire__Program *program_of(const struct ticket *ticket)
@@ -70,6 +91,11 @@ static Wire__Program *program_of(const struct ticket *ticket)
     if (!input->upload)
         input->data = (ProtobufCBinaryData){TENSOR_BYTES, (uint8_t *)ticket->input.elements};
     *ARENA_APPEND(&model.arena, program->inputs, program->n_inputs) = input;
+    if (ticket->order.looks_up || ticket->order.has_bad_index)
+        *ARENA_APPEND(&model.arena, program->inputs, program->n_inputs) = index_of(&ticket->order);
+    if (ticket->order.number)
+        *ARENA_APPEND(&model.arena, program->numbers, program->n_numbers) =
+            number_of(&ticket->order);
     return program;
 }
 

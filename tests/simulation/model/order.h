@@ -46,7 +46,9 @@ struct order {
     const char *text; /* It replaces the usual program, and must read and write the same names. */
     unsigned reads, writes;
     bool uploads, detaches, donates;
-    bool has_bad_index; /* The program also looks up an index that is out of range. */
+    int number;         /* Unless it is 0, the program adds this number, which is sent beside it. */
+    bool looks_up;      /* The program also looks up a row by an index, which is an input. */
+    bool has_bad_index; /* It does so, and the index is out of range. */
     bool has_no_input;  /* The program adds no input, so it may store the value that it reads. */
     /* After a lost connection the client sends the work again. Otherwise it only asks what came of
      * the request, as libtshard does. */

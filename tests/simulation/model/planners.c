@@ -1,17 +1,20 @@
 #include "tests/simulation/model/planners.h"
 
+#include "tests/simulation/checks/inside.h"
 #include "tests/simulation/model/world.h"
 
 void planners_start(void *context, struct planning *planning)
 {
     (void)context;
-    for (int thread = 0; thread < MAX_PLANNINGS; thread++) {
-        if (!model.planners.threads[thread].planning) {
-            model.planners.threads[thread] = (struct planner){planning};
-            return;
-        }
-    }
-    world_abort("the daemon has started more plannings than it has threads");
+    int thread = 0;
+    while (thread < MAX_PLANNINGS && model.planners.threads[thread].planning)
+        thread++;
+    RULE(planning_has_a_thread, thread < MAX_PLANNINGS,
+         "the daemon has started more plannings than it has threads");
+    model.planners.threads[thread] = (struct planner){planning};
+    struct ticket *ticket = inside_ticket_of_planning(planning);
+    if (ticket)
+        ticket->met |= 1U << CAUSE_SLOW_PLANNING;
 }
 
 void planners_set_patience(size_t patience)
@@ -32,7 +35,7 @@ bool planner_step(int thread)
     trace("thread %d hands a planning back", thread);
     planner->planning = NULL;
     cluster_planned(model.cluster, model.now, planning);
-    audit_changes();
+    world_end_event();
     return true;
 }
 

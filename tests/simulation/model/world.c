@@ -12,6 +12,9 @@ enum {
     BEAT_MS = 500,
     /* Far below a job's deadline, which would otherwise hide a job that waits for ever. */
     PATIENCE_MS = 30 * 1000,
+    /* No request takes nearly this many rounds of messages, even if it is run again. */
+    ROUNDS_PER_REQUEST = 100,
+    SPARE_REQUESTS = 20, /* These allow for the daemon's own jobs. */
 };
 
 struct world_model model;
@@ -50,7 +53,11 @@ void world_tick(void)
 
 void world_settle(void)
 {
-    for (bool moved = true; moved;) {
+    size_t most_rounds = ROUNDS_PER_REQUEST * (model.ticket_count + SPARE_REQUESTS);
+    bool moved = true;
+    for (size_t round = 0; moved; round++) {
+        RULE(work_comes_to_rest, round < most_rounds,
+             "the daemon and its agents keep each other busy, though no time passes");
         moved = disk_finish();
         moved |= planners_step();
         for (struct link *link = model.links; link; link = link->next)

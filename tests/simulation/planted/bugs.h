@@ -7,7 +7,7 @@
 #include "tests/suite.h"
 
 extern const struct planted_bug bugs_for_agents[], bugs_for_audits[], bugs_for_excuses[],
-    bugs_for_ledger[];
+    bugs_for_ledger[], bugs_for_planning[];
 
 /* Adds the test that each rule catches its bugs. */
 void planted_cases_add(Suite *suite);

@@ -1,5 +1,7 @@
 #include "tests/simulation/planted/tampering.h"
 
+#include <string.h>
+
 #include "tests/simulation/model/world.h"
 
 static struct planted_bug planted;
@@ -44,6 +46,11 @@ void tamper_with_state(void)
 {
     if (planted.after_event)
         planted.after_event();
+}
+
+bool tampering_breaks(const char *function)
+{
+    return planted.broken_function && strcmp(planted.broken_function, function) == 0;
 }
 
 Wire__Start *start_in(const Wire__ToDaemon *message)

@@ -18,7 +18,7 @@ struct passage {
     bool is_dropped;
 };
 
-/* A bug, as some of these hooks. */
+/* A bug, as some of these hooks. for_planning.c has the functions that can be broken. */
 struct planted_bug {
     const char *rule; /* This rule must catch the bug. */
     const char *description;
@@ -29,6 +29,7 @@ struct planted_bug {
     void (*to_ledger)(struct passage *passage);
     void (*to_disk)(struct passage *passage);
     void (*after_event)(void);
+    const char *broken_function; /* This function of the core no longer does its work. */
 };
 
 /* The bug stays for the rest of the process. */
@@ -49,5 +50,6 @@ ProtobufCBinaryData tamper_with_arrival(struct link *link, ProtobufCBinaryData p
 bool tamper_with_departure(struct link *link, void *message);
 bool tamper_with_record(struct record *record);
 void tamper_with_state(void);
+bool tampering_breaks(const char *function);
 
 #endif

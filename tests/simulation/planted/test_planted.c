@@ -10,14 +10,14 @@
 #include "tests/simulation/planted/bugs.h"
 
 enum {
-    MOST_SEEDS = 24
+    MOST_SEEDS = 40
 };
 
 /* Returns the bugs one after another, and NULL past the last. */
 static const struct planted_bug *bug_at(int index)
 {
-    static const struct planted_bug *const tables[] = {bugs_for_agents, bugs_for_audits,
-                                                       bugs_for_excuses, bugs_for_ledger};
+    static const struct planted_bug *const tables[] = {
+        bugs_for_agents, bugs_for_audits, bugs_for_excuses, bugs_for_ledger, bugs_for_planning};
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         for (const struct planted_bug *bug = tables[i]; bug->rule; bug++)
             if (index-- == 0)
