@@ -46,25 +46,6 @@ bool matrix_copy(const struct device *device, struct matrix target, struct matri
     return walk_matrices(&walk, (struct matrix[]){target, source}, error);
 }
 
-static void add_tile(const struct walk *walk, const struct matrix *tiles)
-{
-    const struct device *device = walk->device;
-    enum dtype dtype = working_type(tiles[0].dtype);
-    struct block rooms[MAX_WALKED];
-    void *result = tile_place(&tiles[0], dtype, &rooms[0]);
-    loops_combine(device->loops, dtype, OPERATION_ADD, result,
-                  tile_load(device, &tiles[1], dtype, &rooms[1]),
-                  tile_load(device, &tiles[2], dtype, &rooms[2]), tile_elements(tiles));
-    tile_store(device, &tiles[0], dtype, result);
-}
-
-bool matrix_add(const struct device *device, struct matrix target, struct matrix addend,
-                struct error *error)
-{
-    struct walk walk = {device, 3, add_tile};
-    return walk_matrices(&walk, (struct matrix[]){target, target, addend}, error);
-}
-
 /* The second tile has no memory. Its offsets are the positions of the elements. */
 static void fill_tile(const struct walk *walk, const struct matrix *tiles)
 {
@@ -119,15 +100,17 @@ static void fold_tile(const struct walk *walk, const struct matrix *tiles)
     const struct fold *fold = walk->context;
     bool average = fold->reduction == REDUCTION_AVG;
     enum dtype dtype = average ? DTYPE_F64 : working_type(tiles->dtype);
-    enum operation operation = reduction_operations[fold->reduction];
+    operation_loop *combine =
+        walk->device->loops->operations->operate[dtype][reduction_operations[fold->reduction]];
     struct block results, terms;
     void *place = tile_place(tiles, dtype, &results);
-    const void *so_far = load_term(walk, tiles, 0, dtype, &results);
-    for (int64_t term = 1; has_term(walk, term); term++) {
-        loops_combine(walk->device->loops, dtype, operation, place, so_far,
-                      load_term(walk, tiles, term, dtype, &terms), tile_elements(tiles));
-        so_far = place;
+    const void *arguments[] = {load_term(walk, tiles, 0, dtype, &results), NULL};
+    for (int64_t term = 1, count = tile_elements(tiles); has_term(walk, term); term++) {
+        arguments[1] = load_term(walk, tiles, term, dtype, &terms);
+        combine(place, arguments, 0, count);
+        arguments[0] = place;
     }
+    const void *so_far = arguments[0];
     if (average) {
         for (int64_t i = 0; i < tile_elements(tiles); i++)
             ((double *)place)[i] = ((const double *)so_far)[i] / (double)fold->count;
@@ -159,6 +142,13 @@ bool matrix_fold(const struct device *device, const struct fold *fold,
     struct walk walk = {device, fold->apart < 0 ? 2 : 3, exact ? average_integer_tile : fold_tile,
                         fold};
     return walk_matrices(&walk, matrices, error);
+}
+
+bool matrix_add(const struct device *device, struct matrix target, struct matrix addend,
+                struct error *error)
+{
+    const struct fold sum = {REDUCTION_SUM, .count = 2, .apart = 1};
+    return matrix_fold(device, &sum, (struct matrix[]){target, target, addend}, error);
 }
 
 bool elementwise_reduce(struct device *device, enum reduction reduction,

@@ -107,6 +107,9 @@ static inline void add_element(enum dtype dtype, void *sums, int64_t offset, con
 static void spread_tile(const struct walk *walk, const struct matrix *tiles)
 {
     const struct matrix *table = &tiles[TABLE];
+    operation_loop *add = walk->device->loops->operations->operate[table->dtype][OPERATION_ADD];
+    bool whole_rows = moves_rows(tiles);
+    int64_t size = dtype_size(table->dtype);
     struct block room;
     for (int64_t row = 0; row < tiles->rows; row++) {
         int64_t offset = partner_offset(walk->context, index_at(&tiles[INDEX], row, 0));
@@ -115,10 +118,9 @@ static void spread_tile(const struct walk *walk, const struct matrix *tiles)
         struct matrix picked = matrix_part(tiles[PICKED], row, 0, 1, tiles->columns);
         const void *terms = tile_load(walk->device, &picked, table->dtype, &room);
         char *sums = matrix_row(table, row);
-        if (moves_rows(tiles)) {
-            sums += offset * dtype_size(table->dtype);
-            loops_combine(walk->device->loops, table->dtype, OPERATION_ADD, sums, sums, terms,
-                          tiles->columns);
+        if (whole_rows) {
+            sums += offset * size;
+            add(sums, (const void *[]){sums, terms}, 0, tiles->columns);
             continue;
         }
         for (int64_t i = 0; i < tiles->columns; i++) {

@@ -77,14 +77,6 @@ struct loops {
 
 extern const struct loops loops_baseline, loops_avx2, loops_avx512;
 
-/* Applies an operation of two arguments, either of which may be the target. */
-static inline void loops_combine(const struct loops *loops, enum dtype dtype,
-                                 enum operation operation, void *target, const void *first,
-                                 const void *second, int64_t count)
-{
-    loops->operations->operate[dtype][operation](target, (const void *[]){first, second}, 0, count);
-}
-
 /* The rest is for this folder's own files, whose names carry the set that they are compiled for. */
 #ifdef INSTRUCTION_SET
 #define JOIN(name, set) name##_##set
