@@ -15,9 +15,10 @@
 #include "proto/process/host.h"
 
 enum {
-    /* The rest is left to the system, and to the agent itself. */
+    /* Tensors may take this share of the host's memory. The rest is left to the system and to the
+     * agent itself. */
     TENSOR_MEMORY_PERCENT = 80,
-    /* A worker's shared receive buffers. */
+    /* A communicator takes this much, for the shared receive buffers of its worker. */
     COMMUNICATOR_BYTES = 2 << 20,
 };
 
@@ -27,7 +28,8 @@ static void describe(struct device_facts *facts)
         .memory_bytes = host_memory_bytes() / 100 * TENSOR_MEMORY_PERCENT,
         .communicator_bytes = COMMUNICATOR_BYTES,
     };
-    /* OpenBLAS goes on to name the processor, in which the members of a group may differ. */
+    /* Only OpenBLAS's version is kept. It goes on to name the processor, in which the members of a
+     * group may differ. */
     char blas[32] = "";
     sscanf(openblas_get_config(), "OpenBLAS %31s", blas);
     int onednn = onednn_version();

@@ -12,12 +12,12 @@
 #include "agent/cuda/sequence.h"
 #include "proto/base/arena.h"
 
-/* Earlier ones share a job queue between a launch in progress and a group that aborts it, and can
- * hang there. */
+/* Earlier versions of NCCL share a job queue between a launch in progress and a group that aborts
+ * it, and can hang there. */
 #define LEAST_NCCL NCCL_VERSION(2, 27, 0)
 _Static_assert(NCCL_VERSION_CODE >= LEAST_NCCL, "tshard needs NCCL 2.27 or newer");
 
-/* The most that NCCL's users report for one communicator. */
+/* This is the most memory that NCCL's users report for one communicator. */
 #define COMMUNICATOR_BYTES (688LL << 20)
 
 static bool check_index(int index, struct error *error)
@@ -76,7 +76,8 @@ static bool describe_memory(struct device_facts *facts, struct error *error)
     size_t total = 0;
     if (!CALL_CUDA(error, cudaMemGetInfo, &available, &total))
         return false;
-    /* The rest is for kernels yet to be loaded, the pool's slack and NCCL's later connections. */
+    /* A tenth is left for kernels yet to be loaded, the pool's slack and NCCL's later
+     * connections. */
     facts->memory_bytes = (int64_t)(available - available / 10);
     facts->communicator_bytes = COMMUNICATOR_BYTES;
     return true;

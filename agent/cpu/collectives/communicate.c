@@ -39,7 +39,7 @@ struct piece {
 
 struct launch {
     struct device *device;
-    /* the next reduction to start, and the end of the transfers */
+    /* `next` is the next reduction to start, and `end` is the end of the transfers. */
     const struct transfer *next, *end;
     int64_t next_start; /* how many elements of `next` have been started */
     struct round rounds[WINDOW];

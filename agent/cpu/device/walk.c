@@ -131,7 +131,7 @@ const void *tile_load(const struct device *device, const struct matrix *tile, en
         move_with_room(device, matrix_dense(dtype, room, tile->rows, tile->columns), *tile, tile);
         return room;
     }
-    struct block gathered;
+    struct tile_room gathered;
     const void *elements = tile_load(device, tile, tile->dtype, &gathered);
     device->loops->convert[dtype][tile->dtype](room, elements, tile_elements(tile));
     return room;
@@ -145,7 +145,7 @@ void *tile_place(const struct matrix *tile, enum dtype dtype, void *room)
 void tile_store(const struct device *device, const struct matrix *tile, enum dtype dtype,
                 const void *elements)
 {
-    struct block converted;
+    struct tile_room converted;
     if (dtype != tile->dtype) {
         void *place = tile_place(tile, tile->dtype, &converted);
         device->loops->convert[tile->dtype][dtype](place, elements, tile_elements(tile));

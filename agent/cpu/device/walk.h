@@ -17,7 +17,7 @@ enum {
 };
 
 /* Memory for a tile of any type. */
-struct block {
+struct tile_room {
     _Alignas(64) char bytes[TILE_ELEMENTS * 8];
 };
 
@@ -27,7 +27,7 @@ struct walk {
     int count;
     void (*visit)(const struct walk *walk, const struct matrix *tiles);
     const void *context;
-    /* Set this if `visit` needs no block for rows that are runs. Such tiles may then be far
+    /* Set this if `visit` needs no tile_room for rows that are runs. Such tiles may then be far
      * larger. */
     bool long_runs;
 };

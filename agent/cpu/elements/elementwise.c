@@ -26,7 +26,7 @@ static void copy_tile(const struct walk *walk, const struct matrix *tiles)
             loops->convert[target->dtype][source->dtype](matrix_row(target, row),
                                                          matrix_row(source, row), target->columns);
     } else {
-        struct block room;
+        struct tile_room room;
         const void *elements = tile_load(walk->device, source, source->dtype, &room);
         tile_store(walk->device, target, source->dtype, elements);
     }
@@ -51,7 +51,7 @@ static void fill_tile(const struct walk *walk, const struct matrix *tiles)
 {
     const struct matrix *positions = &tiles[1];
     enum dtype dtype = widest_type(tiles->dtype);
-    struct block room;
+    struct tile_room room;
     int64_t *elements = tile_place(tiles, dtype, &room);
     for (int64_t row = 0; row < tiles->rows; row++)
         walk->device->loops->fill(elements + row * tiles->columns, walk->context,
@@ -79,7 +79,7 @@ bool elementwise_fill(struct device *device, const struct fill *fill, struct err
 }
 
 static const void *load_term(const struct walk *walk, const struct matrix *tiles, int64_t term,
-                             enum dtype dtype, struct block *room)
+                             enum dtype dtype, struct tile_room *room)
 {
     const struct fold *fold = walk->context;
     struct matrix tile = tiles[term == fold->apart ? 2 : 1];
@@ -102,7 +102,7 @@ static void fold_tile(const struct walk *walk, const struct matrix *tiles)
     enum dtype dtype = average ? DTYPE_F64 : working_type(tiles->dtype);
     operation_loop *combine =
         walk->device->loops->operations->operate[dtype][reduction_operations[fold->reduction]];
-    struct block results, terms;
+    struct tile_room results, terms;
     void *place = tile_place(tiles, dtype, &results);
     const void *arguments[] = {load_term(walk, tiles, 0, dtype, &results), NULL};
     for (int64_t term = 1, count = tile_elements(tiles); has_term(walk, term); term++) {
@@ -123,7 +123,7 @@ static void average_integer_tile(const struct walk *walk, const struct matrix *t
 {
     const struct fold *fold = walk->context;
     __int128 sums[TILE_ELEMENTS] = {0};
-    struct block room;
+    struct tile_room room;
     for (int64_t term = 0; has_term(walk, term); term++) {
         const int64_t *values = load_term(walk, tiles, term, DTYPE_I64, &room);
         for (int64_t i = 0; i < tile_elements(tiles); i++)

@@ -110,7 +110,7 @@ static void spread_tile(const struct walk *walk, const struct matrix *tiles)
     operation_loop *add = walk->device->loops->operations->operate[table->dtype][OPERATION_ADD];
     bool whole_rows = moves_rows(tiles);
     int64_t size = dtype_size(table->dtype);
-    struct block room;
+    struct tile_room room;
     for (int64_t row = 0; row < tiles->rows; row++) {
         int64_t offset = partner_offset(walk->context, index_at(&tiles[INDEX], row, 0));
         if (offset < 0 && tiles[INDEX].column_stride == 0)

@@ -82,7 +82,7 @@ static int64_t count_losers(const struct search *search, const struct matrix *ro
 static void search_tile(const struct search *search, const struct matrix *row, int64_t start,
                         struct candidate *heap)
 {
-    struct block room;
+    struct tile_room room;
     struct matrix tile = matrix_part(*row, 0, start, 1, TILE_ELEMENTS);
     const char *values = tile_load(search->device, &tile, search->dtype, &room);
     int64_t count = tile.columns, size = dtype_size(search->dtype), i = 0;

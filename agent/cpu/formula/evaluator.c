@@ -5,37 +5,37 @@
 
 #include "agent/cpu/device/walk.h"
 
-static const void *load(const struct evaluator *evaluator, const struct node *node,
+static const void *load(const struct evaluator *evaluator, const struct code *code,
                         const struct place *place, void *room)
 {
-    struct matrix tile = tiling_tile(evaluator->tiling, node->view, place);
-    if (node->span != SPAN_ELEMENT)
+    struct matrix tile = tiling_tile(evaluator->tiling, code->view, place);
+    if (code->span != SPAN_ELEMENT)
         tile.columns = tile.column_stride = 1;
-    const void *elements = tile_load(evaluator->device, &tile, node->dtype, room);
-    if (!node->copies || elements == room)
+    const void *elements = tile_load(evaluator->device, &tile, code->dtype, room);
+    if (!code->copies || elements == room)
         return elements;
-    return memcpy(room, elements, tile_elements(&tile) * dtype_size(node->dtype));
+    return memcpy(room, elements, tile_elements(&tile) * dtype_size(code->dtype));
 }
 
-static void number_positions(const struct evaluator *evaluator, const struct node *node,
+static void number_positions(const struct evaluator *evaluator, const struct code *code,
                              const struct place *place, int64_t *room)
 {
-    struct matrix tile = tiling_tile(evaluator->tiling, node->view, place);
-    int64_t columns = node->span == SPAN_ELEMENT ? tile.columns : 1;
-    uint64_t first = (uint64_t)node->instruction->constant.integer + (uint64_t)tile.offset;
+    struct matrix tile = tiling_tile(evaluator->tiling, code->view, place);
+    int64_t columns = code->span == SPAN_ELEMENT ? tile.columns : 1;
+    uint64_t first = (uint64_t)code->instruction->constant.integer + (uint64_t)tile.offset;
     for (int64_t row = 0; row < tile.rows; row++)
         evaluator->device->loops->operations->count_up(
             room + row * columns, (int64_t)(first + (uint64_t)(row * tile.row_stride)),
             tile.column_stride, columns);
 }
 
-static void convert(const struct evaluator *evaluator, const struct node *node,
+static void convert(const struct evaluator *evaluator, const struct code *code,
                     const void *argument, int64_t count, void *room)
 {
     const struct loops *loops = evaluator->device->loops;
-    enum dtype from = evaluator->nodes[node->arguments[0]].dtype, to = node->dtype;
-    enum dtype by = (enum dtype)node->instruction->index;
-    struct block stored;
+    enum dtype from = evaluator->codes[code->arguments[0]].dtype, to = code->dtype;
+    enum dtype by = (enum dtype)code->instruction->index;
+    struct tile_room stored;
     assert(argument);
     if (by != from && by != to) {
         loops->convert[by][from](&stored, argument, count);
@@ -48,100 +48,101 @@ static void convert(const struct evaluator *evaluator, const struct node *node,
         loops->convert[to][from](room, argument, count);
 }
 
-static void repeat(const struct evaluator *evaluator, const struct node *node, const void *argument,
+static void repeat(const struct evaluator *evaluator, const struct code *code, const void *argument,
                    const struct place *place, void *room)
 {
-    struct matrix target = matrix_dense(node->dtype, room, place->rows, place->columns);
-    struct matrix source = matrix_dense(node->dtype, argument, place->rows, place->columns);
-    source.row_stride = evaluator->nodes[node->arguments[0]].span == SPAN_ROW;
+    struct matrix target = matrix_dense(code->dtype, room, place->rows, place->columns);
+    struct matrix source = matrix_dense(code->dtype, argument, place->rows, place->columns);
+    source.row_stride = evaluator->codes[code->arguments[0]].span == SPAN_ROW;
     source.column_stride = 0;
     evaluator->device->loops->move(&target, &source);
 }
 
-static const void *evaluate(const struct evaluator *evaluator, const struct node *node,
+static const void *evaluate(const struct evaluator *evaluator, const struct code *code,
                             const struct place *place, const void *const *values, void *room)
 {
     const void *arguments[3] = {0};
-    for (int a = 0; a < node->argument_count; a++) {
-        const struct node *argument = &evaluator->nodes[node->arguments[a]];
+    for (int a = 0; a < code->argument_count; a++) {
+        const struct code *argument = &evaluator->codes[code->arguments[a]];
         assert(values || argument->span == SPAN_FORMULA);
         arguments[a] =
-            argument->span == SPAN_FORMULA ? &argument->only : values[node->arguments[a]];
+            argument->span == SPAN_FORMULA ? &argument->only : values[code->arguments[a]];
     }
-    int64_t count = node->span == SPAN_ELEMENT ? place->rows * place->columns : place->rows;
-    if (!node->instruction)
-        repeat(evaluator, node, arguments[0], place, room);
-    else if (node->instruction->operation == OPERATION_LOAD)
-        return load(evaluator, node, place, room);
-    else if (node->instruction->operation == OPERATION_POSITION)
-        number_positions(evaluator, node, place, room);
-    else if (node->instruction->operation == OPERATION_CONVERT)
-        convert(evaluator, node, arguments[0], count, room);
+    int64_t count = code->span == SPAN_ELEMENT ? place->rows * place->columns : place->rows;
+    if (!code->instruction)
+        repeat(evaluator, code, arguments[0], place, room);
+    else if (code->instruction->operation == OPERATION_LOAD)
+        return load(evaluator, code, place, room);
+    else if (code->instruction->operation == OPERATION_POSITION)
+        number_positions(evaluator, code, place, room);
+    else if (code->instruction->operation == OPERATION_CONVERT)
+        convert(evaluator, code, arguments[0], count, room);
     else
-        evaluator->device->loops->operations->operate[node->dtype][node->instruction->operation](
-            room, arguments, node->repeated, count);
+        evaluator->device->loops->operations->operate[code->dtype][code->instruction->operation](
+            room, arguments, code->repeated, count);
     return room;
 }
 
-static void evaluate_once(const struct evaluator *evaluator, struct node *node)
+static void evaluate_once(const struct evaluator *evaluator, struct code *code)
 {
-    const struct scalar *constant = &node->instruction->constant;
-    if (node->instruction->operation != OPERATION_CONSTANT)
-        evaluate(evaluator, node, &(struct place){.rows = 1, .columns = 1}, NULL, &node->only);
-    else if (node->dtype == DTYPE_F32)
-        node->only.f32 = (float)constant->real;
-    else if (node->dtype == DTYPE_F64)
-        node->only.f64 = constant->real;
+    const struct scalar *constant = &code->instruction->constant;
+    if (code->instruction->operation != OPERATION_CONSTANT)
+        evaluate(evaluator, code, &(struct place){.rows = 1, .columns = 1}, NULL, &code->only);
+    else if (code->dtype == DTYPE_F32)
+        code->only.f32 = (float)constant->real;
+    else if (code->dtype == DTYPE_F64)
+        code->only.f64 = constant->real;
     else
-        node->only.i64 = constant->integer;
+        code->only.i64 = constant->integer;
 }
 
 void evaluator_begin(const struct evaluator *evaluator)
 {
-    for (int n = 0; n < evaluator->node_count; n++)
-        if (evaluator->nodes[n].span == SPAN_FORMULA)
-            evaluate_once(evaluator, &evaluator->nodes[n]);
+    for (int n = 0; n < evaluator->code_count; n++)
+        if (evaluator->codes[n].span == SPAN_FORMULA)
+            evaluate_once(evaluator, &evaluator->codes[n]);
 }
 
 void evaluator_run(const struct evaluator *evaluator, const struct place *place,
                    struct registers *registers)
 {
-    for (int n = 0; n < evaluator->node_count; n++) {
-        const struct node *node = &evaluator->nodes[n];
-        if (node->span == SPAN_FORMULA)
+    for (int n = 0; n < evaluator->code_count; n++) {
+        const struct code *code = &evaluator->codes[n];
+        if (code->span == SPAN_FORMULA)
             continue;
-        void *room = registers->places[node->place];
-        if (node->home >= 0) {
-            struct matrix tile = tiling_tile(evaluator->tiling, node->home, place);
-            room = tile_place(&tile, node->dtype, room);
+        void *room = registers->slots[code->slot];
+        if (code->home >= 0) {
+            struct matrix tile = tiling_tile(evaluator->tiling, code->home, place);
+            room = tile_place(&tile, code->dtype, room);
         }
-        registers->values[n] = evaluate(evaluator, node, place, registers->values, room);
+        registers->values[n] = evaluate(evaluator, code, place, registers->values, room);
     }
 }
 
-/* An instruction's node, and the one that has its value for each element, or -1. */
+/* The codes that hold an instruction's value. `whole` has it for each element, and is -1 until some
+ * code does. */
 struct naming {
-    int node, whole;
+    int code, whole;
 };
 
-static int add_node(struct evaluator *evaluator, struct node node)
+static int add_code(struct evaluator *evaluator, struct code code)
 {
-    int index = evaluator->node_count++;
-    node.home = -1;
-    node.last_use = index;
-    for (int a = 0; a < node.argument_count; a++)
-        evaluator->nodes[node.arguments[a]].last_use = index;
-    evaluator->nodes[index] = node;
+    int index = evaluator->code_count++;
+    code.home = -1;
+    code.last_use = index;
+    for (int a = 0; a < code.argument_count; a++)
+        evaluator->codes[code.arguments[a]].last_use = index;
+    evaluator->codes[index] = code;
     return index;
 }
 
-static int whole_node(struct evaluator *evaluator, struct naming *naming)
+static int whole_code(struct evaluator *evaluator, struct naming *naming)
 {
     if (naming->whole < 0)
-        naming->whole = add_node(
+        naming->whole = add_code(
             evaluator,
-            (struct node){
-                NULL, evaluator->nodes[naming->node].dtype, SPAN_ELEMENT, 1, {naming->node}});
+            (struct code){
+                NULL, evaluator->codes[naming->code].dtype, SPAN_ELEMENT, 1, {naming->code}});
     return naming->whole;
 }
 
@@ -154,30 +155,30 @@ static enum span span_of_view(const struct tiling *tiling, int view)
     return SPAN_FORMULA;
 }
 
-static void connect_arguments(struct evaluator *evaluator, struct node *node,
+static void connect_arguments(struct evaluator *evaluator, struct code *code,
                               struct naming *namings)
 {
-    const struct instruction *instruction = node->instruction;
+    const struct instruction *instruction = code->instruction;
     bool one_row = evaluator->tiling->step[evaluator->tiling->row_dim] == 1;
-    for (int a = 0; a < node->argument_count; a++) {
-        enum span span = evaluator->nodes[namings[instruction->arguments[a]].node].span;
-        if (span > node->span)
-            node->span = span;
+    for (int a = 0; a < code->argument_count; a++) {
+        enum span span = evaluator->codes[namings[instruction->arguments[a]].code].span;
+        if (span > code->span)
+            code->span = span;
     }
-    /* A condition cannot be repeated by the loop, nor by a node over less than the whole tile. */
+    /* A condition cannot be repeated by the loop, nor by a code over less than the whole tile. */
     bool is_where = instruction->operation == OPERATION_WHERE;
-    if (is_where && evaluator->nodes[namings[instruction->arguments[0]].node].span != node->span)
-        node->span = SPAN_ELEMENT;
-    for (int a = 0; a < node->argument_count; a++) {
+    if (is_where && evaluator->codes[namings[instruction->arguments[0]].code].span != code->span)
+        code->span = SPAN_ELEMENT;
+    for (int a = 0; a < code->argument_count; a++) {
         struct naming *naming = &namings[instruction->arguments[a]];
-        enum span span = evaluator->nodes[naming->node].span;
-        node->arguments[a] = naming->node;
-        if (span == node->span)
+        enum span span = evaluator->codes[naming->code].span;
+        code->arguments[a] = naming->code;
+        if (span == code->span)
             continue;
         if ((span == SPAN_FORMULA || one_row) && !(is_where && a == 0))
-            node->repeated |= 1U << a;
+            code->repeated |= 1U << a;
         else
-            node->arguments[a] = whole_node(evaluator, naming);
+            code->arguments[a] = whole_code(evaluator, naming);
     }
 }
 
@@ -185,56 +186,56 @@ static struct naming add_instruction(struct evaluator *evaluator,
                                      const struct instruction *instruction, struct naming *namings)
 {
     enum operation operation = instruction->operation;
-    struct node node = {instruction, instruction->dtype, SPAN_FORMULA,
+    struct code code = {instruction, instruction->dtype, SPAN_FORMULA,
                         operation_arguments(operation)};
     if (operation == OPERATION_LOAD || operation == OPERATION_POSITION) {
-        node.view = operation == OPERATION_LOAD
+        code.view = operation == OPERATION_LOAD
                         ? instruction->index
                         : evaluator->tiling->position_view[instruction->index];
-        node.span = span_of_view(evaluator->tiling, node.view);
+        code.span = span_of_view(evaluator->tiling, code.view);
     }
-    connect_arguments(evaluator, &node, namings);
-    node.copies = node.span == SPAN_FORMULA;
-    int index = add_node(evaluator, node);
-    return (struct naming){index, node.span == SPAN_ELEMENT ? index : -1};
+    connect_arguments(evaluator, &code, namings);
+    code.copies = code.span == SPAN_FORMULA;
+    int index = add_code(evaluator, code);
+    return (struct naming){index, code.span == SPAN_ELEMENT ? index : -1};
 }
 
-static bool loads_from(const struct tiling *tiling, const struct node *node, int target)
+static bool loads_from(const struct tiling *tiling, const struct code *code, int target)
 {
-    return node->instruction && node->instruction->operation == OPERATION_LOAD &&
-           tiling->buffers[node->view] == tiling->buffers[target] &&
-           tiling->views[node->view].offset == tiling->views[target].offset;
+    return code->instruction && code->instruction->operation == OPERATION_LOAD &&
+           tiling->buffers[code->view] == tiling->buffers[target] &&
+           tiling->views[code->view].offset == tiling->views[target].offset;
 }
 
 /* A result goes straight to its target, unless that is a source which is still needed. */
 static void find_home(struct evaluator *evaluator, int result, int target)
 {
     bool vacant = true;
-    for (struct node *node = evaluator->nodes; node < evaluator->nodes + evaluator->node_count;
-         node++) {
-        if (!loads_from(evaluator->tiling, node, target))
+    for (struct code *code = evaluator->codes; code < evaluator->codes + evaluator->code_count;
+         code++) {
+        if (!loads_from(evaluator->tiling, code, target))
             continue;
-        vacant &= node->last_use <= result;
-        node->copies |= node->last_use == MAX_NODES;
+        vacant &= code->last_use <= result;
+        code->copies |= code->last_use == MAX_CODES;
     }
     if (vacant)
-        evaluator->nodes[result].home = target;
+        evaluator->codes[result].home = target;
 }
 
-static void assign_places(struct evaluator *evaluator)
+static void assign_slots(struct evaluator *evaluator)
 {
-    int vacant[MAX_NODES], vacant_count = 0, used = 0;
-    for (int n = 0; n < evaluator->node_count; n++) {
-        struct node *node = &evaluator->nodes[n];
-        if (node->span == SPAN_FORMULA)
+    int vacant[MAX_CODES], vacant_count = 0, used = 0;
+    for (int n = 0; n < evaluator->code_count; n++) {
+        struct code *code = &evaluator->codes[n];
+        if (code->span == SPAN_FORMULA)
             continue;
-        node->place = vacant_count > 0 ? vacant[--vacant_count] : used++;
-        for (int a = 0; a < node->argument_count; a++) {
-            struct node *argument = &evaluator->nodes[node->arguments[a]];
+        code->slot = vacant_count > 0 ? vacant[--vacant_count] : used++;
+        for (int a = 0; a < code->argument_count; a++) {
+            struct code *argument = &evaluator->codes[code->arguments[a]];
             if (argument->span == SPAN_FORMULA || argument->last_use != n)
                 continue;
-            vacant[vacant_count++] = argument->place;
-            argument->last_use = -1; /* it may be the next argument too */
+            vacant[vacant_count++] = argument->slot;
+            argument->last_use = -1; /* so that it is not vacated again as the next argument */
         }
     }
 }
@@ -243,20 +244,20 @@ void evaluator_compile(struct evaluator *evaluator, const struct device *device,
                        const struct formula *formula, const struct tiling *tiling,
                        struct arena *arena)
 {
-    struct node nodes[MAX_NODES];
+    struct code codes[MAX_CODES];
     evaluator->device = device;
     evaluator->tiling = tiling;
-    evaluator->nodes = nodes;
+    evaluator->codes = codes;
     struct naming namings[MAX_INSTRUCTIONS] = {0};
     for (int i = 0; i < formula->instruction_count; i++)
         namings[i] = add_instruction(evaluator, &formula->instructions[i], namings);
     for (int t = 0; t < formula->target_count; t++)
-        evaluator->results[t] = whole_node(evaluator, &namings[formula->targets[t].instruction]);
+        evaluator->results[t] = whole_code(evaluator, &namings[formula->targets[t].instruction]);
     for (int t = 0; t < formula->target_count; t++)
-        evaluator->nodes[evaluator->results[t]].last_use = MAX_NODES;
+        evaluator->codes[evaluator->results[t]].last_use = MAX_CODES;
     for (int t = 0; t < formula->target_count; t++)
         if (formula->targets[t].reduction == REDUCTION_NONE)
             find_home(evaluator, evaluator->results[t], tiling->first_target + t);
-    assign_places(evaluator);
-    evaluator->nodes = arena_copy(arena, nodes, evaluator->node_count * sizeof *nodes);
+    assign_slots(evaluator);
+    evaluator->codes = arena_copy(arena, codes, evaluator->code_count * sizeof *codes);
 }

@@ -1,8 +1,9 @@
-/* A formula's instructions, made ready to be evaluated tile after tile.
+/* The evaluator compiles a formula's instructions into codes, and runs those on one tile after
+ * another.
  *
- * A value is computed no more often than it changes: once, once for each row of a tile, or for each
- * element. It lies in a register, which is reused after its last use, or in its source or target
- * if that is dense and of its type. */
+ * A code's value is computed no more often than it changes: once for the whole formula, once for
+ * each row of a tile, or for each element. It lies in a slot, which is reused after the value's
+ * last use, or in its source or target if that is dense and of its type. */
 #ifndef AGENT_CPU_FORMULA_EVALUATOR_H
 #define AGENT_CPU_FORMULA_EVALUATOR_H
 
@@ -10,27 +11,28 @@
 #include "agent/cpu/formula/tiling.h"
 
 enum {
-    /* Each instruction may need a second node, which repeats its value over the tile. */
-    MAX_NODES = 2 * MAX_INSTRUCTIONS
+    /* Each instruction may need a second code, which repeats its value over the tile. */
+    MAX_CODES = 2 * MAX_INSTRUCTIONS
 };
 
+/* A value stays the same over its span. */
 enum span {
     SPAN_FORMULA,
     SPAN_ROW,
     SPAN_ELEMENT
 };
 
-struct node {
-    const struct instruction *instruction; /* NULL if it repeats its argument */
+struct code {
+    const struct instruction *instruction; /* NULL if the code repeats its argument */
     enum dtype dtype;
     enum span span;
     int argument_count, arguments[3];
-    unsigned repeated; /* as an operation_loop takes it */
-    int view;          /* of a load or a position */
-    int home;          /* the view of a target in which it may be computed, or -1 */
-    bool copies;       /* a load that may not be left in its source */
-    int last_use, place;
-    union { /* the value of a node that spans the formula */
+    unsigned repeated; /* the arguments that are one element; see operation_loop */
+    int view;          /* the view that a load or a position reads */
+    int home;          /* the view of a target in which to compute the value, or -1 */
+    bool copies;       /* whether a load must copy its elements out of the source */
+    int last_use, slot;
+    union { /* the value of a code that spans the formula */
         float f32;
         double f64;
         int64_t i64;
@@ -40,19 +42,19 @@ struct node {
 struct evaluator {
     const struct device *device;
     const struct tiling *tiling;
-    int node_count, results[MAX_FORMULA_TARGETS];
-    struct node *nodes;
+    int code_count, results[MAX_FORMULA_TARGETS];
+    struct code *codes;
 };
 
-/* One thread's memory. Most of it is never touched. */
+/* The memory in which one thread evaluates formulas. Most of it is never touched. */
 struct registers {
     struct totals totals[MAX_FORMULA_TARGETS];
-    const void *values[MAX_NODES];
-    _Alignas(64) char places[MAX_NODES][FORMULA_TILE * 8];
+    const void *values[MAX_CODES];
+    _Alignas(64) char slots[MAX_CODES][FORMULA_TILE * 8];
 };
 
-/* Fills in a zeroed evaluator, which refers to the next three, and whose nodes live in the arena.
- */
+/* Fills in a zeroed evaluator. It refers to the device, the formula and the tiling, and its codes
+ * live in the arena. */
 void evaluator_compile(struct evaluator *evaluator, const struct device *device,
                        const struct formula *formula, const struct tiling *tiling,
                        struct arena *arena);

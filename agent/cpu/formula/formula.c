@@ -8,8 +8,8 @@
 #include "agent/cpu/formula/evaluator.h"
 
 enum {
-    /* A reduction to few blocks is cut in depth, into this many tasks at most. That is done for
-     * any number of threads, so that the result does not depend on it. */
+    /* A reduction to few blocks is cut in depth, into at most this many tasks. That is done for any
+     * number of threads, so that the result does not depend on their number. */
     MOST_CUT_TASKS = 32,
     LEAST_CUT_DEPTH = 64,
 };
@@ -19,7 +19,7 @@ struct prepared_formula {
     struct tiling tiling;
     struct evaluator evaluator;
     int64_t elements, cuts;
-    struct totals *partial; /* [block][cut][target], if there are several cuts */
+    struct totals *partial; /* the totals by [block][cut][target], if there are several cuts */
 };
 
 struct registers *registers_create(int count)
@@ -29,7 +29,7 @@ struct registers *registers_create(int count)
 
 static enum dtype result_type(const struct prepared_formula *prepared, int target)
 {
-    return prepared->evaluator.nodes[prepared->evaluator.results[target]].dtype;
+    return prepared->evaluator.codes[prepared->evaluator.results[target]].dtype;
 }
 
 static enum dtype totals_type(const struct prepared_formula *prepared, int target)
@@ -37,7 +37,7 @@ static enum dtype totals_type(const struct prepared_formula *prepared, int targe
     return result_type(prepared, target) == DTYPE_I64 ? DTYPE_I64 : DTYPE_F64;
 }
 
-/* The elements that a block reduces to. */
+/* Returns the tile of a target that a block reduces to. */
 static struct matrix reduced_tile(const struct tiling *tiling, int target,
                                   const struct place *place)
 {

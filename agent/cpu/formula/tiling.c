@@ -3,7 +3,8 @@
 #include "agent/cpu/device/walk.h"
 
 enum {
-    /* From this length on a tile is one row, so that nothing that is broadcast need be copied. */
+    /* From this length on a tile is one row, so that values that are broadcast need not be
+     * copied. */
     LONG_ROW = 256
 };
 
@@ -40,7 +41,7 @@ static void collect_views(struct tiling *tiling, const struct formula *formula, 
     }
 }
 
-/* The first view that moves along both dims decides. */
+/* Whether `dim` is denser than `other`. The first view that moves along both decides. */
 static bool is_denser(const struct tiling *tiling, int dim, int other)
 {
     for (const struct view *view = tiling->views; view < tiling->views + tiling->view_count; view++)

@@ -1,24 +1,27 @@
-/* Lays a formula's positions out as tiles, in an order that follows memory.
+/* A tiling lays a formula's positions out as tiles, in an order that follows memory.
  *
- * A block is the tiles that reduce to the same elements, and they come one after another in depth.
- * With no reduction, each tile is a block. All of this follows from shape and strides alone. */
+ * A block is the tiles that reduce to the same elements, and a tile's depth is its number within
+ * its block. With no reduction, each tile is a block. All of this follows from shape and strides
+ * alone. */
 #ifndef AGENT_CPU_FORMULA_TILING_H
 #define AGENT_CPU_FORMULA_TILING_H
 
 #include "agent/cpu/loops/loops.h"
 
 struct tiling {
-    /* The sources, the targets, and for each dim whose position is asked for a view whose offsets
-     * are that position. They have two dims at least, and a tile spans the last two. */
+    /* The views are the sources, then the targets, and then one for each dim whose position is
+     * asked for, whose offsets are that position. They have at least two dims, and a tile spans the
+     * last two. */
     int view_count, first_target, position_view[MAX_DIMS];
     struct view *views;
-    const struct buffer **buffers; /* of each view; that of a position has no data */
+    const struct buffer **buffers; /* one for each view; that of a position has no data */
     int row_dim, column_dim;
     bool reduced[MAX_DIMS];
     int64_t step[MAX_DIMS], tiles[MAX_DIMS];
     int64_t blocks, depth;
 };
 
+/* Where a tile starts, and how large it is. */
 struct place {
     int64_t start[MAX_DIMS];
     int64_t rows, columns;

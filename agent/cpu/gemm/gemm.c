@@ -12,26 +12,27 @@
 #include "agent/cpu/gemm/onednn.h"
 
 enum {
-    /* A tile of a 16-bit target is summed in so many floats. */
-    STAGED_ELEMENTS = 1 << 17,
+    /* A tile of a 16-bit target is summed in at most this many floats. */
+    SUM_ELEMENTS = 1 << 17,
     /* Every kernel's block of columns divides this. */
     COLUMN_GRAIN = 48,
     /* Fewer multiplications than this do not pay for waking other threads. */
-    PARALLEL_WORK = 1 << 20,
-    /* oneDNN packs the weight on every call. That pays from so many rows on in f32, and sooner
+    PARALLEL_MULTIPLIES = 1 << 20,
+    /* oneDNN packs the weight on every call. That pays from LIBRARY_ROWS rows on in f32, and sooner
      * where it has instructions for a 16-bit type, which double the rate. */
     LIBRARY_ROWS = 129,
     NATIVE_LIBRARY_ROWS = 25,
 };
 
-struct staging {
-    float sums[STAGED_ELEMENTS];
-    float room[FLOAT_ROOM_ELEMENTS]; /* the kernel's own, or an integer right side */
+struct tile_memory {
+    float sums[SUM_ELEMENTS];
+    /* This is the float kernel's room, or holds a copy of an integer right side. */
+    float room[FLOAT_ROOM_ELEMENTS];
 };
 
 /* Both parts are made on first use. */
 struct workspace {
-    struct staging *staging;
+    struct tile_memory *memory;
     struct onednn *onednn;
 };
 
@@ -56,7 +57,7 @@ struct workspace *workspaces_create(int count)
 void workspaces_trim(struct workspace *workspaces, int count)
 {
     for (int i = 0; i < count; i++) {
-        free(workspaces[i].staging);
+        free(workspaces[i].memory);
         onednn_destroy(workspaces[i].onednn);
         workspaces[i] = (struct workspace){0};
     }
@@ -72,13 +73,13 @@ static struct method choose_method(const struct device *device, const struct pro
         return (struct method){KERNEL_BLAS, 1024, 16 * COLUMN_GRAIN, 512};
     if (onednn_is_native(dtype) && rows >= NATIVE_LIBRARY_ROWS)
         return (struct method){KERNEL_ONEDNN, 256, 10 * COLUMN_GRAIN, 2048};
-    /* For so few rows oneDNN reads the right side in place, and at such a stride all that it reads
+    /* Up to 768 rows oneDNN reads the right side in place, and at such a stride all that it reads
      * falls in a few cache sets. */
     bool crowded = product->right.row_stride % 256 == 0 && rows <= 768;
     if (dtype == DTYPE_F32 && rows >= LIBRARY_ROWS && !crowded && !device->loops->suits_many_rows)
         return (struct method){KERNEL_ONEDNN, 1024, 32 * COLUMN_GRAIN, 1024};
     int64_t tile_rows = min64(rows, dtype == DTYPE_F32 ? 1024 : 256);
-    int64_t elements = dtype == DTYPE_F32 ? 4 * STAGED_ELEMENTS : STAGED_ELEMENTS;
+    int64_t elements = dtype == DTYPE_F32 ? 4 * SUM_ELEMENTS : SUM_ELEMENTS;
     int64_t grains = min64(128, elements / tile_rows / COLUMN_GRAIN);
     return (struct method){KERNEL_FLOATS, tile_rows, grains * COLUMN_GRAIN, FLOAT_DEPTH};
 }
@@ -123,8 +124,8 @@ static bool run_kernel(const struct device *device, struct workspace *workspace,
     if (kernel == KERNEL_BLAS)
         return multiply_with_blas(step, error);
     if (kernel == KERNEL_INTEGER)
-        return multiply_integers(device, *step, workspace->staging->room, error);
-    device->loops->multiply_floats(step, workspace->staging->room);
+        return multiply_integers(device, *step, workspace->memory->room, error);
+    device->loops->multiply_floats(step, workspace->memory->room);
     return true;
 }
 
@@ -139,17 +140,17 @@ static struct matrix with_plain_strides(struct matrix matrix)
     return matrix;
 }
 
-/* The bias has a base only if there is one. */
+/* `bias.base` is NULL if there is no bias. */
 static bool multiply_tile(const struct device *device, const struct method *method,
                           const struct product *tile, struct matrix bias, struct error *error)
 {
     struct workspace *workspace = &device->workspaces[omp_get_thread_num()];
-    if (!workspace->staging && !(workspace->staging = aligned_alloc(64, sizeof(struct staging))))
+    if (!workspace->memory && !(workspace->memory = aligned_alloc(64, sizeof(struct tile_memory))))
         return fail(error, ERROR_MEMORY, "no memory for a GEMM's workspace; lower --memory");
     struct matrix sums = tile->target;
     bool narrowed = working_type(sums.dtype) != sums.dtype;
     if (narrowed)
-        sums = matrix_dense(DTYPE_F32, workspace->staging->sums, sums.rows, sums.columns);
+        sums = matrix_dense(DTYPE_F32, workspace->memory->sums, sums.rows, sums.columns);
     for (int64_t start = 0; start < tile->left.columns; start += method->depth) {
         struct product step = {
             .target = sums,
@@ -176,7 +177,7 @@ static struct matrix first_matrix(const struct operand *operand)
 
 struct prepared_gemm {
     const struct gemm *gemm;
-    struct product first; /* of the batch; its matrices get their bases in a run */
+    struct product first; /* the first product of the batch; a run gives its matrices their bases */
     struct method method;
     int64_t batch, down, across;
     int threads;
@@ -206,7 +207,7 @@ struct prepared_gemm *gemm_prepare(const struct device *device, const struct gem
                                    struct arena *arena)
 {
     int64_t depth = gemm->left.view.shape.extent[2];
-    bool is_parallel = shape_volume(&gemm->target.view.shape) > PARALLEL_WORK / depth;
+    bool is_parallel = shape_volume(&gemm->target.view.shape) > PARALLEL_MULTIPLIES / depth;
     struct prepared_gemm *prepared = ARENA_NEW(arena, struct prepared_gemm);
     *prepared = (struct prepared_gemm){
         .gemm = gemm,

@@ -101,7 +101,7 @@ static struct communicator *next_communicator(const struct transfer *transfers, 
 bool communicate(struct device *device, const struct transfer *transfers, size_t count,
                  struct error *error)
 {
-    bool ok = device_enter(device, error);
+    bool ok = true;
     for (struct communicator *next = next_communicator(transfers, count, NULL); next && ok;
          next = next_communicator(transfers, count, next))
         ok = launch_on(&device->streams[LANE_EXECUTOR], next, transfers, count, error);

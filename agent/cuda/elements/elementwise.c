@@ -6,8 +6,6 @@
 bool elementwise_copy(struct device *device, const struct operand *target,
                       const struct operand *source, struct error *error)
 {
-    if (!device_enter(device, error))
-        return false;
     const struct view *to = &target->view;
     const struct view *from = &source->view;
     if (to->dtype == from->dtype && view_is_dense(to) && view_is_dense(from)) {
@@ -36,7 +34,7 @@ bool elementwise_reduce(struct device *device, enum reduction reduction,
     };
     struct walks plan = walks_plan((struct operand[]){*target, first_slice}, 2,
                                    rule.stride * dtype_size(dtype) % PACK_BYTES == 0 ? 2 : 0);
-    bool ok = device_enter(device, error);
+    bool ok = true;
     for (int i = 0; i < plan.count && ok; i++)
         ok = kernel_reduce(device, dtype, &plan.walks[i], &rule, error);
     return ok;
@@ -47,7 +45,7 @@ bool elementwise_fill(struct device *device, const struct fill *fill, struct err
     struct walks plan = walks_plan((struct operand[]){fill->target, fill_positions(fill)}, 2, 2);
     struct fill_rule rule = {fill->kind, fill->target.view.dtype, fill->first, fill->step,
                              fill->seed};
-    bool ok = device_enter(device, error);
+    bool ok = true;
     for (int i = 0; i < plan.count && ok; i++)
         ok = kernel_fill(device, &plan.walks[i], &rule, error);
     return ok;

@@ -37,7 +37,7 @@ bool indexing_take(struct device *device, const struct indexing *indexing, struc
         indexing->index,
     };
     struct walks plan = walks_plan(operands, 3, operands_packed(&rule, picked->dtype));
-    bool ok = device_enter(device, error);
+    bool ok = true;
     for (int i = 0; i < plan.count && ok; i++)
         ok = kernel_take(device, picked->dtype, &plan.walks[i], &rule, error);
     return ok;
@@ -103,8 +103,6 @@ static struct operand list_starts(const struct indexing *indexing, int64_t entri
 
 bool indexing_spread(struct device *device, const struct indexing *indexing, struct error *error)
 {
-    if (!device_enter(device, error))
-        return false;
     int64_t count = indexing->index.view.shape.extent[indexing->dim];
     if (count <= LONGEST_UNSORTED)
         return add_partners(device, indexing, &indexing->index, NULL, error);

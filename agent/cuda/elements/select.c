@@ -23,7 +23,7 @@ bool select_run(struct device *device, const struct selection *selection, struct
         return select_run(device, &halves[0], error) && select_run(device, &halves[1], error);
     }
     struct lists lists;
-    return device_enter(device, error) && ranking_run(device, &lines, wanted, &lists, error) &&
+    return ranking_run(device, &lines, wanted, &lists, error) &&
            kernel_pick(device, &lines, &lists, wanted, operand_data(&selection->values),
                        (int64_t *)operand_data(&selection->indices), error);
 }

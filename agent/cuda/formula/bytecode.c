@@ -84,7 +84,7 @@ static int compile_instruction(struct compiler *compiler, int number)
     return append(compiler, (int)operation, dtype, 0, arguments, count);
 }
 
-/* Each is computed as late as it can be, which keeps few alive. */
+/* Each value is computed as late as it can be, which keeps few of them alive. */
 static int value_of(struct compiler *compiler, int number)
 {
     if (compiler->values[number] == NO_VALUE)
@@ -158,7 +158,7 @@ void bytecode_compile(struct bytecode *bytecode, const struct formula *formula)
         if (formula->targets[i].reduction != REDUCTION_NONE)
             compile_total(&compiler, i);
     }
-    /* Last, since a target may be a source. */
+    /* Stores come last, since a target may be a source. */
     for (int i = 0; i < formula->target_count; i++)
         if (formula->targets[i].reduction == REDUCTION_NONE)
             compile_store(&compiler, i);

@@ -7,8 +7,8 @@
 
 enum {
     BUSY_THREADS = 1 << 18, /* about what the largest GPU holds at once */
-    FEWEST_STEPS = 4,       /* for a thread: fewer would not pay for its partial totals */
-    MOST_STEPS = 64,        /* bounds the error of its sum */
+    FEWEST_STEPS = 4,       /* a thread with fewer steps would not pay for its partial totals */
+    MOST_STEPS = 64,        /* this limit bounds the error of a thread's sum */
     NEIGHBOURS = 8,         /* threads that read a row side by side, in whole cache lines */
     FAN_IN = 32,
     PARTIALS = STAGE_BYTES / sizeof(uint64_t),
@@ -55,7 +55,8 @@ static void gather_views(struct views *views, const struct formula *formula)
     view_coalesce(views->views, views->count);
 }
 
-/* The one that fills most lanes, counting those twice that lie side by side in a view. */
+/* Chooses the dim that fills most lanes. Lanes count twice where they lie side by side in a
+ * view. */
 static int choose_lane_dim(const struct views *views, bool reduces)
 {
     const struct shape *shape = &views->views[0].shape;

@@ -170,7 +170,7 @@ __device__ void hand_over(const bytecode &bytecode, const layout &layout, Index 
     }
 }
 
-/* With no local slots, they are spilled. */
+/* If LOCAL_SLOTS is 0, the slots are spilled to scratch memory. */
 template <typename Word, typename Index, int LOCAL_SLOTS>
 __global__ void interpret_kernel(const bytecode bytecode, const layout layout)
 {
@@ -217,7 +217,8 @@ struct totals {
     total totals[MAX_FORMULA_TARGETS];
 };
 
-/* In place: of the parts that a thread reads, it writes the first, which no other reads. */
+/* This folds in place. A thread writes the first of the parts that it reads, which no other thread
+ * reads. */
 __global__ void fold_kernel(const totals totals, const layout layout, int64_t from, int64_t to)
 {
     int kept = lanes_kept(&layout);

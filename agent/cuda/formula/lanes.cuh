@@ -31,7 +31,7 @@ template <typename T> static __device__ auto to_word(T element)
     return bits;
 }
 
-/* Unrolled, since only an array whose indices are constants stays in registers. */
+/* The loop is unrolled, since only an array whose indices are constants stays in registers. */
 template <int COUNT, typename Visit> static __device__ void for_each(Visit visit)
 {
 #pragma unroll
@@ -131,7 +131,7 @@ template <typename T> static __device__ __attribute__((noinline)) T lengthy(int 
     }
 }
 
-/* Of integers there is only the power. */
+/* The only lengthy operation on integers is the power. */
 static __device__ __attribute__((noinline)) int64_t lengthy(int, int64_t base, int64_t exponent)
 {
     if (exponent < 0 && base != 1 && base != -1)

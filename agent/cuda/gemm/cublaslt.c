@@ -9,7 +9,7 @@
 
 enum {
     MAX_RECIPES = 1024,
-    WORKSPACE_BYTES = 32 << 20, /* what Hopper's fastest algorithms want */
+    WORKSPACE_BYTES = 32 << 20, /* Hopper's fastest algorithms want this much */
 };
 
 struct recipe {
@@ -18,7 +18,7 @@ struct recipe {
     cublasLtMatrixLayout_t a, b, d;
     cublasLtMatmulAlgo_t algorithm;
     bool supported;
-    bool has_run[2]; /* overwriting, and accumulating */
+    bool has_run[2]; /* indexed by whether the run accumulates */
     struct recipe *prev, *next;
     UT_hash_handle hh;
 };
@@ -28,7 +28,7 @@ struct recipes {
     cublasLtMatmulPreference_t preference;
     void *workspace; /* one is enough, as products run one after another */
     struct recipe *by_form;
-    struct recipe *by_use; /* the stalest first */
+    struct recipe *by_use; /* the least recently used comes first */
     uint64_t dropped;
     bool warned;
 };

@@ -1,5 +1,6 @@
-/* cuBLASLt's descriptors and chosen algorithm for each kind of product, kept because choosing takes
- * longer than a small product does. */
+/* This module makes every call to cuBLASLt. A recipe is its descriptors and chosen algorithm for
+ * one form of product. Recipes are kept, because choosing takes longer than a small product
+ * does. */
 #ifndef AGENT_CUDA_GEMM_CUBLASLT_H
 #define AGENT_CUDA_GEMM_CUBLASLT_H
 
@@ -9,12 +10,12 @@
 struct matrix_form {
     int64_t rows, columns, leading, batch_stride;
     int64_t transposed;
-    int64_t alignment; /* in bytes, of every matrix in the batch */
+    int64_t alignment; /* the alignment in bytes of every matrix in the batch */
 };
 
-/* d = op(a) x op(b). It is hashed as bytes, so it has no padding. */
+/* The form of a product d = op(a) x op(b). It is hashed as bytes, so it must have no padding. */
 struct product_form {
-    int64_t dtype, target_dtype; /* of a and b; of d and the bias */
+    int64_t dtype, target_dtype; /* the type of a and b, and that of d and the bias */
     int64_t batch;
     int64_t bias_alignment; /* 0 if there is no bias */
     struct matrix_form a, b, d;
@@ -29,13 +30,14 @@ struct product_data {
 struct recipes;
 struct recipe;
 
-/* Close them even if this fails. Closing accepts NULL. */
+/* The caller closes the recipes even if opening them fails. recipes_close() accepts NULL. */
 bool recipes_open(struct recipes **result, struct error *error);
 void recipes_close(struct recipes *recipes);
 
-/* A number, never 0, that changes whenever a recipe is dropped to make room for another. */
+/* Returns a number, never 0, that changes whenever a recipe is dropped to make room for another. */
 uint64_t recipes_generation(const struct recipes *recipes);
-/* `*result` is NULL if cuBLASLt has no algorithm for this form. It lasts for this generation. */
+/* Finds or makes the recipe for a form. `*result` is NULL if cuBLASLt has no algorithm for it, and
+ * is otherwise valid until the generation changes. */
 bool recipe_find(struct recipes *recipes, struct stream *stream, const struct product_form *form,
                  const void *bias, struct recipe **result, struct error *error);
 bool recipe_run(const struct recipes *recipes, struct stream *stream, struct recipe *recipe,

@@ -9,17 +9,19 @@
 #include "agent/cuda/gemm/gemm_kernels.h"
 
 enum {
-    /* With less, cuBLASLt has been seen to choose an epilogue that faults. */
+    /* With a bias that is less aligned, cuBLASLt has been seen to choose an epilogue that
+     * faults. */
     FUSED_BIAS_ALIGNMENT = 16,
     MAX_SCRATCH_BYTES = 256 << 20,
-    MULTIPLIES_PER_BYTE = 16, /* in the time that moving one takes, at f32's rate */
+    /* A GPU does about this many f32 multiplications in the time that it takes to move a byte. */
+    MULTIPLIES_PER_BYTE = 16,
 };
 
 /* How a slab is computed. A zeroed choice has yet to be made. */
 struct choice {
     struct recipe *recipe; /* NULL for our own kernel */
     bool accumulates;      /* the bias goes into the target first */
-    uint64_t generation;   /* of the recipes, when it was made */
+    uint64_t generation;   /* the recipes' generation when the choice was made */
 };
 
 struct prepared_gemm {
@@ -30,7 +32,8 @@ struct prepared_gemm {
     struct choice whole, computed, rests[2];
 };
 
-/* It is the same in every run, since buffers are aligned to the most that it tells. */
+/* Returns the alignment of an address, up to BUFFER_ALIGNMENT. Every buffer has that much, so the
+ * answer is the same in every run. */
 static int64_t alignment_of(uintptr_t address)
 {
     address |= BUFFER_ALIGNMENT;
@@ -57,8 +60,8 @@ static struct matrix_form matrix_form(const struct operand *operand)
     };
 }
 
-/* The bias, repeated to the target's shape. */
-static struct operand spread_bias(const struct gemm *gemm)
+/* Returns the bias, repeated to the target's shape. */
+static struct operand repeated_bias(const struct gemm *gemm)
 {
     const struct view *target = &gemm->target.view;
     return (struct operand){gemm->bias.buffer,
@@ -67,7 +70,7 @@ static struct operand spread_bias(const struct gemm *gemm)
 
 static bool multiply_plainly(struct device *device, const struct gemm *gemm, struct error *error)
 {
-    const struct operand operands[] = {gemm->target, gemm->left, gemm->right, spread_bias(gemm)};
+    const struct operand operands[] = {gemm->target, gemm->left, gemm->right, repeated_bias(gemm)};
     struct product product = {.depth = gemm->left.view.shape.extent[COLUMN]};
     for (int d = BATCH; d <= COLUMN; d++) {
         product.extent[d] = gemm->target.view.shape.extent[d];
@@ -120,7 +123,7 @@ static bool multiply_slab(struct device *device, const struct gemm *gemm, struct
         return false;
     if (!choice->recipe)
         return multiply_plainly(device, gemm, error);
-    struct operand bias = spread_bias(gemm);
+    struct operand bias = repeated_bias(gemm);
     if (choice->accumulates && !elementwise_copy(device, &gemm->target, &bias, error))
         return false;
     struct stream *stream = &device->streams[LANE_EXECUTOR];
