@@ -15,7 +15,7 @@ static const struct float8_format {
     [DTYPE_F8_E5M2FNUZ] = {4, 16, 0x7f, 0x80, 0x80},
 };
 
-/* The value that a code without a sign would have if the type had no end. */
+/* Returns the value that a code without a sign would have if the type had no largest number. */
 static inline double float8_unbounded(const struct float8_format *format, int code)
 {
     int field = code / format->fractions;

@@ -10,7 +10,7 @@
 extern const struct backend *backend;
 extern struct device *device;
 extern struct device_facts facts;
-/* For the calls of the test's main thread. */
+/* The error of the calls that the test's main thread makes. */
 extern struct error failure;
 
 bool harness_backend_is(const char *name);
@@ -18,7 +18,7 @@ void harness_open(int threads, const char *interface);
 void harness_close(void);
 
 void abort_raise(void);
-/* From another thread, once this one has had time to start waiting. */
+/* Raises the abort signal from another thread, once this one has had time to start waiting. */
 void abort_raise_soon(void);
 void abort_lower(void);
 
@@ -32,7 +32,7 @@ __attribute__((format(printf, 3, 4), noreturn)) void harness_fail(const char *fi
     ((condition) ? (void)0 : harness_fail(__FILE__, __LINE__, __VA_ARGS__))
 #define require_success(call) require(call, "%s", failure.message)
 
-/* Zeroed, and never NULL. */
+/* Returns zeroed memory that the caller frees, or fails the test. */
 void *host_allocate(int64_t bytes);
 
 #endif

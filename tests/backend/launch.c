@@ -98,7 +98,8 @@ static int64_t target_count(const struct exchange *exchange, int member)
     return exchange->count * (exchange->kind == TRANSFER_ALL_GATHER ? exchange->group->size : 1);
 }
 
-/* False if this rank has nothing to do with the exchange. */
+/* Makes this rank's tensors and transfer for an exchange. Returns false if it takes no part in
+ * it. */
 static bool part_prepare(struct part *part, struct transfer *transfer)
 {
     const struct exchange *exchange = part->exchange;

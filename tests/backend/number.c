@@ -26,7 +26,8 @@ static double half_decode(struct format format, unsigned bits)
     return bits & 0x8000 ? -magnitude : magnitude;
 }
 
-/* The power of two at or below a value, which for a subnormal is the least normal one. */
+/* Returns the exponent of the power of two at or below a value. A subnormal gets that of the least
+ * normal number. */
 static int half_exponent(struct format format, double value)
 {
     return (int)max64(ilogb(value), 1 - format.bias);
@@ -165,7 +166,8 @@ number number_random(enum dtype dtype)
     return number_wrap(dtype, random_bits());
 }
 
-/* Halfway between two neighbours of some floating type, or one bit of some type from there. */
+/* Draws a value that is halfway between two neighbours of some floating type, or one bit of some
+ * type away from there. */
 static number random_tie(void)
 {
     int digits = formats[random_between(0, FLOAT_TYPES - 1)].digits;

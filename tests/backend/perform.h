@@ -1,4 +1,4 @@
-/* For tests that have the globals `backend`, `device` and `failure`. */
+/* Runs single steps in tests that have the globals `backend`, `device` and `failure`. */
 #ifndef TESTS_BACKEND_PERFORM_H
 #define TESTS_BACKEND_PERFORM_H
 

@@ -26,7 +26,7 @@ static struct view matrix_view(enum dtype dtype, struct product product, int64_t
     return view;
 }
 
-/* In row-major order. */
+/* Returns the tensor's elements in row-major order. The caller frees them. */
 static union element *elements_of(const struct tensor *tensor)
 {
     union element *elements = host_allocate(tensor->count * (int64_t)sizeof *elements);
@@ -63,8 +63,8 @@ static struct answer dot(enum dtype dtype, struct product product, union element
     }
     if (!isfinite(sum))
         return (struct answer){sum};
-    /* The bound for any order of summation, there and here, and then for one last rounding. TF32
-     * and sums in a 16-bit type both exceed it. */
+    /* The tolerance allows for any order of summation, both in the back end and here, and for one
+     * last rounding. TF32 and sums in a 16-bit type both exceed it. */
     number summing = 2 * (k + 2) * number_roundoff(number_working_type(dtype)) * magnitude;
     number subnormal = dtype == DTYPE_F16 ? 0x1p-25 : DBL_MIN;
     return (struct answer){sum, summing + number_roundoff(dtype) * fabs(sum) + subnormal};

@@ -1,4 +1,4 @@
-/* One matrix product on random data, checked. */
+/* Runs one matrix product on random data, and checks it. */
 #ifndef TESTS_BACKEND_PRODUCT_H
 #define TESTS_BACKEND_PRODUCT_H
 

@@ -14,7 +14,7 @@ int rank, rank_count;
 
 /* links[a][b] is rank a's end of its socket to rank b. */
 static int links[MOST_RANKS][MOST_RANKS];
-/* In shared memory: which ranks died on purpose. */
+/* This array, which all ranks share, says which of them died on purpose. */
 static bool *meant_to_die;
 
 bool ranks_allowed(int count, const char *test)

@@ -14,21 +14,22 @@ struct group {
     struct communicator *communicator; /* NULL on a rank outside the group */
 };
 
-/* Of this process. */
+/* The rank of this process, and the number of ranks. */
 extern int rank, rank_count;
 
-/* Whether TSHARD_TEST_MAX_RANKS lets `test` have so many; if not, prints that it is skipped. */
+/* Whether TSHARD_TEST_MAX_RANKS lets `test` have `count` ranks. If not, this prints that the test
+ * is skipped. */
 bool ranks_allowed(int count, const char *test);
 /* Returns once every rank has finished `body` or called rank_die(). `prepare`, which may be NULL,
  * runs on each before its back end is loaded. Traffic is kept to the loopback interface. */
 void ranks_run(int count, void (*prepare)(void), void (*body)(void));
 __attribute__((noreturn)) void rank_die(void);
 
-/* Ranks 0 to size - 1. */
+/* Returns the group of ranks 0 to size - 1, which has no communicator yet. */
 struct group group_of_first(int size);
-/* Which member this rank is, or -1. */
+/* Returns this rank's member number in the group, or -1. */
 int group_place(const struct group *group);
-/* Gives every member the `size` bytes of each, by a way that is not the back end's. */
+/* Gathers `size` bytes from each member into `all`, without using the back end. */
 void group_share(const struct group *group, const void *mine, void *all, size_t size);
 void group_meet(const struct group *group);
 

@@ -1,4 +1,5 @@
-/* A formula with the tensors that it reads and writes, and what its instructions should give. */
+/* A recipe is a formula together with the tensors that it reads and writes. This module builds and
+ * runs one, and works out what its instructions should give. */
 #ifndef TESTS_BACKEND_RECIPE_H
 #define TESTS_BACKEND_RECIPE_H
 
@@ -9,7 +10,7 @@ enum {
     STORED_TYPES = ARITHMETIC_TYPES + 1,
 };
 
-/* Those of instructions, and those of views. */
+/* The types that instructions compute in, and the types that views commonly have. */
 extern const enum dtype value_types[VALUE_TYPES], stored_types[STORED_TYPES];
 
 struct recipe {
@@ -21,12 +22,12 @@ struct recipe {
     struct formula_target outlets[MAX_FORMULA_TARGETS];
 };
 
-/* These give the new instruction's number. The recipe takes over the tensor. */
+/* Each of these adds an instruction and returns its number. The recipe takes over the tensor. */
 int recipe_add(struct recipe *recipe, struct instruction instruction);
 int recipe_load(struct recipe *recipe, enum dtype dtype, struct tensor source);
 int recipe_constant(struct recipe *recipe, enum dtype dtype, number value);
-/* A tensor that is reduced to has the extent 1 in the reduced dims. One that is also a source is
- * written in place. */
+/* Adds a target. The target of a reduction has the extent 1 in the reduced dims. A target that is
+ * also a source is written in place. */
 void recipe_store(struct recipe *recipe, int instruction, enum reduction reduction,
                   struct tensor target);
 /* Runs the formula and downloads its targets. */
@@ -35,8 +36,9 @@ void recipe_destroy(struct recipe *recipe);
 
 /* Whether IEEE 754 or integer arithmetic fixes every bit of the result. */
 bool operation_is_exact(enum operation operation, enum dtype dtype);
-/* The value of each instruction at one position, from the sources' mirrors. What is not exact is
- * left unrounded. False if a maximum or minimum had to choose between 0 and -0. */
+/* Computes the value of each instruction at one position, from the sources' mirrors. A result that
+ * is not exact is left unrounded. Returns false if a maximum or minimum had to choose between 0 and
+ * -0. */
 bool recipe_evaluate(const struct recipe *recipe, int64_t index, number *values);
 
 #endif

@@ -1,5 +1,6 @@
-/* A view of a device buffer, with a host mirror of the whole buffer. All that is not an element is
- * poison, which reads as NaN in every floating type, and must never change. */
+/* A test's tensor is a view of a device buffer, with a host mirror of the whole buffer. Every byte
+ * outside the elements is poison, which reads as NaN in every floating type and must never
+ * change. */
 #ifndef TESTS_BACKEND_TENSOR_H
 #define TESTS_BACKEND_TENSOR_H
 
@@ -17,18 +18,20 @@ struct answer {
     number value, tolerance;
 };
 
-/* The tolerance that lets only that sign differ. */
+/* This tolerance lets only the sign of a zero differ. */
 #define EITHER_ZERO DBL_TRUE_MIN
 
-/* Of 0 to MAX_DIMS dims. */
+/* Draws a shape of 0 to MAX_DIMS dims. */
 struct shape random_shape(int64_t most_elements);
-/* Dense, or with gaps and its dims in any order. Only a source `may_repeat` elements. */
+/* Draws a view that is dense, or has gaps and its dims in any order. Only a source `may_repeat`
+ * elements. */
 struct view random_view(enum dtype dtype, const struct shape *shape, bool may_repeat);
 
-/* All poison. The view is moved to a random offset, with guard bytes on both sides. */
+/* Makes a tensor that is all poison. The view is moved to a random offset, with guard bytes on both
+ * sides. */
 struct tensor tensor_poisoned(struct view view);
 struct tensor tensor_random(struct view view, number (*draw)(enum dtype dtype));
-/* Checks first that the device's copy still equals the mirror. */
+/* Checks that the device's copy still equals the mirror, and then frees both. */
 void tensor_destroy(struct tensor *tensor);
 
 /* These work on the mirror. `index` counts elements in row-major order. */
@@ -38,7 +41,7 @@ void tensor_upload(const struct tensor *tensor);
 /* Takes the device's elements into the mirror, and leaves the poison as it was. */
 void tensor_download(const struct tensor *tensor);
 
-/* Of an element that has been downloaded. */
+/* Checks an element that has been downloaded against its answer. */
 void tensor_expect(const struct tensor *tensor, int64_t index, struct answer answer);
 
 #endif

@@ -273,7 +273,8 @@ static int count_network_sockets(void)
     return count;
 }
 
-/* Of this process's System V segments: all, or those that would stay if it were killed. */
+/* Counts this process's System V segments, or if `lasting` only those that would stay if it were
+ * killed. */
 static int count_segments(bool lasting)
 {
     struct shm_info usage;

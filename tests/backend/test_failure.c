@@ -8,7 +8,8 @@ enum {
     STUCK_COUNT = 300000
 };
 
-/* Work that needs the last rank, which never joins in. */
+/* The tensors of a launch that gets stuck, because it needs the last rank and that never joins
+ * in. */
 struct stuck {
     struct tensor source, targets[2];
 };
@@ -21,7 +22,7 @@ static void stuck_create(struct stuck *stuck)
     require_success(backend->finish(device, &failure));
 }
 
-/* An all-reduce on the first group, and a receive on the second if there is one. */
+/* Launches an all-reduce on the first group, and a receive on the second if there is one. */
 static bool stuck_run(const struct stuck *stuck, const struct group *groups, int count)
 {
     const struct operand *bytes = &stuck->targets[1].operand;
@@ -46,7 +47,7 @@ static void stuck_destroy(struct stuck *stuck)
     tensor_destroy(&stuck->source);
 }
 
-/* As the executor does, with the signal still raised. */
+/* Closes the communicators and recovers as the executor does, with the signal still raised. */
 static void discard_and_recover(struct group *groups, int count)
 {
     struct communicator *communicators[2];

@@ -29,7 +29,8 @@ static int64_t kept_index(const struct shape *all, const struct shape *kept, int
     return result;
 }
 
-/* Each reduction of a source, and the source itself as a fourth target if it is `copied`. */
+/* Builds a formula with each reduction of a source. If `copied`, the source itself is a fourth
+ * target. */
 static void build(struct recipe *recipe, struct layout layout, struct tensor source, bool copied)
 {
     enum dtype stored = source.operand.view.dtype;

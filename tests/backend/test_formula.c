@@ -12,7 +12,8 @@ static struct tensor random_target(const struct recipe *recipe, enum dtype dtype
     return tensor_poisoned(random_view(dtype, &recipe->formula.shape, false));
 }
 
-/* A few units in the last place, for a result that is stored in the instruction's own type. */
+/* Allows a few units in the last place, for a result that is stored in the instruction's own
+ * type. */
 static struct answer nearly(enum dtype dtype, number exact)
 {
     number rounded = number_round(dtype, exact);
@@ -172,8 +173,8 @@ START_TEST(every_type_is_loaded_converted_and_stored)
 }
 END_TEST
 
-/* The reals around code `index / 8` of an 8-bit type: its value, the point halfway to the next
- * code's, and the neighbours of that point in `dtype`, each with both signs. */
+/* Returns one of the eight reals around code `index / 8` of an 8-bit type: its value, the point
+ * halfway to the next code's, and the neighbours of that point in `dtype`, each with both signs. */
 static number around_code(enum dtype stored, enum dtype dtype, int64_t index)
 {
     number values[3];
@@ -215,7 +216,7 @@ START_TEST(every_code_of_a_byte_is_loaded_and_rounded_to)
 }
 END_TEST
 
-/* Often one of the latest, so that chains grow long. */
+/* Picks an instruction, which is often one of the latest so that chains grow long. */
 static int pick_value(const struct recipe *recipe)
 {
     int last = recipe->formula.instruction_count - 1;
@@ -252,13 +253,13 @@ static void add_random_instruction(struct recipe *recipe, bool exact)
     }
 }
 
-/* Its first sources, one for each possible target, repeat no element. */
-static void random_program(struct recipe *recipe, int round, int most, bool exact)
+/* Draws a formula. Its first sources, one for each possible target, repeat no element. */
+static void random_formula(struct recipe *recipe, int round, int most, bool exact)
 {
     static const struct shape long_rows[] = {{2, {3, 300}}, {1, {2500}}, {2, {40, 70}}};
     *recipe = (struct recipe){.formula.shape = round % 4 ? random_shape(600) : ANY_OF(long_rows)};
     const struct shape *shape = &recipe->formula.shape;
-    harness_describe("program %d over %s", round, shape_text(shape).text);
+    harness_describe("formula %d over %s", round, shape_text(shape).text);
     enum dtype dtype = ANY_OF(value_types);
     for (int s = 0; s < MAX_FORMULA_TARGETS; s++) {
         enum dtype stored = random_bits() % 4 ? dtype : ANY_OF(stored_types);
@@ -272,12 +273,12 @@ static void random_program(struct recipe *recipe, int round, int most, bool exac
         add_random_instruction(recipe, exact);
 }
 
-START_TEST(random_programs_are_exact_with_several_targets_and_in_place)
+START_TEST(random_formulas_are_exact_with_several_targets_and_in_place)
 {
     random_seed(220 + _i);
     for (int round = 0; round < 30; round++) {
         struct recipe recipe;
-        random_program(&recipe, round, round % 5 ? 16 : MAX_INSTRUCTIONS, true);
+        random_formula(&recipe, round, round % 5 ? 16 : MAX_INSTRUCTIONS, true);
         for (int t = (int)random_between(0, MAX_FORMULA_TARGETS - 1); t >= 0; t--) {
             struct tensor target = random_bits() & 1 ? recipe.sources[t]
                                                      : random_target(&recipe, ANY_OF(stored_types));
@@ -301,7 +302,8 @@ START_TEST(two_tensors_trade_places)
 }
 END_TEST
 
-/* As a formula of its own, which loads its arguments from the results of the earlier ones. */
+/* Runs one instruction as a formula of its own, which loads its arguments from the results of the
+ * earlier ones. */
 static struct tensor run_alone(const struct recipe *fused, int which, const struct tensor *results)
 {
     struct instruction instruction = fused->formula.instructions[which];
@@ -323,7 +325,7 @@ START_TEST(fusing_changes_no_bit)
     random_seed(230);
     for (int round = 0; round < 20; round++) {
         struct recipe fused;
-        random_program(&fused, round, 24, false);
+        random_formula(&fused, round, 24, false);
         struct tensor results[MAX_INSTRUCTIONS];
         int length = fused.formula.instruction_count;
         for (int i = 0; i < length; i++)
@@ -351,7 +353,7 @@ void formula_tests(TCase *tests)
                         2);
     tcase_add_loop_test(tests, every_type_is_loaded_converted_and_stored, 0, VALUE_TYPES);
     tcase_add_loop_test(tests, every_code_of_a_byte_is_loaded_and_rounded_to, 0, VALUE_TYPES);
-    tcase_add_loop_test(tests, random_programs_are_exact_with_several_targets_and_in_place, 0, 3);
+    tcase_add_loop_test(tests, random_formulas_are_exact_with_several_targets_and_in_place, 0, 3);
     tcase_add_test(tests, two_tensors_trade_places);
     tcase_add_test(tests, fusing_changes_no_bit);
 }

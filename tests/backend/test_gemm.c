@@ -61,7 +61,8 @@ START_TEST(nan_and_infinity_reach_only_their_own_sums)
 }
 END_TEST
 
-/* Small integers, whose sums are exact in f32 and often need more bits than bf16 and f16 have. */
+/* Draws small integers, whose sums are exact in f32 and often need more bits than bf16 and f16
+ * have. */
 static number exact_in_sums(enum dtype dtype)
 {
     (void)dtype;

@@ -13,7 +13,7 @@ struct trial {
     struct indexing indexing;
 };
 
-/* Those that the table at hand answers to. */
+/* The range of indices that have a partner in the table at hand. */
 static int64_t first_index, index_count;
 
 static number draw_index(enum dtype dtype)
@@ -47,7 +47,7 @@ static void trial_destroy(struct trial *trial)
     tensor_destroy(&trial->index);
 }
 
-/* The element of the table, in row-major order, or -1. */
+/* Returns the row-major number of a picked element's partner in the table, or -1. */
 static int64_t partner_of(const struct trial *trial, int64_t element)
 {
     const struct shape *picked = &trial->picked.operand.view.shape;

@@ -5,7 +5,7 @@
 #include "tests/backend/cases.h"
 #include "tests/backend/tensor.h"
 
-/* More than a back end's staging memory, and not a round number. */
+/* This size is more than a back end's pinned memory for copies, and is not a round number. */
 enum {
     LARGE_BYTES = (17 << 20) + 12345
 };
@@ -15,7 +15,7 @@ static unsigned char pattern(int64_t position, uint64_t salt)
     return (unsigned char)(((uint64_t)position + salt) * 0x9e3779b97f4a7c15 >> 56);
 }
 
-/* The host memory is spoilt as soon as the call returns. */
+/* Writes a pattern, and overwrites the host's copy as soon as the call returns. */
 static void write_pattern(enum lane lane, struct buffer *buffer, int64_t offset, int64_t bytes,
                           uint64_t salt)
 {

@@ -4,7 +4,7 @@
 
 static const int sizes[] = {2, 3, 4, 8};
 
-/* Often fewer than there are members. */
+/* Draws a count of elements, which is often less than the number of members. */
 static int64_t random_count(void)
 {
     return random_between(1, 1 << random_between(0, 12));

@@ -136,7 +136,7 @@ static void bare_choose(struct bare *bare)
     BARE(cublasLtMatmulPreferenceDestroy(preference));
 }
 
-/* Leaves the result in the problem. */
+/* Times bare cuBLASLt, and leaves its result in the problem. */
 static double time_bare(struct problem *problem)
 {
     const int64_t rows[] = {problem->k, problem->k, problem->n};

@@ -72,7 +72,7 @@ static void take(const struct tensors *tensors)
     OURS(PERFORM(TAKE, .indexing = &indexing));
 }
 
-/* The copy is first, as the others' yardstick. */
+/* The copy comes first, since the others are measured against it. */
 static const struct kernel {
     const char *name;
     void (*run)(const struct tensors *tensors);
@@ -152,7 +152,7 @@ static void time_kernels(enum dtype dtype, int64_t rows, FILE *output)
 
 int main(int argc, char **argv)
 {
-    /* Such sums are exact in bf16. */
+    /* The sum of a power of two of ones is exact in bf16. */
     int64_t rows = argc == 2 ? strtoll(argv[1], NULL, 10) : 0;
     require(rows > 0 && rows <= 1 << 24 && (rows & (rows - 1)) == 0,
             "usage: kernel_timing ROWS, where ROWS is a power of two up to 2^24");

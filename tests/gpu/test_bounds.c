@@ -6,7 +6,7 @@
 
 enum {
     MORE_SHAPES_THAN_ARE_KEPT = 1200,
-    /* About where a real stream's queue is full, and a launch blocks. */
+    /* A real stream's queue is full at about this many launches, and the next one blocks. */
     FULL_QUEUE = 1000,
 };
 

@@ -13,9 +13,10 @@ enum {
     MATRICES
 };
 
-/* Each is about the smallest that is worth aligning. */
+/* Each product is about the smallest that is worth aligning. */
 static const struct product odd_products[] = {
-    /* With an odd width: a layer's result, its weight's gradient, and its input's. */
+    /* The first three are those of a layer with an odd width: its result, its weight's gradient,
+     * and its input's gradient. */
     {1, 67, 3147, 320, RIGHT_TRANSPOSED | BIASED},
     {1, 1797, 384, 99, LEFT_TRANSPOSED},
     {1, 560, 560, 313, 0},
@@ -29,7 +30,7 @@ struct matrices {
     void *elements;
 };
 
-/* Dense, and of -1, 0 and 1, so that sums are exact in any order. */
+/* Makes dense matrices of -1, 0 and 1, so that sums are exact in any order. */
 static struct matrices matrices_create(int64_t batch, int64_t rows, int64_t columns, int form)
 {
     enum dtype dtype = form & WIDE_TARGET ? DTYPE_F32 : DTYPE_BF16;
@@ -137,7 +138,7 @@ END_TEST
 
 START_TEST(a_product_with_no_room_for_copies_is_still_computed)
 {
-    /* After the workspace and the four matrices. */
+    /* The sixth allocation is the scratch memory, after the workspace and the four matrices. */
     setenv("TSHARD_STANDIN_FAULT", "oom:6", 1);
     harness_open(1, NULL);
     multiply(odd_products[0]);

@@ -10,7 +10,7 @@ static void open_device(void)
     harness_open(1, NULL);
 }
 
-/* The element at the row-major position p is first + p * step. */
+/* Makes a tensor whose element at the row-major position p is first + p * step. */
 static struct operand counting(struct shape shape, int64_t first, int64_t step)
 {
     struct fill fill = {FILL_RANGE, .first.integer = first, .step.integer = step};
@@ -23,7 +23,8 @@ static struct operand counting(struct shape shape, int64_t first, int64_t step)
     return fill.target;
 }
 
-/* Releases the buffer, whose element [i, j] must be first + i * down + j * across. */
+/* Checks that element [i, j] of the buffer is first + i * down + j * across, and releases the
+ * buffer. */
 static void expect_plane(struct buffer *buffer, int64_t columns, int64_t first, int64_t down,
                          int64_t across)
 {
@@ -39,7 +40,8 @@ static void expect_plane(struct buffer *buffer, int64_t columns, int64_t first, 
     backend->release(device, buffer);
 }
 
-/* Kept and reduced extents: two batches of cells, three folds, and one stage alone. */
+/* Each row has a kept and a reduced extent. They need two batches of cells, three folds, and a
+ * single stage. */
 static const int64_t reductions[][2] = {{131100, 8}, {3, 50021}, {1001, 3}};
 
 START_TEST(four_totals_are_right_for_any_ratio_of_kept_to_reduced)
@@ -111,7 +113,8 @@ START_TEST(a_formula_may_keep_many_values_alive)
 }
 END_TEST
 
-/* Rows, n and k: three sifts, rows in two batches, and one row that is more than a batch. */
+/* Each row has the number of rows, n and k. They need three sifts, two batches of rows, and one row
+ * that is more than a batch. */
 static const int64_t selections[][3] = {{2, 150001, 5}, {66000, 9, 9}, {1, 1048583, 9}};
 
 START_TEST(long_and_many_rows_are_ranked)

@@ -13,9 +13,10 @@ extern struct error failure;
 void require(bool ok, const char *message);
 #define OURS(call) require((call), failure.message)
 
-/* Opens cuda:0, which sends stdout to stderr, and returns the stdout that there was. */
+/* Opens cuda:0. That sends stdout to stderr, so this returns a stream on the original stdout. */
 FILE *timing_open(struct device_facts *facts);
-/* The seconds for one run, from the first round of them that lasts long enough to tell. */
+/* Returns the seconds that one run takes. It times longer and longer rounds of runs, until a round
+ * lasts long enough to tell. */
 double measure(void (*run)(void *context, int count), void *context);
 
 #endif

@@ -10,7 +10,8 @@ enum {
     BYTES = ELEMENTS * sizeof(float),
 };
 
-/* The three parts of a message: the call, the library's words, and the remedy. */
+/* Requires the code and the three parts of a message: the call, the library's words, and the
+ * remedy. */
 static void require_failure(enum error_code code, const char *call, const char *words,
                             const char *remedy)
 {
