@@ -61,7 +61,7 @@ static void cancel(void)
         client_cancel(model.tickets[random_between(max64(0, count - 8), count - 1)]);
 }
 
-/* What was left on a link that is cut comes late. */
+/* Delivers some messages. Those that were left on a link that is cut come late. */
 static void deliver(void)
 {
     for (struct link *link = model.links; link; link = link->next)
@@ -223,7 +223,7 @@ static void stall_link(void)
     link->stalled = !link->cut;
 }
 
-/* Often with something on its way. */
+/* The link that is cut often has a message on its way. */
 static void cut_link(void)
 {
     struct link *link = random_link();
@@ -253,7 +253,7 @@ static void calm_down(void)
 static const struct move {
     void (*make)(void);
     int weight;
-    const char *fault; /* NULL if it is none */
+    const char *fault; /* The name of a move that only some seeds make, or NULL. */
 } moves[] = {
     {work, 2400},
     {receive, 1600},

@@ -39,9 +39,7 @@ static const struct agent *agent_at(const struct rank *rank)
     return agent && !agent->dead && agent->incarnation == rank->incarnation ? agent : NULL;
 }
 
-/* Returns whether the cell's terms add up to the ledger's elements, or an agent that has one is
- * away.
- */
+/* Returns false if the cell's terms are all on agents that are up, and have the wrong sum. */
 static bool cell_is_right(const struct resident *value, const struct cell *cell, int name)
 {
     const struct layout *layout = &value->layout;
@@ -54,7 +52,8 @@ static bool cell_is_right(const struct resident *value, const struct cell *cell,
         if (!agent)
             continue;
         const struct shard_copy *copy = agent_value(agent, value->id);
-        /* The agent is yet to hear of the commit, and audit_memory() sees that it does. */
+        /* The agent has yet to hear of the commit. audit_memory() requires that it does in the end.
+         */
         if (copy && copy->is_promised)
             continue;
         RULE(ready_tensor_has_its_shards, copy, "t%d is said to be ready, but %s lacks its shard",
@@ -140,7 +139,8 @@ void audit_queue(void)
 {
     struct cluster *cluster = model.cluster;
     cluster_tick(cluster, model.now);
-    /* A job that rightly waits for one of these may find another way if it is planned again. */
+    /* A job that rightly waits for a run or a communicator may find another way if it is planned
+     * again, so waking the queue would prove nothing. */
     bool awaits_agents = cluster->runs != NULL;
     for (const struct communicator *each = cluster->communicators; each; each = each->next)
         awaits_agents |= each->cards_missing > 0;

@@ -154,6 +154,18 @@ static enum cause excuse_no_rank(const struct ticket *ticket)
                           : CAUSE_MISSING_GROUP;
 }
 
+/* A job's error repeats why the rebuild of its tensor has failed, so that failure is judged too. */
+static void judge_failed_rebuild(const struct ticket *ticket, const char *message)
+{
+    long number = number_after(message, MISHAP);
+    const struct mishap *mishap = number >= 0 ? &model.mishaps[number] : NULL;
+    bool has_cause = (mishap && (mishap->cause || mishap->code == ERROR_PEER)) ||
+                     (strstr(message, "memory") && model.memory_limit < MOST_JOB_BYTES) ||
+                     strstr(message, "does not answer");
+    RULE(failed_rebuild_has_a_cause, has_cause,
+         "request %lu failed, as a rebuild had failed for no reason: %s", ticket->number, message);
+}
+
 static enum cause excuse_unavailable(const struct ticket *ticket, const char *message)
 {
     if (strstr(message, "no rank is ready"))
@@ -165,6 +177,8 @@ static enum cause excuse_unavailable(const struct ticket *ticket, const char *me
         RULE(unavailable_tensor_has_a_wound, cause,
              "request %lu failed, though no fault has touched that tensor: %s", ticket->number,
              message);
+        if (strstr(message, "rebuild has failed"))
+            judge_failed_rebuild(ticket, message);
         if (!strstr(message, "is unavailable: rank "))
             return cause;
     }

@@ -168,6 +168,14 @@ bool inside_has_group_within(unsigned agents)
     return entry != NULL;
 }
 
+bool inside_has_promised_place(void)
+{
+    const struct job *job = model.cluster->active;
+    while (job && !(job->detached && job->accepted && job->state == JOB_WAITING))
+        job = job->next;
+    return job != NULL;
+}
+
 size_t inside_job_count(void)
 {
     return model.cluster->active_count;

@@ -46,6 +46,9 @@ struct roster {
 struct roster inside_roster(void);
 /* Returns whether some group has no member but these agents. */
 bool inside_has_group_within(unsigned agents);
+/* Returns whether a detached job is waiting. It keeps its place in the queue, whatever it waits
+ * for. */
+bool inside_has_promised_place(void);
 /* Returns how many jobs have yet to end. */
 size_t inside_job_count(void);
 

@@ -10,7 +10,7 @@ static const struct contents **slot_of(const struct ticket *ticket, int bit)
     return bit < NAMES ? &model.ledger.stored[bit] : &ticket->session->kept[bit - NAMES];
 }
 
-/* Where a job finds a name. */
+/* Returns the bit under which a job finds a name. A kept tensor hides the stored one. */
 static int visible_bit(const struct ticket *ticket, int name)
 {
     return ticket->session->kept[name] ? NAMES + name : name;
@@ -43,7 +43,8 @@ static void note_reads(struct ticket *ticket)
     }
 }
 
-/* A glob may come before or after a job of another client that made a name while it was queued. */
+/* Returns whether a glob has rightly passed over a name that another client made while the glob was
+ * queued. Either of those two jobs may take effect first. */
 static bool came_before(const struct ticket *ticket, int bit)
 {
     return !ticket->order.reads && bit < NAMES &&

@@ -1,4 +1,4 @@
-/* The moves from which the fixed histories about files are written. */
+/* The steps from which the fixed histories are written. */
 #ifndef TESTS_SIMULATION_HISTORIES_HISTORY_H
 #define TESTS_SIMULATION_HISTORIES_HISTORY_H
 
@@ -6,7 +6,7 @@
 
 #include "tests/simulation/model/sources.h"
 
-/* Sets of tensors. */
+/* These are sets of stored tensors. */
 enum {
     T0 = 1,
     T1 = 2,
@@ -14,7 +14,7 @@ enum {
     T3 = 8,
 };
 
-/* These three give the request's path. */
+/* Each of these three runs a job that must succeed, and returns the path of its file. */
 static inline const char *succeed(struct order order)
 {
     const struct ticket *ticket = client_submit(model.clients[0], order);

@@ -1,4 +1,4 @@
-/* Particular histories. The ledger and world_finish() check each of them too. */
+/* Fixed histories about the queue. The rules hold in each of them too, as in a seed. */
 #include <string.h>
 
 #include "proto/base/utf8.h"
@@ -17,7 +17,7 @@ static void start(void)
     world_start(0, 1 << 30, 0);
 }
 
-/* The daemon has it on return, and all that can follow without time passing has happened. */
+/* Submits the request, and lets all happen that can without time passing. */
 static struct ticket *submit(int client, struct order order)
 {
     struct ticket *ticket = client_submit(model.clients[client], order);
@@ -126,7 +126,7 @@ START_TEST(explain_assumes_rates_when_measuring_fails)
 }
 END_TEST
 
-/* The time-out comes before the rank is missed, or after. */
+/* In one case the job times out before the daemon misses the rank, and in the other it does not. */
 START_TEST(explain_assumes_rates_when_a_rank_is_silent)
 {
     program(0, "left", 0, T0);
@@ -138,7 +138,8 @@ START_TEST(explain_assumes_rates_when_a_rank_is_silent)
 }
 END_TEST
 
-/* Leaves t0 on "left" with a job under way there, which the next can only follow. */
+/* Stores t0 on "left", and returns a job that is stuck there, behind which later jobs must queue.
+ */
 static struct ticket *hold_left(void)
 {
     program(0, "left", 0, T0);
@@ -253,7 +254,7 @@ static const char *why_gather_times_out(void)
     return ticket->code == ERROR_TIMEOUT ? ticket->outcome->failure->message : "";
 }
 
-/* A halted agent beats, but does no work. */
+/* A halted agent sends its heartbeats, but does no work. */
 START_TEST(a_time_out_names_the_stuck_rank_or_all_that_may_be_it)
 {
     submit(0, (struct order){.group = "left",

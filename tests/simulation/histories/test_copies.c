@@ -1,4 +1,4 @@
-/* Particular histories with a copy of the state folder. */
+/* Fixed histories with a copy of the state folder. */
 #include <string.h>
 
 #include "tests/simulation/histories/cases.h"
@@ -80,7 +80,7 @@ START_TEST(an_agent_that_was_away_may_visit_a_copy_and_return)
     run((struct order){.group = "left", .writes = T1});
     daemon_end(false);
     copy_enter();
-    /* The spare is free, but the ranks that refuse the copy are not for it to replace. */
+    /* The spare is free, but it must not replace a rank that refuses the copy. */
     world_wait(TAKEOVER_MS);
     ck_assert(model.agents[3].welcomed && !model.agents[0].welcomed);
     ck_assert(model.cluster->ranks[AGENTS]->role.spare);
@@ -91,7 +91,7 @@ START_TEST(an_agent_that_was_away_may_visit_a_copy_and_return)
 }
 END_TEST
 
-/* Rank 0 is member 0 in the copy, and member 1 in the real folder, of the same value. */
+/* Rank 0 has member 0's shard of the value in the copy, and member 1's in the real folder. */
 START_TEST(a_shard_that_a_copy_rebuilt_for_another_seat_does_not_count)
 {
     run((struct order){ORDER_LOAD, "all", "shard(0)", .writes = T0});

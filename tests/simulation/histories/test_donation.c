@@ -1,11 +1,12 @@
-/* A job that donates a tensor with no replica and no file, cut short at each point. The ledger
- * checks that the next job reads the old value if it failed, and the new one if it succeeded. */
+/* These histories cut a job short at each point, while it donates a tensor that has no replica and
+ * no file. The ledger checks that the next job reads the old value if the first has failed, and the
+ * new one if it has succeeded. */
 #include "tests/simulation/histories/cases.h"
 #include "tests/simulation/model/updates.h"
 
 enum {
     T0 = 1,
-    MOST_EVENTS = 40, /* more than the job takes */
+    MOST_EVENTS = 40, /* The job takes fewer events than this. */
 };
 
 static const struct order update = {.group = "all", .reads = T0, .writes = T0, .donates = true};
@@ -17,7 +18,7 @@ static void start(void)
     world_settle();
 }
 
-/* One event, with the agents taking their turns one after another. */
+/* Lets one event happen. The agents take their turns one after another. */
 static bool step(void)
 {
     for (int i = 0; i < AGENTS; i++)

@@ -18,7 +18,7 @@ static void restart_and_wait(int rank, int64_t milliseconds)
     world_wait(milliseconds);
 }
 
-/* The tensor has one file, and then two. */
+/* The tensor has one file in the first case, and two in the second. */
 START_TEST(one_hung_node_does_not_keep_the_others_from_a_rebuild)
 {
     load("all", T0);
@@ -48,7 +48,8 @@ START_TEST(a_rank_outside_the_group_reads_what_hangs_for_every_member)
 }
 END_TEST
 
-/* The first attempt hangs, and then the check on each of the three nodes. */
+/* The rebuild's first read hangs, and then so does its check of the file on each of the three
+ * nodes. */
 START_TEST(a_copy_whose_data_does_not_answer_is_passed_over)
 {
     load("all", T0);
@@ -60,7 +61,7 @@ START_TEST(a_copy_whose_data_does_not_answer_is_passed_over)
 }
 END_TEST
 
-/* All of the file hangs, and then only its data. */
+/* In the first case all of the file hangs, and in the second only its data does. */
 START_TEST(the_only_file_is_waited_for_if_no_node_can_read_it)
 {
     struct model_file *file = file_find(load("all", T0));

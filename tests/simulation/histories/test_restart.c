@@ -1,4 +1,5 @@
-/* What the disk holds, and what a daemon that starts from it makes of that. */
+/* Fixed histories about what the disk holds, and what a daemon that starts from it makes of that.
+ */
 #include <string.h>
 
 #include "tests/simulation/histories/cases.h"
@@ -24,7 +25,7 @@ static const struct ticket *run(struct order order)
     return ticket;
 }
 
-/* -1 if there is no such group. */
+/* Returns the rank of the group's last member, or -1 if there is no such group. */
 static int64_t last_rank(struct cluster *cluster, const char *name)
 {
     struct error error;
@@ -135,7 +136,7 @@ START_TEST(unfetched_results_do_not_crowd_out_the_history)
 }
 END_TEST
 
-/* It was not partial while its group had one member, and it keeps the file that it had then. */
+/* The tensor is not partial while its group has one member. It keeps the file that it had then. */
 START_TEST(a_tensor_that_an_undrain_makes_partial_is_restored)
 {
     const struct order orders[] = {

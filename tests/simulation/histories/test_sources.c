@@ -1,4 +1,4 @@
-/* Particular histories in which a tensor depends on its files. Each ends with sources_audit(). */
+/* Fixed histories in which a tensor depends on its files. Each ends with sources_audit(). */
 #include "tests/simulation/histories/cases.h"
 #include "tests/simulation/histories/history.h"
 #include "tests/simulation/model/errands.h"
@@ -124,8 +124,8 @@ START_TEST(two_damaged_files_make_one_whole_tensor)
 }
 END_TEST
 
-/* t0 goes out of the file, so the others move up in it. They are computed, so it is all they have,
- * but for t3, which is new. */
+/* The second save leaves t0 out, so t1 and t2 move up in the file, and it adds t3. All four tensors
+ * are computed, so they have no other file. */
 START_TEST(a_crash_at_any_point_of_a_save_leaves_a_source)
 {
     bool was_under_way = true;
@@ -196,7 +196,7 @@ START_TEST(a_save_does_not_wait_for_a_disk_of_the_daemon_that_hangs)
 }
 END_TEST
 
-/* Otherwise the load would go on with readers that are no longer in its group. */
+/* If the drain did not wait, the load would go on with readers that are no longer in its group. */
 START_TEST(a_drain_waits_for_a_load_that_is_looking_for_its_file)
 {
     errands_set_stuck(&model.agents[1], true);
@@ -213,7 +213,7 @@ START_TEST(a_drain_waits_for_a_load_that_is_looking_for_its_file)
 }
 END_TEST
 
-/* Without a spare, and with one. Rank 2 is alone on its node. */
+/* The first case has no spare, and the second has one. Rank 2 is alone on its node. */
 START_TEST(a_frozen_node_is_drained_only_from_a_file_that_holds_its_shards)
 {
     world_start(0, 1 << 30, _i);
@@ -284,7 +284,7 @@ static void move_to_a_spare_unrecorded(int spares)
     assert_state(T0, "ready");
 }
 
-/* The write never ends, and then it fails. */
+/* In the first case the write never ends, and in the second it fails. */
 START_TEST(a_replaced_rank_keeps_its_shards_until_the_disk_names_the_spare)
 {
     move_to_a_spare_unrecorded(1);

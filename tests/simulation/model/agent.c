@@ -16,7 +16,7 @@ static void tell(const struct agent *agent, Wire__ToDaemon *message)
     link_send(agent->link, message, NULL);
 }
 
-/* The reports of an agent that is not welcome wait for a Welcome, which drops them. */
+/* A real agent holds its reports back until a Welcome, which then drops them. */
 void agent_report(const struct agent *agent, Wire__ToDaemon *message)
 {
     if (agent->welcomed)
@@ -88,13 +88,13 @@ void agent_stop(struct agent *agent)
     message.body_case = WIRE__TO_DAEMON__BODY_GOODBYE;
     message.goodbye = WIRE_NEW(&model.arena, wire__empty);
     tell(agent, &message);
-    /* It lingers, so the tail gets through. */
+    /* The agent's socket lingers, so all that it has sent gets through. */
     agent->link->cut = true;
     agent->link->stalled = false;
     agent_kill(agent);
 }
 
-/* What had arrived on the old link is still read. */
+/* The agent still reads what had arrived on the old link. */
 void agent_redial(struct agent *agent)
 {
     if (agent->dead || agent->frozen || !agent->link->cut)
@@ -258,12 +258,12 @@ static bool end_run(struct agent *agent, enum error_code code)
     return true;
 }
 
-/* Up to the next wait for its peers. */
+/* Carries the run on until it ends, or must wait for a peer or a disk. */
 static bool advance_run(struct agent *agent, const Wire__Run *run)
 {
     struct execution *execution = &agent->execution;
     if (!execution->run) {
-        /* Ids rise as runs are made, so ranks that each see them rise see one order. */
+        /* The daemon's ids rise, so if each rank sees them rise, all ranks see one order. */
         RULE(runs_come_in_one_order, run->id > agent->last_run, "%s got a run out of order",
              agent->name);
         agent->last_run = run->id;

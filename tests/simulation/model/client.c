@@ -11,7 +11,7 @@ struct client *client_create(void)
     return client;
 }
 
-/* With a ticket, the request asks how that ends. */
+/* `ticket` is not NULL if the request asks how that ticket's job ends. */
 static void send_request(struct client *client, Wire__Request *request, struct ticket *ticket)
 {
     request->id = ticket ? ticket->number : 0;
@@ -57,7 +57,7 @@ struct ticket *client_submit(struct client *client, struct order order)
     return ticket;
 }
 
-/* These requests are one union of the same message. */
+/* Sends a request about the ticket's job. All such requests are one message in a union. */
 static void refer(struct ticket *ticket, Wire__Request__BodyCase kind)
 {
     Wire__JobReference reference = WIRE__JOB_REFERENCE__INIT;
@@ -81,7 +81,7 @@ void client_cancel(struct ticket *ticket)
     cancel_for(ticket, CAUSE_CANCEL);
 }
 
-/* False if an agent has no room for its piece any more. */
+/* Returns false if an agent no longer has the room that the daemon made for its piece. */
 static bool write_input(const struct ticket *ticket, const Wire__Value *input)
 {
     for (size_t i = 0; i < input->n_pieces; i++) {
@@ -119,7 +119,8 @@ static void take_end(struct ticket *ticket, const Wire__Reply *reply)
         excuses_judge_answer(ticket, reply);
     ticket->code = failure ? failure->code : ERROR_NONE;
     ticket->complaint = failure ? failure->message : NULL;
-    /* The other results are left for the daemon to free. */
+    /* The client releases every second large result, and leaves the others for the daemon to free.
+     */
     if (ticket->order.kind == ORDER_BIG_RESULT && ticket->number % 2)
         refer(ticket, WIRE__REQUEST__BODY_RELEASE);
 }

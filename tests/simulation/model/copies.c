@@ -13,14 +13,14 @@ struct folder {
 };
 
 struct state_copy {
-    struct folder idle;     /* the one of the two folders that no daemon is using */
-    uint64_t shared_stores; /* how many writes of tensors the two have in common */
+    struct folder idle;     /* No daemon is using this one of the two folders. */
+    uint64_t shared_stores; /* Both folders have had this many writes of tensors. */
     bool is_in_use;
 };
 
 /* What an agent held when the real daemon ended. */
 struct holding {
-    bool is_protected; /* it holds shards, and has heard of a change that the copy lacks */
+    bool is_protected; /* The agent holds shards, and has seen a change that the copy lacks. */
     uint64_t incarnation;
     int64_t bytes;
 };
@@ -98,7 +98,7 @@ void copy_leave(void)
 
 static void work_on_the_copy(void)
 {
-    /* As when an operator wants the copy after all, or starts other agents for it. */
+    /* An operator who wants the copy after all restarts some agents for it. */
     for (int i = 0; i < model.agent_count; i++)
         if (one_in(6))
             restart_agent(&model.agents[i]);

@@ -7,15 +7,17 @@
 /* Copies the disk as it is, under the running daemon, in place of the last copy. */
 void copy_take(void);
 void copy_discard(void);
-/* After daemon_end(): starts a daemon on the copy, with new clients, and has the agents dial it. */
+/* Starts a daemon on the copy, with new clients, and has the agents dial it. The caller has ended
+ * the real daemon. */
 void copy_enter(void);
 /* Kills that daemon, and starts one on the real folder again. */
 void copy_leave(void);
 bool copy_is_in_use(void);
-/* Ends the daemon, enters the copy, does random work there, and leaves. Without a copy, nothing. */
+/* Ends the daemon, enters the copy, does random work there, and leaves. It does nothing if no copy
+ * has been taken. */
 void copy_visit(void);
-/* The agent has been told to keep its shards and wait. The real daemon may say so only to one that
- * has followed the copy, and the operator then restarts that agent. */
+/* Handles a refusal that tells the agent to keep its shards and wait. The real daemon may send that
+ * only to an agent that has followed the copy, and the operator then restarts the agent. */
 void copy_hear_refusal(struct agent *agent, const Wire__Rejected *rejected);
 
 #endif

@@ -154,7 +154,7 @@ static void cut_links(void)
         link_end(link, model.restart_cause);
 }
 
-/* Cutting the links loses any tail of what it sent, so this is also a crash within an event. */
+/* A cut loses some of what the daemon sent last, so this also models a crash within an event. */
 void daemon_end(bool write_lands)
 {
     model.restart_cause = model.is_stopping ? CAUSE_DAEMON_STOP : CAUSE_DAEMON_CRASH;
@@ -174,7 +174,7 @@ void daemon_crash(bool write_lands)
     daemon_start();
 }
 
-/* As server_run() ends. */
+/* These are the steps with which the real server stops. */
 void daemon_stop(void)
 {
     model.disk.stalled = false;

@@ -107,7 +107,7 @@ static int64_t view_volume(const Wire__View *view)
     return volume;
 }
 
-/* The element at a position in row-major order. */
+/* Returns the view's element at a position in row-major order. */
 static void *element(const struct execution *execution, const Wire__View *view, int64_t position)
 {
     int64_t index = view->offset;
@@ -122,7 +122,7 @@ static uint32_t *integer(const struct execution *execution, const Wire__View *vi
     return element(execution, view, position);
 }
 
-/* How many elements of a target are to be computed. */
+/* Returns how many elements of a target the model computes, which is all of them or none. */
 static int64_t integer_count(const struct execution *execution, const Wire__View *target)
 {
     return target->dtype == DTYPE_I32 && execution->buffers[target->buffer] ? view_volume(target)

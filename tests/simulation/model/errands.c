@@ -1,5 +1,6 @@
 #include "tests/simulation/model/errands.h"
 
+#include "tests/simulation/checks/inside.h"
 #include "tests/simulation/model/files.h"
 
 enum {
@@ -9,10 +10,11 @@ enum {
 };
 
 struct errand {
-    const Wire__Run *task; /* NULL for a step of a plan */
+    const Wire__Run *task; /* It is NULL if the errand is a step of a plan. */
     uint64_t run;
     int64_t since;
-    const struct model_file *awaited; /* a silent file that it has begun to read, or NULL */
+    const struct model_file
+        *awaited; /* The silent file that the errand has begun to read, or NULL. */
     bool abandoned;
     struct errand *next;
 };
@@ -135,15 +137,6 @@ void errands_set_stuck(const struct agent *agent, bool stuck)
     errands(agent)->is_stuck = stuck;
 }
 
-/* A detached job keeps its place in the queue, whatever it waits for. */
-static bool has_detached_job(void)
-{
-    const struct job *job = model.cluster->active;
-    while (job && !job->detached)
-        job = job->next;
-    return job;
-}
-
 void errands_heal(void)
 {
     bool is_blocked = false;
@@ -156,7 +149,7 @@ void errands_heal(void)
             client_submit(model.clients[0], (struct order){.group = "all"});
         for (int64_t end = model.now + PROBE_MS; !probe->ended && model.now < end;)
             world_wait(STALL_MS);
-        RULE(stuck_disk_holds_up_no_other_job, probe->ended || has_detached_job(),
+        RULE(stuck_disk_holds_up_no_other_job, probe->ended || inside_has_promised_place(),
              "a stuck disk holds up request %lu", probe->number);
     }
     for (int i = 0; i < model.agent_count; i++)

@@ -18,7 +18,7 @@ struct postings {
 };
 
 struct seat {
-    const struct agent *agent; /* while it has its end open */
+    const struct agent *agent; /* It is NULL unless the member has its end open. */
     bool joined, left;
     struct postings collectives, sends[MOST_AGENTS], receives[MOST_AGENTS];
 };
@@ -99,7 +99,7 @@ static struct postings *own_side(struct place place, const Wire__Transfer *trans
     return &(transfer->kind == TRANSFER_SEND ? seat->sends : seat->receives)[transfer->peer];
 }
 
-/* NULL if that member takes no part. */
+/* Returns a member's side of the transfer, or NULL if that member takes no part. */
 static const struct postings *other_side(struct place place, const Wire__Transfer *transfer,
                                          uint32_t member)
 {

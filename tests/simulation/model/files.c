@@ -168,7 +168,7 @@ static void stage(const Wire__Run *run)
     sources_note_staged(file, run->id);
 }
 
-/* A run that was undone may have done it already. */
+/* The staged file is gone if a run that was undone has published it already. */
 static enum error_code publish(const Wire__Staging *staging)
 {
     struct model_file *file = file_find(staged_path(staging));

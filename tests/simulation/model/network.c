@@ -113,7 +113,7 @@ void link_repeat(struct link *link)
         return;
     const struct packet *packet =
         link->delivered[one_in(2) ? count - 1 : random_between(0, count - 1)];
-    /* A refusal makes no job and takes no token, so that request would be a new attempt. */
+    /* A refused request has taken no token, so the daemon would take its repeat for a new one. */
     if (packet->has_work && !packet->ticket->job)
         return;
     if (packet->ticket)

@@ -158,7 +158,7 @@ void order_describe(const struct ticket *ticket, Wire__Start *start)
     case ORDER_UNDRAIN:
     case ORDER_REMOVE_NODE:
         start->work_case = node_works[order->kind];
-        /* The three are one union of the same string. */
+        /* The three kinds of work are one string in a union. */
         start->drain = (char *)order->node;
         break;
     default:

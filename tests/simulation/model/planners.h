@@ -12,7 +12,7 @@ enum {
 
 struct planners {
     struct planner {
-        struct planning *planning; /* NULL while the thread is idle. */
+        struct planning *planning; /* It is NULL while the thread is idle. */
         bool is_done;
     } threads[MAX_PLANNINGS];
     bool stalled;
@@ -24,7 +24,7 @@ void planners_start(void *context, struct planning *planning);
 void planners_set_patience(size_t patience);
 /* Has one thread do its planning, or hand it back. Returns false if it could not. */
 bool planner_step(int thread);
-/* The same for the first thread that can. */
+/* Does the same with the first thread that can. */
 bool planners_step(void);
 
 #endif

@@ -55,7 +55,7 @@ void sources_note_published(struct model_file *file)
         file->only_epoch = 0;
 }
 
-/* NULL if there is none. */
+/* Returns a random finished file that is away or in place, or NULL if there is none. */
 static struct model_file *pick_file(bool is_away)
 {
     struct model_file *picked = NULL;
@@ -72,7 +72,7 @@ const char *sources_choose_path(void)
     return file ? file->path : NULL;
 }
 
-/* In a way that only a checksum shows, or by cutting its end off. */
+/* The damage is either a cut-off end, or one byte that only a checksum shows. */
 void sources_damage_file(void)
 {
     struct model_file *file = pick_file(false);
@@ -194,7 +194,8 @@ void sources_audit(void)
     for (int name = 0; name < NAMES; name++) {
         if (!is_lost(name))
             continue;
-        /* Its file may have come back only just now. */
+        /* The tensor's file may have come back only just now, and a get has the daemon look again.
+         */
         const struct ticket *get =
             client_submit(model.clients[0], (struct order){ORDER_GET, .reads = 1U << name});
         world_heal();

@@ -5,26 +5,26 @@
 
 #include "tests/simulation/model/files.h"
 
-/* The load has taken effect in the ledger. */
+/* Notes the file of a load that has taken effect in the ledger. */
 void sources_note_load(const struct ticket *ticket);
-/* A program has made `moved` by resharding `from`, which it found under that name. */
+/* Notes that a program has made `moved` by resharding `from`, which it found under that name. */
 void sources_note_move(struct contents *moved, const struct contents *from, int name);
-/* An agent has made the file for this run of a save. */
+/* Notes that an agent has made the file for this run of a save. */
 void sources_note_staged(struct model_file *file, uint64_t run);
-/* An agent has swapped the file in. */
+/* Notes that an agent has swapped the file in. */
 void sources_note_published(struct model_file *file);
-/* The path of a finished file, for a save to replace, or NULL for a new one. */
+/* Returns the path of a finished file for a save to replace, or NULL for a new path. */
 const char *sources_choose_path(void);
 
 /* Each of these events picks among the finished files. */
 void sources_damage_file(void);
 void sources_delete_file(void);
 void sources_put_file_back(void);
-/* As another program would: the same tensors, at other offsets. */
+/* Moves a file's tensors to other offsets, as another program that rewrote it might. */
 void sources_rewrite_file(void);
 
-/* One of the things that world_settle() does; false if there is none. The disk comes last, so that
- * it is as late as it can be. */
+/* Does one of the things that world_settle() does, or returns false. The daemon's disk comes last,
+ * so that a write ends as late as it can. */
 bool sources_take_step(void);
 
 enum save_crash {
@@ -34,7 +34,7 @@ enum save_crash {
     SAVE_CRASH_COUNT
 };
 
-/* Submits the save, lets so many things happen, and then has the crash. False if the save had
+/* Submits the save, takes that many steps, and then has the crash. Returns false if the save had
  * ended by then. */
 bool sources_crash_in_save(struct order save, int steps, enum save_crash crash);
 void sources_crash_in_some_save(void);
@@ -42,8 +42,8 @@ void sources_crash_in_some_save(void);
 const struct ticket *sources_drain_frozen(const char *node);
 void sources_drain_some_frozen_node(void);
 
-/* Once all faults have ended: a tensor is lost only if an agent has died, and no file that it was
- * loaded from or saved to is there and holds it. That includes a load before it was moved. */
+/* Requires that no lost tensor is held by a file that it was loaded from or saved to, even if it
+ * has been moved since its load. All faults must have ended. */
 void sources_audit(void);
 
 #endif

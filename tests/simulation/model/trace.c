@@ -1,4 +1,5 @@
-/* The trace. It also stands in for proto/base/log.c, so that the daemon's log is a part of it. */
+/* This file also stands in for proto/base/log.c, so that the daemon's log is a part of the trace.
+ */
 #include "tests/simulation/model/trace.h"
 #include "proto/base/log.h"
 
@@ -37,7 +38,7 @@ void log_event(int priority, const char *format, ...)
 
 static void print_message(const ProtobufCMessage *message);
 
-/* Ids are in hexadecimal, where their epoch shows. Bytes and real numbers are left out. */
+/* Ids are printed in hexadecimal, which shows their epoch. Bytes and real numbers are left out. */
 static void print_value(const ProtobufCFieldDescriptor *field, const void *values, size_t index)
 {
     if (field->type == PROTOBUF_C_TYPE_MESSAGE) {

@@ -1,6 +1,7 @@
 #include "tests/simulation/model/updates.h"
 
-/* NULL unless the buffer is an output of the deferred steps that the daemon has not freed. */
+/* Returns the buffer's shard if it is an output of the deferred steps that the daemon has not
+ * freed, or else NULL. */
 static struct shard_copy *promised(const struct agent *agent, const struct execution *update,
                                    const Wire__Buffer *buffer)
 {

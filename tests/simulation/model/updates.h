@@ -1,5 +1,5 @@
-/* A model agent's deferred steps, as agent/execute/update.c has them. They write over the donor's
- * very bytes, so a value that is overwritten too early shows in the audits and the results. */
+/* A model agent's deferred steps. Like the real ones they write over the donor's own bytes, so a
+ * value that is overwritten too early shows in the audits and the results. */
 #ifndef TESTS_SIMULATION_MODEL_UPDATES_H
 #define TESTS_SIMULATION_MODEL_UPDATES_H
 

@@ -10,7 +10,8 @@
 
 enum {
     BEAT_MS = 500,
-    /* Far below a job's deadline, which would otherwise hide a job that waits for ever. */
+    /* Healing takes at most this long. A job's deadline is far later, so it cannot hide a job that
+     * waits for ever. */
     PATIENCE_MS = 30 * 1000,
     /* No request takes nearly this many rounds of messages, even if it is run again. */
     ROUNDS_PER_REQUEST = 100,
@@ -195,6 +196,6 @@ void world_finish(void)
     copy_discard();
     disk_destroy(&model.disk);
     arena_free(&model.arena);
-    /* Or these pointers would hide leaks from the sanitizer. */
+    /* These pointers would otherwise hide leaks from the sanitizer. */
     model = (struct world_model){0};
 }

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "daemon/cluster/catalog/shards.h"
+#include "tests/simulation/checks/excuses.h"
 #include "tests/simulation/checks/wounds.h"
 #include "tests/simulation/model/world.h"
 #include "tests/simulation/planted/bugs.h"
@@ -66,6 +67,14 @@ static void fail_every_rebuild(struct passage *passage)
     Wire__Done *done = done_in(passage->to_daemon);
     if (done && !inside_ticket_of_run(done->run))
         done->failure = failure_of(ERROR_SYSTEM, "a planted failure");
+}
+
+static void fail_every_rebuild_with_a_cause(struct passage *passage)
+{
+    Wire__Done *done = done_in(passage->to_daemon);
+    if (done && !inside_ticket_of_run(done->run))
+        done->failure = mishap_report(
+            (struct mishap){CAUSE_FAILED_RUN, ERROR_SYSTEM, passage->link->agent, done->run});
 }
 
 static void give_up_every_shard(struct resident *value)
@@ -273,6 +282,8 @@ const struct planted_bug bugs_for_audits[] = {
     {"drained_node_is_empty", "a drain moves nothing", "drains and undrains",
      .to_daemon = undrain_instead},
     {"no_tensor_stays_unavailable", "every rebuild fails", "agent deaths, ends of all faults",
+     .to_daemon = fail_every_rebuild_with_a_cause},
+    {"failed_rebuild_has_a_cause", "rebuilds fail with no fault", "agent deaths",
      .to_daemon = fail_every_rebuild},
     {"lost_tensor_has_no_replica", "a death costs a value all of its replicas", "agent deaths",
      .after_event = give_up_wounded_values},
