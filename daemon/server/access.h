@@ -5,19 +5,19 @@
 
 #include "proto/wire/guard.h"
 
-/* Bits of enum right. */
+/* Returns a set of enum right. */
 unsigned access_rights(enum role role);
-/* False if a peer must be cut off. An admin who is now a client may stay. */
+/* Whether a peer whose role has changed may stay connected, as an admin who is now a client may. */
 bool access_survives(enum role before, enum role after);
 
 /* The incarnation of the agent that a message welcomes, else 0. */
 uint64_t access_welcomed(const ProtobufCMessage *message);
 /* The incarnation of the agent that sent a message, else 0. */
 uint64_t access_incarnation(ProtobufCBinaryData packed);
-/* Tells an agent whom its data socket allows. */
+/* The message that tells an agent whom its data socket allows. */
 const ProtobufCMessage *access_clients(struct arena *arena, struct guard *guard,
                                        uint64_t incarnation);
-/* Tells an agent, or a client if `incarnation` is 0, that it is cut off. */
+/* The message that tells an agent, or a client if `incarnation` is 0, that it is cut off. */
 const ProtobufCMessage *access_revoked(struct arena *arena, uint64_t incarnation);
 
 #endif

@@ -11,7 +11,7 @@
 #include "proto/wire/parcel.h"
 
 enum {
-    MESSAGE_OVERHEAD_BYTES = 160 /* what ZeroMQ and malloc() add to each */
+    MESSAGE_OVERHEAD_BYTES = 160 /* what ZeroMQ and malloc() add to each frame */
 };
 
 struct connection *connection_find(struct connections *table, uint64_t id)

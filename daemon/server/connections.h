@@ -17,14 +17,14 @@ enum {
 struct connection {
     uint64_t id; /* the peer that the core knows; 0 once it has ended */
     struct key_text sender;
-    enum role role;       /* at its first message */
-    uint64_t incarnation; /* if it is an agent that was welcomed */
+    enum role role;       /* the role of its key at its first message */
+    uint64_t incarnation; /* 0 unless it is an agent that was welcomed */
     int descriptor;
-    int64_t probe_at, probe_interval; /* 0 unless it may be gone */
+    int64_t probe_at, probe_interval; /* 0 unless the peer may be gone */
     _Atomic size_t unread_bytes;      /* ZeroMQ's thread lowers it */
     bool fell_behind;
-    struct parcel *parcels;         /* until the next flush */
-    struct connection *prev, *next; /* among those that have some */
+    struct parcel *parcels;         /* the messages that wait for the next flush */
+    struct connection *prev, *next; /* in `unflushed`, while it has parcels */
     size_t identity_size;
     char identity[MAX_IDENTITY_BYTES];
     UT_hash_handle by_id, by_identity;
@@ -33,15 +33,15 @@ struct connection {
 struct connections {
     void *socket;
     struct connection *by_id;
-    struct connection *by_identity; /* with those that have ended */
+    struct connection *by_identity; /* this has the ended connections too */
     struct connection *unflushed;
     uint64_t last_id;
 };
 
-/* NULL if it has ended. */
+/* Returns NULL if the connection has ended. */
 struct connection *connection_find(struct connections *table, uint64_t id);
-/* That of a message's first frame. One that is new counts as ended until connection_begin(). NULL
- * if the peer fell behind, and has yet to read that it was cut off. */
+/* Finds or adds the connection that a message's first frame names. A new one counts as ended until
+ * connection_begin(). Returns NULL if the peer has yet to read that it was cut off. */
 struct connection *connection_of(struct connections *table, zmq_msg_t *identity);
 void connection_begin(struct connections *table, struct connection *connection, const char *sender,
                       enum role role);
@@ -52,12 +52,12 @@ bool connection_send(struct connections *table, struct connection *connection,
                      const ProtobufCMessage *message);
 
 /* Sends what each peer has waiting, in as few frames as may be. It stops at a peer that is gone
- * though its connection has not ended, and gives that; NULL once all is sent. */
+ * though its connection has not ended, and returns that. It returns NULL once all is sent. */
 struct connection *connections_flush(struct connections *table);
 
-/* Frees those that have ended and have nothing left to read. */
+/* Frees the connections that have ended and have nothing left to read. */
 void connections_sweep(struct connections *table);
-/* Frees all. The socket's context must have been terminated. */
+/* Frees every connection. The socket's context must have been terminated. */
 void connections_clear(struct connections *table);
 
 #endif

@@ -175,7 +175,7 @@ struct http *http_start(uv_loop_t *loop, const char *address, struct cluster *cl
                  MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd);
     http->timer.data = http->poll.data = http;
     uv_poll_start(&http->poll, UV_READABLE, on_readable);
-    /* This has the port, if the system chose it. */
+    /* The log gives the real port, which the system may have chosen. */
     log_event(LOG_INFO, "serving metrics at http://%.*s:%u/metrics",
               (int)(strrchr(address, ':') - address), address,
               MHD_get_daemon_info(http->daemon, MHD_DAEMON_INFO_BIND_PORT)->port);

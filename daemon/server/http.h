@@ -6,12 +6,12 @@
 
 #include "daemon/cluster/cluster.h"
 
-/* HOST:PORT, with an IPv6 address in brackets. */
+/* Fails unless the address is HOST:PORT, with an IPv6 address in brackets. */
 bool http_check_address(const char *address, struct error *error);
-/* The cluster must last for as long as the loop runs. NULL on failure. */
+/* The cluster must last for as long as the loop runs. Returns NULL on failure. */
 struct http *http_start(uv_loop_t *loop, const char *address, struct cluster *cluster,
                         struct error *error);
-/* Once the loop's handles are closed. It may be NULL. */
+/* Call it once the loop's handles are closed. It accepts NULL. */
 void http_destroy(struct http *http);
 
 #endif

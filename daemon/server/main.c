@@ -132,7 +132,7 @@ static bool check_folders(const struct settings *settings, struct error *error)
     return ready && startup_check_mounts("--keys", settings->access.keys, error);
 }
 
-/* False if it could not start. */
+/* Runs the daemon until it is stopped. False if it could not start. */
 static bool serve(const struct settings *settings, const sigset_t *stopping, struct error *error)
 {
     struct server_options options = {settings->endpoints,   settings->endpoint_count,

@@ -23,7 +23,7 @@ enum {
     LAST_PROBE_MS = 4096,
     /* How long a change waits for agents to confirm it, before its client is answered anyway. */
     ANNOUNCE_MS = 500,
-    BURST_MESSAGES = 256, /* read before timers get their turn */
+    BURST_MESSAGES = 256, /* this many are read before the timers get their turn */
     /* What a burst makes the daemon send is held back, for no longer than this and one event. */
     HOLD_NANOSECONDS = 200 * 1000,
     /* A job is planned on the loop if that takes no more effort than this: a few milliseconds. */
@@ -155,7 +155,7 @@ static bool receive_one(struct server *server)
     return received;
 }
 
-/* False if there was nothing to send. */
+/* Sends all that has been held back. False if there was nothing to send. */
 static bool flush(struct server *server)
 {
     bool any = server->connections.unflushed;
@@ -360,7 +360,7 @@ static bool open_sockets(struct server *server, size_t count, const char *keys, 
     if (!server->monitor)
         return false;
     server->connections.socket = server->socket;
-    /* The bound is in bytes, and connection_send() keeps it. */
+    /* ZeroMQ bounds a queue in messages. connection_send() bounds it in bytes instead. */
     wire_set_option(server->socket, ZMQ_SNDHWM, 0);
     wire_set_option(server->socket, ZMQ_BACKLOG, MAX_RANKS);
     if (keys) {
@@ -375,7 +375,7 @@ static bool open_sockets(struct server *server, size_t count, const char *keys, 
         if (!guard_protect(server->guard, server->socket, endpoint, error) ||
             !wire_bind(server->socket, endpoint, &server->locks[server->bound], error))
             return false;
-        /* This has the port, if the system chose it. */
+        /* The log gives the real port, which the system may have chosen. */
         char actual[256] = "";
         zmq_getsockopt(server->socket, ZMQ_LAST_ENDPOINT, actual, &(size_t){sizeof actual});
         log_event(LOG_INFO, "listening on %s", actual);
@@ -417,7 +417,7 @@ void server_run(struct server *server)
     on_monitor(&server->monitor_poll, 0, UV_READABLE);
     uv_run(&server->loop, UV_RUN_DEFAULT);
     server->stopping = true;
-    /* Twice, because a write may have been under way the first time. */
+    /* It takes two rounds, because a write may have been under way in the first. */
     for (int round = 0; round < 2; round++) {
         cluster_stop(server->cluster, now_of(server));
         flush(server);

@@ -16,7 +16,7 @@ struct server_options {
 
 /* Restores the state, and binds every endpoint. */
 struct server *server_create(const struct server_options *options, struct error *error);
-/* Until SIGTERM or SIGINT, and then until what is unsaved has been written. */
+/* Serves until SIGTERM or SIGINT, and then waits for the last writes and plannings. */
 void server_run(struct server *server);
 void server_destroy(struct server *server);
 

@@ -23,8 +23,8 @@ enum {
     LOCK_WAIT_MS = 60 * 1000,
 };
 
-/* Taken at the start and given back at a clean stop, so that no job waits for the disk and yet a
- * crash cannot make an id repeat. */
+/* This many ids are taken at the start and given back at a clean stop, so that no job waits for the
+ * disk and yet a crash cannot make an id repeat. */
 #define RESERVED_JOB_IDS 100000000000LL
 /* A daemon that cannot take them starts at a random place among so many ids beyond them. */
 #define UNRESERVED_JOB_IDS (1LL << 44)
@@ -34,7 +34,7 @@ struct store {
     const char *path;
     int folder;
     sqlite3 *database; /* after the start, NULL for as long as it has not been possible to write */
-    int failure;       /* SQLite's last */
+    int failure;       /* SQLite's last error code */
     int64_t cluster, first_job;
 };
 

@@ -12,12 +12,13 @@ struct records {
 };
 
 /* Makes the folder if need be, reads the records, and sets the options' cluster and first job.
- * NULL if another daemon has it, or its database cannot be read, which is then left as it is. On a
+ * Returns NULL if another daemon has the folder, or its database cannot be read, which is then left
+ * as it is. On a
  * disk that is full or read-only it succeeds, and writes fail until the disk is mended. */
 struct store *store_open(const char *folder, struct cluster_options *options,
                          struct records *records, struct error *error);
-/* All or none, and synced. It blocks, also while another program has the database locked, and may
- * run on any one thread at a time. */
+/* Writes all of the records or none, and syncs them. It blocks, also while another program has the
+ * database locked, and may run on any one thread at a time. */
 bool store_write(struct store *store, const struct record *records, size_t count,
                  struct error *error);
 void store_close(struct store *store, uint64_t next_job);

@@ -10,11 +10,12 @@
 struct writer {
     uv_loop_t *loop;
     struct store *store;
-    /* On the loop. `error` is NULL if the records are durable. It may start the next write. */
+    /* Is called on the loop. `error` is NULL if the records are durable. It may start the next
+     * write. */
     void (*done)(uv_loop_t *loop, const struct error *error);
     bool busy;
 
-    uv_work_t work;
+    uv_work_t request;
     const struct record *records;
     size_t count;
     bool written;

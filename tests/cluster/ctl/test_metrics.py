@@ -73,6 +73,8 @@ class Metrics(DaemonTest):
             'jobs_ended_total{state="timed_out"}': 1,
             'job_duration_seconds_bucket{le="600"}': 3,
             "job_duration_seconds_count": 3,
+            "plans_total": 2,
+            "plan_reuses_total": 0,
         }
         values = self.values()
         self.assertEqual({name: values.get(name) for name in expected}, expected)
