@@ -11,11 +11,12 @@
 
 #ifdef __SANITIZE_ADDRESS__
 /* AddressSanitizer guesses the bounds of a loaded module's thread-local data from its address, now
- * and then wrongly, and the leak check at exit then crashes. */
+ * and then wrongly, and the leak check at exit then crashes. The libraries of the back ends have no
+ * frame pointers, so only the slow unwinder finds the frames that tests/leaks.supp names. */
 const char *__asan_default_options(void);
 __attribute__((visibility("default"))) const char *__asan_default_options(void)
 {
-    return "intercept_tls_get_addr=0";
+    return "intercept_tls_get_addr=0:fast_unwind_on_malloc=0";
 }
 #endif
 

@@ -122,11 +122,13 @@ START_TEST(a_client_that_never_reads_stalls_nobody_and_keeps_a_freed_value_valid
 {
     use_host_memory(true);
     void *stalled = connect_client();
+    expect_answer(1, 0, 4, "kept", ERROR_NONE);
     for (uint64_t id = 0; id < 40; id++)
-        ask(stalled, id, 1, 0, VALUE_BYTES, NULL);
-    ask(stalled, 40, 1, 0, 4, "last");
+        ask(stalled, id, 1, 0, VALUE_BYTES - 4, NULL);
+    /* This write shows when the reads have been answered. It spares the bytes that they send. */
+    ask(stalled, 40, 1, VALUE_BYTES - 4, 4, "last");
     do
-        expect_answer(1, 0, 4, NULL, ERROR_NONE);
+        expect_answer(1, VALUE_BYTES - 4, 4, NULL, ERROR_NONE);
     while (memcmp(received, "last", 4) != 0);
     Wire__Ids *ids = WIRE_NEW(&arena, wire__ids);
     *ARENA_APPEND(&arena, ids->ids, ids->n_ids) = 1;
@@ -139,7 +141,7 @@ START_TEST(a_client_that_never_reads_stalls_nobody_and_keeps_a_freed_value_valid
     expect_answer(2, 0, 8, NULL, ERROR_NONE);
     for (uint64_t id = 0; id < 40; id++)
         ck_assert_uint_eq(await_reply(stalled), id);
-    ck_assert_mem_eq(received, "last", 4);
+    ck_assert_mem_eq(received, "kept", 4);
     zmq_close(stalled);
 }
 END_TEST
