@@ -6,8 +6,9 @@ source deploy/setup.sh
 
 targets=(tshardd tshard-agent tshard_cpu tshardctl tshard tshard-example-linear)
 
-# run_module MODULE 'PACKAGE...' [ARGUMENT...] builds the programs and runs a module of tests/. Its
-# interpreter is TSHARD_PYTHON, or else a virtual environment that is given the packages.
+# run_module MODULE 'PACKAGE...' [ARGUMENT...] builds the programs and runs a module of tests/ in
+# place of this shell. Its interpreter is TSHARD_PYTHON, or else a virtual environment that is given
+# the packages.
 run_module() {
     local module=$1 packages python=${TSHARD_PYTHON:-$build_dir/venv/bin/python}
     read -ra packages <<<"$2"
@@ -24,5 +25,6 @@ run_module() {
     } >&2
     TSHARD_BUILD_DIR=$(realpath "$build_dir") \
         TSHARD_LIBRARY=$(realpath "$build_dir/lib/libtshard.so") \
-        PYTHONPATH=$PWD/tests:$PWD/client/python:$PWD/client/examples exec "$python" -m "$module" "$@"
+        PYTHONPATH=$PWD/tests:$PWD/tests/peers:$PWD/client/python:$PWD/client/examples \
+        exec "$python" -m "$module" "$@"
 }
