@@ -42,7 +42,7 @@ class Trip(NamedTuple):
 
 @functools.cache
 def make_checkpoint(folder, count, shape):
-    """It is synced, so that no row competes with its write-back, and stays in the page cache."""
+    """The file stays in the page cache. It is synced, so no row competes with its write-back."""
     path = folder / f"{count}x{shape[0]}x{shape[1]}.safetensors"
     values = random_tensor(count, "f32", count, *shape)
     save_file({f"layers.{i}.weight": value for i, value in enumerate(values)}, path)
@@ -72,7 +72,7 @@ def time_load(client, checkpoint, placement):
 
 
 def make_trip(checkpoint, placement, saves=True):
-    """On a new cluster, since an agent that has held the tensors before has its pages ready."""
+    """A trip takes a new cluster, since an agent that has held the tensors has its pages ready."""
     copy = checkpoint.path.with_name("copy.safetensors")
     with fresh_client() as client:
         load_seconds = time_load(client, checkpoint, placement)
@@ -202,7 +202,7 @@ def scaling(bench, placement):
 
 
 def time_round_trips(count, timed=200):
-    """Scaled up from a few jobs that do next to nothing."""
+    """Estimates the seconds of `count` round trips from a few jobs that do next to nothing."""
     with fresh_client() as client:
         job = client.prepare("barrier()")
         return count * statistics.median(seconds_of(job) for _ in range(timed))

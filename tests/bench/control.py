@@ -68,7 +68,7 @@ def tensors_program(tensors, number):
 
 
 def planning(bench):
-    """By the time until a job is refused for want of memory, which only its finished plan shows.
+    """Times a job until it is refused for want of memory, which only its finished plan shows.
     No text is sent twice, so no plan comes from the cache."""
     numbers = itertools.count()
     with simulated_cluster(bench, MANY) as (client, _):

@@ -18,7 +18,8 @@ MEMORY_ALLOWANCE = 64 * MIB
 # Ten times the work may take fifteen times as long.
 LINEAR_TARGET = 1 / 1.5
 TYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
-# Of the largest value. That of f32 is far above its rounding, and below that of bf16 inputs.
+# An error may be this part of the largest value. The tolerance of f32 is far above its own
+# rounding, and below the error that bf16 inputs would cause.
 TOLERANCES = {torch.float32: 1e-5, torch.bfloat16: 1.5e-2}
 
 
@@ -74,7 +75,7 @@ class Comparison:
 
     @property
     def quartiles(self):
-        """Of the ratios within each round, where both sides met the same noise."""
+        """Each ratio is taken within one round, where both sides met the same noise."""
         ratios = [theirs / ours for ours, theirs in zip(self.ours, self.theirs, strict=True)]
         return [float(value) for value in np.percentile(ratios, [25, 50, 75])]
 

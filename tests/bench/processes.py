@@ -10,12 +10,12 @@ def status_bytes(pid, field):
 
 
 def resident_bytes(pids):
-    """Of the largest, libraries and shared memory included."""
+    """Gives the largest process's resident bytes, libraries and shared memory included."""
     return max(status_bytes(pid, "VmRSS") for pid in pids)
 
 
 def peak_bytes(pids):
-    """The most that any has had resident, since it started or since reset_peaks()."""
+    """Gives the most that any process has had resident, since it started or reset_peaks()."""
     return max(status_bytes(pid, "VmHWM") for pid in pids)
 
 
@@ -25,12 +25,12 @@ def reset_peaks(pids):
 
 
 def cpu_seconds(pid):
-    """Of all its threads. The number is the one that clock_getcpuclockid() gives."""
+    """Counts all threads of the process. The clock's id is what clock_getcpuclockid() gives."""
     return time.clock_gettime(~pid << 3 | 2)
 
 
 def cpu_shares(pids, seconds):
-    """The part of one core that each uses in the coming seconds."""
+    """Gives the part of one core that each process uses in the coming seconds."""
     before = [cpu_seconds(pid) for pid in pids]
     time.sleep(seconds)
     return [(cpu_seconds(pid) - used) / seconds for pid, used in zip(pids, before, strict=True)]

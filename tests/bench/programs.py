@@ -39,7 +39,7 @@ class Program:
 
 
 def time_together(programs, request=""):
-    """The slowest one's sample."""
+    """Asks all the programs for a sample at once, and gives the slowest."""
     for program in programs:
         print(request, file=program.process.stdin)
     return max(float(program.read_line()) for program in programs)

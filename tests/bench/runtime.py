@@ -64,7 +64,7 @@ def transfers(bench, target):
     value = random_tensor(1, "f32", 25_000 if bench.quick else 250_000, 1000)
 
     def put_and_get():
-        """On a new cluster, and into a new array, so that both land in untouched memory."""
+        """A new cluster and a new array make both transfers land in untouched memory."""
         with fresh_client(framework="numpy") as client:
             touch_free_memory(value.nbytes)
             put = seconds_of(lambda: client.put("x", value, "shard(0)"))

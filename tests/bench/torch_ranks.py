@@ -44,7 +44,7 @@ class Workload:
         return (time.perf_counter() - start) / repeats
 
     def result(self):
-        """Pickled here, or the pipe would move a tensor to shared memory."""
+        """The result is pickled here, or the pipe would move its tensors to shared memory."""
         return pickle.dumps(self.last)
 
 

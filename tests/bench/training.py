@@ -56,7 +56,7 @@ def training(bench, dtype, speed_target, memory_target):
     if not has_fast_products(dtype):
         return bench.skip(f"{work}: DTensor is too slow to time without {dtype} instructions")
     x, y, w = training_operands(dtype)
-    # New ranks, since memory that earlier rows have freed would hide some of the peak.
+    # The ranks are new, since memory that earlier rows have freed would hide some of the peak.
     with contextlib.closing(TorchRanks(RANKS, bench.folder)) as ranks, fresh_client() as client:
         ranks.start(Idle)
         pids = agent_pids(client), ranks.pids

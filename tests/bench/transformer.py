@@ -27,7 +27,7 @@ BLOCK_WEIGHTS = {
 
 @functools.cache
 def make_model(folder):
-    """In the layout of the published checkpoint."""
+    """Makes a model of random weights, in the layout of the published checkpoint."""
     shapes = {"wte.weight": (VOCABULARY, WIDTH), "wpe.weight": (POSITIONS, WIDTH)}
     layers = {f"h.{i}.{name}": s for i in range(LAYERS) for name, s in BLOCK_WEIGHTS.items()}
     for name, shape in (layers | {"ln_f": (WIDTH,)}).items():
@@ -65,7 +65,7 @@ class Block:
         def parameters(name):
             return tensors[f"{prefix}.{name}.weight"], tensors[f"{prefix}.{name}.bias"]
 
-        # Each head's query, key and value side by side, so that they are one product.
+        # Each head's query, key and value lie side by side, so that they are one product.
         by_head = (
             value.unflatten(-1, (3, HEADS, -1)).transpose(-3, -2).flatten(-3)
             for value in parameters("attn.c_attn")

@@ -51,7 +51,7 @@ def cast_to(name):
 
 
 def saturate(x, name):
-    """C leaves a real that an integer type does not hold undefined, and the manual defines it."""
+    """The manual says that a cast to an integer type saturates, where C leaves it undefined."""
     dtype = test_ops.TYPES[name]
     if not x.is_floating_point() or name not in ("i32", "i64"):
         return x.to(dtype)
@@ -123,7 +123,7 @@ def decomposed_layer_norm(x, shape, weight=None, bias=None, eps=1e-5):
 
 
 def arange(*bounds, dtype=None, **keywords):
-    """The manual says that integers make f32 too."""
+    """tshard's `arange` gives f32 by default even for integer bounds, as the manual says."""
     return torch.arange(*bounds, dtype=dtype or torch.float32, **keywords)
 
 
@@ -151,7 +151,7 @@ LAYERS = (
     *("normalize", "one_hot", "relu", "rms_norm", "silu"),
 )
 
-# By the name in op_db. A name stands for all of its variants but those in OTHER_VARIANTS.
+# The keys are names in op_db. A name stands for all of its variants but those in OTHER_VARIANTS.
 MAPPINGS = {
     **{name: Mapping(name) for name in SAME_NAME},
     **{f"nn.functional.{name}": Mapping(name) for name in LAYERS},

@@ -21,7 +21,7 @@ TYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 ROWS = 16, 130  # few enough for the CPU back end's own kernel, and enough for oneDNN's
 # The most that the order of a sum in f32 may change one of these logits.
 F32_ERROR = 1e-4
-# So few bf16 results lie near enough to a tie for the order of a sum in f32 to decide them.
+# At most this part of the bf16 results lies so near a tie that the order of a sum decides it.
 MOST_DIFFERING = 1e-3
 
 

@@ -46,7 +46,7 @@ class Models(unittest.TestCase):
                 self.assertLess(error, 1e-4)
                 self.assertEqual(model.generate(tokens.numpy(), 20).tolist(), greedy.tolist())
                 plan = client.explain(model.program() + "keep y = logits", **model.inputs(tokens))
-                # The embedding is split by vocabulary, and so adds one.
+                # The embedding is split by vocabulary, and so adds one all-reduce.
                 self.assertEqual(launches(plan), ["all_reduce"] * (2 * 12 + 1) * (agents > 1))
 
     def test_distilgpt2_follows_pytorchs_adamw(self):

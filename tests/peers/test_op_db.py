@@ -52,8 +52,8 @@ def has_negative_zero(tensor):
 
 
 def agrees(ours, theirs, tolerance, is_elementwise):
-    """For each element. What cancels in a sum leaves an error of the size of its terms, for which a
-    typical result stands."""
+    """Says for each element whether the two agree. Terms that cancel in a sum leave an error of
+    their own size, which is estimated from a typical result."""
     if not ours.is_floating_point():
         return ours == theirs
     ours_is_wide = ours.dtype.itemsize > 2  # 16-bit results are summed in f32 too

@@ -16,7 +16,7 @@ torch.set_num_threads(1)
 
 
 def topk(input, k, dim=-1, largest=True):
-    """PyTorch's takes any of several equal elements, and tshard's the first."""
+    """PyTorch's `topk` takes any of several equal elements, and tshard's takes the first."""
     order = input.argsort(dim=dim, descending=largest, stable=True).narrow(dim, 0, k)
     values = input.gather(dim, order)
     theirs = torch.topk(input, k, dim, largest).values
@@ -117,7 +117,7 @@ class Table(harness.TableTest, oracle=TorchOracle()):
             np.testing.assert_array_equal(gradient.numpy(), expected, text)
 
     def test_pytorch_refuses_the_same(self):
-        # Some of its versions take an index of take_along_dim modulo the size.
+        # Some versions of PyTorch take an index of take_along_dim modulo the size.
         for case in (case for case in CASES if case.refused and "take_along_dim" not in case.ops):
             operands = tensors(case, case.draw(np.random.default_rng(0), None), "f32")
             with self.subTest(str(case)), self.assertRaises((RuntimeError, IndexError, ValueError)):

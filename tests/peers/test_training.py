@@ -72,7 +72,7 @@ class Digits(unittest.TestCase):
 
 
 def arcface_loss(x, head, y):
-    """As the paper has it: both sides normalized, and the margin added to the own class's angle."""
+    """As in the paper, both sides are normalized, and the true class's angle gets the margin."""
     cosine = functional.linear(functional.normalize(x), functional.normalize(head))
     own = cosine.gather(1, y[:, None])
     logits = cosine.scatter(1, y[:, None], torch.cos(own.acos() + arcface.MARGIN))

@@ -98,7 +98,7 @@ static struct agent *connect_agents(const char *endpoint, size_t count)
     return agents;
 }
 
-/* False if the input ends first. */
+/* Returns false if the standard input ends before that time. */
 static bool sleep_until(double time)
 {
     double left = time - side_seconds();

@@ -61,7 +61,7 @@ static dnnl_status_t describe(dnnl_primitive_desc_t *description, layout x, layo
 }
 #endif
 
-/* With the file's contents, if there is a path. */
+/* The memory holds the file's contents if there is a path, and is untouched otherwise. */
 static dnnl_memory_t make_memory(layout shape, const char *path)
 {
     size_t bytes = dnnl_memory_desc_get_size(shape);

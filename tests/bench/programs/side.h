@@ -22,18 +22,18 @@ static inline void side_require(bool holds, const char *what)
 #define REQUIRE(condition) side_require(condition, #condition)
 
 void side_greet(const char *greeting);
-/* The next line's word, which lasts until the next call. NULL at the end of the input. */
+/* Gives the next line's word, which lasts until the next call, or NULL at the end of the input. */
 const char *side_request(void);
 void side_answer(double sample);
 
 double side_seconds(void);
 size_t side_number(const char *text);
-/* Untouched memory, in huge pages as an agent's is. Release it with munmap(). */
+/* Gives untouched memory, in huge pages as an agent's is. Release it with munmap(). */
 void *side_pages(size_t bytes);
-/* A file of exactly this size, in side_pages(). */
+/* Reads a file of exactly this size into memory from side_pages(). */
 void *side_read(const char *path, size_t bytes);
 void side_write(const char *path, const void *data, size_t bytes);
-/* True in the child, which ends when its parent does. */
+/* Returns true in the child, which ends when its parent does. */
 bool side_fork(void);
 
 #endif
