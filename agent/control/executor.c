@@ -28,9 +28,10 @@ struct executor {
     pthread_t thread;
     struct communicators communicators;
     struct kept_plans plans;
-    struct run update;         /* has a plan while deferred steps wait for their verdict */
-    struct arena update_arena; /* of the order that brought the update */
-    struct run failed_run;     /* has a plan from a run's failure until the next abort */
+    /* A run lingers, and keeps its plan, if it has failed or is an update. */
+    struct run run;
+    struct arena run_arena; /* of the order that brought the run that lingers */
+    bool is_update;
     struct error next_failure; /* of an order that has no answer of its own; the next run gets it */
     bool halted;
     bool spoiled;
@@ -51,25 +52,33 @@ static void note_failure(struct executor *executor, const char *action, uint64_t
               error->message);
 }
 
+static void end_run(struct executor *executor)
+{
+    if (executor->run.plan)
+        run_release(&executor->run);
+    executor->run.plan = NULL;
+    executor->is_update = false;
+    arena_free(&executor->run_arena);
+}
+
 /* Drops the update if it has been undone, and finishes it if it has been committed. With
  * `is_needed` it is finished in any case, in copies of the donors that are still held. No abort
  * interrupts it. After a failure the device must recover, and another call then goes on. */
 static bool settle_update(struct executor *executor, bool is_needed, struct error *error)
 {
-    if (!executor->update.plan)
+    if (!executor->is_update)
         return true;
-    enum verdict verdict = update_verdict(&executor->update);
+    enum verdict verdict = update_verdict(&executor->run);
     if (verdict == VERDICT_AWAITED && !is_needed)
         return true;
     if (verdict != VERDICT_UNDONE) {
         mailbox_hold_aborts(executor->mailbox, true);
-        bool finished = run_execute_deferred(&executor->update, error);
+        bool finished = run_execute_deferred(&executor->run, error);
         mailbox_hold_aborts(executor->mailbox, false);
         if (!finished)
             return fail_within(error, "an earlier job's update of donated tensors is waiting");
     }
-    run_end(&executor->update);
-    arena_free(&executor->update_arena);
+    end_run(executor);
     return true;
 }
 
@@ -82,15 +91,13 @@ static bool execute_plan(struct executor *executor, const Wire__Run *request, st
     }
     if (!settle_update(executor, true, error))
         return false;
-    struct run run = {executor->agent, kept_plans_find(&executor->plans, request, error), request};
-    if (!run.plan || !run_execute(&run, &executor->communicators, arena, done, error)) {
-        executor->failed_run = run;
+    struct plan *plan = kept_plans_find(&executor->plans, request, arena, error);
+    executor->run = (struct run){executor->agent, plan, request};
+    if (!plan || !run_execute(&executor->run, &executor->communicators, arena, done, error))
         return false;
-    }
-    if (run.plan->message->deferred_steps)
-        executor->update = run;
-    else
-        run_end(&run);
+    executor->is_update = plan->message->deferred_steps > 0;
+    if (!executor->is_update)
+        end_run(executor);
     return true;
 }
 
@@ -121,8 +128,8 @@ static void on_run(struct executor *executor, struct order *order)
     message.body_case = WIRE__TO_DAEMON__BODY_DONE;
     message.done = &done;
     report(executor, order, &message);
-    if (executor->update.plan && !executor->update_arena.blocks) {
-        executor->update_arena = order->arena;
+    if (executor->run.plan && executor->run.request == request) {
+        executor->run_arena = order->arena;
         order->arena = (struct arena){0};
     }
 }
@@ -185,7 +192,8 @@ static void recover(struct executor *executor)
         executor->spoiled = true;
         return;
     }
-    run_end(&executor->failed_run);
+    if (!executor->is_update)
+        end_run(executor);
     executor->halted = false;
     executor->next_failure.code = ERROR_NONE;
 }
@@ -195,7 +203,7 @@ static void on_abort(struct executor *executor, struct order *order)
     (void)order;
     recover(executor);
     /* A run that lingers needs its plan. The daemon's next plans replace these in any case. */
-    if (!executor->update.plan && !executor->failed_run.plan)
+    if (!executor->run.plan)
         kept_plans_clear(&executor->plans);
     mailbox_finish_abort(executor->mailbox);
 }
@@ -224,7 +232,7 @@ static void carry_out(struct executor *executor, struct order *order)
     struct error error;
     if (has_failed(executor) || executor->spoiled || settle_update(executor, false, &error))
         return;
-    note_failure(executor, "run", executor->update.request->id, &error);
+    note_failure(executor, "run", executor->run.request->id, &error);
     executor->next_failure = error;
 }
 
@@ -258,13 +266,14 @@ static void *serve(void *argument)
             agent->backend->trim(agent->device);
             malloc_trim(0);
         }
-        untrimmed = order && !has_failed(executor) && !executor->update.plan;
+        untrimmed = order && !has_failed(executor) && !executor->run.plan;
     }
     if (!executor->spoiled)
         recover(executor);
-    (executor->spoiled ? run_abandon : run_end)(&executor->update);
-    run_abandon(&executor->failed_run);
-    arena_free(&executor->update_arena);
+    /* A spoiled device keeps the run's buffers, since it may never be done with them. */
+    if (executor->spoiled)
+        executor->run.plan = NULL;
+    end_run(executor);
     kept_plans_clear(&executor->plans);
     if (executor->spoiled) {
         agent->spoiled = true;

@@ -3,13 +3,15 @@
 static void keep_only(struct kept_plans *kept, size_t count)
 {
     while (kept->count > count) {
-        struct plan *plan = kept->plans[--kept->count];
-        kept->prepared_steps -= plan->is_whole ? plan->message->n_steps : 0;
-        plan_destroy(plan);
+        struct kept_plan *entry = &kept->entries[--kept->count];
+        if (entry->plan && entry->plan->is_whole)
+            kept->prepared_steps -= entry->plan->message->n_steps;
+        arena_free(&entry->arena);
     }
 }
 
-struct plan *kept_plans_find(struct kept_plans *kept, const Wire__Run *request, struct error *error)
+struct plan *kept_plans_find(struct kept_plans *kept, const Wire__Run *request, struct arena *arena,
+                             struct error *error)
 {
     size_t number = request->plan_number;
     bool carried = request->plan.len > 0;
@@ -18,18 +20,25 @@ struct plan *kept_plans_find(struct kept_plans *kept, const Wire__Run *request, 
                   kept->count);
         return NULL;
     }
-    if (number && !carried)
-        return kept->plans[number - 1];
-    struct plan *plan = plan_create(request, error);
-    if (!plan || !plan->is_kept)
-        return plan;
+    if (number == 0)
+        return plan_create(arena, &kept->scratch, request, error);
+    struct kept_plan *entry = &kept->entries[number - 1];
+    if (!carried)
+        return entry->plan;
     keep_only(kept, number - 1);
-    plan->is_whole = kept->prepared_steps + plan->message->n_steps <= MAX_PREPARED_STEPS;
-    kept->prepared_steps += plan->is_whole ? plan->message->n_steps : 0;
-    return kept->plans[kept->count++] = plan;
+    kept->count++;
+    struct plan *plan = entry->plan = plan_create(&entry->arena, &kept->scratch, request, error);
+    if (!plan) {
+        keep_only(kept, number - 1);
+    } else if (kept->prepared_steps + plan->message->n_steps <= MAX_PREPARED_STEPS) {
+        kept->prepared_steps += plan->message->n_steps;
+        plan_make_whole(plan, &entry->arena);
+    }
+    return plan;
 }
 
 void kept_plans_clear(struct kept_plans *kept)
 {
     keep_only(kept, 0);
+    arena_free(&kept->scratch);
 }

@@ -6,21 +6,13 @@
 #include "agent/execute/host_steps.h"
 #include "agent/execute/steps.h"
 
-void run_abandon(struct run *run)
+void run_release(struct run *run)
 {
-    if (run->plan && !run->plan->is_kept)
-        plan_destroy(run->plan);
-    run->plan = NULL;
-}
-
-void run_end(struct run *run)
-{
-    for (size_t i = 0; run->plan && i < run->plan->slot_count; i++) {
+    for (size_t i = 0; i < run->plan->slot_count; i++) {
         struct slot *slot = &run->plan->decoder.slots[i];
         if (slot->held)
             slot_release(slot, run->agent);
     }
-    run_abandon(run);
 }
 
 /* Gives the segment its buffers, and the parameters and communicators of this run. */

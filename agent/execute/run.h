@@ -5,11 +5,12 @@
 
 #include "agent/execute/segments.h"
 
-/* A run with no plan is no run. Its owner sets the first three fields, and zeroes the rest. */
+/* Its owner sets the first three fields, which must last as long as the run, and zeroes the rest.
+ */
 struct run {
     struct agent *agent;
-    struct plan *plan;        /* the run owns it, unless it is kept */
-    const Wire__Run *request; /* it must last until the deferred steps have been executed */
+    struct plan *plan;
+    const Wire__Run *request;
 
     size_t next_segment;
     struct progress deferred; /* of the deferred steps, which nobody times or watches */
@@ -25,8 +26,6 @@ bool run_execute(struct run *run, const struct communicators *communicators, str
 bool run_execute_deferred(struct run *run, struct error *error);
 
 /* Releases the buffers, so after a failure the device must have recovered first. */
-void run_end(struct run *run);
-/* Ends the run, and leaves its buffers to a device that will never recover. */
-void run_abandon(struct run *run);
+void run_release(struct run *run);
 
 #endif

@@ -57,37 +57,34 @@ static void add_slot(struct plan *plan, const Wire__Buffer *buffer)
         plan->write_count = max64((int64_t)plan->write_count, (int64_t)buffer->index + 1);
 }
 
-struct plan *plan_create(const Wire__Run *request, struct error *error)
+struct plan *plan_create(struct arena *arena, struct arena *scratch, const Wire__Run *request,
+                         struct error *error)
 {
-    struct arena arena = {0};
-    struct plan *plan = ARENA_NEW(&arena, struct plan);
-    const Wire__Plan *message = plan->message =
-        wire_unpack(&arena, &wire__plan__descriptor, request->plan.data, request->plan.len);
-    if (!check_plan(message, error)) {
-        arena_free(&arena);
+    const Wire__Plan *message =
+        wire_unpack(arena, &wire__plan__descriptor, request->plan.data, request->plan.len);
+    if (!check_plan(message, error))
         return NULL;
-    }
     size_t most_slots = message->n_buffers + (request->plan_number ? MAX_DEVICE_ARENAS : 0);
-    plan->is_kept = request->plan_number > 0;
+    struct plan *plan = ARENA_NEW(arena, struct plan);
+    plan->message = message;
     plan->decoder = (struct decoder){
-        .arena = &plan->segment_arena,
+        .arena = scratch,
         .commit = (uint32_t)(message->n_steps - message->deferred_steps),
-        .slots = ARENA_ARRAY(&arena, struct slot, most_slots),
-        .used = ARENA_ARRAY(&arena, struct slot *, message->n_buffers),
+        .slots = ARENA_ARRAY(arena, struct slot, most_slots),
+        .used = ARENA_ARRAY(arena, struct slot *, message->n_buffers),
         .slot_count = message->n_buffers,
-        .seats = ARENA_ARRAY(&arena, struct seat, request->n_communicators),
+        .seats = ARENA_ARRAY(arena, struct seat, request->n_communicators),
         .seat_count = request->n_communicators,
     };
     for (size_t i = 0; i < message->n_buffers; i++)
         add_slot(plan, message->buffers[i]);
-    plan->arena = arena;
     return plan;
 }
 
-void plan_destroy(struct plan *plan)
+void plan_make_whole(struct plan *plan, struct arena *arena)
 {
-    arena_free(&plan->segment_arena);
-    arena_free(&plan->arena);
+    plan->is_whole = true;
+    plan->decoder.arena = arena;
 }
 
 bool plan_begin_run(struct plan *plan, const Wire__Run *request,
@@ -193,12 +190,14 @@ static size_t join_segments(const struct plan *plan, struct segment *segments, s
 
 bool plan_prepare_next(struct plan *plan, const struct agent *agent, struct error *error)
 {
-    arena_free(&plan->segment_arena);
+    struct arena *arena = plan->decoder.arena;
     plan->segment_count = 0;
     size_t count = plan->message->n_steps - plan->decoder.step;
-    if (!plan->is_whole)
+    if (!plan->is_whole) {
         count = min64((int64_t)count, STEPS_PREPARED_AT_ONCE);
-    plan->segments = ARENA_ARRAY(&plan->segment_arena, struct segment, count);
+        arena_reset(arena);
+    }
+    plan->segments = ARENA_ARRAY(arena, struct segment, count);
     if (!decode_steps(plan, plan->segments, count, error))
         return false;
     if (plan->is_whole)
@@ -207,8 +206,8 @@ bool plan_prepare_next(struct plan *plan, const struct agent *agent, struct erro
     for (size_t i = 0; i < plan->segment_count; i++) {
         struct segment *segment = &plan->segments[i];
         if (segment->steps)
-            segment->sequence = agent->backend->prepare(
-                agent->device, segment->steps, segment->end - segment->first, &plan->segment_arena);
+            segment->sequence = agent->backend->prepare(agent->device, segment->steps,
+                                                        segment->end - segment->first, arena);
     }
     return true;
 }

@@ -24,19 +24,21 @@ struct segment {
 
 struct plan {
     const Wire__Plan *message;
-    bool is_kept;  /* it is not the run's to destroy */
-    bool is_whole; /* it is prepared whole; a kept plan may get this before its first run */
+    bool is_whole;                  /* it is prepared whole */
     size_t read_count, write_count; /* the values that a run must name */
     size_t slot_count;              /* of decoder.slots: the buffers, and then the device arenas */
     struct decoder decoder;
     struct segment *segments; /* those that were prepared last */
     size_t segment_count;
-    struct arena arena, segment_arena;
 };
 
-/* Unpacks the plan that the run carries, and checks its buffers. NULL on failure. */
-struct plan *plan_create(const Wire__Run *request, struct error *error);
-void plan_destroy(struct plan *plan);
+/* Unpacks the plan that the run carries into the arena, and checks its buffers. Its segments are
+ * made in `scratch`, which is reset each time. NULL on failure. */
+struct plan *plan_create(struct arena *arena, struct arena *scratch, const Wire__Run *request,
+                         struct error *error);
+/* Has a kept plan that has not yet run prepared whole. `arena` must last for as long as the plan.
+ */
+void plan_make_whole(struct plan *plan, struct arena *arena);
 
 /* Lends the plan to a run, until the next call. Fails if the run names too few values. */
 bool plan_begin_run(struct plan *plan, const Wire__Run *request,

@@ -121,3 +121,19 @@ void arena_move(struct arena *to, struct arena *from)
     *to = *from;
     *from = (struct arena){.allowance = from->allowance};
 }
+
+void arena_reset(struct arena *arena)
+{
+    struct arena_block *block = arena->blocks;
+    if (!block || block->size > LARGEST_BLOCK || !SHARES_BLOCKS) {
+        arena_free(arena);
+        return;
+    }
+    arena->blocks = block->next;
+    arena->bytes -= block->size;
+    arena_free(arena);
+    memset(block->data, 0, block->used);
+    *block = (struct arena_block){.size = block->size};
+    arena->blocks = block;
+    arena->bytes = block->size;
+}

@@ -31,6 +31,9 @@ __attribute__((returns_nonnull, format(printf, 2, 3))) char *arena_format(struct
                                                                           const char *format, ...);
 /* Leaves the arena empty and ready for use. */
 void arena_free(struct arena *arena);
+/* Empties an arena that will be filled again, and keeps a block of a bounded size for that. The
+ * arena may not live in one of its own blocks. */
+void arena_reset(struct arena *arena);
 /* Frees what `to` holds, and gives it what `from` holds. `from` is left empty. */
 void arena_move(struct arena *to, struct arena *from);
 
