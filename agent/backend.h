@@ -1,4 +1,4 @@
-/* The table behind which a device computes and communicates.
+/* The interface through which the agent has a device compute and communicate.
  *
  * A back end is a module, tshard-cpu.so or tshard-cuda.so, that exports one struct backend named
  * tshard_backend. It knows nothing of sharding: the planner has done all that is subtle, and has
@@ -52,7 +52,7 @@ struct operand {
     struct view view;
 };
 
-/* Raised by the control thread. The descriptor is readable for as long as the flag is set; a back
+/* The control thread raises this. The descriptor is readable for as long as the flag is set; a back
  * end may poll it, and never reads it. */
 struct abort_signal {
     atomic_bool raised;
@@ -74,11 +74,11 @@ struct device_facts {
     char identity[64];          /* the GPU's UUID; empty on the CPU */
 };
 
-/* The executor's lane is ordered with its work. The transfer thread's lane never waits for that
+/* The executor's lane is ordered with its work. The data server's lane never waits for that
  * work and ignores the abort signal; it only touches buffers that no unfinished work writes. */
 enum lane {
     LANE_EXECUTOR,
-    LANE_TRANSFER
+    LANE_DATA_SERVER
 };
 
 /* The views have one shape. Equal types, of any kind, are copied bit for bit. Otherwise both types
@@ -138,7 +138,7 @@ struct indexing {
     int64_t first;
 };
 
-/* The k best of each row of source[rows, n], best first, into the dense values[rows, k] and
+/* Puts the k best of each row of source[rows, n], best first, into the dense values[rows, k] and
  * indices[rows, k], which is i64. Given: 1 <= k <= n, an arithmetic type, and any strides. */
 struct selection {
     struct operand source, values, indices;
@@ -167,8 +167,8 @@ struct fill {
     int64_t position_stride[MAX_DIMS];
 };
 
-/* With NCCL's meaning. Views are dense and one-dimensional; n is a count, P the communicator's
- * size (2 or more), and `peer` a member: the other end, or the root.
+/* A transfer means what it does in NCCL. Views are dense and one-dimensional; n is a count, P the
+ * communicator's size (2 or more), and `peer` a member: the other end, or the root.
  *
  *                    source             target
  *   SEND, RECEIVE    n                  n                 each has only its own side
@@ -259,16 +259,16 @@ struct backend {
                            struct error *error);
     void (*close)(struct device *device);
 
-    /* The contents are undefined. Freed memory is pooled, without ever raising the process's
-     * footprint much above the most that was in use at once. */
+    /* A new buffer's contents are undefined. Freed memory is pooled, without ever raising the
+     * process's footprint much above the most that was in use at once. */
     struct buffer *(*allocate)(struct device *device, int64_t bytes, struct error *error);
-    /* From any thread. Work already asked for may still use the buffer. */
+    /* Any thread may release a buffer. Work already asked for may still use the buffer. */
     void (*release)(struct device *device, struct buffer *buffer);
-    /* Gives pooled memory back to the system. Called when the agent has been idle for a while. */
+    /* Gives pooled memory back to the system. The agent calls it after a while of idleness. */
     void (*trim)(struct device *device);
 
-    /* `host` is any memory, and is done with on return. On LANE_TRANSFER a write is complete on
-     * return too. Offsets are in bytes. */
+    /* `host` is any memory, and is not used after the return. On LANE_DATA_SERVER a write is
+     * complete on return too. Offsets are in bytes. */
     bool (*write)(struct device *device, enum lane lane, struct buffer *buffer, int64_t offset,
                   const void *host, int64_t bytes, struct error *error);
     bool (*read)(struct device *device, enum lane lane, const struct buffer *buffer, int64_t offset,
@@ -283,24 +283,26 @@ struct backend {
     bool (*execute)(struct device *device, struct sequence *sequence, size_t first,
                     struct progress *progress, struct error *error);
 
-    /* Local and quick. Gives this member's card, which may be empty. */
+    /* Opening needs no peer, and is quick. It gives this member's card, which may be empty. */
     struct communicator *(*communicator_open)(struct device *device, int member, int size,
                                               bool one_node, struct card *card,
                                               struct error *error);
     /* Every member calls this, with the cards of all in order. */
     bool (*communicator_connect)(struct device *device, struct communicator *communicator,
                                  const struct card *cards, struct error *error);
-    /* Needs nothing of the other members, which may be dead, and ignores the abort signal. Ends
-     * any work that is stuck on these communicators, connected or not. */
+    /* Closing needs nothing of the other members, which may be dead, and ignores the abort signal.
+     * It ends any work that is stuck on these communicators, connected or not. */
     void (*communicators_close)(struct device *device, struct communicator **communicators,
                                 size_t count);
-    /* From any thread, and may be NULL. How many closed communicators still hold their memory,
-     * because the library frees it only with the help of a member that is frozen. */
+    /* Counts the closed communicators that still hold their memory, because the library frees it
+     * only with the help of a member that is frozen. Any thread may call it. It may be NULL. */
     int (*communicators_lingering)(void);
 
+    /* Waits for all the work that has been asked for. */
     bool (*finish)(struct device *device, struct error *error);
-    /* Called once every communicator is closed, and ignoring the abort signal: waits out what is
-     * left of the failed work. Until then its buffers are not released. False is fatal. */
+    /* Waits out what is left of the failed work, and ignores the abort signal. The agent closes
+     * every communicator first, and releases the buffers of that work afterwards. A failure is
+     * fatal. */
     bool (*recover)(struct device *device, struct error *error);
 };
 

@@ -1,4 +1,4 @@
-/* The value of a single element, where both back ends must agree to the bit.
+/* The conversions and fills of single elements, on which both back ends must agree to the bit.
  *
  * Conversions to bf16 and f16 go through f32. Those to the 8-bit floating types are as
  * proto/tensor/float8.h says: an f64 is rounded once, and an integer goes through f32. A conversion
@@ -71,7 +71,7 @@ PORTABLE double element_fill_real(enum fill_kind kind, enum dtype dtype, double 
         return fma((double)position, step, first);
     uint64_t bits = element_random(seed, (uint64_t)position);
     if (kind == FILL_UNIFORM) {
-        /* No more digits than the type has, or rounding could give 1. */
+        /* The draw has no more digits than the type, or rounding could give 1. */
         int digits = dtype == DTYPE_F64   ? 53
                      : dtype == DTYPE_F32 ? 24
                      : dtype == DTYPE_F16 ? 11
@@ -82,7 +82,7 @@ PORTABLE double element_fill_real(enum fill_kind kind, enum dtype dtype, double 
     return radius * cos((double)(bits & 0xffffffff) * (2 * M_PI / 4294967296.0));
 }
 
-/* Of an integer type, which is never filled at random. */
+/* The element of a fill of an integer type, which is never filled at random. */
 PORTABLE int64_t element_fill_integer(enum fill_kind kind, int64_t first, int64_t step,
                                       int64_t position)
 {

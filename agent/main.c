@@ -1,6 +1,5 @@
-/* tshard-agent: opens one device, starts the threads that agent/base/agent.h describes, and stops
- * them.
- */
+/* tshard-agent opens one device, and starts and stops the threads that agent/base/agent.h
+ * describes. */
 #include <errno.h>
 #include <inttypes.h>
 #include <signal.h>
@@ -56,7 +55,7 @@ static void count_devices(struct agent *agent)
     close(output);
 }
 
-/* Before any thread starts, so that all of them inherit the mask. */
+/* This must come before any thread starts, so that all of them inherit the mask. */
 static int catch_signals(struct error *error)
 {
     sigset_t stopping = startup_hold_signals();
@@ -69,7 +68,8 @@ static int catch_signals(struct error *error)
     return descriptor;
 }
 
-/* Stops the executor too. Does not return if the device or the executor is broken, because closing
+/* Serves until the end, and stops the executor. It does not return if the device or the executor is
+ * broken, because closing
  * the device, and the exit handlers of its libraries, could then hang. */
 static int serve(struct agent *agent, struct control *control, struct executor *executor,
                  struct data_server *server)
@@ -80,7 +80,7 @@ static int serve(struct agent *agent, struct control *control, struct executor *
     startup_finish();
     enum control_end end = control_serve(control);
     sd_notify(0, "STOPPING=1");
-    /* At once, so that a successor can start. */
+    /* The socket goes at once, so that a successor can start. */
     data_server_unbind(server);
     if (!executor_stop(executor, end == CONTROL_BROKEN ? 1 : MAX_ABORT_SECONDS)) {
         log_event(LOG_ERR, "the work under way could not be stopped");
@@ -93,7 +93,7 @@ static int serve(struct agent *agent, struct control *control, struct executor *
     return end == CONTROL_SIGNALLED ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-/* False if it could not start. Otherwise it sets the status with which to exit. */
+/* Returns false if the agent could not start, and else sets the status with which to exit. */
 static bool start_and_serve(struct agent *agent, struct mailbox *mailbox, int signals, int *status,
                             struct error *error)
 {
@@ -124,8 +124,8 @@ static bool start_and_serve(struct agent *agent, struct mailbox *mailbox, int si
 
 static int start_when_possible(struct agent *agent, struct mailbox *mailbox, int signals)
 {
-    /* It outlasts a start that succeeds, since an abandoned file task may still read the options.
-     */
+    /* The arena outlasts a start that succeeds, since an abandoned errand may still read the
+     * options. */
     static struct arena arena;
     const struct options parsed = agent->options;
     struct error error;

@@ -2,8 +2,8 @@
  *
  * The control thread talks to the daemon and never touches the device. It passes orders through
  * the mailbox to the executor, which does the work, and fetches its own orders when it is idle. The
- * transfer thread serves clients' bulk reads and writes. None of them touches a file: errands do
- * that. All here is set before the threads start, apart from the atomics. */
+ * data server's thread serves clients' bulk reads and writes. None of them touches a file: errands
+ * do that. The fields are set before the threads start, but for the atomics and the progress. */
 #ifndef AGENT_BASE_AGENT_H
 #define AGENT_BASE_AGENT_H
 
@@ -26,7 +26,7 @@ struct agent {
     atomic_bool spoiled;
 };
 
-/* For the executor or an errand, between pieces of work. */
+/* The executor and errands call this between steps, to learn whether to stop. */
 static inline bool abort_check(const struct abort_signal *abort, struct error *error)
 {
     return !atomic_load(&abort->raised) || fail(error, ERROR_CANCELLED, "the run was aborted");

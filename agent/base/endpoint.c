@@ -19,8 +19,8 @@ static const char *absolute_ipc(struct arena *arena, const char *path)
     return arena_format(arena, "ipc://%s", host_absolute_path(arena, path));
 }
 
-/* Short, because a socket's path is. The same after a restart, which takes over what a crash left.
- */
+/* The name is short, since a socket's path must be. It is the same after a restart, so the agent
+ * takes over the socket that a crash has left. */
 static const char *default_ipc_path(struct arena *arena, const struct options *options)
 {
     const char *folder = getenv("RUNTIME_DIRECTORY");
@@ -120,6 +120,7 @@ bool endpoint_interface(struct arena *arena, const struct options *options, cons
         toward = own;
     const char *address = wire_ipc_path(toward) ? NULL : address_toward(arena, toward, error);
     *interface = address ? interface_holding(arena, address) : NULL;
-    /* An advertised name need only be known to clients, and binding judges the agent's own. */
+    /* Only an unreachable daemon is a failure. An advertised name need only be known to clients,
+     * and a wrong --listen is reported when the socket is bound. */
     return address || toward != options->daemon || wire_ipc_path(toward);
 }

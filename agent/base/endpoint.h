@@ -4,11 +4,12 @@
 
 #include "agent/base/options.h"
 
-/* --listen, or by default the way that the daemon is reached. An ipc:// path is absolute. */
+/* Gives --listen, or by default an endpoint on the way to the daemon. An ipc:// path is absolute.
+ */
 const char *endpoint_to_bind(struct arena *arena, const struct options *options,
                              struct error *error);
 
-/* `bound` is the socket's ZMQ_LAST_ENDPOINT, which has the port that it got. */
+/* Gives what clients connect to. `bound` is the socket's ZMQ_LAST_ENDPOINT, which has its port. */
 const char *endpoint_to_advertise(struct arena *arena, const struct options *options,
                                   const char *bound, struct error *error);
 

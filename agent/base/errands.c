@@ -115,7 +115,7 @@ bool errand_start(struct errands *errands, struct errand *errand, struct error *
 
 void errand_note_progress(void)
 {
-    if (current && current->waiting_since)
+    if (current)
         current->waiting_since = clock_milliseconds();
 }
 

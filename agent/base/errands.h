@@ -25,19 +25,20 @@ struct errand {
 };
 
 struct errands *errands_create(void);
-/* No errand may be left. */
+/* Every errand must have ended. */
 void errands_destroy(struct errands *errands);
 
 /* If this fails, the errand is still the caller's. It fails with ERROR_TIMEOUT if threads are
  * scarce and an abandoned errand is still stuck on the same subject. */
 bool errand_start(struct errands *errands, struct errand *errand, struct error *error);
-/* A file call has returned, so the wait of this thread's errand, if it has one, starts anew. */
+/* Restarts the wait of this thread's errand, if it has one, because a file call has returned or is
+ * about to begin. */
 void errand_note_progress(void);
 /* Abandons the errands of these runs, or every errand if `runs` is NULL. */
 void errands_abandon(struct errands *errands, const Wire__Ids *runs);
 /* Adds the runs whose errands have waited for long to the heartbeat, in the arena. */
 void errands_list_stalls(struct errands *errands, struct arena *arena, Wire__Heartbeat *heartbeat);
-/* False if some errand has not ended after this long. */
+/* Waits for every errand to end. Returns false if one has not after this long. */
 bool errands_await_end(struct errands *errands, int seconds);
 
 #endif

@@ -105,7 +105,7 @@ static void settle_names(struct options *options, struct argp_state *state)
         argp_error(state, "--name and --node must have 1 to %d bytes", MAX_NAME_BYTES);
 }
 
-/* NCCL takes a list, and uses those of it that the host has. */
+/* NCCL takes a list of interfaces, and uses those that the host has. */
 static bool has_interface(const struct options *options)
 {
     const char *separators = strcmp(options->backend, "cuda") == 0 ? "," : "";

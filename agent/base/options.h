@@ -20,7 +20,7 @@ struct options {
     const char *listen, *advertise, *interface; /* each may be NULL */
     struct wire_access access;
     bool spare;
-    bool count_devices; /* only `backend` is then set for certain */
+    bool count_devices; /* if it is set, only `backend` is sure to be set too */
 };
 
 /* Exits on a mistake, and after --help or --version. Opens the log. */

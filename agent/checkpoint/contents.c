@@ -5,7 +5,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "agent/checkpoint/index.h"
+#include "agent/checkpoint/folder_json.h"
 #include "agent/checkpoint/stamp.h"
 #include "proto/format/safetensors.h"
 
@@ -152,8 +152,8 @@ static bool add_index(struct listing *listing, const struct open_file *file, str
     return check_index_stayed(listing->inspection, described, error) && ok;
 }
 
-/* Anything else is taken for safetensors, whose reader can name what a failed download has left in
- * its place: a web page, or a Git LFS pointer. */
+/* A file that is no index is taken for safetensors, whose reader can name what a failed download
+ * has left in its place: a web page, or a Git LFS pointer. */
 static bool is_index(const struct open_file *file)
 {
     char start[64] = "";

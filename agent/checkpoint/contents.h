@@ -12,7 +12,7 @@ struct inspection {
     bool entries; /* false if the list of files is enough */
 };
 
-/* Lists the checkpoint at `path`, which is judged by its content. NULL on failure. */
+/* Lists the checkpoint at `path`, which is judged by its content. Gives NULL on failure. */
 Wire__Manifest *contents_list(const struct inspection *inspection, const char *path,
                               struct error *error);
 

@@ -13,21 +13,44 @@ const char *destination_file_name(const struct destination *destination, size_t 
                : destination->names.file;
 }
 
-bool destination_has_whole_index(const struct destination *destination, struct index *index)
+static bool is_whole_index(const struct destination *destination, const char *name,
+                           struct index *index)
 {
-    *index = index_peek(
-        destination->arena, destination->dirs,
-        path_join(destination->arena, destination->folder_path, destination->names.index));
+    *index = index_peek(destination->arena, destination->dirs,
+                        path_join(destination->arena, destination->folder_path, name));
     bool whole = index->file_count > 0;
     for (size_t i = 0; whole && i < index->file_count; i++)
         whole = faccessat(destination->folder, index->files[i], F_OK, 0) == 0;
     return whole;
 }
 
+bool destination_has_whole_index(const struct destination *destination, struct index *index)
+{
+    return is_whole_index(destination, destination->names.index, index);
+}
+
 static bool refuse_link(const char *path, struct error *error)
 {
     return fail(error, ERROR_INVALID,
                 "%s: it is a symbolic link; save to the path that it leads to, or remove it", path);
+}
+
+/* Replacing one shard of a whole checkpoint would spoil that checkpoint. */
+static bool check_not_a_shard(const struct destination *destination, struct error *error)
+{
+    const char **names;
+    size_t count;
+    struct index index;
+    if (!folder_list(destination->arena, destination->folder, &names, &count))
+        return fail_on_path(error, destination->folder_path, "list it");
+    for (size_t i = 0; i < count; i++)
+        if (is_index_name(names[i]) && is_whole_index(destination, names[i], &index) &&
+            index_lists(&index, destination->names.file))
+            return fail(error, ERROR_INVALID,
+                        "%s: it is a shard of the checkpoint that %s lists; save to the folder to "
+                        "replace that checkpoint, or to another file",
+                        destination->path, names[i]);
+    return true;
 }
 
 static bool check_file(struct destination *destination, struct error *error)
@@ -46,18 +69,19 @@ static bool check_file(struct destination *destination, struct error *error)
         return errno == ENOENT || fail_on_path(error, path, "look at it");
     if (S_ISLNK(status.st_mode))
         return refuse_link(path, error);
-    return S_ISREG(status.st_mode) ||
-           fail(error, ERROR_INVALID, "%s: it is %s, so a file cannot take its place", path,
+    if (S_ISREG(status.st_mode))
+        return check_not_a_shard(destination, error);
+    return fail(error, ERROR_INVALID, "%s: it is %s, so a file cannot take its place", path,
                 S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
 }
 
 static bool check_folder(struct destination *destination, struct error *error)
 {
     struct weight_names *names = &destination->names;
-    *names = layout_names_of(destination->arena, "model");
+    *names = weight_names_of(destination->arena, "model");
     if (destination->is_inside &&
-        !layout_for_save(destination->arena, destination->dirs, destination->folder,
-                         destination->path, names, error))
+        !weight_names_for_save(destination->arena, destination->dirs, destination->folder,
+                               destination->path, names, error))
         return false;
     destination->has_index = destination->file_count > 1 || names->form == FORM_INDEX;
     if (destination->has_index && names->form == FORM_FILE)

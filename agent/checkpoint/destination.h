@@ -2,8 +2,8 @@
 #ifndef AGENT_CHECKPOINT_DESTINATION_H
 #define AGENT_CHECKPOINT_DESTINATION_H
 
-#include "agent/checkpoint/index.h"
-#include "agent/checkpoint/layout.h"
+#include "agent/checkpoint/folder_json.h"
+#include "agent/checkpoint/weight_names.h"
 #include "proto/wire/wire.h"
 
 struct destination {
@@ -22,7 +22,8 @@ struct destination {
 };
 
 /* Fills in the fields from `folder_path` on, and makes missing parents. Refuses a link, a file for
- * a folder or the reverse, and a save that the folder's library would not read as it was meant. */
+ * a folder or the reverse, a file over a shard, and a save that the folder's library would not read
+ * as it was meant. */
 bool destination_open(struct destination *destination, struct error *error);
 
 /* The name that this one of the checkpoint's safetensors files will have. */

@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "agent/checkpoint/contents.h"
-#include "agent/checkpoint/index.h"
-#include "agent/checkpoint/layout.h"
+#include "agent/checkpoint/folder_json.h"
 #include "agent/checkpoint/samples.h"
+#include "agent/checkpoint/weight_names.h"
 #include "proto/base/units.h"
 
 enum {
@@ -96,8 +96,8 @@ static Wire__Manifest *list_path(const struct inspection *inspection, const char
     int descriptor = path_open(inspection->dirs, path, O_RDONLY, &status, error);
     if (descriptor < 0)
         return NULL;
-    bool ok = !S_ISDIR(status.st_mode) ||
-              layout_for_load(inspection->arena, inspection->dirs, descriptor, path, &names, error);
+    bool ok = !S_ISDIR(status.st_mode) || weight_names_for_load(inspection->arena, inspection->dirs,
+                                                                descriptor, path, &names, error);
     close(descriptor);
     if (!ok)
         return NULL;

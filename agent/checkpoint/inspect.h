@@ -5,7 +5,7 @@
 #include "agent/base/agent.h"
 
 /* The path is a safetensors file, an index or a model's folder. The manifest lives in the arena,
- * and its paths are spelled from the request's, not resolved. NULL on failure. */
+ * and its paths are spelled from the request's, not resolved. Gives NULL on failure. */
 Wire__Manifest *inspect_checkpoint(struct arena *arena, const struct data_dirs *dirs,
                                    const struct abort_signal *abort, const Wire__Inspect *request,
                                    struct error *error);

@@ -12,7 +12,7 @@ struct open_file {
     int64_t bytes;
 };
 
-/* Opens it to read, as path_open() does. The caller closes the descriptor. */
+/* Opens a file to read, as path_open() does. The caller closes the descriptor. */
 bool file_open(const struct data_dirs *dirs, const char *path, struct open_file *file,
                struct error *error);
 bool file_read(const struct open_file *file, int64_t offset, void *data, int64_t bytes,
@@ -25,7 +25,8 @@ struct file_head {
     size_t size;
 };
 
-/* Refuses by cause what is not a safetensors file. The header is in the arena, and not parsed. */
+/* Reads the header into the arena, without parsing it. If the file is not safetensors, the error
+ * says what it is instead. */
 bool file_read_head(struct arena *arena, const struct open_file *file, struct file_head *head,
                     struct error *error);
 

@@ -21,11 +21,11 @@ int path_make_folder(const struct data_dirs *dirs, const char *path, struct erro
 /* The path of an open file, with no links in it. NULL if the kernel does not say. */
 const char *path_of_descriptor(struct arena *arena, int descriptor);
 
-/* As dirname() and basename(). */
+/* These two work as dirname() and basename() do. */
 const char *path_parent(struct arena *arena, const char *path);
 const char *path_name(struct arena *arena, const char *path);
 const char *path_join(struct arena *arena, const char *folder, const char *name);
-/* Ignores letter case. */
+/* The comparison ignores letter case. */
 bool path_has_suffix(const char *path, const char *suffix);
 
 /* Lists an open folder, sorted and without "." and "..". Sets errno on failure. */

@@ -18,11 +18,10 @@
 #include "agent/base/errands.h"
 #include "agent/checkpoint/stamp.h"
 #include "agent/checkpoint/sync.h"
-#include "proto/base/units.h"
 
 enum {
     MAX_OPEN_FILES = 16,
-    /* What is still in the cache when it has been copied, and so is cheap to sum. */
+    /* So much is still in the cache once it has been read, and is therefore cheap to sum. */
     SLICE_BYTES = 256 << 10,
     /* A smaller write is left for the kernel to merge with its neighbours. */
     LEAST_FLUSH_BYTES = 256 << 10,
@@ -165,7 +164,7 @@ static bool move_piece(struct porter *porter, struct piece *piece, struct error 
 
 static bool move_batch(struct porter *porter, struct error *error)
 {
-    porter->errand.waiting_since = clock_milliseconds();
+    errand_note_progress();
     for (size_t i = 0; i < porter->piece_count; i++)
         if (!move_piece(porter, &porter->pieces[i], error))
             return false;

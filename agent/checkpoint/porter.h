@@ -23,10 +23,10 @@ struct piece {
     uint64_t checksum; /* set by the porter */
 };
 
-/* NULL on failure. The plan must last until porter_dismiss(). */
+/* Gives NULL on failure. The plan must last until porter_dismiss(). */
 struct porter *porter_hire(const struct agent *agent, uint64_t run, const Wire__Plan *plan,
                            struct error *error);
-/* PIECE_BYTES of the porter's own, for the way to and from a device that is not host memory. */
+/* Gives PIECE_BYTES that the porter owns, through which pieces pass to and from a device. */
 char *porter_space(struct porter *porter);
 /* Moves at most BATCH_PIECES in order, and sets their checksums. With no piece, it closes the
  * files, which can fail too. After a failure the porter can only be dismissed. */
@@ -35,7 +35,7 @@ bool porter_carry(struct porter *porter, struct piece *pieces, size_t count, str
 bool porter_is_busy(const struct porter *porter);
 /* Takes over a reference to a value, and releases it once no piece can touch that memory. */
 void porter_hold(struct porter *porter, struct value *value);
-/* Never waits. The porter closes its files and frees itself when it can. */
+/* This never waits. The porter closes its files and frees itself when it can. */
 void porter_dismiss(struct porter *porter);
 
 #endif

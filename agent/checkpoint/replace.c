@@ -19,7 +19,7 @@ enum {
 
 static const char lock_name[] = ".tshard-lock";
 
-/* One change to the model's folder, in which `name` is. */
+/* One change to the file `name` in the model's folder. */
 struct change {
     enum change_kind {
         CHANGE_LINK,   /* the file at the path `source` gets it as a second name */
@@ -69,8 +69,8 @@ static bool is_interim(const struct destination *destination, const char *name)
     size_t length = strlen(destination->names.stem);
     return strncmp(name, destination->names.stem, length) == 0 &&
            strncmp(name + length, INTERIM_MARK, strlen(INTERIM_MARK)) == 0 &&
-           layout_is_shard("", name + length + strlen(INTERIM_MARK) +
-                                   strcspn(name + length + strlen(INTERIM_MARK), "-"));
+           is_shard_name("", name + length + strlen(INTERIM_MARK) +
+                                 strcspn(name + length + strlen(INTERIM_MARK), "-"));
 }
 
 static bool exists(int folder, const char *name)
@@ -164,7 +164,7 @@ static bool plan_tidying(struct planning *planning, struct error *error)
         return fail_on_path(error, destination->path, "list it");
     for (size_t i = 0; i < count; i++) {
         bool is_old = is_interim(destination, names[i]) ||
-                      layout_is_shard(destination->names.stem, names[i]) ||
+                      is_shard_name(destination->names.stem, names[i]) ||
                       (index_lists(&planning->old_index, names[i]) &&
                        path_has_suffix(names[i], ".safetensors"));
         if (is_old && !exists(planning->replacement->staging, names[i]))

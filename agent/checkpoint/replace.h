@@ -28,11 +28,11 @@ struct replacement {
     size_t count, done;
 };
 
-/* Takes turns with other saves into that folder. */
+/* Does the replacement, taking turns with other saves into that folder. */
 bool replacement_run(struct replacement *replacement, const struct destination *destination,
                      const struct abort_signal *abort, struct error *error);
 
-/* For a path that names one file: renames the staged file to it, taking turns in the same way. */
+/* Renames the staged file to a destination that is one file, taking turns in the same way. */
 bool replacement_move_file(const struct replacement *replacement,
                            const struct destination *destination, const struct abort_signal *abort,
                            struct error *error);

@@ -5,8 +5,8 @@
 
 #include "agent/checkpoint/contents.h"
 
-/* The XXH3-64 of some bytes. If the file has a stamp, this fails unless it is still that version.
- */
+/* Gives the XXH3-64 of some bytes. If `listed` has a stamp, this fails unless the file is still
+ * that version. */
 bool sample_checksum(const struct inspection *inspection, const Wire__File *listed, int64_t offset,
                      int64_t bytes, uint64_t *checksum, struct error *error);
 

@@ -13,7 +13,8 @@
 #include "agent/checkpoint/staging_folder.h"
 #include "proto/process/output.h"
 
-/* One call at a time has claimed it, and only that call uses the fields above `claimed`. */
+/* A staged folder. One call at a time claims it, and only that call uses the fields above
+ * `claimed`. */
 struct staged {
     struct arena arena;
     const char *name; /* of the staging folder */

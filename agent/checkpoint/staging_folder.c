@@ -39,8 +39,8 @@ static int open_folder(int parent, const char *name)
     return openat(parent, name, O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
 
-/* It never descends, since a checkpoint is flat. The mark goes last, so that a sweep soon finds
- * what a crash meanwhile leaves. */
+/* The removal never descends, since a checkpoint is flat. The mark goes last, so that a sweep soon
+ * finds what a crash meanwhile leaves. */
 void staging_folder_remove(int parent, const char *name)
 {
     int folder = open_folder(parent, name);

@@ -16,11 +16,11 @@ struct boot_mark {
 struct boot_mark boot_mark_make(void);
 bool is_staging_name(const char *name);
 
-/* Makes, locks and marks it. The lock lasts until the caller closes the descriptor, which is -1 on
- * failure, with errno set. */
+/* Makes, locks and marks a folder. The lock lasts until the caller closes the descriptor, which is
+ * -1 on failure, with errno set. */
 int staging_folder_make(int parent, const char *name, const struct boot_mark *mark);
 void staging_folder_remove(int parent, const char *name);
-/* Removes the abandoned ones. */
+/* Removes the abandoned staging folders in `parent`. */
 void staging_folders_sweep(int parent, const struct boot_mark *mark);
 
 #endif

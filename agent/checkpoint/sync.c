@@ -10,7 +10,7 @@ enum {
     STRETCH_BYTES = 64 << 20
 };
 
-/* A stretch at a time, so that a save that has been given up soon leaves the disk alone. */
+/* It syncs a stretch at a time, so that a save that is given up soon leaves the disk alone. */
 bool sync_file(const struct open_file *file, const struct abort_signal *abort, struct error *error)
 {
     for (int64_t offset = 0; offset + STRETCH_BYTES < file->bytes; offset += STRETCH_BYTES) {

@@ -12,7 +12,8 @@
 #include "proto/process/host.h"
 
 enum {
-    /* Half of the 1 GiB that NCCL's guide gives a container, since running ranks use some. */
+    /* This is half of the 1 GiB that NCCL's guide gives a container, since running ranks use some.
+     */
     NCCL_SHARED_BYTES = 512 << 20,
     LEAST_DESCRIPTORS = 1024,
 };

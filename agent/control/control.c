@@ -24,7 +24,7 @@ enum {
     ABORT_BEATS = MAX_ABORT_SECONDS * 1000 / BEAT_MILLISECONDS,
     RETRY_BEATS = 10000 / BEAT_MILLISECONDS,
     SILENT_BEATS = 3000 / BEAT_MILLISECONDS,
-    /* So that a flood of orders cannot hold up a heartbeat. */
+    /* This limit keeps a flood of orders from holding up a heartbeat. */
     MAX_FRAMES_AT_ONCE = 64,
 };
 
@@ -42,7 +42,7 @@ struct control {
     struct mailbox *mailbox;
     const char *data_endpoint;
     int sources; /* an epoll set */
-    /* For all below. The control thread gives it up only to sleep. */
+    /* The lock guards the fields below. The control thread gives it up only to sleep. */
     pthread_mutex_t lock;
     struct uplink uplink;
     struct tasks *tasks;
@@ -126,7 +126,7 @@ static void send_goodbye(struct control *control)
     send_message(control, &message);
 }
 
-/* False if something is left for when the socket has room. */
+/* Returns false if something is left for when the socket has room. */
 static bool send_what_waits(struct control *control)
 {
     if (control->greeting_due) {
@@ -201,13 +201,13 @@ static bool is_task(const Wire__ToAgent *message)
            (message->body_case == WIRE__TO_AGENT__BODY_RUN && run_has_task(message->run));
 }
 
-/* True if the order went to the mailbox, or became a task. */
+/* Returns true if the order went to the mailbox, or became a task. */
 static bool dispatch(struct control *control, struct order *order)
 {
     const Wire__ToAgent *message = order->message;
     if (message->incarnation != control->incarnation)
         return false;
-    /* A daemon of another version can still say so. */
+    /* A daemon of another version can still reject this agent, or ask it to register again. */
     if (message->body_case == WIRE__TO_AGENT__BODY_REJECTED) {
         on_rejected(control, message->rejected);
         return false;
@@ -338,7 +338,7 @@ enum control_end control_serve(struct control *control)
     }
     if (control->welcomed)
         mailbox_send_reports(control->mailbox, control->uplink.socket);
-    /* Even with no Welcome yet, since one may be on its way. */
+    /* The agent says goodbye even if it has had no Welcome, since one may be on its way. */
     if (control->end != CONTROL_REJECTED && control->end != CONTROL_MISCONFIGURED)
         send_goodbye(control);
     uplink_close(&control->uplink);

@@ -16,7 +16,7 @@ struct order {
     struct order *prev, *next;
 };
 
-/* NULL if the message is malformed. */
+/* Gives NULL if the message is malformed. */
 struct order *order_unpack(const void *data, size_t size);
 void order_destroy(struct order *order);
 
@@ -36,13 +36,13 @@ void mailbox_post(struct mailbox *mailbox, struct order *order);
 void mailbox_abort(struct mailbox *mailbox, struct order *order);
 /* Aborts for good: the executor gets no more orders. */
 void mailbox_close(struct mailbox *mailbox);
-/* The number, from 1, of the oldest abort that is not finished; else 0. */
+/* Gives the number, from 1, of the oldest abort that is not finished, or 0 if there is none. */
 uint64_t mailbox_open_abort(struct mailbox *mailbox);
 /* An eventfd for the control thread, which mailbox_ring() writes. */
 int mailbox_bell(const struct mailbox *mailbox);
 /* A timerfd that expires when reports have been held back for long enough. */
 int mailbox_timer(const struct mailbox *mailbox);
-/* Sends reports in order, without blocking. False if some are left for when the socket has room. */
+/* Sends reports in order, without blocking. Returns false if some must wait for room. */
 bool mailbox_send_reports(struct mailbox *mailbox, void *socket);
 void mailbox_drop_reports(struct mailbox *mailbox);
 
@@ -54,7 +54,7 @@ bool mailbox_take(struct mailbox *mailbox, struct order **order);
  * negative time is for ever. */
 void mailbox_sleep(struct mailbox *mailbox, int milliseconds);
 void mailbox_finish_abort(struct mailbox *mailbox);
-/* Keeps the signal low, for work that waits for nobody and must not be left half done. */
+/* Keeps the signal low during steps that wait for nobody and must not be left half done. */
 void mailbox_hold_aborts(struct mailbox *mailbox, bool holds);
 /* A report is dropped while an abort is under way, unless it is `vital`. While the executor has
  * more orders waiting than reports, they are held back briefly, so that several travel together.
@@ -65,8 +65,8 @@ bool mailbox_report(struct mailbox *mailbox, const struct order *order, Wire__To
 /* Any thread may make these calls. */
 
 void mailbox_ring(struct mailbox *mailbox);
-/* Leaves the answer to a task for the control thread to send. With a `failure`, it says only that.
- */
+/* Leaves the answer to a task for the control thread to send. If there is a `failure`, the answer
+ * holds nothing else. */
 void mailbox_report_task(struct mailbox *mailbox, struct order *order, Wire__Done *done,
                          const struct error *failure);
 /* Fails if the answer is too long for one message. */

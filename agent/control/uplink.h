@@ -14,13 +14,14 @@ struct uplink {
     struct error complaint; /* the last one logged; its code is 0 once a handshake has succeeded */
 };
 
-/* Close it even if this fails. */
+/* The caller closes the uplink even if this fails. */
 bool uplink_open(struct uplink *uplink, const struct options *options, struct error *error);
 /* Waits briefly for the last messages to leave. Closing it again does nothing. */
 void uplink_close(struct uplink *uplink);
-/* When the monitor is readable. True if a connection has just come up. */
+/* Reads the monitor's events. Returns true if a connection has just come up. */
 bool uplink_notice(struct uplink *uplink);
-/* At each beat: logs why the daemon refuses the connection, and tries again. False while so. */
+/* Logs why the daemon refuses the connection, and dials again. The control calls this at each beat.
+ * It returns false for as long as the connection is refused. */
 bool uplink_tend(struct uplink *uplink);
 
 #endif

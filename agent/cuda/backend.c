@@ -124,10 +124,10 @@ static struct device *device_open(const struct device_options *options, struct d
     if (check_index(device->index, error) && device_enter(device, error) &&
         describe_libraries(facts, error) && describe_gpu(device, facts, error) &&
         stream_open(&device->streams[LANE_EXECUTOR], options->abort, error) &&
-        stream_open(&device->streams[LANE_TRANSFER], NULL, error) && pool_open(device, error) &&
+        stream_open(&device->streams[LANE_DATA_SERVER], NULL, error) && pool_open(device, error) &&
         ring_open(&device->rings[LANE_EXECUTOR], error) &&
-        ring_open(&device->rings[LANE_TRANSFER], error) && recipes_open(&device->recipes, error) &&
-        describe_memory(facts, error))
+        ring_open(&device->rings[LANE_DATA_SERVER], error) &&
+        recipes_open(&device->recipes, error) && describe_memory(facts, error))
         return device;
     device_close(device);
     return NULL;

@@ -16,7 +16,7 @@ enum {
     /* ZeroMQ learns of a queue's progress half a queue at a time, so this is the least that never
      * drops a reply to a client that keeps to its limit. */
     REPLIES_QUEUED = 2 * MAX_UNANSWERED_CHUNKS,
-    /* Each may hold a chunk. The rest wait at the client. */
+    /* Each queued request may hold a chunk, so the rest are left to wait at the client. */
     REQUESTS_QUEUED = 4,
     MAX_REQUEST_BYTES = 1024,
 };
@@ -63,7 +63,7 @@ static bool read_value(const struct agent *agent, struct value *value,
     }
     void *copy = malloc(size + 1);
     bool ok = copy || fail(error, ERROR_MEMORY, "the agent's host is out of memory");
-    ok = ok && (size == 0 || agent->backend->read(agent->device, LANE_TRANSFER, buffer,
+    ok = ok && (size == 0 || agent->backend->read(agent->device, LANE_DATA_SERVER, buffer,
                                                   request->offset, copy, request->bytes, error));
     ok = ok && (zmq_msg_init_data(frame, copy, size, release_copy, NULL) == 0 ||
                 fail(error, ERROR_MEMORY, "the agent's host is out of memory"));
@@ -116,7 +116,7 @@ static bool access_value(const struct agent *agent, const Wire__DataRequest *req
     return ok;
 }
 
-/* False if the client is gone, or is far behind with its replies. */
+/* Returns false if the client is gone, or is far behind with its replies. */
 static bool begin_reply(void *socket, zmq_msg_t *client)
 {
     if (zmq_msg_send(client, socket, ZMQ_SNDMORE | ZMQ_DONTWAIT) >= 0)
@@ -154,7 +154,7 @@ static void answer(struct data_server *server, zmq_msg_t *frames, int count)
     arena_free(&arena);
 }
 
-/* The number of frames, or 0 once the server is stopping. */
+/* Gives the number of frames, or 0 once the server is stopping. */
 static int receive_request(void *socket, zmq_msg_t *frames)
 {
     for (int index = 0;;) {

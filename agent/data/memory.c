@@ -12,7 +12,7 @@ struct value {
     struct buffer *buffer; /* NULL while it is only promised */
     atomic_int references; /* the table holds one */
     atomic_bool uploadable;
-    bool wanted; /* within memory_free_all_but() */
+    bool wanted; /* a mark that only memory_free_all_but() uses */
     UT_hash_handle hh;
 };
 
@@ -20,7 +20,7 @@ struct memory {
     const struct backend *backend;
     struct device *device;
     _Atomic int64_t used;
-    /* Held to change the table, and by other threads than the executor to read it. */
+    /* The executor holds this to change the table, and other threads hold it to read the table. */
     pthread_mutex_t table_lock;
     pthread_mutex_t upload_lock;
     struct value *values;
@@ -193,7 +193,7 @@ bool value_upload(struct value *value, int64_t offset, const void *data, int64_t
     bool ok = value->uploadable ||
               fail(error, ERROR_DENIED, "the value cannot be written: it is not being uploaded");
     if (ok && bytes > 0)
-        ok = memory->backend->write(memory->device, LANE_TRANSFER, value->buffer, offset, data,
+        ok = memory->backend->write(memory->device, LANE_DATA_SERVER, value->buffer, offset, data,
                                     bytes, error);
     pthread_mutex_unlock(&memory->upload_lock);
     return ok;

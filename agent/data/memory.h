@@ -22,27 +22,28 @@ void memory_store(struct memory *memory, uint64_t id, struct buffer *buffer, boo
 /* Enters a value that is yet to be computed. It is listed and freed like any other, but cannot be
  * acquired until it has been stored. */
 void memory_promise(struct memory *memory, uint64_t id);
-/* For the executor. A promise counts. */
+/* Whether the value is in the table, if only as a promise. Only the executor may ask. */
 bool memory_holds(const struct memory *memory, uint64_t id);
 void memory_free(struct memory *memory, uint64_t id);
 void memory_free_all_but(struct memory *memory, const uint64_t *ids, size_t count);
-/* For any thread: the ids in the table, which the caller frees. */
+/* Gives any thread the ids in the table. The caller frees the array. */
 uint64_t *memory_list(struct memory *memory, size_t *count);
 
-/* A reference, which keeps the buffer valid even if the value is freed. NULL if there is none. */
+/* Gives a reference, which keeps the buffer valid even if the value is freed, or NULL if there is
+ * no such value. */
 struct value *value_acquire(struct memory *memory, uint64_t id);
 /* Makes the buffer a value that is in no table, and gives the only reference to it. */
 struct value *value_wrap(struct memory *memory, struct buffer *buffer);
-/* One more, for whoever has one. */
+/* Gives another reference to a caller that has one. */
 void value_retain(struct value *value);
 void value_release(struct value *value);
-/* If the value has been freed and the caller has the last reference, that ends, and the caller gets
- * the buffer; else NULL. For the executor. */
+/* Trades the executor's reference for the buffer, if the value has been freed and that reference is
+ * the last. Otherwise it gives NULL, and the reference stays. */
 struct buffer *value_surrender(struct value *value);
 struct buffer *value_buffer(const struct value *value);
 /* Waits for an upload that is under way, and refuses all later ones. */
 void value_seal(struct value *value);
-/* The range must lie within the value. */
+/* Writes a client's bytes to a value that is not sealed. The range must lie within the value. */
 bool value_upload(struct value *value, int64_t offset, const void *data, int64_t bytes,
                   struct error *error);
 

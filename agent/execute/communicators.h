@@ -1,4 +1,4 @@
-/* The communicators that this rank is a member of, by id. For the executor's thread. */
+/* The communicators that this rank is a member of, by id. Only the executor's thread uses them. */
 #ifndef AGENT_EXECUTE_COMMUNICATORS_H
 #define AGENT_EXECUTE_COMMUNICATORS_H
 
@@ -22,9 +22,9 @@ bool communicators_open(struct communicators *communicators, const Wire__Open *o
                         struct card *card, struct error *error);
 bool communicators_connect(struct communicators *communicators, const Wire__Connect *connect,
                            struct error *error);
-/* NULL if there is none. */
+/* Gives NULL if no communicator has that id. */
 struct membership *communicators_find(const struct communicators *communicators, uint64_t id);
-/* Those in `ids`, or all if it is NULL, in one call of the back end. */
+/* Closes those in `ids`, or all if it is NULL, in one call of the back end. */
 void communicators_close(struct communicators *communicators, const Wire__Ids *ids);
 
 #endif

@@ -59,8 +59,8 @@ END_TEST
 
 START_TEST(bytes_written_on_either_lane_are_read_on_either)
 {
-    enum lane writer = _i % 2 ? LANE_TRANSFER : LANE_EXECUTOR;
-    enum lane reader = _i / 2 ? LANE_TRANSFER : LANE_EXECUTOR;
+    enum lane writer = _i % 2 ? LANE_DATA_SERVER : LANE_EXECUTOR;
+    enum lane reader = _i / 2 ? LANE_DATA_SERVER : LANE_EXECUTOR;
     static const int64_t sizes[] = {1, 255, 70001, LARGE_BYTES};
     for (int i = 0; i < COUNT(sizes); i++) {
         int64_t bytes = sizes[i], before = 301, after = 77;
@@ -69,7 +69,7 @@ START_TEST(bytes_written_on_either_lane_are_read_on_either)
         write_pattern(writer, buffer, 0, before, 1);
         write_pattern(writer, buffer, before + bytes, after, 2);
         write_pattern(writer, buffer, before, bytes, 3 + _i);
-        if (writer == LANE_EXECUTOR && reader == LANE_TRANSFER)
+        if (writer == LANE_EXECUTOR && reader == LANE_DATA_SERVER)
             require_success(backend->finish(device, &failure));
         expect_pattern(reader, buffer, before, bytes, 3 + _i);
         expect_pattern(reader, buffer, 0, before, 1);
@@ -81,8 +81,8 @@ END_TEST
 
 static void *use_transfer_lane(void *buffer)
 {
-    write_pattern(LANE_TRANSFER, buffer, 0, LARGE_BYTES, 5);
-    expect_pattern(LANE_TRANSFER, buffer, 0, LARGE_BYTES, 5);
+    write_pattern(LANE_DATA_SERVER, buffer, 0, LARGE_BYTES, 5);
+    expect_pattern(LANE_DATA_SERVER, buffer, 0, LARGE_BYTES, 5);
     backend->release(device, buffer);
     return NULL;
 }

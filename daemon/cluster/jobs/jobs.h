@@ -116,8 +116,9 @@ struct job_kind {
     bool unlisted;
 };
 
-#define JOB_UNDONE                                                                                 \
-    "the job changed no tensor (a save has left either the old checkpoint or the new, whole)"
+/* What a save that is cut short has done to its path. */
+#define SAVE_OUTCOME "has left either the old checkpoint or the new, whole"
+#define JOB_UNDONE "the job changed no tensor (a save " SAVE_OUTCOME ")"
 
 /* Takes over the request's arena and a reference to the group, which may be NULL. The caller puts
  * the job in the queue. */

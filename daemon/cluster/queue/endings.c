@@ -144,7 +144,7 @@ bool job_cancel(struct cluster *cluster, struct job *job, const char *why, struc
         return fail(error, ERROR_INVALID, "job %" PRIu64 " is about to end; it is too late",
                     job->id);
     error_set(error, ERROR_CANCELLED, "job %" PRIu64 " was cancelled%s%s", job->id, why,
-              is_publishing ? "; it has left either the old checkpoint or the new, whole" : "");
+              is_publishing ? "; it " SAVE_OUTCOME : "");
     log_event(LOG_INFO, "%s", error->message);
     job_end(cluster, job, error);
     return true;
@@ -171,9 +171,7 @@ static void time_out(struct cluster *cluster, struct job *job)
     struct error error;
     error_set(&error, ERROR_TIMEOUT, "job %" PRIu64 " timed out after %s and %s: %s", job->id,
               duration_text((double)(job->deadline - job->submitted) / 1e3).text,
-              job->kind->commits_by_itself && job->is_last_phase
-                  ? "has left either the old checkpoint or the new, whole"
-                  : "stored nothing",
+              job->kind->commits_by_itself && job->is_last_phase ? SAVE_OUTCOME : "stored nothing",
               cause);
     log_event(LOG_WARNING, "%s", error.message);
     job_end(cluster, job, &error);

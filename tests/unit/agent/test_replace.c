@@ -376,6 +376,27 @@ START_TEST(a_file_is_not_saved_beside_an_index_of_its_name)
 }
 END_TEST
 
+START_TEST(a_file_is_not_saved_over_a_shard)
+{
+    struct stagings *stagings = stagings_create(&data_dirs);
+    const char *folder = make_model(&scenarios[2]), *before = read_as_tshard(folder);
+    Wire__Staging *staging = request(in(folder, "model-00002-of-00002.safetensors"), 1, 'n');
+    staging->one_file = true;
+    ck_assert(!staging_stage(stagings, &arena, staging, &calm, &error));
+    expect_error(ERROR_INVALID, "shard of the checkpoint that model.safetensors.index.json lists");
+    /* A file that the index does not list is made, and then replaced. */
+    Wire__Staging *other = request(in(folder, "other.safetensors"), 1, 'n');
+    other->one_file = true;
+    save(stagings, other);
+    save(stagings, other);
+    ck_assert_str_eq(read_as_tshard(folder), before);
+    ck_assert_int_eq(unlink(in(folder, "model-00001-of-00002.safetensors")), 0);
+    save(stagings, staging);
+    ck_assert_int_eq(letter_of(staging->path), 'n');
+    stagings_destroy(stagings);
+}
+END_TEST
+
 Suite *suite_build(void)
 {
     Suite *suite = suite_create("agent replace");
@@ -387,5 +408,6 @@ Suite *suite_build(void)
                         COUNT_OF(namings));
     tcase_add_test(tests, links_into_a_cache_are_replaced_and_its_files_kept);
     tcase_add_test(tests, a_file_is_not_saved_beside_an_index_of_its_name);
+    tcase_add_test(tests, a_file_is_not_saved_over_a_shard);
     return suite;
 }

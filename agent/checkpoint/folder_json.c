@@ -1,4 +1,4 @@
-#include "agent/checkpoint/index.h"
+#include "agent/checkpoint/folder_json.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

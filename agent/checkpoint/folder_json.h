@@ -1,6 +1,6 @@
 /* The JSON files of a model's folder: the index of a sharded checkpoint, and config.json. */
-#ifndef AGENT_CHECKPOINT_INDEX_H
-#define AGENT_CHECKPOINT_INDEX_H
+#ifndef AGENT_CHECKPOINT_FOLDER_JSON_H
+#define AGENT_CHECKPOINT_FOLDER_JSON_H
 
 #include <jansson.h>
 

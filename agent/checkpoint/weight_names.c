@@ -1,4 +1,4 @@
-#include "agent/checkpoint/layout.h"
+#include "agent/checkpoint/weight_names.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent/checkpoint/index.h"
+#include "agent/checkpoint/folder_json.h"
 
 enum {
     NAMES_SHOWN = 6
@@ -39,7 +39,7 @@ struct folder {
     bool is_for_timm;
 };
 
-/* The M of a name that goes on "-N-of-M" from here, else 0. `rest` is what follows that. */
+/* Gives M if the text starts with "-N-of-M", and else 0. `rest` gets what follows that. */
 static long shard_count(const char *text, const char **rest)
 {
     char total[10];
@@ -57,14 +57,14 @@ static bool is_one_of_several(const char *name)
     return false;
 }
 
-bool layout_is_shard(const char *stem, const char *name)
+bool is_shard_name(const char *stem, const char *name)
 {
     const char *rest;
     return strncmp(name, stem, strlen(stem)) == 0 && shard_count(name + strlen(stem), &rest) > 0 &&
            strcmp(rest, file_suffix) == 0;
 }
 
-struct weight_names layout_names_of(struct arena *arena, const char *stem)
+struct weight_names weight_names_of(struct arena *arena, const char *stem)
 {
     return (struct weight_names){stem, arena_format(arena, "%s%s", stem, file_suffix),
                                  arena_format(arena, "%s%s", stem, index_suffix),
@@ -91,7 +91,7 @@ static const char *if_present(const struct folder *folder, const char *name)
 
 static const char *weights_of_stem(const struct folder *folder, const char *stem)
 {
-    const struct weight_names names = layout_names_of(folder->arena, stem);
+    const struct weight_names names = weight_names_of(folder->arena, stem);
     return if_present(folder, names.file) ? names.file : if_present(folder, names.index);
 }
 
@@ -157,7 +157,7 @@ static bool find_stem(const struct folder *folder, const char **stem, struct err
     return *stem || !if_present(folder, "model_index.json") || refuse_pipeline(folder, error);
 }
 
-static bool is_index_name(const char *name)
+bool is_index_name(const char *name)
 {
     return path_has_suffix(name, ".json") && strcasestr(name, ".index.");
 }
@@ -168,7 +168,7 @@ static struct weight_names only(const char *name)
                                : (struct weight_names){.file = name};
 }
 
-/* The indexes, and then the safetensors files that are no shards of theirs. */
+/* Lists the indexes, and then the safetensors files that are not their shards. */
 static struct name_list list_checkpoints(const struct folder *folder)
 {
     struct name_list found = {0}, files = {0};
@@ -230,8 +230,8 @@ static bool choose_the_only_one(const struct folder *folder, struct weight_names
                 folder->path, names_text(arena, folder->names));
 }
 
-bool layout_for_load(struct arena *arena, const struct data_dirs *dirs, int descriptor,
-                     const char *path, struct weight_names *names, struct error *error)
+bool weight_names_for_load(struct arena *arena, const struct data_dirs *dirs, int descriptor,
+                           const char *path, struct weight_names *names, struct error *error)
 {
     struct folder folder = {arena, dirs, descriptor, path};
     const char *stem;
@@ -248,7 +248,7 @@ bool layout_for_load(struct arena *arena, const struct data_dirs *dirs, int desc
     if (!find_stem(&folder, &stem, error))
         return false;
     if (stem) {
-        *names = layout_names_of(arena, stem);
+        *names = weight_names_of(arena, stem);
         names->file = if_present(&folder, names->file);
         names->index = if_present(&folder, names->index);
         return true;
@@ -273,22 +273,23 @@ static bool follow_config(const struct folder *folder, struct weight_names *name
                     "%s: config.json names %s as \"transformers_weights\", which is no safetensors "
                     "file or index in the folder itself; remove that setting, or save elsewhere",
                     folder->path, named);
-    *names = layout_names_of(folder->arena,
+    *names = weight_names_of(folder->arena,
                              arena_format(folder->arena, "%.*s", (int)(suffix - named), named));
     names->index_is_first = strcmp(suffix, index_suffix) == 0;
     names->form = names->index_is_first ? FORM_INDEX : FORM_FILE;
     return true;
 }
 
-/* An adapter, say, would stay as it is, and its library would go on reading the old values. But it
- * may as well be another model's file, so it is not replaced unasked either. */
+/* Weights under another name, such as an adapter's, would stay as they are, and their library would
+ * go on reading the old values. They may belong to another model, so they are not replaced either.
+ */
 static bool check_no_other_weights(const struct folder *folder, const char *stem,
                                    struct error *error)
 {
     struct weight_names other;
     struct error ignored;
-    if (!layout_for_load(folder->arena, folder->dirs, folder->descriptor, folder->path, &other,
-                         &ignored))
+    if (!weight_names_for_load(folder->arena, folder->dirs, folder->descriptor, folder->path,
+                               &other, &ignored))
         return true;
     const char *name = other.file ? other.file : other.index;
     return (strncmp(name, stem, strlen(stem)) == 0 && name[strlen(stem)] == '.') ||
@@ -298,8 +299,8 @@ static bool check_no_other_weights(const struct folder *folder, const char *stem
                 folder->path, name, stem, file_suffix);
 }
 
-bool layout_for_save(struct arena *arena, const struct data_dirs *dirs, int descriptor,
-                     const char *path, struct weight_names *names, struct error *error)
+bool weight_names_for_save(struct arena *arena, const struct data_dirs *dirs, int descriptor,
+                           const char *path, struct weight_names *names, struct error *error)
 {
     struct folder folder = {arena, dirs, descriptor, path};
     const char *stem;
@@ -314,7 +315,7 @@ bool layout_for_save(struct arena *arena, const struct data_dirs *dirs, int desc
     for (size_t i = 0; !stem && i < folder.names.count; i++)
         if (strncmp(folder.names.items[i], diffusers_stem, strlen(diffusers_stem)) == 0)
             stem = diffusers_stem;
-    *names = layout_names_of(arena, stem ? stem : usual_stem);
+    *names = weight_names_of(arena, stem ? stem : usual_stem);
     names->form = folder.is_for_timm ? FORM_FILE : FORM_EITHER;
     return check_no_other_weights(&folder, names->stem, error);
 }
