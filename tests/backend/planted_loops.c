@@ -102,10 +102,10 @@ static bool is_set_to(const char *variable, const char *value)
 static const char *name_of(const struct loops *loops)
 {
 #ifdef __x86_64__
-    if (loops != &loops_baseline)
-        return loops == &loops_avx2 ? "avx2" : "avx512";
+    if (loops == &loops_avx2)
+        return "avx2";
 #endif
-    return "baseline";
+    return loops == &loops_baseline ? "baseline" : "avx512";
 }
 
 #define PLANT(place, loop) ((place) = is_set_to("TSHARD_PLANTED_LOOP", #loop) ? (loop) : (place))
