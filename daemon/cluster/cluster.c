@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "daemon/cluster/jobs/progress.h"
+#include "daemon/cluster/jobs/job_status.h"
 #include "daemon/cluster/kinds/node_job.h"
 #include "daemon/cluster/kinds/rebuild_job.h"
 #include "daemon/cluster/membership/communicators.h"

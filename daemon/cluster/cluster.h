@@ -13,8 +13,7 @@ enum {
 };
 
 struct cluster *cluster_create(const struct cluster_options *options, int64_t now);
-/* Call it before any event, with every stored record in order of key. False if they make no sense.
- */
+/* Call it before any event, with every record in order of key. False if they make no sense. */
 bool cluster_restore(struct cluster *cluster, const struct record *records, size_t count,
                      struct error *error);
 /* Fails the jobs that can still fail, and writes what is unsaved. Give it no more messages. */
@@ -23,8 +22,7 @@ void cluster_stop(struct cluster *cluster, int64_t now);
  * thread may be in cluster_plan(). */
 void cluster_destroy(struct cluster *cluster);
 
-/* Takes a packed Wire__ToDaemon from a peer, or any bytes at all. `rights` is a set of enum right.
- */
+/* Takes a packed Wire__ToDaemon from a peer, or any bytes at all. See enum right for `rights`. */
 void cluster_receive(struct cluster *cluster, int64_t now, uint64_t id, unsigned rights,
                      const void *data, size_t size);
 /* Says that the write is durable. If it is a revision of the catalog, this tells the agents and

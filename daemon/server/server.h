@@ -1,5 +1,4 @@
-/* Connects the cluster core to its ZeroMQ socket, its state folder and the clock, on a libuv loop.
- */
+/* Connects the cluster core to its ZeroMQ socket, state folder and clock, on a libuv loop. */
 #ifndef DAEMON_SERVER_SERVER_H
 #define DAEMON_SERVER_SERVER_H
 

@@ -19,7 +19,6 @@ struct cluster {
     struct arena message_arena;
     uint64_t next_job;
     uint64_t next_id; /* for values, runs, groups, seats and communicators */
-    bool is_stopping;
     struct journal journal;
     struct lineage lineage;
     struct job_counters counters;
@@ -31,23 +30,23 @@ struct cluster {
     bool has_frees;       /* some rank has values to free */
     int64_t next_rebuild; /* when to look for values that can be rebuilt */
 
-    /* membership/ */
+    /* These belong to membership/. */
     struct peer *peers;
     struct rank *ranks[MAX_RANKS];
     struct rank_facts rank_facts[MAX_RANKS];
-    int rank_count;        /* one more than the highest number; some ranks below may be NULL */
+    int rank_count; /* one more than the highest number; some ranks below may be NULL */
+    bool default_is_stale;
     int64_t awaited_until; /* after a restart, while known ranks have yet to register; else 0 */
     struct group_entry *groups;
     struct group_change *group_changes;
-    bool default_is_stale;
     uint64_t generation; /* changes with the ranks and the groups, which outdates every plan */
     struct communicator *communicators;
 
-    /* catalog/ */
+    /* These belong to catalog/. */
     struct resident *residents;
     struct name_entry *stored;
 
-    /* jobs/ and queue/ */
+    /* These belong to jobs/ and queue/. */
     struct job *jobs;   /* by id, oldest first: the active ones and the history */
     struct job *tokens; /* the same jobs by token, if they have one */
     uint64_t horizon;   /* the last job with a token that changed something, and is forgotten */
@@ -58,15 +57,15 @@ struct cluster {
     uint64_t admission_pass;
     struct job *node_job; /* the one drain, undrain or removal whose turn it is */
     bool has_stall;       /* some job waited for an agent's disk at the last tick */
+    bool is_stopping;
 
-    /* planning/ */
+    /* These belong to planning/. */
     struct cached_program *plan_cache; /* least recently used first */
     size_t cached_plans, cached_bytes;
     struct planning *plannings; /* those that are under way */
     int planning_count;
 
-    /* monitor/ */
-    struct trace_shelf *shelves;
+    struct trace_shelf *shelves; /* see monitor/traces.h */
 };
 
 /* Returns the arena of the message at hand, which the caller must then free. */

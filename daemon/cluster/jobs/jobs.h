@@ -30,10 +30,11 @@ struct stall {
 
 struct job {
     uint64_t id;
-    enum job_state state;
     const struct job_kind *kind;
     int64_t submitted, deadline, ended;
+    enum job_state state;
     bool detached, accepted;
+    bool is_wary;     /* one of its runs was in vain, so it starts only on what is committed */
     bool is_unwanted; /* it was to be cancelled, though perhaps too late */
     uint64_t peer_id;
     uint64_t request_id;
@@ -49,15 +50,14 @@ struct job {
     struct waiter *waiters;
     size_t waiter_count;
     struct stall stall;
-    bool is_wary; /* one of its runs was in vain, so it starts only on what is committed */
 
     /* These describe its present phase. */
     int phase;
     bool is_last_phase;
-    /* If this is not 0, the phase is optional: it is skipped if it fails, or lasts until then. */
-    int64_t skip_phase_at;
     /* The phase chose its tensors from the catalog, which the plan's lookups do not vouch for. */
     bool selects, selects_by_glob;
+    /* If this is not 0, the phase is optional: it is skipped if it fails, or lasts until then. */
+    int64_t skip_phase_at;
     struct recipe *recipe;     /* NULL once its run has taken that over */
     struct planning *planning; /* see planning/planning.h */
     bool awaits_plan; /* its recipe, if any, is an old one that only keeps its place in the queue */
@@ -97,8 +97,7 @@ struct job_kind {
     const char *name;
     bool (*check)(const Wire__Start *request, struct error *error);
     const char *(*summary)(struct arena *arena, const Wire__Start *request);
-    /* Sets the job's `recipe`, `task` and `is_last_phase`. If it sets no recipe, the job is done.
-     */
+    /* Sets the job's `recipe`, `task` and `is_last_phase`. With no recipe, the job is done. */
     bool (*plan)(struct survey *survey, struct job *job, struct error *error);
     /* Takes the reports of a run that has succeeded, just before its commit. */
     bool (*complete)(struct cluster *cluster, struct job *job, const struct run *run,

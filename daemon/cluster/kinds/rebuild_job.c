@@ -161,8 +161,7 @@ static bool plan_rebuild_phase(struct survey *survey, struct job *job, struct er
     job->recipe = transplants_plan(survey, values, count, error);
     if (!job->recipe)
         return false;
-    /* The next attempt finds out whether another rank or file can stand in for a disk that hangs.
-     */
+    /* If a disk hangs, the next attempt looks for another rank or file to stand in for it. */
     const struct plan *plan = job->recipe->plan;
     for (size_t r = 0; r < plan->rank_count; r++)
         rank_set_add(&job->recipe->dispensable, plan->ranks[r].rank);

@@ -31,8 +31,7 @@ void communicator_take_card(struct cluster *cluster, struct rank *rank, const Wi
 /* Counts a run that is about to be sent as a user, and connects the communicator if it is new. */
 struct communicator *communicator_use(struct cluster *cluster, const struct rank_list *members);
 bool communicator_is_needed_by(const struct communicator *communicator, const struct plan *plan);
-/* Closes one that the rank is in and that neither a run nor the plan uses. False if none is idle.
- */
+/* Closes one that the rank is in and that neither a run nor the plan uses. False if none is. */
 bool communicator_close_idle(struct cluster *cluster, uint32_t rank, const struct plan *plan);
 /* Forgets all that touch these ranks, which have closed their own ends. */
 void communicators_drop(struct cluster *cluster, const struct rank_set *ranks);

@@ -30,8 +30,7 @@ struct group_entry *group_of_ranks(struct cluster *cluster, const uint32_t *rank
                                    struct error *error);
 void group_release(struct group_entry *group);
 void group_unpin(struct group_entry *group);
-/* Sets `full` to those of the ranks that exist. False unless the members are among them, in order.
- */
+/* Sets `full` to the ranks that exist. False unless the members are among them, in order. */
 bool group_set_full(struct cluster *cluster, struct group_entry *group, struct rank_list ranks,
                     struct mesh mesh);
 void groups_destroy(struct cluster *cluster);

@@ -121,8 +121,7 @@ static struct rank *create_rank(struct cluster *cluster, uint32_t number)
     return rank;
 }
 
-/* An agent named rank-I gets rank I if that is free, so agents that start together can be ordered.
- */
+/* An agent named rank-I gets rank I if that is free, which orders agents that start together. */
 struct rank *rank_add(struct cluster *cluster, const char *name, struct error *error)
 {
     char *end = NULL;

@@ -10,8 +10,7 @@
 
 /* Whether each of the run's ranks has reported a possible time for each step. */
 bool run_is_timed(const struct run *run);
-/* Whether the steps really took those times. A GPU only times their queueing, unless it is asked.
- */
+/* Whether the steps really took those times. A GPU only times their queueing, unless asked. */
 bool run_times_are_exact(const struct cluster *cluster, const struct run *run);
 /* Adds to each rank's counter how long it kept others waiting in a timed run, and names the slowest
  * rank in the job's record. */

@@ -1,6 +1,6 @@
 #include "daemon/cluster/queue/admit.h"
 
-#include "daemon/cluster/jobs/progress.h"
+#include "daemon/cluster/jobs/job_status.h"
 #include "daemon/cluster/membership/communicators.h"
 #include "daemon/cluster/planning/planning.h"
 #include "daemon/cluster/queue/endings.h"

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <utlist.h>
 
-#include "daemon/cluster/jobs/progress.h"
+#include "daemon/cluster/jobs/job_status.h"
 #include "daemon/cluster/planning/planning.h"
 #include "proto/base/log.h"
 #include "proto/base/units.h"

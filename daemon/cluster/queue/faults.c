@@ -3,7 +3,7 @@
 #include <utlist.h>
 
 #include "daemon/cluster/catalog/name_table.h"
-#include "daemon/cluster/jobs/progress.h"
+#include "daemon/cluster/jobs/job_status.h"
 #include "daemon/cluster/membership/communicators.h"
 #include "daemon/cluster/queue/endings.h"
 #include "daemon/cluster/queue/run_reports.h"

@@ -74,8 +74,7 @@ static void forget(struct cluster *cluster, struct job *job)
     free(job);
 }
 
-/* A job whose results still wait for their client stays, however old, and takes no other's place.
- */
+/* A job whose results wait for their client stays, however old, and takes no other's place. */
 void jobs_trim_history(struct cluster *cluster)
 {
     for (struct job *job = cluster->jobs, *next; job; job = next) {

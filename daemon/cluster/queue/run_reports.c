@@ -3,7 +3,7 @@
 #include <utlist.h>
 
 #include "daemon/cluster/catalog/shards.h"
-#include "daemon/cluster/jobs/progress.h"
+#include "daemon/cluster/jobs/job_status.h"
 
 enum {
     /* A rank that saw a peer vanish reports before the daemon misses that peer. */

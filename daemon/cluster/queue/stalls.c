@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "daemon/cluster/jobs/progress.h"
+#include "daemon/cluster/jobs/job_status.h"
 #include "daemon/cluster/queue/endings.h"
 #include "daemon/cluster/queue/run_reports.h"
 #include "daemon/cluster/queue/settle.h"

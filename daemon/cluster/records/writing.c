@@ -5,7 +5,7 @@
 #include "daemon/cluster/catalog/name_table.h"
 #include "daemon/cluster/catalog/origins.h"
 #include "daemon/cluster/catalog/transients.h"
-#include "daemon/cluster/jobs/progress.h"
+#include "daemon/cluster/jobs/job_status.h"
 #include "daemon/cluster/membership/group_changes.h"
 #include "daemon/cluster/membership/standing.h"
 #include "daemon/cluster/queue/settle.h"

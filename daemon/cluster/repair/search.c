@@ -216,8 +216,7 @@ static bool is_over(const struct quest *quest)
     return quest->is_pending || quest->gap_count == 0;
 }
 
-/* Closes the gaps that these ranks can read from that place. The spans cover the tensor in order.
- */
+/* Closes the gaps that these ranks can read from that place. Spans cover a tensor in order. */
 static void try_place(struct quest *quest, struct place place, struct ranks ranks)
 {
     if (is_over(quest))

@@ -32,8 +32,7 @@ static int64_t bytes_due(const struct cluster *cluster, const struct rank *rank)
     return bytes;
 }
 
-/* A spare must hold nothing: a shard that it had as another member would have the id of a new one.
- */
+/* A spare must be empty: a shard that it had as another member would have the id of a new one. */
 struct rank *spare_for(struct cluster *cluster, const struct rank *rank,
                        const struct rank_set *excluded)
 {

@@ -5,7 +5,7 @@
 #include "daemon/cluster/catalog/name_table.h"
 #include "daemon/cluster/catalog/origins.h"
 #include "daemon/cluster/catalog/shards.h"
-#include "daemon/cluster/jobs/progress.h"
+#include "daemon/cluster/jobs/job_status.h"
 #include "daemon/cluster/membership/standing.h"
 #include "daemon/cluster/repair/spares.h"
 #include "proto/base/units.h"

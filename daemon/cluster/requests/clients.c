@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "daemon/cluster/jobs/progress.h"
+#include "daemon/cluster/jobs/job_status.h"
 #include "daemon/cluster/kinds/kinds.h"
 #include "daemon/cluster/membership/group_changes.h"
 #include "daemon/cluster/monitor/traces.h"
@@ -15,8 +15,7 @@ enum {
     EFFORT_PER_TEXT_BYTE = 128 /* what checking a program costs, as in struct patience */
 };
 
-/* A request in the hands of its handler. One that leaves the reply empty answers later, or never.
- */
+/* A request as its handler sees it. A handler that sets no reply answers later, or never. */
 struct call {
     struct cluster *cluster;
     struct peer *peer;

@@ -7,8 +7,7 @@
 void request_handle(struct cluster *cluster, struct peer *peer, unsigned rights,
                     const Wire__Request *request);
 
-/* Answers the `prepare` whose text this planning has checked. It does nothing for a job's planning.
- */
+/* Answers the `prepare` whose text this planning has checked. It ignores a job's planning. */
 void request_answer_check(struct cluster *cluster, const struct planning *planning);
 
 #endif

@@ -1,6 +1,6 @@
 /* Says how far a job has come and what it waits for. The texts are in the event's arena. */
-#ifndef DAEMON_CLUSTER_JOBS_PROGRESS_H
-#define DAEMON_CLUSTER_JOBS_PROGRESS_H
+#ifndef DAEMON_CLUSTER_JOBS_JOB_STATUS_H
+#define DAEMON_CLUSTER_JOBS_JOB_STATUS_H
 
 #include "daemon/cluster/jobs/runs.h"
 

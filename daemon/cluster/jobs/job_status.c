@@ -1,4 +1,4 @@
-#include "daemon/cluster/jobs/progress.h"
+#include "daemon/cluster/jobs/job_status.h"
 
 #include <inttypes.h>
 #include <string.h>
