@@ -1,6 +1,4 @@
-file(GLOB_RECURSE planner_sources CONFIGURE_DEPENDS planner/*.c)
-add_library(tshard_planner STATIC ${planner_sources})
-target_link_libraries(tshard_planner PUBLIC tshard_proto)
+add_subdirectory(planner)
 
 file(GLOB_RECURSE cluster_sources CONFIGURE_DEPENDS cluster/*.c)
 add_library(tshard_cluster STATIC ${cluster_sources})

@@ -1,8 +1,6 @@
 /* Describes a plan and estimates its time: each stage takes as long as its slowest rank. */
-#include <math.h>
-#include <string.h>
-
-#include "daemon/planner/traffic/placed.h"
+#include "daemon/planner/cost/cost.h"
+#include "daemon/planner/planner.h"
 #include "proto/base/units.h"
 
 enum {
@@ -11,99 +9,14 @@ enum {
     MAX_COMPARED_STEPS = 40000,
 };
 
-/* Counting an element once, however often the view repeats it. */
-static double bytes_of(const Wire__View *view)
-{
-    if (!view)
-        return 0;
-    double bytes = dtype_size(view->dtype);
-    for (size_t d = 0; d < view->n_shape; d++)
-        bytes *= view->stride[d] ? (double)view->shape[d] : 1;
-    return bytes;
-}
-
-/* What passes through a rank's busier direction, by nccl-tests' bus-bandwidth factors. */
-static double link_bytes(const struct plan *plan, const Wire__Communicate *launch)
-{
-    double sent = 0;
-    double received = 0;
-    for (size_t i = 0; i < launch->n_transfers; i++) {
-        const Wire__Transfer *transfer = launch->transfers[i];
-        double members = plan->communicators[transfer->communicator].count;
-        double bytes = fmax(bytes_of(transfer->source), bytes_of(transfer->target));
-        if (transfer->kind == TRANSFER_ALL_REDUCE)
-            bytes *= 2 * (members - 1) / members;
-        if (transfer->kind == TRANSFER_ALL_GATHER || transfer->kind == TRANSFER_REDUCE_SCATTER)
-            bytes *= (members - 1) / members;
-        sent += transfer->kind == TRANSFER_RECEIVE ? 0 : bytes;
-        received += transfer->kind == TRANSFER_SEND ? 0 : bytes;
-    }
-    return fmax(sent, received);
-}
-
-static double formula_bytes(const Wire__Formula *formula)
-{
-    double bytes = 0;
-    for (size_t i = 0; i < formula->n_sources; i++)
-        bytes += bytes_of(formula->sources[i]);
-    for (size_t i = 0; i < formula->n_targets; i++)
-        bytes += bytes_of(formula->targets[i]->view);
-    return bytes;
-}
-
-static double memory_bytes(const Wire__Step *step)
-{
-    switch (step->action_case) {
-    case WIRE__STEP__ACTION_COPY:
-        return bytes_of(step->copy->target) + bytes_of(step->copy->source);
-    case WIRE__STEP__ACTION_FORMULA:
-        return formula_bytes(step->formula);
-    case WIRE__STEP__ACTION_TAKE:
-        return 2 * bytes_of(step->take->picked) + bytes_of(step->take->index);
-    case WIRE__STEP__ACTION_SPREAD:
-        return bytes_of(step->spread->table) + bytes_of(step->spread->picked) +
-               bytes_of(step->spread->index);
-    case WIRE__STEP__ACTION_SELECT:
-        return bytes_of(step->select->source) + bytes_of(step->select->values) +
-               bytes_of(step->select->indices);
-    case WIRE__STEP__ACTION_REDUCE:
-        return bytes_of(step->reduce->target) + bytes_of(step->reduce->source);
-    case WIRE__STEP__ACTION_GEMM:
-        return bytes_of(step->gemm->target) + bytes_of(step->gemm->left) +
-               bytes_of(step->gemm->right);
-    case WIRE__STEP__ACTION_FILL:
-        return bytes_of(step->fill->target);
-    case WIRE__STEP__ACTION_EMIT:
-        return bytes_of(step->emit);
-    default:
-        return 0;
-    }
-}
-
-static double step_seconds(const struct plan *plan, const Wire__Step *step,
-                           const Wire__Rates *rates)
-{
-    if (step->action_case == WIRE__STEP__ACTION_COMMUNICATE)
-        return rates->link_latency_seconds +
-               link_bytes(plan, step->communicate) / rates->link_bytes_per_second;
-    double seconds = memory_bytes(step) / rates->memory_bytes_per_second;
-    if (step->action_case != WIRE__STEP__ACTION_GEMM)
-        return seconds;
-    const Wire__Gemm *gemm = step->gemm;
-    double flops = 2.0 * (double)gemm->left->shape[2];
-    for (size_t d = 0; d < gemm->target->n_shape; d++)
-        flops *= (double)gemm->target->shape[d];
-    return fmax(seconds, flops * (dtype_size(gemm->left->dtype) == 8 ? 2 : 1) / rates->flops);
-}
-
 static const char *step_detail(struct arena *arena, const struct plan *plan, const Wire__Step *step)
 {
-    if (step->action_case == WIRE__STEP__ACTION_COMMUNICATE)
-        return arena_format(arena, "%s through a rank",
-                            size_text((int64_t)link_bytes(plan, step->communicate)).text);
+    const struct cost cost = cost_of_step(arena, plan, step);
+    if (cost.launches)
+        return arena_format(arena, "%s through a rank", size_text((int64_t)cost.link_bytes).text);
     if (step->action_case != WIRE__STEP__ACTION_GEMM)
         return arena_format(arena, "%s read and written",
-                            size_text((int64_t)memory_bytes(step)).text);
+                            size_text((int64_t)cost.memory_bytes).text);
     const int64_t *left = step->gemm->left->shape;
     return arena_format(arena, "%s%s [%ld, %ld] x [%ld, %ld]",
                         left[0] > 1 ? arena_format(arena, "%ld of ", left[0]) : "",
@@ -121,7 +34,8 @@ static void time_rank(struct arena *arena, const struct plan *plan, const struct
     const Wire__Step **first = ARENA_ARRAY(&scratch, const Wire__Step *, plan->stage_count);
     for (size_t s = 0; s < own->n_steps; s++) {
         size_t stage = rank->stage_of[s];
-        seconds[stage] += step_seconds(plan, own->steps[s], rates);
+        const struct cost cost = cost_of_step(&scratch, plan, own->steps[s]);
+        seconds[stage] += cost_seconds(&cost, rates);
         first[stage] = first[stage] ? first[stage] : own->steps[s];
     }
     for (size_t stage = 0; stage < plan->stage_count; stage++) {
@@ -289,6 +203,9 @@ Wire__Explanation *plan_explain(struct arena *arena, const struct world *world,
 {
     Wire__Explanation *explanation = describe(arena, world, plan, rates);
     explanation->rates = arena_copy(arena, rates, sizeof *rates);
+    struct error error;
+    const char *listing = *program->pass ? program_listing(arena, world, program, &error) : "";
+    explanation->listing = listing ? (char *)listing : arena_string(arena, error.message);
     int64_t *sizes = ARENA_ARRAY(arena, int64_t, plan->lookup_count);
     for (size_t i = 0; i < plan->lookup_count; i++)
         sizes[i] = weight_size(world, &plan->lookups[i]);

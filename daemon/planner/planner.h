@@ -1,218 +1,34 @@
 /* The planner turns a request into steps for each rank. It is pure: it sees the cluster only
- * through a struct world, and what it makes is all in the plan's arena.
+ * through a struct world, and all that it makes is in the plan's arena.
+ *
+ * A program goes through a row of passes, each with a folder of its own:
+ *
+ *     text -> syntax -> graph -> placed graph -> steps -> fused steps -> plan
  *
  * Every rank's steps are cut from one list, so the ranks cannot disagree about a collective. */
 #ifndef DAEMON_PLANNER_PLANNER_H
 #define DAEMON_PLANNER_PLANNER_H
 
-#include "daemon/planner/plan/names.h"
-#include "proto/tensor/placement.h"
-#include "proto/wire/wire.h"
-
-struct rank_list {
-    int count;
-    const uint32_t *ranks;
-};
-
-/* Immutable. Two groups are the same only if they are the same object. */
-struct group {
-    const char *name; /* empty if a job just listed its ranks */
-    struct rank_list members;
-    struct mesh mesh;
-    bool on_gpus;
-};
-
-/* The default of a layout's `rounding`. */
-#define NO_ROUNDING DTYPE_F64
-
-/* All that the planner knows of a value on the agents. */
-struct layout {
-    enum dtype dtype;
-    struct shape shape;
-    const struct group *group;
-    const struct placement *placement;
-    /* If this is bf16 or f16 and the value is partial, its terms are held in f32, and their
-     * reduction is rounded to this type. `dtype` is then this type too, or f32. See terms.h. */
-    enum dtype rounding;
-};
-
-enum scope {
-    SCOPE_VISIBLE, /* the client's kept tensors, then the stored ones */
-    SCOPE_STORED,
-    SCOPE_KEPT,
-    SCOPE_JOB, /* what this job holds: its uploaded inputs, or the tensors that it is saving */
-};
-
-struct rank_facts {
-    int node; /* equal for ranks of one node */
-    int64_t memory_limit, memory_free;
-    bool is_gpu;
-};
-
-/* A bound on the planner's effort, for a caller that cannot wait. */
-struct patience {
-    size_t effort;    /* about a nanosecond each; a byte of memory counts as one */
-    bool has_run_out; /* the planner gave up, so its plan or its refusal means nothing */
-};
-
-struct world {
-    void *context;
-    /* NULL if there is none. */
-    const struct layout *(*find_tensor)(void *context, const char *name, enum scope scope);
-    void (*suggest_tensor)(void *context, struct suggestion *suggestion);
-    const struct group *(*find_group)(void *context, const char *name, struct error *error);
-    const struct group *group; /* the one that the request names, if any */
-    const struct rank_facts *ranks;
-    int rank_count;
-    /* Whether nothing but that name holds the tensor. Asked only for programs that donate. */
-    bool (*is_unshared)(void *context, const char *name, enum scope scope);
-    struct patience *patience; /* NULL if the caller can wait */
-};
-
-/* A question that the planner asked. The plan holds for as long as the answers stay alike. */
-struct lookup {
-    const char *name;
-    enum scope scope;
-    bool read;      /* the plan uses the value, not only its layout */
-    bool is_weight; /* and multiplies by it */
-    enum {
-        DONATION_NONE,
-        DONATION_REFUSED, /* the program would give it up, but something else holds it */
-        DONATION_OFFERED,
-        DONATION_TAKEN, /* some rank overwrites its shard */
-    } donation;
-};
-
-/* A value that a run leaves in place: one that was looked up, or one of the plan's outputs. */
-struct reference {
-    enum {
-        REFERENCE_NONE,
-        REFERENCE_LOOKUP,
-        REFERENCE_OUTPUT
-    } kind;
-    size_t index;
-};
-
-struct plan_write {
-    const char *name;
-    enum scope scope;       /* STORED, KEPT or JOB */
-    struct reference value; /* none deletes the name */
-    /* The lookup whose elements the value has, bit for bit, if the program only moved them. */
-    struct reference source;
-};
-
-/* Where a tensor is in a checkpoint. */
-struct file_place {
-    size_t file;
-    int64_t offset;
-    enum dtype dtype;
-};
-
-struct plan_piece {
-    struct box box;
-    uint32_t rank;
-    size_t emitted; /* which of that rank's emitted byte strings */
-};
-
-struct plan_result {
-    const char *name;
-    enum dtype dtype;
-    struct shape shape;
-    struct reference value; /* none: the pieces are emitted */
-    struct plan_piece *pieces;
-    size_t piece_count;
-};
-
-/* The steps of one primitive for one op of the program, on all ranks. */
-struct stage {
-    const char *op, *primitive;
-    int line;
-    int launches;
-    int64_t bytes_moved;
-};
-
-struct rank_plan {
-    uint32_t rank;
-    ProtobufCBinaryData packed; /* a Wire__Plan */
-    int64_t peak;               /* beyond what is resident before it runs */
-    size_t step_count, emit_count;
-    const size_t *stage_of; /* for each step */
-};
-
-struct plan {
-    struct arena arena;
-    const struct group *group;
-    struct lookup *lookups; /* their positions are those of Run.reads */
-    struct layout *outputs; /* and of Run.writes */
-    struct plan_write *writes;
-    struct file_place *places; /* of a load: for each write */
-    struct plan_result *results;
-    struct rank_list *communicators;
-    struct rank_plan *ranks;
-    struct stage *stages;
-    size_t lookup_count, output_count, write_count, result_count, communicator_count, rank_count,
-        stage_count;
-    ProtobufCBinaryData numbers; /* those of the request, packed */
-    uint32_t launches;
-    int64_t bytes_moved;
-    /* It only makes room for the program's large inputs, as writes to SCOPE_JOB. Plan again once
-     * they are uploaded. */
-    bool is_upload;
-    bool overwrites;        /* it takes a donation */
-    bool depends_on_memory; /* an `auto` placement had to work around a full rank */
-};
-
-void plan_destroy(struct plan *plan);
-/* The type of the elements in its shards. */
-enum dtype layout_held_type(const struct layout *layout);
-int64_t layout_shard_bytes(const struct layout *layout, int member);
-/* -1 if the rank is not in it. */
-int group_member_of(const struct group *group, uint32_t rank);
-
-/* Whether a program's plan suits the numbers of this request, which must be like the one that was
- * planned in all else, the names of its numbers included. If so, this sets the run's `parameters`,
- * which are the same for all ranks and live in the arena. */
-bool plan_bind(struct arena *arena, const struct plan *plan, const Wire__Program *program,
-               Wire__Run *run);
+#include "daemon/planner/checkpoint/checkpoint.h"
+#include "daemon/planner/cost/rates.h"
 
 /* Checks what can be checked without the tensors. It reads only the text and the numbers. */
 bool program_check(const Wire__Program *request, uint32_t *result_count, struct error *error);
 
-/* Each of these is NULL if the request is refused. */
+/* Each of these gives NULL if the request is refused. */
 
 struct plan *plan_program(const struct world *world, const Wire__Program *program,
                           struct error *error);
+/* Plans the program as if its large inputs were uploaded, for plan_explain(). */
+struct plan *plan_program_whole(const struct world *world, const Wire__Program *program,
+                                struct error *error);
 /* `member` is -1 for the whole values. */
 struct plan *plan_get(const struct world *world, const char *const *names, size_t count,
                       int64_t member, struct error *error);
-/* `readers` says, for each rank, whether it can see the files. */
-struct plan *plan_load(const struct world *world, const Wire__Load *load,
-                       const Wire__Manifest *manifest, const bool *readers, struct error *error);
+/* Gives the result of the pass that `program->pass` names, as text. */
+const char *program_listing(struct arena *arena, const struct world *world,
+                            const Wire__Program *program, struct error *error);
 
-/* Where each tensor of a checkpoint goes. */
-struct save_layout {
-    Wire__Staging *staging;
-    const char *const *names; /* of tensors in SCOPE_JOB */
-    size_t count;
-    size_t *file;
-    int64_t *offset;
-};
-
-bool save_layout_make(struct arena *arena, const struct world *world, const Wire__Save *save,
-                      uint64_t token, struct save_layout *layout, struct error *error);
-/* `writers` says, for each rank, whether it can write in the staging folder. Member 0 can. */
-struct plan *plan_save(const struct world *world, const struct save_layout *layout,
-                       const bool *writers, struct error *error);
-
-/* A program whose profile gives a group's rates, and those rates. `profiles` has one Done for each
- * of the plan's ranks. */
-const char *rates_program(struct arena *arena, const struct group *group);
-void rates_from_profile(const struct plan *plan, Wire__Done *const *profiles, Wire__Rates *rates);
-void rates_assume(const struct group *group, Wire__Rates *rates);
-
-/* The program's plan as if its large inputs were uploaded, for plan_explain(). */
-struct plan *plan_program_whole(const struct world *world, const Wire__Program *program,
-                                struct error *error);
 Wire__Explanation *plan_explain(struct arena *arena, const struct world *world,
                                 const Wire__Program *program, const struct plan *plan,
                                 const Wire__Rates *rates);

@@ -1,8 +1,11 @@
 /* Plans the reading of a checkpoint. Every byte is read once in the whole group. */
 #include <string.h>
 
+#include "daemon/planner/checkpoint/checkpoint.h"
 #include "daemon/planner/checkpoint/slabs.h"
+#include "daemon/planner/fusion/finish.h"
 #include "daemon/planner/graph/graph.h"
+#include "daemon/planner/ops/ops.h"
 
 enum {
     MATCH_EFFORT = 64,
@@ -18,7 +21,7 @@ struct checkpoint_item {
     const struct rules *rules; /* NULL: auto */
     bool is_tied;              /* it has the bytes of the item before it */
     struct layout layout;
-    struct tensor *tensor;
+    struct placed *tensor;
 };
 
 struct loading {
@@ -45,7 +48,7 @@ static void read_in_slabs(struct loading *loading, const struct checkpoint_item 
     const struct layout *layout = &item->tensor->layout;
     int64_t element = max64(dtype_size(item->file_dtype), dtype_size(layout->dtype));
     int64_t start = box_start(run, &layout->shape);
-    for (int64_t end = start + box_volume(run); start < end && !builder->failed;) {
+    for (int64_t end = start + box_volume(run); start < end && !builder->planner->failed;) {
         const struct slab next =
             slabs_next(&loading->slabs, layout->group, &layout->shape, start, end, element);
         const struct box box = next.box;
@@ -56,7 +59,7 @@ static void read_in_slabs(struct loading *loading, const struct checkpoint_item 
         read_run(builder, item, start, &slab);
         slab = part_dense(builder, &slab, layout->dtype);
         for (int member = 0; member < layout->placement->size; member++) {
-            const struct box *held = tensor_box(item->tensor, member);
+            const struct box *held = placed_box(item->tensor, member);
             const struct box common = box_intersect(held, &box);
             if (box_volume(&common) == 0)
                 continue;
@@ -74,10 +77,10 @@ static void read_in_place(struct loading *loading, const struct checkpoint_item 
     struct builder *builder = loading->builder;
     const struct part *own = &item->tensor->parts[reader];
     bool converts = item->file_dtype != own->view.dtype;
-    int64_t limit = (converts ? builder->scratch_bytes / 2 : MAX_FILE_STEP_BYTES) /
+    int64_t limit = (converts ? builder->planner->scratch_bytes / 2 : MAX_FILE_STEP_BYTES) /
                     dtype_size(item->file_dtype);
     int64_t volume = box_volume(cell->box);
-    for (int64_t done = 0; done < volume && !builder->failed; done += limit) {
+    for (int64_t done = 0; done < volume && !builder->planner->failed; done += limit) {
         struct part piece = *own;
         piece.view = view_flat(own->view.dtype, done, min64(limit, volume - done));
         const struct part landing =
@@ -98,7 +101,7 @@ static void read_item(struct loading *loading, struct checkpoint_item *item)
 {
     struct layout plain = item->layout;
     plain.placement = placement_without_terms(loading->builder->arena, plain.placement);
-    item->tensor = tensor_allocate(loading->builder, &plain);
+    item->tensor = placed_allocate(loading->builder, &plain);
     if (!placement_has_runs(plain.placement, &plain.shape)) {
         const struct box whole = box_whole(&plain.shape);
         read_in_slabs(loading, item, &whole);
@@ -131,7 +134,7 @@ static size_t batch_length(const struct loading *loading, size_t first, int64_t 
             placement->cells[0].count < placement->size || item->entry->file != start->file ||
             item->entry->offset != start->offset + *bytes ||
             *bytes % dtype_size(item->file_dtype) != 0 || file_bytes(item) > MAX_BATCHED_BYTES ||
-            *bytes + file_bytes(item) > loading->builder->scratch_bytes / 2)
+            *bytes + file_bytes(item) > loading->builder->planner->scratch_bytes / 2)
             break;
     }
     return end - first;
@@ -143,12 +146,12 @@ static void read_batch(struct loading *loading, struct checkpoint_item *items, s
                        int64_t bytes)
 {
     struct builder *builder = loading->builder;
-    struct layout layout = {DTYPE_U8, {1, {bytes}}, builder->plan->group};
+    struct layout layout = {DTYPE_U8, {1, {bytes}}, builder->planner->plan->group};
     int reader = slabs_idlest(&loading->slabs, layout.group, NULL);
     layout.placement =
         placement_from_rule(builder->arena, (struct rule){.kind = RULE_ON, .index = reader},
                             &layout.shape, &layout.group->mesh);
-    const struct tensor *batch = tensor_allocate(builder, &layout);
+    const struct placed *batch = placed_allocate(builder, &layout);
     for (const struct checkpoint_item *item = items; item < items + count; item++) {
         struct part piece = batch->parts[reader];
         piece.view =
@@ -156,10 +159,11 @@ static void read_batch(struct loading *loading, struct checkpoint_item *items, s
         read_run(builder, item, 0, &piece);
     }
     loading->slabs.load[batch->parts[reader].rank] += bytes;
-    layout.placement = placement_replicated(builder, &layout);
+    layout.placement = placement_replicated(builder->planner, &layout);
     batch = reshard_now(builder, batch, &layout);
-    for (struct checkpoint_item *item = items; item < items + count && !builder->failed; item++) {
-        item->tensor = tensor_allocate(builder, &item->layout);
+    for (struct checkpoint_item *item = items; item < items + count && !builder->planner->failed;
+         item++) {
+        item->tensor = placed_allocate(builder, &item->layout);
         for (int member = 0; member < layout.placement->size; member++) {
             struct part source = batch->parts[member];
             source.view = view_dense(item->file_dtype, &item->layout.shape);
@@ -175,20 +179,21 @@ static bool read_items(struct loading *loading)
 {
     struct builder *builder = loading->builder;
     struct checkpoint_item *items = loading->items;
-    for (size_t i = 0, count; i < loading->count && !builder->failed; i += count ? count : 1) {
+    for (size_t i = 0, count; i < loading->count && !builder->planner->failed;
+         i += count ? count : 1) {
         int64_t bytes;
         count = batch_length(loading, i, &bytes);
         if (count >= MIN_BATCH_TENSORS)
             read_batch(loading, &items[i], count, bytes);
     }
-    for (size_t i = 0; i < loading->count && !builder->failed; i++) {
+    for (size_t i = 0; i < loading->count && !builder->planner->failed; i++) {
         if (!items[i].tensor && !items[i].is_tied)
             read_item(loading, &items[i]);
-        if (builder->failed)
-            return fail_within(builder->error, "\"%.200s\"", items[i].name);
+        if (builder->planner->failed)
+            return fail_within(builder->planner->error, "\"%.200s\"", items[i].name);
     }
     exchange_run(&loading->exchange);
-    return !builder->failed;
+    return !builder->planner->failed;
 }
 
 /* The number of plain characters: of two patterns that match, the one with more wins. */
@@ -230,7 +235,7 @@ static bool select_items(struct loading *loading, const Wire__Manifest *manifest
         struct checkpoint_item item = {.entry = manifest->entries[i]};
         item.name = arena_format(builder->arena, "%s%s", request->prefix, item.entry->name);
         bool wanted = request->n_only == 0;
-        if (!builder_spend(builder, MATCH_EFFORT * request->n_only))
+        if (!planner_spend(builder->planner, MATCH_EFFORT * request->n_only))
             return false;
         for (size_t p = 0; p < request->n_only; p++)
             if (item_matches(request->only[p], &item))
@@ -238,19 +243,20 @@ static bool select_items(struct loading *loading, const Wire__Manifest *manifest
         if (!wanted)
             continue;
         if (*item.entry->obstacle)
-            return fail(builder->error, ERROR_INVALID,
+            return fail(builder->planner->error, ERROR_INVALID,
                         "%s: tensor \"%.200s\" cannot be loaded: %s; select the others with --only",
                         request->path, item.entry->name, item.entry->obstacle);
-        if (!name_check(item.name, "a tensor", builder->error) ||
-            !wire_read_type(item.entry->type, &item.file_dtype, &item.layout.shape, builder->error))
+        if (!name_check(item.name, "a tensor", builder->planner->error) ||
+            !wire_read_type(item.entry->type, &item.file_dtype, &item.layout.shape,
+                            builder->planner->error))
             return false;
         item.layout.dtype = item.file_dtype;
-        item.layout.group = builder->plan->group;
+        item.layout.group = builder->planner->plan->group;
         *ARENA_APPEND(builder->arena, loading->items, loading->count) = item;
     }
     for (size_t p = 0; p < request->n_only; p++)
         if (!used[p])
-            return matches_nothing("--only", request->only[p], manifest, builder->error);
+            return matches_nothing("--only", request->only[p], manifest, builder->planner->error);
     return true;
 }
 
@@ -260,8 +266,8 @@ static bool choose_rules(struct loading *loading, const Wire__Manifest *manifest
     size_t *best = ARENA_ARRAY(builder->arena, size_t, loading->count);
     for (size_t p = 0; p < loading->request->n_places; p++) {
         const Wire__Place *place = loading->request->places[p];
-        const struct rules *rules = rules_parse(builder, place->placement);
-        if (!rules || !builder_spend(builder, MATCH_EFFORT * loading->count))
+        const struct rules *rules = rules_parse(builder->planner, all_ops, place->placement);
+        if (!rules || !planner_spend(builder->planner, MATCH_EFFORT * loading->count))
             return false;
         bool used = false;
         for (size_t i = 0; i < loading->count; i++) {
@@ -274,7 +280,7 @@ static bool choose_rules(struct loading *loading, const Wire__Manifest *manifest
             }
         }
         if (!used)
-            return matches_nothing("--place", place->pattern, manifest, builder->error);
+            return matches_nothing("--place", place->pattern, manifest, builder->planner->error);
     }
     return true;
 }
@@ -284,7 +290,7 @@ static bool choose_dtype(struct loading *loading)
     const char *name = loading->request->dtype;
     enum dtype dtype = DTYPE_F32;
     if (*name && (!dtype_parse(name, &dtype) || !dtype_is_float(dtype)))
-        return fail(loading->builder->error, ERROR_INVALID,
+        return fail(loading->builder->planner->error, ERROR_INVALID,
                     "--dtype converts the floating tensors, to f64, f32, bf16 or f16; not to "
                     "\"%.40s\"",
                     name);
@@ -301,18 +307,18 @@ static bool place_items(struct loading *loading)
     struct builder *builder = loading->builder;
     for (size_t i = 0; i < loading->count; i++) {
         struct checkpoint_item *item = &loading->items[i];
-        if (item->rules && !layout_place(builder, &item->layout, item->rules))
-            return fail_within(builder->error, "\"%.200s\"", item->name);
+        if (item->rules && !layout_place(builder->planner, &item->layout, item->rules))
+            return fail_within(builder->planner->error, "\"%.200s\"", item->name);
         if (item->rules)
-            layout_promise(builder, &item->layout);
+            layout_promise(builder->planner, &item->layout);
     }
     struct layout **rest = ARENA_ARRAY(builder->arena, struct layout *, loading->count);
     size_t count = 0;
     for (size_t i = 0; i < loading->count; i++)
         if (!loading->items[i].rules)
             rest[count++] = &loading->items[i].layout;
-    layouts_place_auto(builder, rest, count);
-    return !builder->failed;
+    layouts_place_auto(builder->planner, rest, count);
+    return !builder->planner->failed;
 }
 
 static bool is_tied(const struct checkpoint_item *a, const struct checkpoint_item *b)
@@ -334,16 +340,18 @@ static bool build(struct loading *loading, const Wire__Manifest *manifest)
     if (!read_items(loading))
         return false;
     /* A tied weight comes from its twin, and shares that value if they are placed alike. */
-    struct tensor *twin = NULL;
-    builder->plan->places = ARENA_ARRAY(&builder->plan->arena, struct file_place, count);
-    for (size_t i = 0; i < count && builder_spend(builder, 0); i++) {
+    struct placed *twin = NULL;
+    builder->planner->plan->places =
+        ARENA_ARRAY(&builder->planner->plan->arena, struct file_place, count);
+    for (size_t i = 0; i < count && planner_spend(builder->planner, 0); i++) {
         twin = items[i].tensor ? items[i].tensor : twin;
         twin = reshard_now(builder, twin, &items[i].layout);
-        builder->plan->places[i] =
+        builder->planner->plan->places[i] =
             (struct file_place){items[i].entry->file, items[i].entry->offset, items[i].file_dtype};
         struct reference old;
-        builder_look_up(builder, items[i].name, SCOPE_STORED, &old);
-        plan_add_write(builder, items[i].name, SCOPE_STORED, tensor_keep(builder, twin));
+        planner_look_up(builder->planner, items[i].name, SCOPE_STORED, &old);
+        plan_add_write(builder->planner->plan, items[i].name, SCOPE_STORED,
+                       placed_output(builder, twin));
     }
     return true;
 }
@@ -352,8 +360,8 @@ struct plan *plan_load(const struct world *world, const Wire__Load *load,
                        const Wire__Manifest *manifest, const bool *readers, struct error *error)
 {
     struct builder *builder = builder_create(world, error);
-    const struct group *group = builder->plan->group = world->group;
-    builder_use_group(builder, group);
+    const struct group *group = builder->planner->plan->group = world->group;
+    planner_use_group(builder->planner, group);
     builder_begin(builder, "load", 0);
     builder->files = manifest->files;
     builder->file_count = manifest->n_files;

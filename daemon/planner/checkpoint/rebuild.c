@@ -2,7 +2,10 @@
 
 #include <string.h>
 
+#include "daemon/planner/fusion/finish.h"
 #include "daemon/planner/graph/graph.h"
+#include "daemon/planner/ops/ops.h"
+#include "daemon/planner/plan/types.h"
 #include "daemon/planner/traffic/reshard.h"
 
 /* A box of the value that is to come from its files, and the shard that it is part of. */
@@ -64,9 +67,9 @@ static void read_span(struct rebuilding *r, const struct reading *reading, const
 {
     emit_file_access(r->builder, false, file_number(r->builder, reading->path), reading->offset,
                      part);
-    if (r->builder->failed)
+    if (r->builder->planner->failed)
         return;
-    const struct rank_builder *rank = builder_rank(r->builder, part->rank);
+    const struct rank_builder *rank = &r->builder->ranks[part->rank];
     Wire__FileAccess *read = rank->steps[rank->step_count - 1]->read;
     read->verify = true;
     read->checksum = reading->checksum;
@@ -78,7 +81,7 @@ static struct part slab_of(struct rebuilding *r, const struct reading *reading)
     if (last && last->offset == reading->offset && last->bytes == reading->bytes &&
         last->checksum == reading->checksum && last->reader == reading->reader)
         return r->last_slab;
-    if (r->slab_bytes + reading->bytes > r->builder->scratch_bytes / 2) {
+    if (r->slab_bytes + reading->bytes > r->builder->planner->scratch_bytes / 2) {
         exchange_run(&r->exchange);
         r->slab_bytes = 0;
     }
@@ -132,7 +135,8 @@ static void hand_out(struct rebuilding *r, const struct reading *reading, const 
 static void read_needs(struct rebuilding *r)
 {
     size_t effort = VISIT_EFFORT * (r->need_count + r->builder->file_count);
-    for (size_t i = 0; i < r->value->reading_count && builder_spend(r->builder, effort); i++) {
+    for (size_t i = 0; i < r->value->reading_count && planner_spend(r->builder->planner, effort);
+         i++) {
         const struct reading *reading = &r->value->readings[i];
         if (read_in_place(r, reading))
             continue;
@@ -152,9 +156,9 @@ static void add_need(struct rebuilding *r, struct need need)
 
 static void add_output(struct builder *builder, struct layout layout)
 {
-    layout.placement = placement_keep(builder, &layout);
-    *ARENA_APPEND(&builder->plan->arena, builder->plan->outputs, builder->plan->output_count) =
-        layout;
+    layout.placement = placement_keep(builder->planner, &layout);
+    *ARENA_APPEND(&builder->planner->plan->arena, builder->planner->plan->outputs,
+                  builder->planner->plan->output_count) = layout;
 }
 
 static void use_ranks(struct rebuilding *r, struct rank_list ranks)
@@ -163,7 +167,7 @@ static void use_ranks(struct rebuilding *r, struct rank_list ranks)
         return;
     r->channel = channel_of(r->builder, ranks);
     for (int i = 0; i < ranks.count; i++)
-        builder_rank(r->builder, ranks.ranks[i]);
+        planner_use_rank(r->builder->planner, ranks.ranks[i]);
 }
 
 static void copy_shard(struct rebuilding *r, int member, uint32_t holder, struct reference lookup)
@@ -229,7 +233,7 @@ static const struct placement *place_anew(struct rebuilding *r)
     const struct placement *old = r->layout.placement;
     const struct mesh *mesh = &r->layout.group->mesh;
     struct error unsuitable;
-    const struct rules *rules = rules_parse(builder, r->value->placement);
+    const struct rules *rules = rules_parse(builder->planner, all_ops, r->value->placement);
     const struct placement *placement =
         rules && !rules_are_auto(rules)
             ? placement_from_rules(builder->arena, rules, &r->layout.shape, mesh, &unsuitable)
@@ -237,13 +241,13 @@ static const struct placement *place_anew(struct rebuilding *r)
     if (placement)
         return placement;
     if (old->cell_count != 1)
-        return placement_auto(builder, &r->layout);
+        return placement_auto(builder->planner, &r->layout);
     struct rule rule = {.kind = old->cells[0].count == 1 ? RULE_ON : RULE_REPLICATE};
     return placement_from_rule(builder->arena, rule, &r->layout.shape, mesh);
 }
 
 /* The value as its holders have it, in a group of their own: a rank that is down takes no part. */
-static struct tensor *held_tensor(struct rebuilding *r, const struct layout *found,
+static struct placed *held_tensor(struct rebuilding *r, const struct layout *found,
                                   struct reference lookup)
 {
     struct arena *arena = r->builder->arena;
@@ -263,11 +267,11 @@ static struct tensor *held_tensor(struct rebuilding *r, const struct layout *fou
     *group = (struct group){"", {count, ranks}, {1, {count}}, found->group->on_gpus};
     const struct layout layout = {found->dtype, found->shape, group,
                                   placement_finish(arena, placement), found->rounding};
-    return tensor_of_value(r->builder, &layout, lookup);
+    return placed_of_value(r->builder, &layout, lookup);
 }
 
 /* Has every member of the tensor get its part of one of the value's cells. */
-static void gather_cell(struct rebuilding *r, const struct tensor *tensor, const struct cell *cell,
+static void gather_cell(struct rebuilding *r, const struct placed *tensor, const struct cell *cell,
                         const struct layout *found, struct reference lookup)
 {
     int replica = replica_among(found->placement, r->value->holders, cell->members[0]);
@@ -277,7 +281,7 @@ static void gather_cell(struct rebuilding *r, const struct tensor *tensor, const
         whole = part_of_buffer(r->builder, r->value->holders[replica], WIRE__BUFFER__KIND__VALUE,
                                lookup.index, found->dtype, &shape);
     for (int member = 0; member < tensor->layout.placement->size; member++) {
-        const struct box *held = tensor_box(tensor, member);
+        const struct box *held = placed_box(tensor, member);
         const struct box common = box_intersect(held, cell->box);
         if (box_volume(&common) > 0 && replica < 0) {
             add_need(r, (struct need){common, &tensor->parts[member], held});
@@ -290,15 +294,16 @@ static void gather_cell(struct rebuilding *r, const struct tensor *tensor, const
 }
 
 /* The value in its new group, from its holders and its files. A partial one has only files. */
-static struct tensor *gathered_tensor(struct rebuilding *r, const struct layout *found,
+static struct placed *gathered_tensor(struct rebuilding *r, const struct layout *found,
                                       struct reference lookup)
 {
     struct layout plain = r->layout;
     plain.placement = placement_without_terms(r->builder->arena, plain.placement);
-    struct tensor *tensor = tensor_allocate(r->builder, &plain);
+    struct placed *tensor = placed_allocate(r->builder, &plain);
     use_ranks(r, r->value->ranks);
     size_t effort = VISIT_EFFORT * (size_t)plain.placement->size;
-    for (int c = 0; c < found->placement->cell_count && builder_spend(r->builder, effort); c++)
+    for (int c = 0; c < found->placement->cell_count && planner_spend(r->builder->planner, effort);
+         c++)
         gather_cell(r, tensor, &found->placement->cells[c], found, lookup);
     read_needs(r);
     exchange_run(&r->exchange);
@@ -308,12 +313,12 @@ static struct tensor *gathered_tensor(struct rebuilding *r, const struct layout 
 static void resize(struct rebuilding *r, const struct layout *found, struct reference lookup)
 {
     struct builder *builder = r->builder;
-    builder_use_group(builder, r->layout.group);
+    planner_use_group(builder->planner, r->layout.group);
     r->layout.placement = place_anew(r);
     if (r->value->reading_count > 0)
-        tensor_keep(builder, reshard_now(builder, gathered_tensor(r, found, lookup), &r->layout));
+        placed_output(builder, reshard_now(builder, gathered_tensor(r, found, lookup), &r->layout));
     else if (r->value->holders && shape_volume(&found->shape) > 0)
-        tensor_keep(builder, reshard_now(builder, held_tensor(r, found, lookup), &r->layout));
+        placed_output(builder, reshard_now(builder, held_tensor(r, found, lookup), &r->layout));
     else
         add_output(builder, r->layout);
 }
@@ -323,12 +328,13 @@ struct plan *plan_transplants(const struct world *world, const struct transplant
 {
     struct builder *builder = builder_create(world, error);
     struct rebuilding *r = &(struct rebuilding){builder, {.builder = builder}};
-    builder->plan->group = builder->world->group;
+    builder->planner->plan->group = builder->planner->world->group;
     builder_begin(builder, "rebuild", 0);
-    for (size_t i = 0; i < count && builder_spend(builder, 0); i++) {
+    for (size_t i = 0; i < count && planner_spend(builder->planner, 0); i++) {
         struct reference lookup;
-        const struct layout *found = builder_look_up(builder, values[i].name, SCOPE_JOB, &lookup);
-        builder->plan->lookups[lookup.index].read = true;
+        const struct layout *found =
+            planner_look_up(builder->planner, values[i].name, SCOPE_JOB, &lookup);
+        builder->planner->plan->lookups[lookup.index].read = true;
         r->value = &values[i];
         r->needs = NULL;
         r->need_count = 0;

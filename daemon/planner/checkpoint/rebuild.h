@@ -2,7 +2,7 @@
 #ifndef DAEMON_PLANNER_CHECKPOINT_REBUILD_H
 #define DAEMON_PLANNER_CHECKPOINT_REBUILD_H
 
-#include "daemon/planner/planner.h"
+#include "daemon/planner/plan/plan.h"
 
 enum {
     NO_RANK = -1

@@ -3,7 +3,9 @@
 #include <libgen.h>
 #include <string.h>
 
+#include "daemon/planner/checkpoint/checkpoint.h"
 #include "daemon/planner/checkpoint/slabs.h"
+#include "daemon/planner/fusion/finish.h"
 #include "proto/format/safetensors.h"
 
 #define DEFAULT_FILE_BYTES 5000000000LL
@@ -90,7 +92,7 @@ struct saving {
     struct pending_write *pending;
     size_t pending_count;
     /* The tensor at hand. */
-    const struct tensor *tensor;
+    const struct placed *tensor;
     size_t file;
     int64_t offset;
 };
@@ -111,11 +113,11 @@ static void write_in_slabs(struct saving *saving, const struct box *run)
     const struct layout *layout = &saving->tensor->layout;
     const struct group *group = layout->group;
     if (slabs_idlest(&saving->slabs, group, NULL) < 0)
-        group = builder->plan->group;
+        group = builder->planner->plan->group;
     struct channel *channel = channel_between(builder, layout->group, group);
     int64_t element = dtype_size(layout->dtype);
     int64_t start = box_start(run, &layout->shape);
-    for (int64_t end = start + box_volume(run); start < end && !builder->failed;) {
+    for (int64_t end = start + box_volume(run); start < end && !builder->planner->failed;) {
         const struct slab next =
             slabs_next(&saving->slabs, group, &layout->shape, start, end, element);
         const struct box box = next.box;
@@ -165,8 +167,8 @@ struct plan *plan_save(const struct world *world, const struct save_layout *layo
                        const bool *writers, struct error *error)
 {
     struct builder *builder = builder_create(world, error);
-    builder->plan->group = world->group;
-    builder_use_group(builder, world->group);
+    builder->planner->plan->group = world->group;
+    planner_use_group(builder->planner, world->group);
     builder_begin(builder, "save", 0);
     for (size_t f = 0; f < layout->staging->n_files; f++) {
         const Wire__StagedFile *staged = layout->staging->files[f];
@@ -180,10 +182,11 @@ struct plan *plan_save(const struct world *world, const struct save_layout *layo
         .slabs = slabs_create(builder, writers),
         .exchange = {.builder = builder},
     };
-    for (size_t i = 0; i < layout->count && builder_spend(builder, 0); i++) {
+    for (size_t i = 0; i < layout->count && planner_spend(builder->planner, 0); i++) {
         struct reference lookup;
-        const struct layout *found = builder_look_up(builder, layout->names[i], SCOPE_JOB, &lookup);
-        saving.tensor = tensor_of_value(builder, found, lookup);
+        const struct layout *found =
+            planner_look_up(builder->planner, layout->names[i], SCOPE_JOB, &lookup);
+        saving.tensor = placed_of_value(builder, found, lookup);
         saving.file = layout->file[i];
         saving.offset = layout->offset[i];
         write_tensor(&saving);

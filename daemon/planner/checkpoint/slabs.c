@@ -4,7 +4,7 @@
 
 struct slabs slabs_create(struct builder *builder, const bool *has_files)
 {
-    int count = builder->world->rank_count;
+    int count = builder->planner->world->rank_count;
     return (struct slabs){builder, has_files, ARENA_ARRAY(builder->arena, int64_t, count),
                           ARENA_ARRAY(builder->arena, int64_t, count)};
 }
@@ -33,13 +33,13 @@ int slabs_idlest(const struct slabs *slabs, const struct group *group, const str
 struct slab slabs_next(struct slabs *slabs, const struct group *group, const struct shape *shape,
                        int64_t start, int64_t end, int64_t element_bytes)
 {
-    int64_t limit = slabs->builder->scratch_bytes / 2;
+    int64_t limit = slabs->builder->planner->scratch_bytes / 2;
     struct slab slab = {.box = box_of_run(shape, start, min64(end - start, limit / element_bytes)),
                         .rank = group->members.ranks[slabs_idlest(slabs, group, NULL)]};
     int64_t bytes = box_volume(&slab.box) * element_bytes;
     slab.crowded = slabs->held[slab.rank] + bytes > limit;
     if (slab.crowded)
-        memset(slabs->held, 0, slabs->builder->world->rank_count * sizeof *slabs->held);
+        memset(slabs->held, 0, slabs->builder->planner->world->rank_count * sizeof *slabs->held);
     slabs->held[slab.rank] += bytes;
     slabs->load[slab.rank] += bytes;
     return slab;

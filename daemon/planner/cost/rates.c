@@ -1,7 +1,6 @@
-/* Measures how fast a group computes and communicates, with an ordinary program. */
-#include <stdlib.h>
+#include "daemon/planner/cost/rates.h"
 
-#include "daemon/planner/planner.h"
+#include <stdlib.h>
 
 enum {
     REPEATS = 5

@@ -4,7 +4,7 @@
  * the agent runs them once the job has been committed. They must then need no other rank and have
  * no way to refuse their data. So a value is not overwritten if a collective, a check or a result
  * needs what replaces it. */
-#include "daemon/planner/fusion/optimize.h"
+#include "daemon/planner/fusion/rewrites.h"
 
 /* Of a buffer. A step is pinned if it has to run before the commit. */
 struct fate {
@@ -18,29 +18,29 @@ struct entry {
     bool is_pinned;
 };
 
-static bool may_inherit(const struct optimizer *optimizer, uint32_t heir, uint32_t donor)
+static bool may_inherit(const struct fuser *fuser, uint32_t heir, uint32_t donor)
 {
-    const struct buffer_record *records = optimizer->rank->buffers;
-    int last_use = optimizer->usages[donor].last_use;
-    int first_write = optimizer->usages[heir].first_write;
+    const struct buffer_record *records = fuser->rank->buffers;
+    int last_use = fuser->usages[donor].last_use;
+    int first_write = fuser->usages[heir].first_write;
     if (records[heir].message->bytes != records[donor].message->bytes || first_write < 0)
         return false;
     if (last_use != first_write)
         return last_use < first_write;
-    const struct step *step = optimizer->rank->steps[first_write];
+    const struct step *step = fuser->rank->steps[first_write];
     int target = 0;
     while (step_targets(step)[target].buffer != heir)
         target++;
-    return step_may_overwrite(optimizer, step, target, donor);
+    return step_may_overwrite(fuser, step, target, donor);
 }
 
-static struct fate *find_fates(const struct optimizer *optimizer)
+static struct fate *find_fates(const struct fuser *fuser)
 {
-    const struct rank_builder *rank = optimizer->rank;
-    const struct plan *plan = optimizer->builder->plan;
-    struct fate *fates = ARENA_ARRAY(optimizer->arena, struct fate, rank->buffer_count);
+    const struct rank_builder *rank = fuser->rank;
+    const struct plan *plan = fuser->builder->planner->plan;
+    struct fate *fates = ARENA_ARRAY(fuser->arena, struct fate, rank->buffer_count);
     /* 1 + the buffer of each output, or 0. */
-    uint32_t *outputs = ARENA_ARRAY(optimizer->arena, uint32_t, plan->output_count);
+    uint32_t *outputs = ARENA_ARRAY(fuser->arena, uint32_t, plan->output_count);
     for (uint32_t i = 0; i < rank->buffer_count; i++)
         if (rank->buffers[i].message->kind == WIRE__BUFFER__KIND__OUTPUT)
             outputs[rank->buffers[i].message->index] = i + 1;
@@ -48,9 +48,9 @@ static struct fate *find_fates(const struct optimizer *optimizer)
         const Wire__Buffer *donor = rank->buffers[i].message;
         if (donor->kind != WIRE__BUFFER__KIND__VALUE)
             continue;
-        struct reference output = optimizer->builder->heirs[donor->index];
+        struct reference output = fuser->builder->heirs[donor->index];
         uint32_t heir = output.kind == REFERENCE_OUTPUT ? outputs[output.index] : 0;
-        if (heir && !fates[heir - 1].donor && may_inherit(optimizer, heir - 1, i))
+        if (heir && !fates[heir - 1].donor && may_inherit(fuser, heir - 1, i))
             fates[heir - 1].donor = i + 1;
     }
     /* A client reads a large result from the agents as soon as the job has ended. */
@@ -122,8 +122,8 @@ static struct step *formula_part(struct arena *arena, const struct step *whole, 
 }
 
 /* Takes the heirs out of a formula that is pinned by its other targets, if that saves memory. With
- * split state, an optimizer's new weight is to be gathered, but its moments can wait. */
-static struct step *split_off_heirs(const struct optimizer *optimizer, const struct fate *fates,
+ * split state, an fuser's new weight is to be gathered, but its moments can wait. */
+static struct step *split_off_heirs(const struct fuser *fuser, const struct fate *fates,
                                     struct step **step)
 {
     unsigned heirs = 0;
@@ -132,30 +132,30 @@ static struct step *split_off_heirs(const struct optimizer *optimizer, const str
          t++) {
         const struct part *target = &step_targets(*step)[t];
         if (fates[target->buffer].donor && !fates[target->buffer].pinned_uses &&
-            (*step)->outlets[t].reduction == REDUCTION_NONE && target_is_whole(optimizer, target)) {
+            (*step)->outlets[t].reduction == REDUCTION_NONE && target_is_whole(fuser, target)) {
             heirs |= 1U << t;
             saved += view_bytes(&target->view);
         }
     }
-    struct step *late = heirs ? formula_part(optimizer->arena, *step, heirs) : NULL;
+    struct step *late = heirs ? formula_part(fuser->arena, *step, heirs) : NULL;
     if (!late || must_pin(fates, late) || late->target_count == (*step)->target_count ||
-        step_prolonged_bytes(optimizer, late, (int)optimizer->rank->step_count) >= saved)
+        step_prolonged_bytes(fuser, late, (int)fuser->rank->step_count) >= saved)
         return NULL;
-    *step = formula_part(optimizer->arena, *step, ~heirs);
+    *step = formula_part(fuser->arena, *step, ~heirs);
     return late;
 }
 
 /* Gives the steps in their order, and whether each is pinned. */
-static struct entry *pin_steps(const struct optimizer *optimizer, struct fate *fates, size_t *count)
+static struct entry *pin_steps(const struct fuser *fuser, struct fate *fates, size_t *count)
 {
-    const struct rank_builder *rank = optimizer->rank;
+    const struct rank_builder *rank = fuser->rank;
     struct entry *end =
-        ARENA_ARRAY(optimizer->arena, struct entry, 2 * rank->step_count) + 2 * rank->step_count;
+        ARENA_ARRAY(fuser->arena, struct entry, 2 * rank->step_count) + 2 * rank->step_count;
     struct entry *first = end;
     for (size_t position = rank->step_count; position-- > 0;) {
         struct step *step = rank->steps[position];
         bool is_pinned = must_pin(fates, step);
-        struct step *late = is_pinned ? split_off_heirs(optimizer, fates, &step) : NULL;
+        struct step *late = is_pinned ? split_off_heirs(fuser, fates, &step) : NULL;
         if (late)
             *--first = (struct entry){late};
         *--first = (struct entry){step, is_pinned};
@@ -194,10 +194,10 @@ static void defer(struct fate *fates, struct step *step)
     }
 }
 
-static void bequeath(struct optimizer *optimizer, uint32_t donor, uint32_t heir)
+static void bequeath(struct fuser *fuser, uint32_t donor, uint32_t heir)
 {
-    struct buffer_record *records = optimizer->rank->buffers;
-    struct plan *plan = optimizer->builder->plan;
+    struct buffer_record *records = fuser->rank->buffers;
+    struct plan *plan = fuser->builder->planner->plan;
     records[donor].successor = heir + 1;
     records[heir].message->kind = WIRE__BUFFER__KIND__DONATED;
     records[heir].message->donor = records[donor].message->index;
@@ -205,24 +205,24 @@ static void bequeath(struct optimizer *optimizer, uint32_t donor, uint32_t heir)
     plan->overwrites = true;
 }
 
-void steps_take_donations(struct optimizer *optimizer)
+void steps_take_donations(struct fuser *fuser)
 {
-    if (!optimizer->builder->heirs)
+    if (!fuser->builder->heirs)
         return;
-    struct rank_builder *rank = optimizer->rank;
-    struct fate *fates = find_fates(optimizer);
+    struct rank_builder *rank = fuser->rank;
+    struct fate *fates = find_fates(fuser);
     size_t count;
-    const struct entry *entries = pin_steps(optimizer, fates, &count);
+    const struct entry *entries = pin_steps(fuser, fates, &count);
     for (size_t i = 0; i < count; i++) {
         if (!must_defer(fates, entries[i].step))
             continue;
         defer(fates, entries[i].step);
         /* A product stays with the formula that takes it in tiles, or it would exist whole. */
         if (i > 0 && !entries[i - 1].is_pinned &&
-            steps_are_paired(optimizer, entries[i - 1].step, entries[i].step))
+            steps_are_paired(fuser, entries[i - 1].step, entries[i].step))
             defer(fates, entries[i - 1].step);
     }
-    rank->steps = ARENA_ARRAY(optimizer->arena, struct step *, count);
+    rank->steps = ARENA_ARRAY(fuser->arena, struct step *, count);
     rank->step_count = 0;
     for (int deferred = 0; deferred <= 1; deferred++)
         for (size_t i = 0; i < count; i++)
@@ -230,5 +230,5 @@ void steps_take_donations(struct optimizer *optimizer)
                 rank->steps[rank->step_count++] = entries[i].step;
     for (uint32_t i = 0; i < rank->buffer_count; i++)
         if (inherits(&fates[i]))
-            bequeath(optimizer, fates[i].donor - 1, i);
+            bequeath(fuser, fates[i].donor - 1, i);
 }

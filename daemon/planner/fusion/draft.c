@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "daemon/planner/placement/formula.h"
+#include "daemon/planner/plan/types.h"
 
 enum {
     MAX_VIEWS = MAX_FORMULA_SOURCES + MAX_FORMULA_TARGETS + MAX_DIMS
@@ -46,18 +46,6 @@ static int add_source(struct draft *draft, const struct part *source)
         return overflow(draft);
     draft->sources[draft->source_count] = *source;
     return draft->source_count++;
-}
-
-/* Bit for bit, since 0 and -0 are different constants. */
-bool instructions_equal(const struct instruction *a, const struct instruction *b)
-{
-    if (a->operation != b->operation || a->index != b->index || a->dtype != b->dtype)
-        return false;
-    uint64_t bits[2];
-    memcpy(&bits[0], &a->constant.real, sizeof *bits);
-    memcpy(&bits[1], &b->constant.real, sizeof *bits);
-    return bits[0] == bits[1] && a->constant.integer == b->constant.integer &&
-           memcmp(a->arguments, b->arguments, sizeof a->arguments) == 0;
 }
 
 static int add_instruction(struct draft *draft, const struct instruction *new)

@@ -19,7 +19,6 @@ struct supply {
     int instructions[MAX_FORMULA_SOURCES];
 };
 
-bool instructions_equal(const struct instruction *a, const struct instruction *b);
 bool views_equal(const struct view *a, const struct view *b);
 
 void draft_start(struct draft *draft);

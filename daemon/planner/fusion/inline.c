@@ -3,7 +3,7 @@
  * Steps are visited from the last to the first, so a value's readers have already been fused with
  * their own. Branches of a chain that meet again are one reader by then. */
 #include "daemon/planner/fusion/draft.h"
-#include "daemon/planner/fusion/optimize.h"
+#include "daemon/planner/fusion/rewrites.h"
 
 enum {
     /* The most operations that are worth doing again to save a store and a load. */
@@ -33,7 +33,7 @@ struct value_facts {
 };
 
 struct inliner {
-    struct optimizer *optimizer;
+    struct fuser *fuser;
     struct value_facts *values;
     double *allocated; /* by position: what the earlier steps that cannot be inlined have written */
     int64_t drafts_left;
@@ -76,8 +76,7 @@ static void weigh(struct inliner *inliner, const struct step *step, struct value
         if (distinct_elements(&source->view) <= shape_volume(&result->shape) / NEGLIGIBLE_SHARE)
             continue;
         /* One that only this step reads would be computed with it, and is better stored with it. */
-        bool is_stored =
-            !own->is_inlinable || inliner->optimizer->usages[source->buffer].readers > 1;
+        bool is_stored = !own->is_inlinable || inliner->fuser->usages[source->buffer].readers > 1;
         value->is_light &= (own->is_light || is_stored) && inner_stride(&source->view) <= 1;
         value->operations += own->is_light ? own->operations : 0;
         value->bytes_read += own->is_light ? own->bytes_read : dtype_size(source->view.dtype);
@@ -88,22 +87,21 @@ static void weigh(struct inliner *inliner, const struct step *step, struct value
 
 static void weigh_all(struct inliner *inliner)
 {
-    const struct optimizer *optimizer = inliner->optimizer;
-    for (int position = 0; position < (int)optimizer->rank->step_count; position++) {
-        const struct step *step = optimizer->rank->steps[position];
+    const struct fuser *fuser = inliner->fuser;
+    for (int position = 0; position < (int)fuser->rank->step_count; position++) {
+        const struct step *step = fuser->rank->steps[position];
         const struct part *targets = step_targets(step);
         inliner->allocated[position + 1] = inliner->allocated[position];
         if (step->instructions && step->target_count == 1 &&
-            step->outlets[0].reduction == REDUCTION_NONE && part_is_private(optimizer, targets) &&
-            target_is_whole(optimizer, targets) && step_may_wait(optimizer, position)) {
+            step->outlets[0].reduction == REDUCTION_NONE && part_is_private(fuser, targets) &&
+            target_is_whole(fuser, targets) && step_may_wait(fuser, position)) {
             inliner->values[targets->buffer].is_inlinable = true;
             weigh(inliner, step, &inliner->values[targets->buffer]);
             continue;
         }
         for (int t = 0; t < step->target_count; t++)
-            if (optimizer->usages[targets[t].buffer].first_write == position)
-                inliner->allocated[position + 1] +=
-                    (double)buffer_of(optimizer, &targets[t])->bytes;
+            if (fuser->usages[targets[t].buffer].first_write == position)
+                inliner->allocated[position + 1] += (double)buffer_of(fuser, &targets[t])->bytes;
     }
 }
 
@@ -128,14 +126,14 @@ static bool is_worth_repeating(const struct step *producer, const struct view *w
 
 static bool is_worth_inlining(const struct inliner *inliner, int position)
 {
-    const struct optimizer *optimizer = inliner->optimizer;
-    const struct step *producer = optimizer->rank->steps[position];
+    const struct fuser *fuser = inliner->fuser;
+    const struct step *producer = fuser->rank->steps[position];
     const struct part *result = step_targets(producer);
     const struct value_facts *value = &inliner->values[result->buffer];
     double computed = 0;
     int last = position;
     for (const struct reader *reader = value->readers; reader; reader = reader->next) {
-        const struct step *step = optimizer->rank->steps[reader->position];
+        const struct step *step = fuser->rank->steps[reader->position];
         if (!step->instructions)
             return false;
         last = (int)max64(last, reader->position);
@@ -155,7 +153,7 @@ static bool is_worth_inlining(const struct inliner *inliner, int position)
     int64_t bytes = view_bytes(&result->view);
     int64_t slack = bytes / NEGLIGIBLE_SHARE;
     return inliner->allocated[last] - inliner->allocated[position] <= (double)slack ||
-           step_prolonged_bytes(optimizer, producer, last) <= bytes + slack;
+           step_prolonged_bytes(fuser, producer, last) <= bytes + slack;
 }
 
 static bool draft_inlined(struct draft *draft, const struct step *producer,
@@ -188,13 +186,13 @@ static void add_reader(struct inliner *inliner, const struct step *step, int pos
 {
     for (int i = 0; i < step->source_count; i++) {
         uint32_t buffer = step->parts[i].buffer;
-        struct usage *usage = &inliner->optimizer->usages[buffer];
+        struct usage *usage = &inliner->fuser->usages[buffer];
         struct value_facts *value = &inliner->values[buffer];
         usage->last_use = (int)max64(usage->last_use, position);
         if (!value->is_inlinable || (value->readers && value->readers->position == position) ||
             (known && reads_buffer(known, buffer)))
             continue;
-        struct reader *reader = ARENA_NEW(inliner->optimizer->arena, struct reader);
+        struct reader *reader = ARENA_NEW(inliner->fuser->arena, struct reader);
         *reader = (struct reader){value->readers, position};
         value->readers = reader;
     }
@@ -203,7 +201,7 @@ static void add_reader(struct inliner *inliner, const struct step *step, int pos
 /* Into all of its readers, or none. */
 static bool try_inline(struct inliner *inliner, int position)
 {
-    struct step **steps = inliner->optimizer->rank->steps;
+    struct step **steps = inliner->fuser->rank->steps;
     const struct step *producer = steps[position];
     const struct value_facts *value = &inliner->values[step_targets(producer)->buffer];
     if (!value->is_inlinable || !is_worth_inlining(inliner, position))
@@ -220,17 +218,17 @@ static bool try_inline(struct inliner *inliner, int position)
         /* Errors and `explain` name the op that computes, rather than the one that moves. */
         if (step->action == WIRE__STEP__ACTION_COPY)
             step->stage = producer->stage;
-        draft_commit(&inliner->draft, inliner->optimizer->arena, step);
+        draft_commit(&inliner->draft, inliner->fuser->arena, step);
     }
     return true;
 }
 
-void steps_inline(struct optimizer *optimizer)
+void steps_inline(struct fuser *fuser)
 {
-    struct rank_builder *rank = optimizer->rank;
-    struct inliner inliner = {optimizer,
-                              ARENA_ARRAY(optimizer->arena, struct value_facts, rank->buffer_count),
-                              ARENA_ARRAY(optimizer->arena, double, rank->step_count + 1),
+    struct rank_builder *rank = fuser->rank;
+    struct inliner inliner = {fuser,
+                              ARENA_ARRAY(fuser->arena, struct value_facts, rank->buffer_count),
+                              ARENA_ARRAY(fuser->arena, double, rank->step_count + 1),
                               DRAFTS_FOR_EACH_STEP * (int64_t)rank->step_count};
     weigh_all(&inliner);
     for (int position = (int)rank->step_count - 1; position >= 0; position--) {

@@ -1,7 +1,7 @@
 /* Two formulas of one shape become one if the later reads what the earlier writes or reads, element
  * for element. Only near neighbours are tried, so that no buffer lives much longer for it. */
 #include "daemon/planner/fusion/draft.h"
-#include "daemon/planner/fusion/optimize.h"
+#include "daemon/planner/fusion/rewrites.h"
 
 enum {
     MAX_DISTANCE = 12
@@ -15,13 +15,13 @@ static bool reduces(const struct step *step)
     return false;
 }
 
-static bool is_mergeable(const struct optimizer *optimizer, const struct step *step)
+static bool is_mergeable(const struct fuser *fuser, const struct step *step)
 {
     if (!step || step->action != WIRE__STEP__ACTION_FORMULA)
         return false;
     for (int t = 0; t < step->target_count; t++) {
         uint32_t buffer = step_targets(step)[t].buffer;
-        if (optimizer->usages[buffer].writers > 1 || optimizer->rank->buffers[buffer].is_wanted)
+        if (fuser->usages[buffer].writers > 1 || fuser->rank->buffers[buffer].is_wanted)
             return false;
     }
     return true;
@@ -76,8 +76,8 @@ static bool may_move(struct step *const *steps, int from, int to)
     return true;
 }
 
-static bool draft_merged(struct draft *draft, const struct optimizer *optimizer,
-                         const struct step *early, const struct step *late)
+static bool draft_merged(struct draft *draft, const struct fuser *fuser, const struct step *early,
+                         const struct step *late)
 {
     struct outlet outlets[MAX_FORMULA_TARGETS];
     struct supply supply;
@@ -87,14 +87,14 @@ static bool draft_merged(struct draft *draft, const struct optimizer *optimizer,
         supply.instructions[i] = -1;
     for (int t = 0; t < early->target_count; t++) {
         const struct part *target = &step_targets(early)[t];
-        int readers = optimizer->usages[target->buffer].readers;
+        int readers = fuser->usages[target->buffer].readers;
         for (int i = 0; i < late->source_count; i++) {
             if (late->parts[i].buffer == target->buffer) {
                 supply.instructions[i] = outlets[t].instruction;
                 readers--;
             }
         }
-        if (readers > 0 || !part_is_private(optimizer, target))
+        if (readers > 0 || !part_is_private(fuser, target))
             draft_add_target(draft, target, outlets[t]);
     }
     draft_add_step(draft, late, &supply, outlets);
@@ -103,52 +103,51 @@ static bool draft_merged(struct draft *draft, const struct optimizer *optimizer,
     return !draft->failed && draft_keeps_order(draft, early) && draft_keeps_order(draft, late);
 }
 
-static void count_readers(struct optimizer *optimizer, const struct step *step, int change)
+static void count_readers(struct fuser *fuser, const struct step *step, int change)
 {
     for (int i = 0; i < step->source_count; i++)
-        optimizer->usages[step->parts[i].buffer].readers += change;
+        fuser->usages[step->parts[i].buffer].readers += change;
 }
 
 /* Gives the position of the merged step, or -1. */
-static int try_merge(struct optimizer *optimizer, int first, int second)
+static int try_merge(struct fuser *fuser, int first, int second)
 {
-    struct step **steps = optimizer->rank->steps;
+    struct step **steps = fuser->rank->steps;
     struct step *early = steps[first];
     struct step *late = steps[second];
-    if (!is_mergeable(optimizer, early) || !are_related(early, late) ||
-        writes_source_of(late, early))
+    if (!is_mergeable(fuser, early) || !are_related(early, late) || writes_source_of(late, early))
         return -1;
     bool rises = may_move(steps, second, first);
     struct draft draft;
-    if (!(rises || may_move(steps, first, second)) || !draft_merged(&draft, optimizer, early, late))
+    if (!(rises || may_move(steps, first, second)) || !draft_merged(&draft, fuser, early, late))
         return -1;
-    count_readers(optimizer, early, -1);
-    count_readers(optimizer, late, -1);
-    draft_commit(&draft, optimizer->arena, late);
-    count_readers(optimizer, late, 1);
+    count_readers(fuser, early, -1);
+    count_readers(fuser, late, -1);
+    draft_commit(&draft, fuser->arena, late);
+    count_readers(fuser, late, 1);
     steps[first] = rises ? late : NULL;
     steps[second] = rises ? NULL : late;
     return rises ? first : second;
 }
 
-static int merge_with_earlier(struct optimizer *optimizer, int position)
+static int merge_with_earlier(struct fuser *fuser, int position)
 {
-    struct step **steps = optimizer->rank->steps;
+    struct step **steps = fuser->rank->steps;
     for (int first = position - 1; first >= 0 && first >= position - MAX_DISTANCE; first--) {
         if (steps[first] && !steps[first]->instructions)
             break;
-        int merged = try_merge(optimizer, first, position);
+        int merged = try_merge(fuser, first, position);
         if (merged >= 0)
             return merged;
     }
     return -1;
 }
 
-void steps_merge(struct optimizer *optimizer)
+void steps_merge(struct fuser *fuser)
 {
-    for (int position = 0; position < (int)optimizer->rank->step_count; position++) {
-        int merged = is_mergeable(optimizer, optimizer->rank->steps[position]) ? position : -1;
+    for (int position = 0; position < (int)fuser->rank->step_count; position++) {
+        int merged = is_mergeable(fuser, fuser->rank->steps[position]) ? position : -1;
         while (merged >= 0)
-            merged = merge_with_earlier(optimizer, merged);
+            merged = merge_with_earlier(fuser, merged);
     }
 }

@@ -4,7 +4,7 @@
 #include <assert.h>
 
 #include "daemon/planner/fusion/draft.h"
-#include "daemon/planner/fusion/optimize.h"
+#include "daemon/planner/fusion/rewrites.h"
 
 enum {
     CPU_TILE_BYTES = 1 << 20,
@@ -16,16 +16,16 @@ enum {
 };
 
 /* The rows of a tile, or 0 if the two steps are not to be tiled. */
-static int64_t tile_rows(const struct optimizer *optimizer, const struct step *product,
+static int64_t tile_rows(const struct fuser *fuser, const struct step *product,
                          const struct step *reader)
 {
     if (product->action != WIRE__STEP__ACTION_GEMM || reader->action != WIRE__STEP__ACTION_FORMULA)
         return 0;
     const struct part *result = step_targets(product);
     const int64_t *extent = result->view.shape.extent;
-    if (extent[0] != 1 || reader->reduced || !part_is_private(optimizer, result) ||
-        !optimizer->rank->buffers[result->buffer].is_sole_product ||
-        !target_is_whole(optimizer, result) || optimizer->usages[result->buffer].readers != 1)
+    if (extent[0] != 1 || reader->reduced || !part_is_private(fuser, result) ||
+        !fuser->rank->buffers[result->buffer].is_sole_product || !target_is_whole(fuser, result) ||
+        fuser->usages[result->buffer].readers != 1)
         return 0;
     const struct view matrix =
         view_dense(result->view.dtype, &(struct shape){2, {extent[1], extent[2]}});
@@ -33,32 +33,32 @@ static int64_t tile_rows(const struct optimizer *optimizer, const struct step *p
     for (const struct part *source = reader->parts; source < step_targets(reader); source++)
         is_read |= source->buffer == result->buffer && views_equal(&source->view, &matrix);
     int64_t bytes = view_bytes(&matrix);
-    int64_t tile = max64(optimizer->is_gpu ? GPU_TILE_BYTES : CPU_TILE_BYTES, bytes / MOST_TILES);
+    int64_t tile = max64(fuser->is_gpu ? GPU_TILE_BYTES : CPU_TILE_BYTES, bytes / MOST_TILES);
     int64_t rows = (tile / (bytes / extent[1]) + ROW_GRAIN - 1) / ROW_GRAIN * ROW_GRAIN;
     /* Every tile reads all of the right side. */
     bool pays = view_bytes(&product->parts[1].view) <= tile && rows <= extent[1] / LEAST_TILES;
     return is_read && pays ? rows : 0;
 }
 
-bool steps_are_paired(const struct optimizer *optimizer, const struct step *product,
+bool steps_are_paired(const struct fuser *fuser, const struct step *product,
                       const struct step *reader)
 {
-    return tile_rows(optimizer, product, reader) > 0;
+    return tile_rows(fuser, product, reader) > 0;
 }
 
-void steps_pair_products(struct optimizer *optimizer)
+void steps_pair_products(struct fuser *fuser)
 {
-    struct rank_builder *rank = optimizer->rank;
-    struct step **preludes = ARENA_ARRAY(optimizer->arena, struct step *, rank->step_count);
+    struct rank_builder *rank = fuser->rank;
+    struct step **preludes = ARENA_ARRAY(fuser->arena, struct step *, rank->step_count);
     size_t count = 0;
     for (int position = 0; position < (int)rank->step_count; position++) {
         struct step *step = rank->steps[position];
         if (step->action == WIRE__STEP__ACTION_GEMM) {
             const struct part *result = step_targets(step);
-            int reader = optimizer->usages[result->buffer].last_use;
-            if (!preludes[reader] && tile_rows(optimizer, step, rank->steps[reader]) > 0 &&
-                step_may_wait(optimizer, position) &&
-                step_prolonged_bytes(optimizer, step, reader) <= view_bytes(&result->view)) {
+            int reader = fuser->usages[result->buffer].last_use;
+            if (!preludes[reader] && tile_rows(fuser, step, rank->steps[reader]) > 0 &&
+                step_may_wait(fuser, position) &&
+                step_prolonged_bytes(fuser, step, reader) <= view_bytes(&result->view)) {
                 preludes[reader] = step;
                 continue;
             }
@@ -69,25 +69,24 @@ void steps_pair_products(struct optimizer *optimizer)
     }
 }
 
-static bool overwrites_operand(const struct optimizer *optimizer, const struct step *product,
+static bool overwrites_operand(const struct fuser *fuser, const struct step *product,
                                const struct step *reader)
 {
     for (const struct part *source = product->parts; source < step_targets(product); source++)
         for (int t = 0; t < reader->target_count; t++)
-            if (final_buffer(optimizer, source) ==
-                final_buffer(optimizer, &step_targets(reader)[t]))
+            if (final_buffer(fuser, source) == final_buffer(fuser, &step_targets(reader)[t]))
                 return true;
     return false;
 }
 
-static struct step *append_copy(struct optimizer *optimizer, const struct step *step)
+static struct step *append_copy(struct fuser *fuser, const struct step *step)
 {
-    struct arena *arena = optimizer->arena;
+    struct arena *arena = fuser->arena;
     struct step *copy = arena_copy(arena, step, sizeof *step);
     copy->parts = arena_copy(arena, step->parts, step_part_count(step) * sizeof *step->parts);
     copy->instructions =
         arena_copy(arena, step->instructions, step->instruction_count * sizeof *step->instructions);
-    return *ARENA_APPEND(arena, optimizer->rank->steps, optimizer->rank->step_count) = copy;
+    return *ARENA_APPEND(arena, fuser->rank->steps, fuser->rank->step_count) = copy;
 }
 
 static void keep_rows(struct view *view, int dim, int64_t first, int64_t count)
@@ -96,14 +95,14 @@ static void keep_rows(struct view *view, int dim, int64_t first, int64_t count)
     view->shape.extent[dim] = count;
 }
 
-static void append_tile(struct optimizer *optimizer, const struct step *product,
-                        const struct step *reader, int64_t first, int64_t rows)
+static void append_tile(struct fuser *fuser, const struct step *product, const struct step *reader,
+                        int64_t first, int64_t rows)
 {
-    struct step *multiply = append_copy(optimizer, product);
+    struct step *multiply = append_copy(fuser, product);
     struct part *tile = step_targets(multiply);
     keep_rows(&multiply->parts[0].view, 1, first, rows);
     keep_rows(&tile->view, 1, 0, rows);
-    struct step *consume = append_copy(optimizer, reader);
+    struct step *consume = append_copy(fuser, reader);
     for (struct part *part = consume->parts; part < consume->parts + step_part_count(consume);
          part++)
         keep_rows(&part->view, 0, part->buffer == tile->buffer ? 0 : first, rows);
@@ -129,9 +128,9 @@ static void share_room(struct rank_builder *rank, const struct step *product, ui
     shared->bytes = max64(shared->bytes, record->message->bytes);
 }
 
-void steps_tile_products(struct optimizer *optimizer)
+void steps_tile_products(struct fuser *fuser)
 {
-    struct rank_builder *rank = optimizer->rank;
+    struct rank_builder *rank = fuser->rank;
     struct step **steps = rank->steps;
     size_t count = rank->step_count;
     int tiles = 0;
@@ -142,11 +141,10 @@ void steps_tile_products(struct optimizer *optimizer)
         struct step *step = steps[position];
         assert(step);
         const struct step *reader = position + 1 < count ? steps[position + 1] : NULL;
-        int64_t rows = reader && reader->is_deferred == step->is_deferred
-                           ? tile_rows(optimizer, step, reader)
-                           : 0;
-        if (rows == 0 || tiles >= MOST_RANK_TILES || overwrites_operand(optimizer, step, reader)) {
-            *ARENA_APPEND(optimizer->arena, rank->steps, rank->step_count) = step;
+        int64_t rows =
+            reader && reader->is_deferred == step->is_deferred ? tile_rows(fuser, step, reader) : 0;
+        if (rows == 0 || tiles >= MOST_RANK_TILES || overwrites_operand(fuser, step, reader)) {
+            *ARENA_APPEND(fuser->arena, rank->steps, rank->step_count) = step;
         } else {
             const struct part *result = step_targets(step);
             int64_t all = result->view.shape.extent[1];
@@ -154,7 +152,7 @@ void steps_tile_products(struct optimizer *optimizer)
             record->successor = 0;
             record->message->bytes = record->message->bytes / all * rows;
             for (int64_t first = 0; first < all; first += rows, tiles++)
-                append_tile(optimizer, step, reader, first, min64(rows, all - first));
+                append_tile(fuser, step, reader, first, min64(rows, all - first));
             position++;
         }
         if (rows > 0)

@@ -1,8 +1,8 @@
-/* From a call to nodes: its own, or those of the op's definition. */
+/* Turns a call into nodes: its own, or those of the op's definition. */
 #include <assert.h>
-#include <string.h>
 
 #include "daemon/planner/graph/evaluate.h"
+#include "daemon/planner/plan/types.h"
 
 struct parsed_text {
     struct parsed_text *next;
@@ -12,22 +12,21 @@ struct parsed_text {
 
 static void count_op(struct evaluator *evaluator, struct node *node)
 {
-    struct builder *builder = evaluator->builder;
-    struct value *tensors;
+    struct planner *planner = evaluator->planner;
+    const struct value *tensors;
     evaluator->call_count++;
     evaluator->op_count += max64((int64_t)value_tensors(&node->arguments[0], &tensors), 1);
-    if (evaluator->op_count > MAX_OPS && !builder->failed) {
-        builder->failed = true;
-        error_set(builder->error, ERROR_INVALID,
-                  "the program has over %d ops, which is the limit; split it into several jobs",
-                  MAX_OPS);
-    }
+    if (evaluator->op_count > MAX_OPS)
+        (void)planner_fail(
+            planner, ERROR_INVALID,
+            "the program has over %d ops, which is the limit; split it into several jobs", MAX_OPS);
 }
 
 struct node *node_append(struct evaluator *evaluator, const struct node *node)
 {
-    struct node *added = arena_copy(evaluator->builder->arena, node, sizeof *node);
+    struct node *added = arena_copy(evaluator->planner->arena, node, sizeof *node);
     added->caller = evaluator->caller;
+    added->owner = evaluator->owner;
     if (evaluator->caller)
         added->position = evaluator->position;
     else
@@ -39,38 +38,21 @@ struct node *node_append(struct evaluator *evaluator, const struct node *node)
     added->previous = evaluator->last;
     *(evaluator->last ? &evaluator->last->next : &evaluator->first) = added;
     evaluator->last = added;
-    builder_spend(evaluator->builder, 0);
+    planner_spend(evaluator->planner, 0);
     return added;
-}
-
-bool node_resolve(const struct node *call, const char *name, struct value *value)
-{
-    for (const struct local *local = call->locals; local; local = local->next) {
-        if (strcmp(local->name, name) == 0) {
-            *value = local->value;
-            return true;
-        }
-    }
-    for (int p = 0; p < MAX_PARAMETERS && call->op->parameters[p].name; p++) {
-        if (strcmp(call->op->parameters[p].name, name) == 0) {
-            *value = call->arguments[p];
-            return true;
-        }
-    }
-    return false;
 }
 
 static const struct syntax *text_parse(struct evaluator *evaluator, const char *text)
 {
-    struct builder *builder = evaluator->builder;
+    struct planner *planner = evaluator->planner;
     struct parsed_text **bucket = &evaluator->texts[(uintptr_t)text % TEXT_BUCKETS];
     for (const struct parsed_text *known = *bucket; known; known = known->next)
         if (known->text == text)
             return &known->syntax;
     struct parsed_text parsed = {*bucket, text};
-    if (!syntax_parse(builder->arena, text, &parsed.syntax, builder->error))
+    if (!syntax_parse(planner->arena, text, &parsed.syntax, planner->error))
         return NULL;
-    *bucket = arena_copy(builder->arena, &parsed, sizeof parsed);
+    *bucket = arena_copy(planner->arena, &parsed, sizeof parsed);
     return &(*bucket)->syntax;
 }
 
@@ -89,7 +71,7 @@ bool text_evaluate(struct evaluator *evaluator, struct node *call, const char *t
             valid = evaluate_all(evaluator, statement->values[i], list);
         assert(!valid || statement->target_count <= list->count);
         for (size_t i = 0; valid && i < statement->target_count; i++)
-            node_define(evaluator->builder, call, statement->targets[i], list->items[i]);
+            node_define(evaluator->planner, call, statement->targets[i], list->items[i]);
     }
     evaluator->scope = outer;
     return valid;
@@ -98,11 +80,10 @@ bool text_evaluate(struct evaluator *evaluator, struct node *call, const char *t
 bool value_apply(struct evaluator *evaluator, const char *name, struct value *value,
                  const struct value *other)
 {
-    struct builder *builder = evaluator->builder;
-    struct node call = {.op = op_find(name, true, builder->error)};
+    struct planner *planner = evaluator->planner;
+    struct node call = {.op = op_find(evaluator->ops, name, true, planner->error)};
     struct value list = {.kind = VALUE_LIST};
-    if (!node_bind(builder->arena, &call, 0, *value, builder->error) ||
-        (other && !node_bind(builder->arena, &call, 1, *other, builder->error)) ||
+    if (!node_bind(planner, &call, 0, *value) || (other && !node_bind(planner, &call, 1, *other)) ||
         !node_apply(evaluator, &call, &list))
         return false;
     assert(list.count == 1);
@@ -112,7 +93,7 @@ bool value_apply(struct evaluator *evaluator, const char *name, struct value *va
 
 bool value_widen(struct evaluator *evaluator, struct value *value)
 {
-    if (value->kind != VALUE_TENSOR || !dtype_is_half(value->tensor->layout.dtype))
+    if (value->kind != VALUE_TENSOR || !dtype_is_half(value->tensor->dtype))
         return true;
     const char *name = value->tensor->name;
     if (!value_apply(evaluator, "cast", value, &(struct value){VALUE_DTYPE, .dtype = DTYPE_F32}))
@@ -123,7 +104,7 @@ bool value_widen(struct evaluator *evaluator, struct value *value)
 
 static bool bind_defaults(struct evaluator *evaluator, struct node *call)
 {
-    struct builder *builder = evaluator->builder;
+    struct planner *planner = evaluator->planner;
     static const struct op nameless = {"default"};
     for (int p = 0; p < MAX_PARAMETERS; p++) {
         const char *text = call->op->parameters[p].otherwise;
@@ -131,7 +112,7 @@ static bool bind_defaults(struct evaluator *evaluator, struct node *call)
             continue;
         struct value list;
         if (!text_evaluate(evaluator, &(struct node){.op = &nameless}, text, &list) ||
-            !node_bind(builder->arena, call, p, list.items[0], builder->error))
+            !node_bind(planner, call, p, list.items[0]))
             return false;
     }
     return true;
@@ -141,14 +122,14 @@ static bool bind_defaults(struct evaluator *evaluator, struct node *call)
  * gradients and not those of its parts. */
 static void record_call(struct evaluator *evaluator, struct node *call, struct value *results)
 {
-    struct builder *builder = evaluator->builder;
+    struct planner *planner = evaluator->planner;
     for (size_t i = 0; i < results->count; i++)
         if (results->items[i].kind != VALUE_TENSOR)
             return;
-    call->defined = arena_copy(builder->arena, results->items, results->count * sizeof *results);
+    call->defined = arena_copy(planner->arena, results->items, results->count * sizeof *results);
     for (size_t i = 0; i < results->count; i++) {
-        const struct layout *layout = &results->items[i].tensor->layout;
-        node_add_result(builder, call, layout->dtype, &layout->shape);
+        const struct tensor *defined = results->items[i].tensor;
+        node_add_result(planner, call, defined->dtype, &defined->shape);
         results->items[i].tensor = call->results[i];
     }
     node_append(evaluator, call);
@@ -167,34 +148,47 @@ static bool expand_definition(struct evaluator *evaluator, struct node *call, st
     call->locals = scope.locals;
     if (op_has_gradient(call->op))
         record_call(evaluator, call, results);
-    if (!call->op->widens || first.kind != VALUE_TENSOR ||
-        !dtype_is_half(first.tensor->layout.dtype))
+    if (!call->op->widens || first.kind != VALUE_TENSOR || !dtype_is_half(first.tensor->dtype))
         return true;
-    const struct value half = {VALUE_DTYPE, .dtype = first.tensor->layout.dtype};
+    const struct value half = {VALUE_DTYPE, .dtype = first.tensor->dtype};
     for (size_t i = 0; i < results->count; i++) {
         struct value *result = &results->items[i];
-        if (result->kind == VALUE_TENSOR && result->tensor->layout.dtype == DTYPE_F32 &&
+        if (result->kind == VALUE_TENSOR && result->tensor->dtype == DTYPE_F32 &&
             !value_apply(evaluator, "cast", result, &half))
             return false;
     }
     return true;
 }
 
-/* For a call that has passed its checks, and has no steps of its own. */
+/* Expands a call that stays one node, with the nodes of its definition as its body. */
+static bool expand_body(struct evaluator *evaluator, struct node *call, struct value *results)
+{
+    struct arena *arena = evaluator->planner->arena;
+    struct node *owner = evaluator->owner = arena_copy(arena, call, sizeof *call);
+    bool valid = expand_definition(evaluator, call, results);
+    evaluator->owner = NULL;
+    for (size_t i = 0; valid && i < results->count; i++)
+        *ARENA_APPEND(arena, owner->results, owner->result_count) = results->items[i].tensor;
+    return valid;
+}
+
+/* Expands a call that has passed its checks, and has no steps of its own. */
 static bool expand(struct evaluator *evaluator, struct node *call, struct value *results)
 {
     if (call->op->expand)
         return call->op->expand(evaluator, call, results);
+    if (call->definition && call->factors && !evaluator->owner)
+        return expand_body(evaluator, call, results);
     if (call->definition)
         return expand_definition(evaluator, call, results);
     if (!call->op->has_no_result)
-        *ARENA_APPEND(evaluator->builder->arena, results->items, results->count) =
+        *ARENA_APPEND(evaluator->planner->arena, results->items, results->count) =
             call->arguments[0];
     return true;
 }
 
-/* The same for a call that the program makes. Each of its results is a new tensor, even if the op
- * changes nothing, because `grad` must tell the two apart. */
+/* Expands such a call if the program itself makes it. Each of its results is a new tensor, even if
+ * the op changes nothing, because `grad` must tell the two apart. */
 static bool expand_for_program(struct evaluator *evaluator, struct node *call,
                                struct value *results)
 {
@@ -213,22 +207,23 @@ static bool expand_for_program(struct evaluator *evaluator, struct node *call,
 
 bool node_apply(struct evaluator *evaluator, struct node *call, struct value *list)
 {
-    struct builder *builder = evaluator->builder;
+    struct planner *planner = evaluator->planner;
     const struct op *op = call->op;
     call->definition = op->definition;
-    if (!bind_defaults(evaluator, call) || (op->infer && !op->infer(builder, call)))
+    call->factors = op->factors;
+    if (!bind_defaults(evaluator, call) || (op->infer && !op->infer(planner, call)))
         return false;
-    if (op->lower && (call->result_count > 0 || op->has_no_result)) {
+    if ((op->place || op->compute) && (call->result_count > 0 || op->has_no_result)) {
         node_append(evaluator, call);
         for (size_t i = 0; i < call->result_count; i++)
-            *ARENA_APPEND(builder->arena, list->items, list->count) =
+            *ARENA_APPEND(planner->arena, list->items, list->count) =
                 value_of_tensor(call->results[i]);
-        return !builder->failed;
+        return !planner->failed;
     }
     struct value results = {.kind = VALUE_LIST};
     if (!(evaluator->caller ? expand : expand_for_program)(evaluator, call, &results))
         return false;
     for (size_t i = 0; i < results.count; i++)
-        *ARENA_APPEND(builder->arena, list->items, list->count) = results.items[i];
-    return !builder->failed;
+        *ARENA_APPEND(planner->arena, list->items, list->count) = results.items[i];
+    return !planner->failed;
 }

@@ -1,5 +1,6 @@
 #include "daemon/planner/graph/arguments.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 bool argument_is_given(const struct node *node, int parameter)
@@ -14,12 +15,12 @@ const char *argument_label(const struct node *node, int parameter)
 
 const struct shape *argument_shape(const struct node *node, int parameter)
 {
-    return &node->arguments[parameter].tensor->layout.shape;
+    return &node->arguments[parameter].tensor->shape;
 }
 
 enum dtype argument_dtype(const struct node *node, int parameter)
 {
-    return node->arguments[parameter].tensor->layout.dtype;
+    return node->arguments[parameter].tensor->dtype;
 }
 
 bool refuse_shape(const struct node *node, int parameter, const char *advice, struct error *error)
@@ -68,57 +69,77 @@ bool require_shape(const struct node *node, int parameter, const struct shape *s
     return fail(error, ERROR_INVALID, "%sit must be %s", error->message, shape_text(shape).text);
 }
 
-bool require_between(const struct value *value, const char *name, double least, double most,
-                     struct error *error)
+bool require_between(struct planner *planner, const struct value *value, const char *name,
+                     double least, double most)
 {
-    if (value->kind != VALUE_NUMBER || (value->number.real >= least && value->number.real <= most))
+    if (value->kind != VALUE_NUMBER || number_is_between(planner, value->number, least, most))
         return true;
     if (isinf(most))
-        return fail(error, ERROR_INVALID, "%s is %.12g; it must be %.12g or more", name,
+        return fail(planner->error, ERROR_INVALID, "%s is %.12g; it must be %.12g or more", name,
                     value->number.real, least);
-    return fail(error, ERROR_INVALID, "%s is %.12g; it must be from %.12g to %.12g", name,
+    return fail(planner->error, ERROR_INVALID, "%s is %.12g; it must be from %.12g to %.12g", name,
                 value->number.real, least, most);
 }
 
-void define_integer(struct builder *builder, struct node *node, const char *name, int64_t integer)
+bool read_dim(const struct value *value, const struct tensor *tensor, int *dim, struct error *error)
 {
-    node_define(builder, node, name, value_of_integer(integer));
+    /* As in PyTorch, a 0-d tensor answers to 0 and -1. */
+    int64_t dims = max64(tensor->shape.dims, 1);
+    int64_t given = value->kind == VALUE_NONE ? 0 : value->number.integer;
+    if (given < -dims || given >= dims)
+        return fail(error, ERROR_INVALID,
+                    "%s is %s, so it has no dim %" PRId64 "; use %" PRId64 " to %" PRId64,
+                    tensor_label(tensor, "the input"), shape_text(&tensor->shape).text, given,
+                    -dims, dims - 1);
+    *dim = (int)((given + dims) % dims);
+    return true;
 }
 
-void define_shape(struct builder *builder, struct node *node, const char *name,
-                  const struct shape *shape)
+bool read_plain_dim(struct node *node, int parameter, int tensor, struct error *error)
 {
-    node_define(builder, node, name, value_of_integers(builder->arena, shape->extent, shape->dims));
+    int dim;
+    if (!read_dim(&node->arguments[parameter], node->arguments[tensor].tensor, &dim, error))
+        return false;
+    node->arguments[parameter] = value_of_integer(dim);
+    return true;
 }
 
-struct layout layout_resized(struct builder *builder, const struct layout *layout,
-                             const struct shape *shape, unsigned kept)
+bool read_dims(const struct value *list, const struct tensor *tensor, unsigned *dims,
+               struct error *error)
 {
-    const struct placement *before = layout->placement;
-    struct placement *placement = placement_create(builder->arena, before->size, before->reduction);
-    for (int member = 0; member < before->size; member++) {
-        const struct shard *shard = &before->shards[member];
-        struct box box = box_whole(shape);
-        for (int d = 0; d < shape->dims; d++) {
-            if (kept >> d & 1) {
-                box.offset[d] = shard->box.offset[d];
-                box.extent[d] = shard->box.extent[d];
-            }
-        }
-        bool stays_empty = shard->cell < 0 && (shard->box.absent || box_volume(&box) > 0);
-        placement->shards[member].box = stays_empty ? box_absent(shape->dims) : box;
-        placement->shards[member].term = shard->term;
+    size_t count = list->kind == VALUE_LIST ? list->count : 0;
+    unsigned all = (1U << tensor->shape.dims) - 1;
+    *dims = count ? 0 : all;
+    for (size_t i = 0; i < count; i++) {
+        int dim;
+        if (!read_dim(&list->items[i], tensor, &dim, error))
+            return false;
+        if (*dims >> dim & 1)
+            return fail(error, ERROR_INVALID, "dim %d is named twice", dim);
+        *dims |= 1U << dim;
     }
-    return (struct layout){layout->dtype, *shape, layout->group,
-                           placement_finish(builder->arena, placement)};
+    *dims &= all;
+    return true;
 }
 
-struct part part_reshaped(struct builder *builder, const struct part *part,
-                          const struct shape *shape)
+int64_t *read_integers(struct arena *arena, const struct value *list)
 {
-    struct part dense = part_dense(builder, part, part->view.dtype);
-    int64_t offset = dense.view.offset;
-    dense.view = view_dense(dense.view.dtype, shape);
-    dense.view.offset = offset;
-    return dense;
+    int64_t *integers = ARENA_ARRAY(arena, int64_t, list->count);
+    for (size_t i = 0; i < list->count; i++)
+        integers[i] = list->items[i].number.integer;
+    return integers;
+}
+
+bool require_arithmetic(const struct tensor *tensor, const char *label, struct error *error)
+{
+    return dtype_is_arithmetic(tensor->dtype) ||
+           fail(error, ERROR_INVALID,
+                "%s is %s, but arithmetic takes f64, f32, bf16, f16, i64 or i32%s",
+                tensor_label(tensor, label), dtype_name(tensor->dtype),
+                dtype_is_real(tensor->dtype) ? "; use cast" : "");
+}
+
+bool require_computable(const struct tensor *tensor, const char *label, struct error *error)
+{
+    return tensor->dtype == DTYPE_BOOL || require_arithmetic(tensor, label, error);
 }

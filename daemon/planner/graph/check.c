@@ -1,8 +1,12 @@
-/* program_check(): what can be said about a program without its tensors.
+/* Checks what can be said about a program without its tensors.
  *
  * An op's count of results can depend on whether an argument is `none` or false. No op turns a
  * tensor into either, so it is enough to evaluate the expressions that consist of numbers. */
 #include <string.h>
+
+/* The table of names is in the planner's arena, since a pass may end on the spot. */
+#define uthash_malloc(size) arena_allocate(checker->evaluator.planner->arena, 1, size)
+#define uthash_free(memory, size) (void)(memory)
 #include <uthash.h>
 
 #include "daemon/planner/graph/evaluate.h"
@@ -18,23 +22,24 @@ struct named_value {
 
 struct checker {
     struct evaluator evaluator; /* first, so that its callback can find the rest */
-    const Wire__Program *request;
     struct named_value *names;
     uint32_t result_count;
 };
 
-static bool check_calls(struct arena *arena, const struct expression *expression,
-                        struct error *error)
+static bool check_calls(const struct evaluator *evaluator, const struct expression *expression)
 {
+    struct planner *planner = evaluator->planner;
     if (expression->kind == EXPRESSION_CALL) {
-        const struct op *op = op_find(expression->text, false, error);
-        if (op && !call_match(arena, op, expression, error))
-            error_prefix(error, "%s", op->name);
-        if (error->code != ERROR_NONE)
-            return fail_at(error, expression->position);
+        const struct op *op = op_find(evaluator->ops, expression->text, false, planner->error);
+        if (!op)
+            return fail_at(planner->error, expression->position);
+        if (!call_match(planner->arena, evaluator->ops, &op, expression, planner->error)) {
+            error_prefix(planner->error, "%s", op->name);
+            return fail_at(planner->error, expression->position);
+        }
     }
     for (size_t i = 0; i < expression->count; i++)
-        if (!check_calls(arena, expression->items[i].value, error))
+        if (!check_calls(evaluator, expression->items[i].value))
             return false;
     return true;
 }
@@ -44,7 +49,7 @@ static void define(struct checker *checker, const char *name, struct value value
     struct named_value *named;
     HASH_FIND_STR(checker->names, name, named);
     if (!named) {
-        named = ARENA_NEW(checker->evaluator.builder->arena, struct named_value);
+        named = ARENA_NEW(checker->evaluator.planner->arena, struct named_value);
         named->name = name;
         HASH_ADD_KEYPTR(hh, checker->names, name, strlen(name), named);
     }
@@ -60,35 +65,37 @@ static bool resolve(struct evaluator *evaluator, const char *name, struct value 
     return named != NULL;
 }
 
-static bool has_only_elementwise_calls(const struct expression *expression, struct error *error)
+static const struct op *op_of(const struct checker *checker, const struct expression *call)
+{
+    return op_find(checker->evaluator.ops, call->text, false, checker->evaluator.planner->error);
+}
+
+static bool has_only_elementwise_calls(const struct checker *checker,
+                                       const struct expression *expression)
 {
     if (expression->kind == EXPRESSION_CALL &&
-        op_find(expression->text, false, error)->parameters[0].kind != PARAMETER_OPERAND)
+        op_of(checker, expression)->parameters[0].kind != PARAMETER_OPERAND)
         return false;
     for (size_t i = 0; i < expression->count; i++)
-        if (!has_only_elementwise_calls(expression->items[i].value, error))
+        if (!has_only_elementwise_calls(checker, expression->items[i].value))
             return false;
     return true;
 }
 
-/* A number or `none`, if the expression is one. Its errors are for the planner to report. */
+/* Gives the number or `none` that an expression is, if any. The graph pass reports its errors. */
 static struct value constant_of(struct checker *checker, const struct expression *expression)
 {
     struct value list = {.kind = VALUE_LIST};
-    struct error *error = checker->evaluator.builder->error;
-    bool is_known = has_only_elementwise_calls(expression, error) &&
+    bool is_known = has_only_elementwise_calls(checker, expression) &&
                     evaluate_all(&checker->evaluator, expression, &list) && list.count == 1 &&
                     (list.items[0].kind == VALUE_NUMBER || list.items[0].kind == VALUE_NONE);
-    error->code = ERROR_NONE;
     return is_known ? list.items[0] : unknown;
 }
 
 static bool has_argument(struct checker *checker, const struct op *op,
-                         const struct expression *call, const char *name)
+                         const struct expression *call, const int *parameters, const char *name)
 {
-    struct builder *builder = checker->evaluator.builder;
-    const int *parameters = call_match(builder->arena, op, call, builder->error);
-    for (size_t i = 0; parameters && i < call->count; i++) {
+    for (size_t i = 0; i < call->count; i++) {
         if (strcmp(op->parameters[parameters[i]].name, name) != 0)
             continue;
         const struct value given = constant_of(checker, call->items[i].value);
@@ -101,26 +108,33 @@ static bool has_argument(struct checker *checker, const struct op *op,
 
 static uint32_t value_count(struct checker *checker, const struct expression *call)
 {
-    struct builder *builder = checker->evaluator.builder;
-    const struct op *op =
-        call->kind == EXPRESSION_CALL ? op_find(call->text, false, builder->error) : NULL;
-    if (!op)
+    struct planner *planner = checker->evaluator.planner;
+    if (call->kind != EXPRESSION_CALL)
         return 1;
+    const struct op *op = op_of(checker, call);
+    const int *parameters =
+        call_match(planner->arena, checker->evaluator.ops, &op, call, planner->error);
     for (size_t i = 0; i < COUNT_OF(op->results_with); i++)
-        if (op->results_with[i] && !has_argument(checker, op, call, op->results_with[i]))
+        if (op->results_with[i] &&
+            !has_argument(checker, op, call, parameters, op->results_with[i]))
             return 1;
     if (op->result_count || op->has_no_result)
         return op->result_count;
-    const int *parameters = call_match(builder->arena, op, call, builder->error);
     uint32_t tensors = 0;
-    for (size_t i = 0; parameters && i < call->count; i++)
-        tensors += op->parameters[parameters[i]].kind == PARAMETER_TENSORS;
+    for (size_t i = 0; i < call->count; i++) {
+        if (op->parameters[parameters[i]].kind != PARAMETER_TENSORS)
+            continue;
+        /* A number among the tensors makes it a call of a namesake, as in gather(x, dim, index). */
+        if (constant_of(checker, call->items[i].value).kind == VALUE_NUMBER)
+            return 1;
+        tensors++;
+    }
     return tensors ? tensors : 1;
 }
 
 static void follow_statement(struct checker *checker, const struct statement *statement)
 {
-    struct arena *arena = checker->evaluator.builder->arena;
+    struct arena *arena = checker->evaluator.planner->arena;
     struct value values = {.kind = VALUE_LIST};
     for (size_t i = 0; i < statement->value_count; i++) {
         uint32_t count = value_count(checker, statement->values[i]);
@@ -135,38 +149,20 @@ static void follow_statement(struct checker *checker, const struct statement *st
         checker->result_count = (uint32_t)values.count;
 }
 
-static bool check_program(void *context)
+bool syntax_check(struct planner *planner, op_list ops, const struct syntax *syntax,
+                  const Wire__Program *request, uint32_t *result_count)
 {
-    struct checker *checker = context;
-    struct builder *builder = checker->evaluator.builder;
-    struct syntax syntax;
-    if (!syntax_parse(builder->arena, checker->request->text, &syntax, builder->error))
-        return false;
-    for (size_t i = 0; i < checker->request->n_numbers; i++) {
-        const Wire__Number *given = checker->request->numbers[i];
-        define(checker, given->name,
-               (struct value){.kind = VALUE_NUMBER, .number = number_as_bound(given)});
-    }
-    for (size_t s = 0; s < syntax.count; s++) {
-        const struct statement *statement = &syntax.statements[s];
+    struct checker checker = {.evaluator = {planner, ops, .resolve = resolve}};
+    for (size_t i = 0; i < request->n_numbers; i++)
+        define(&checker, request->numbers[i]->name,
+               value_of_number(number_of_request(planner, request, i)));
+    for (size_t s = 0; s < syntax->count; s++) {
+        const struct statement *statement = &syntax->statements[s];
         for (size_t i = 0; i < statement->value_count; i++)
-            if (!check_calls(builder->arena, statement->values[i], builder->error))
+            if (!check_calls(&checker.evaluator, statement->values[i]))
                 return false;
-        follow_statement(checker, statement);
+        follow_statement(&checker, statement);
     }
-    return true;
-}
-
-bool program_check(const Wire__Program *request, uint32_t *result_count, struct error *error)
-{
-    static const struct world no_cluster;
-    struct builder *builder = builder_create(&no_cluster, error);
-    struct checker checker = {.evaluator = {builder, .resolve = resolve}, .request = request};
-    error->code = ERROR_NONE;
-    builder_limit_memory(builder, strlen(request->text));
-    bool valid = builder_run(builder, check_program, &checker);
-    HASH_CLEAR(hh, checker.names);
-    builder_finish(builder, false);
     *result_count = checker.result_count;
-    return valid;
+    return true;
 }

@@ -1,4 +1,4 @@
-/* The first pass: from expressions to values, adding a node for each op on tensors. */
+/* Evaluates expressions to values, adding a node for each op on tensors. */
 #include "daemon/planner/graph/evaluate.h"
 
 #include <assert.h>
@@ -17,8 +17,8 @@ static bool fail_in(const struct evaluator *evaluator, const struct op *op,
     if (evaluator->caller)
         return false;
     if (op)
-        error_prefix(evaluator->builder->error, "%s", op->name);
-    return fail_at(evaluator->builder->error, position);
+        error_prefix(evaluator->planner->error, "%s", op->name);
+    return fail_at(evaluator->planner->error, position);
 }
 
 static bool read_word(const char *word, struct value *value)
@@ -63,8 +63,8 @@ static bool evaluate_name(struct evaluator *evaluator, const struct expression *
     if (!(is_word && words_first) && !evaluator->scope && evaluator->resolve &&
         evaluator->resolve(evaluator, name->text, value))
         return true;
-    struct error *error = evaluator->builder->error;
-    if (evaluator->builder->failed)
+    struct error *error = evaluator->planner->error;
+    if (evaluator->planner->failed)
         return fail_in(evaluator, NULL, name->position);
     if (is_word) {
         *value = word;
@@ -101,32 +101,64 @@ static bool evaluate_choice(struct evaluator *evaluator, const struct expression
     if (!evaluate(evaluator, call->items[0].value, false, &condition))
         return false;
     assert(condition.kind == VALUE_NUMBER);
-    return evaluate_all(evaluator, call->items[condition.number.real != 0 ? 1 : 2].value, list);
+    bool is_false = number_is_between(evaluator->planner, condition.number, 0, 0);
+    return evaluate_all(evaluator, call->items[is_false ? 2 : 1].value, list);
+}
+
+/* Gives the position of the first argument that does not suit its parameter, or else their count.
+ */
+static size_t bind_all(struct planner *planner, struct node *node, const int *parameters,
+                       const struct value *values, size_t count)
+{
+    size_t i = 0;
+    while (i < count && node_bind(planner, node, parameters[i], values[i]) &&
+           planner_spend(planner, 0))
+        i++;
+    return i;
+}
+
+/* Tries the later ops of the node's name. If none suits, the error is that of the last tried. */
+static size_t bind_namesake(struct evaluator *evaluator, struct node *node,
+                            const struct expression *call, const struct value *values, size_t wrong)
+{
+    struct planner *planner = evaluator->planner;
+    struct error mismatch;
+    for (const struct op *op = node->op;
+         wrong < call->count && !planner->failed && (op = op_namesake(evaluator->ops, op));) {
+        const int *parameters = call_match(planner->arena, evaluator->ops, &op, call, &mismatch);
+        if (!parameters)
+            break;
+        *node = (struct node){.op = op, .position = call->position};
+        wrong = bind_all(planner, node, parameters, values, call->count);
+    }
+    return wrong;
 }
 
 static bool evaluate_call(struct evaluator *evaluator, const struct expression *call,
                           struct value *list)
 {
-    struct builder *builder = evaluator->builder;
+    struct planner *planner = evaluator->planner;
+    struct error *error = planner->error;
     if (evaluator->scope && strcmp(call->text, "if") == 0)
         return evaluate_choice(evaluator, call, list);
-    struct node node = {.op = op_find(call->text, evaluator->scope != NULL, builder->error),
+    struct node node = {.op = op_find(evaluator->ops, call->text, evaluator->scope != NULL, error),
                         .position = call->position};
     const int *parameters =
-        node.op ? call_match(builder->arena, node.op, call, builder->error) : NULL;
+        node.op ? call_match(planner->arena, evaluator->ops, &node.op, call, error) : NULL;
     if (!parameters)
         return fail_in(evaluator, node.op, call->position);
+    struct value *values = ARENA_ARRAY(planner->arena, struct value, call->count);
     for (size_t i = 0; i < call->count; i++) {
         enum parameter_kind kind = node.op->parameters[parameters[i]].kind;
         bool wants_word =
             kind == PARAMETER_DTYPE || kind == PARAMETER_REDUCTION || kind == PARAMETER_PLACEMENT;
-        struct value value;
-        if (!evaluate(evaluator, call->items[i].value, wants_word, &value))
+        if (!evaluate(evaluator, call->items[i].value, wants_word, &values[i]))
             return false;
-        if (!node_bind(builder->arena, &node, parameters[i], value, builder->error) ||
-            !builder_spend(builder, 0))
-            return fail_in(evaluator, node.op, call->items[i].position);
     }
+    size_t wrong = bind_all(planner, &node, parameters, values, call->count);
+    wrong = bind_namesake(evaluator, &node, call, values, wrong);
+    if (wrong < call->count)
+        return fail_in(evaluator, node.op, call->items[wrong].position);
     return apply(evaluator, &node, list);
 }
 
@@ -149,16 +181,16 @@ static bool words_equal(const struct value *a, const struct value *b)
 static bool evaluate_operator(struct evaluator *evaluator, const char *symbol,
                               struct position position, struct value *left, struct value right)
 {
-    struct builder *builder = evaluator->builder;
+    struct planner *planner = evaluator->planner;
     if (evaluator->scope && strchr("=!", *symbol) &&
         (is_comparable_word(left) || is_comparable_word(&right))) {
         *left = value_of_boolean(words_equal(left, &right) == (*symbol == '='));
         return true;
     }
-    struct node node = {.op = op_find(*symbol == '@' ? "matmul" : symbol, true, builder->error),
-                        .position = position};
-    if (!node_bind(builder->arena, &node, 0, *left, builder->error) ||
-        !node_bind(builder->arena, &node, 1, right, builder->error))
+    struct node node = {
+        .op = op_find(evaluator->ops, *symbol == '@' ? "matmul" : symbol, true, planner->error),
+        .position = position};
+    if (!node_bind(planner, &node, 0, *left) || !node_bind(planner, &node, 1, right))
         return fail_in(evaluator, node.op, position);
     struct value results = {.kind = VALUE_LIST};
     if (!apply(evaluator, &node, &results) || results.count == 0)
@@ -187,7 +219,7 @@ static bool evaluate_chain(struct evaluator *evaluator, const struct expression 
 static bool evaluate(struct evaluator *evaluator, const struct expression *expression,
                      bool words_first, struct value *value)
 {
-    struct builder *builder = evaluator->builder;
+    struct planner *planner = evaluator->planner;
     *value = (struct value){.kind = VALUE_LIST};
     switch (expression->kind) {
     case EXPRESSION_NUMBER:
@@ -199,11 +231,13 @@ static bool evaluate(struct evaluator *evaluator, const struct expression *expre
     case EXPRESSION_NAME:
         return evaluate_name(evaluator, expression, words_first, value);
     case EXPRESSION_LIST:
-        value->items = ARENA_ARRAY(builder->arena, struct value, expression->count);
+        value->items = ARENA_ARRAY(planner->arena, struct value, expression->count);
         value->count = expression->count;
-        for (size_t i = 0; i < expression->count; i++)
+        for (size_t i = 0; i < expression->count; i++) {
             if (!evaluate(evaluator, expression->items[i].value, words_first, &value->items[i]))
                 return false;
+            value->may_vary |= value_may_vary(&value->items[i]);
+        }
         return true;
     case EXPRESSION_CALL:
         if (!evaluate_call(evaluator, expression, value))
@@ -212,7 +246,7 @@ static bool evaluate(struct evaluator *evaluator, const struct expression *expre
             *value = value->items[0];
             return true;
         }
-        error_set(builder->error, ERROR_INVALID,
+        error_set(planner->error, ERROR_INVALID,
                   "%s gives %zu values where one is needed; call it in a statement of its own",
                   expression->text, value->count);
         return fail_in(evaluator, NULL, expression->position);
@@ -227,13 +261,13 @@ bool evaluate_all(struct evaluator *evaluator, const struct expression *expressi
     if (expression->kind == EXPRESSION_CALL)
         return evaluate_call(evaluator, expression, list);
     return evaluate(evaluator, expression, false,
-                    ARENA_APPEND(evaluator->builder->arena, list->items, list->count));
+                    ARENA_APPEND(evaluator->planner->arena, list->items, list->count));
 }
 
 struct tensor *value_as_tensor(struct evaluator *evaluator, const struct value *value,
                                struct position position)
 {
-    struct error *error = evaluator->builder->error;
+    struct error *error = evaluator->planner->error;
     if (value->kind == VALUE_TENSOR)
         return value->tensor;
     if (value->kind != VALUE_NUMBER) {
@@ -246,8 +280,9 @@ struct tensor *value_as_tensor(struct evaluator *evaluator, const struct value *
     }
     const struct value dtype = {VALUE_DTYPE,
                                 .dtype = value->number.is_real ? DTYPE_F32 : DTYPE_I64};
-    struct node node = {
-        .op = op_find("tensor", false, error), .position = position, .arguments = {*value, dtype}};
+    struct node node = {.op = op_find(evaluator->ops, "tensor", false, error),
+                        .position = position,
+                        .arguments = {*value, dtype}};
     struct value results = {.kind = VALUE_LIST};
     if (!apply(evaluator, &node, &results) || results.count == 0)
         return NULL;
@@ -258,22 +293,22 @@ struct tensor *value_as_tensor(struct evaluator *evaluator, const struct value *
                                                                                      : NULL;
 }
 
-const struct rules *rules_parse(struct builder *builder, const char *text)
+const struct rules *rules_parse(struct planner *planner, op_list ops, const char *text)
 {
     static const struct op reader = {"placement", {{"it", PARAMETER_PLACEMENT}}};
-    struct evaluator evaluator = {.builder = builder};
+    struct evaluator evaluator = {planner, ops};
     struct node node = {.op = &reader};
     struct syntax syntax;
     struct value value;
-    bool parsed = syntax_parse(builder->arena, *text ? text : "auto", &syntax, builder->error);
+    bool parsed = syntax_parse(planner->arena, *text ? text : "auto", &syntax, planner->error);
     if (parsed && (syntax.count != 1 || syntax.statements[0].kind != STATEMENT_EVALUATE ||
                    syntax.statements[0].value_count != 1))
-        parsed = fail(builder->error, ERROR_INVALID,
+        parsed = fail(planner->error, ERROR_INVALID,
                       "write one placement, such as shard(0) or [shard(0), replicate]");
-    if (parsed && builder_spend(builder, 0) &&
+    if (parsed && planner_spend(planner, 0) &&
         evaluate(&evaluator, syntax.statements[0].values[0], true, &value) &&
-        node_bind(builder->arena, &node, 0, value, builder->error))
+        node_bind(planner, &node, 0, value))
         return node.arguments[0].rules;
-    error_prefix(builder->error, "the placement \"%.100s\"", utf8_is_valid(text) ? text : "");
+    error_prefix(planner->error, "the placement \"%.100s\"", utf8_is_valid(text) ? text : "");
     return NULL;
 }

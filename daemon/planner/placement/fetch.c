@@ -1,42 +1,57 @@
 #include "daemon/planner/placement/fetch.h"
 
+#include "daemon/planner/traffic/reshard.h"
+
 enum {
-    MOVED_FORM_NODES = 256 /* for how many nodes a value that moved is remembered */
+    MOVED_FORM_NODES = 256 /* for how many nodes a tensor that moved is remembered */
 };
 
-bool layouts_have_same_boxes(const struct layout *a, const struct layout *b)
+static void emit_reshard(struct builder *builder, const struct placed_node *placed)
 {
-    if (a->group != b->group)
-        return false;
-    for (int member = 0; a->placement != b->placement && member < a->placement->size; member++)
-        if (!box_equal(&a->placement->shards[member].box, &b->placement->shards[member].box))
-            return false;
-    return true;
+    struct exchange exchange = {.builder = builder};
+    for (size_t i = 0; i < placed->input_count && planner_spend(builder->planner, 0); i++)
+        reshard_into(&exchange, placed->results[i], placed->inputs[i]);
+    exchange_run(&exchange);
 }
 
-static bool has_all(const struct tensor *form, const struct layout *wanted)
+struct placed *placer_move(struct placer *placer, const struct placed *source,
+                           const struct layout *layout)
+{
+    struct placed *target = reshard_target(placer->planner, source, layout);
+    if (target->parts == source->parts)
+        return target;
+    if (!placer->is_moving)
+        placer_add(placer, "reshard", emit_reshard, NULL, NULL, 0);
+    placer->is_moving = true;
+    placer_add_input(placer, source);
+    return placer_add_result(placer, target);
+}
+
+void placer_launch(struct placer *placer)
+{
+    placer->is_moving = false;
+}
+
+struct placed *placer_move_now(struct placer *placer, const struct placed *source,
+                               const struct layout *layout)
+{
+    placer_launch(placer);
+    struct placed *target = placer_move(placer, source, layout);
+    placer_launch(placer);
+    return target;
+}
+
+static bool has_all(const struct placed *form, const struct layout *wanted)
 {
     if (!form || form->layout.group != wanted->group || form->layout.placement->partial)
         return false;
     for (int member = 0; member < wanted->placement->size; member++)
-        if (!box_contains(tensor_box(form, member), &wanted->placement->shards[member].box))
+        if (!box_contains(placed_box(form, member), &wanted->placement->shards[member].box))
             return false;
     return true;
 }
 
-static const struct tensor *view_within(struct builder *builder, const struct tensor *form,
-                                        const struct layout *layout)
-{
-    struct tensor *view = tensor_create(builder, layout);
-    for (int member = 0; member < layout->placement->size; member++)
-        if (layout->placement->shards[member].cell >= 0)
-            view->parts[member] = part_slice(&form->parts[member], tensor_box(form, member),
-                                             tensor_box(view, member));
-    return view;
-}
-
-void tensor_remember(struct builder *builder, const struct tensor *source,
-                     const struct tensor *form)
+void placer_remember(struct placer *placer, const struct placed *source, const struct placed *form)
 {
     struct forms *forms = source->forms;
     if (form->layout.placement->partial || form->layout.group != source->layout.group)
@@ -44,56 +59,54 @@ void tensor_remember(struct builder *builder, const struct tensor *source,
     if (source->layout.placement->partial && !has_all(forms->reduced, &form->layout) &&
         (!forms->reduced || layouts_have_same_boxes(&source->layout, &form->layout))) {
         forms->reduced = form;
-        forms->reduced_at = builder->node_number;
-    } else if (tensor_bytes(source) <= builder->scratch_bytes && !has_all(source, &form->layout)) {
+        forms->reduced_at = placer->node->number;
+    } else if (placed_bytes(source) <= placer->planner->scratch_bytes &&
+               !has_all(source, &form->layout)) {
         forms->moved = form;
-        forms->moved_at = builder->node_number;
+        forms->moved_at = placer->node->number;
     }
 }
 
-const struct tensor *tensor_fetch(struct exchange *exchange, const struct tensor *source,
+const struct placed *placer_fetch(struct placer *placer, const struct placed *source,
                                   const struct layout *layout)
 {
-    struct builder *builder = exchange->builder;
     const struct forms *forms = source->forms;
+    size_t now = placer->node->number;
     if (has_all(forms->reduced, layout))
-        return view_within(builder, forms->reduced, layout);
-    if (builder->node_number - forms->moved_at <= MOVED_FORM_NODES && has_all(forms->moved, layout))
-        return view_within(builder, forms->moved, layout);
+        return placer_move(placer, forms->reduced, layout);
+    if (now - forms->moved_at <= MOVED_FORM_NODES && has_all(forms->moved, layout))
+        return placer_move(placer, forms->moved, layout);
     /* What this node has asked for may still be on its way, and so cannot be sent on. */
     bool is_reduced =
-        forms->reduced && forms->reduced_at < builder->node_number &&
+        forms->reduced && forms->reduced_at < now &&
         placement_tiles(forms->reduced->layout.placement, &forms->reduced->layout.shape);
-    const struct tensor *fetched = reshard(exchange, is_reduced ? forms->reduced : source, layout);
+    const struct placed *fetched =
+        placer_move(placer, is_reduced ? forms->reduced : source, layout);
     if (layout->placement->cell_count > 0)
-        tensor_remember(builder, source, fetched);
+        placer_remember(placer, source, fetched);
     return fetched;
 }
 
-const struct tensor *tensor_fetch_now(struct builder *builder, const struct tensor *source,
+const struct placed *placer_fetch_now(struct placer *placer, const struct placed *source,
                                       const struct layout *layout)
 {
-    struct exchange exchange = {.builder = builder};
-    const struct tensor *fetched = tensor_fetch(&exchange, source, layout);
-    exchange_run(&exchange);
+    placer_launch(placer);
+    const struct placed *fetched = placer_fetch(placer, source, layout);
+    placer_launch(placer);
     return fetched;
 }
 
-const struct tensor *tensor_reduced(struct builder *builder, const struct tensor *tensor)
+const struct placed *placer_reduce(struct placer *placer, const struct placed *tensor)
 {
     if (tensor->layout.placement->reduction == REDUCTION_NONE)
         return tensor;
     struct layout layout = tensor->layout;
-    layout.placement = placement_without_terms(builder->arena, layout.placement);
-    return tensor_fetch_now(builder, tensor, &layout);
+    layout.placement = placement_without_terms(placer->planner->arena, layout.placement);
+    return placer_fetch_now(placer, tensor, &layout);
 }
 
-struct tensor *tensor_as_known(struct builder *builder, struct tensor *tensor)
+const struct placed *placed_as_known(const struct placed *tensor)
 {
-    const struct tensor *reduced = tensor->forms->reduced;
-    if (!reduced || !layouts_have_same_boxes(&tensor->layout, &reduced->layout))
-        return tensor;
-    struct tensor *known = arena_copy(builder->arena, reduced, sizeof *reduced);
-    known->name = tensor->name;
-    return known;
+    const struct placed *reduced = tensor->forms->reduced;
+    return reduced && layouts_have_same_boxes(&tensor->layout, &reduced->layout) ? reduced : tensor;
 }

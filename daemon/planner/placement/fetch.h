@@ -1,28 +1,34 @@
-/* Fetching what an op reads, so that a value which is read again does not travel again.
+/* Adds the reshards that bring an op what it reads. Those that follow each other share launches.
  *
- * A reduction is always remembered. A value that only moved is remembered for a short while and if
- * it is small, since a copy that is read again takes memory until then. */
+ * A tensor that is read again should not travel again. A reduction is always remembered. A tensor
+ * that only moved is remembered for a short while and if it is small, since a copy that is read
+ * again takes memory until then. */
 #ifndef DAEMON_PLANNER_PLACEMENT_FETCH_H
 #define DAEMON_PLANNER_PLACEMENT_FETCH_H
 
-#include "daemon/planner/traffic/reshard.h"
+#include "daemon/planner/placement/placer.h"
 
-/* reshard() to a placement that is not partial, and whose boxes cover the tensor or are all empty.
+/* Moves the source itself, whatever has been fetched before. */
+struct placed *placer_move(struct placer *placer, const struct placed *source,
+                           const struct layout *layout);
+/* Has later reshards start launches of their own, as they must if they read what earlier ones give.
  */
-const struct tensor *tensor_fetch(struct exchange *exchange, const struct tensor *source,
-                                  const struct layout *layout);
-/* tensor_fetch(), and run it. */
-const struct tensor *tensor_fetch_now(struct builder *builder, const struct tensor *source,
-                                      const struct layout *layout);
-/* With any pending reduction done, and the same boxes. */
-const struct tensor *tensor_reduced(struct builder *builder, const struct tensor *tensor);
-/* The same, if an earlier node has done that. Else the tensor itself. */
-struct tensor *tensor_as_known(struct builder *builder, struct tensor *tensor);
-/* Notes a reshard of the source. */
-void tensor_remember(struct builder *builder, const struct tensor *source,
-                     const struct tensor *form);
+void placer_launch(struct placer *placer);
+/* Moves it in launches of its own. */
+struct placed *placer_move_now(struct placer *placer, const struct placed *source,
+                               const struct layout *layout);
+/* Notes a reshard of the source, for placer_fetch() to use. */
+void placer_remember(struct placer *placer, const struct placed *source, const struct placed *form);
 
-/* Whether the same members hold the same boxes, whatever their terms. */
-bool layouts_have_same_boxes(const struct layout *a, const struct layout *b);
+/* Gives the source in a placement that is not partial, and whose boxes cover the tensor or are all
+ * empty. It uses what has been remembered. */
+const struct placed *placer_fetch(struct placer *placer, const struct placed *source,
+                                  const struct layout *layout);
+const struct placed *placer_fetch_now(struct placer *placer, const struct placed *source,
+                                      const struct layout *layout);
+/* Gives the tensor with the same boxes, and with any pending reduction done. */
+const struct placed *placer_reduce(struct placer *placer, const struct placed *tensor);
+/* Gives that if an earlier node has done the reduction, and else the tensor itself. */
+const struct placed *placed_as_known(const struct placed *tensor);
 
 #endif

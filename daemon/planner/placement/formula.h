@@ -1,18 +1,30 @@
-/* One operation of a formula on whole tensors and numbers, with PyTorch's broadcasting and type
- * promotion. There are as many operands as the operation has arguments. */
+/* Places the ops that are one formula: an operation on tensors and numbers, and a cast. */
 #ifndef DAEMON_PLANNER_PLACEMENT_FORMULA_H
 #define DAEMON_PLANNER_PLACEMENT_FORMULA_H
 
-#include "daemon/planner/graph/graph.h"
+#include "daemon/planner/placement/placer.h"
 
-bool operation_compares(enum operation operation);
-/* The type in which the operands meet: that of the result, unless the operation compares. */
-enum dtype common_type(enum operation operation, const struct value *operands);
-/* At least one operand is a tensor. `layout` has no placement yet. */
-const struct tensor *lower_elementwise(struct builder *builder, enum operation operation,
-                                       struct layout layout, const struct value *operands);
-/* A member's part of a tensor, repeated over a box of a shape that it broadcasts to. The member
- * must hold what that takes. */
-struct part part_broadcast(const struct tensor *tensor, int member, const struct box *box);
+#define ELEMENTWISE_FACTORS "*,*,*->*"
+
+/* An argument of an operation: a tensor, or a number if `tensor` is NULL. */
+struct formula_operand {
+    const struct placed *tensor;
+    struct number number;
+};
+
+/* There are as many operands as the operation has arguments, and one at least is a tensor. They are
+ * converted to the type `common`. `layout` has no placement yet. */
+const struct placed *place_operation(struct placer *placer, const char *name,
+                                     enum operation operation, enum dtype common,
+                                     struct layout layout, const struct formula_operand *operands);
+/* Adds two tensors, in the type of the wider. */
+const struct placed *place_sum(struct placer *placer, struct layout layout, const struct placed *a,
+                               const struct placed *b);
+const struct placed *place_cast(struct placer *placer, const struct placed *tensor,
+                                enum dtype dtype);
+/* Gives the same value as place_cast(). Among f32, bf16 and f16 a partial tensor stays partial,
+ * unless that would take two roundings. */
+const struct placed *place_cast_unreduced(struct placer *placer, const struct placed *tensor,
+                                          enum dtype dtype);
 
 #endif

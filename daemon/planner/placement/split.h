@@ -1,53 +1,52 @@
-/* Decides which member computes which part of an op: the placement rule that elementwise ops and
- * products share.
+/* The placement rule of every op that declares its factors: which member computes which share.
  *
- * The candidates are to work where one operand already is, where all of them meet, or where the
- * result is to go. The one that moves the fewest bytes wins, and an operand or result far larger
- * than the rest never moves if it can stay.
- */
+ * The candidates are to work where one operand already is, where several of them meet, or where the
+ * result is to go. The one that costs least wins. An op with one operand works where that is. */
 #ifndef DAEMON_PLANNER_PLACEMENT_SPLIT_H
 #define DAEMON_PLANNER_PLACEMENT_SPLIT_H
 
-#include "daemon/planner/traffic/reshard.h"
+#include "daemon/planner/graph/factors.h"
+#include "daemon/planner/placement/placer.h"
 
-enum {
-    AXIS_BROADCAST = -1,
-    AXIS_SUMMED = MAX_DIMS,
-    MAX_SPLIT_OPERANDS = 4,
-};
-
-struct split_operand {
-    const struct tensor *tensor;
-    int axis[MAX_DIMS]; /* for each of its dims: a dim of the result, or one of the above */
-};
-
-/* A box of the result, and the range of the summed dim that goes into it. */
-struct work {
-    struct box box;
-    int64_t start, length;
+/* A box of the result, and the box of the reduced factors that goes into it. */
+struct share {
+    struct box box, range;
 };
 
 struct split {
-    struct builder *builder;
-    struct layout result; /* split_choose() sets the placement */
-    int64_t depth;        /* the extent of the summed dim; 1 if there is none */
-    struct split_operand operands[MAX_SPLIT_OPERANDS];
-    int count;
-    const struct tensor *model; /* if any: the result will be moved to its boxes */
-    struct work *work; /* for each member; it may be less than the member's shard of the result */
+    struct factors factors;
+    const struct placed *operands[MAX_OPERANDS]; /* NULL where an argument is no tensor */
+    struct layout result;                        /* choosing the shares sets its placement */
+    enum reduction reduction;
+    unsigned unweighed;         /* a bit for each operand that has no say in the choice */
+    const struct placed *guide; /* if there is one, the result will be moved to its boxes */
+    struct share *shares; /* for each member; a share may be less than its shard of the result */
+    bool overlaps; /* the shares' boxes overlap, so each member holds a term of the whole result */
 };
 
-/* Lines the first `dims` dims of a tensor up with those of the result that end before `end`. */
-struct split_operand split_broadcast(const struct tensor *tensor, int dims,
-                                     const struct shape *result, int end);
-bool work_is_idle(const struct work *work);
-void split_choose(struct split *split);
-/* The part of an operand that each member's work needs. */
-const struct tensor *split_fetch(const struct split *split, struct exchange *exchange,
-                                 const struct split_operand *operand);
-/* A member's part of a fetched operand, with the dims of its work. Those that the operand lacks
- * have the stride 0. */
-struct part split_part(const struct split *split, const struct split_operand *operand,
-                       const struct tensor *fetched, int member, int64_t *summed_stride);
+/* Starts a split of MAX_OPERANDS operands, with these factors. It lives in the planner's arena. */
+struct split *split_create(struct placer *placer, const char *factors,
+                           const struct placed *const *operands, const struct layout *result);
+/* Starts the split of the node that is being placed. */
+struct split *split_of_node(struct placer *placer);
+
+/* Has the choice reckon with the result's move to that tensor, which may be NULL. */
+void split_guide(struct placer *placer, struct split *split, const struct tensor *tensor);
+
+/* Each of these three chooses the shares. The first weighs the candidates. */
+void split_choose(struct placer *placer, struct split *split);
+/* The second leaves the only operand where it is, and partial too if `terms` allows that. */
+void split_stay(struct placer *placer, struct split *split, enum terms terms);
+/* The third has each member compute its box of the layout, which is not partial. */
+void split_follow(struct placer *placer, struct split *split, const struct layout *layout);
+/* These are the two halves of split_choose(), for an op that changes the shares in between. */
+void split_weigh(struct placer *placer, struct split *split);
+void split_settle(struct placer *placer, struct split *split);
+/* Replaces each operand with the boxes of it that the shares need. */
+void split_fetch(struct placer *placer, struct split *split);
+
+/* Whether members can do all of the op with only the shards that they hold. */
+bool split_is_local(struct placer *placer, const struct split *split);
+bool share_is_idle(const struct share *share);
 
 #endif

@@ -1,5 +1,6 @@
-/* Gives layouts their placements: by the rules that were written, or by `auto`. */
-#include "daemon/planner/traffic/reshard.h"
+#include "daemon/planner/plan/room.h"
+
+#include "daemon/planner/plan/types.h"
 
 enum {
     SMALL_TENSOR_BYTES = 1 << 20,
@@ -9,52 +10,52 @@ enum {
 
 static const struct rules replicated = {.count = 1, .rule = {{.kind = RULE_REPLICATE}}};
 
-static struct remembered_placement *slot_for(struct builder *builder, const struct shape *shape)
+static struct remembered_placement *slot_for(struct planner *planner, const struct shape *shape)
 {
     uint64_t hash = 0;
     for (int d = 0; d < shape->dims; d++)
         hash = hash * 31 + shape->extent[d];
-    return &builder->placements[hash % REMEMBERED_PLACEMENTS];
+    return &planner->placements[hash % REMEMBERED_PLACEMENTS];
 }
 
-/* The rules are known by their address, so they must last as long as the builder. */
-static const struct placement *apply_rules(struct builder *builder, const struct layout *layout,
+/* The rules are known by their address, so they must last as long as the planner. */
+static const struct placement *apply_rules(struct planner *planner, const struct layout *layout,
                                            const struct rules *rules)
 {
-    struct remembered_placement *slot = slot_for(builder, &layout->shape);
+    struct remembered_placement *slot = slot_for(planner, &layout->shape);
     if (slot->rules == rules && slot->group == layout->group &&
         shape_equal(&slot->shape, &layout->shape))
         return slot->placement;
     /* Explicit boxes are checked pair by pair. */
     size_t boxes = rules->rule[0].box_count;
-    if (boxes > 0 && !builder_spend(builder, 8 * boxes * boxes))
+    if (boxes > 0 && !planner_spend(planner, 8 * boxes * boxes))
         return NULL;
-    const struct placement *placement = placement_from_rules(builder->arena, rules, &layout->shape,
-                                                             &layout->group->mesh, builder->error);
+    const struct placement *placement = placement_from_rules(planner->arena, rules, &layout->shape,
+                                                             &layout->group->mesh, planner->error);
     if (placement)
         *slot = (struct remembered_placement){rules, layout->group, layout->shape, placement};
     return placement;
 }
 
-const struct placement *placement_keep(struct builder *builder, const struct layout *layout)
+const struct placement *placement_keep(struct planner *planner, const struct layout *layout)
 {
-    struct remembered_placement *slot = slot_for(builder, &layout->shape);
+    struct remembered_placement *slot = slot_for(planner, &layout->shape);
     bool is_remembered = slot->placement == layout->placement;
     if (is_remembered && slot->kept)
         return slot->kept;
     struct placement named = *layout->placement;
-    named.text = placement_text(builder->arena, &named, &layout->shape, &layout->group->mesh);
-    const struct placement *kept = placement_copy(&builder->plan->arena, &named);
+    named.text = placement_text(planner->arena, &named, &layout->shape, &layout->group->mesh);
+    const struct placement *kept = placement_copy(&planner->plan->arena, &named);
     if (is_remembered)
         slot->kept = kept;
     return kept;
 }
 
-static int64_t room_of(struct builder *builder, const struct group *group, int member)
+static int64_t room_of(struct planner *planner, const struct group *group, int member)
 {
     uint32_t rank = group->members.ranks[member];
-    int64_t promised = builder_rank(builder, rank)->promised;
-    return max64(builder->world->ranks[rank].memory_free - promised, 0);
+    planner_use_rank(planner, rank);
+    return max64(planner->world->ranks[rank].memory_free - planner->ranks[rank].promised, 0);
 }
 
 int dim_to_split(const struct shape *shape, int members)
@@ -72,18 +73,18 @@ int dim_to_split(const struct shape *shape, int members)
 
 /* Chunks in proportion to what each member has free beyond a launch's scratch, as far as the
  * tensor leaves room for that. */
-static const int64_t *sizes_by_room(struct builder *builder, const struct group *group,
+static const int64_t *sizes_by_room(struct planner *planner, const struct group *group,
                                     int64_t extent, int64_t bytes)
 {
     int count = group->members.count;
     double spare = -(double)bytes;
     for (int member = 0; member < count; member++)
-        spare += (double)room_of(builder, group, member);
-    int64_t margin = min64(2 * builder->scratch_bytes, max64((int64_t)(spare / count / 2), 0));
-    int64_t *sizes = ARENA_ARRAY(builder->arena, int64_t, count);
+        spare += (double)room_of(planner, group, member);
+    int64_t margin = min64(2 * planner->scratch_bytes, max64((int64_t)(spare / count / 2), 0));
+    int64_t *sizes = ARENA_ARRAY(planner->arena, int64_t, count);
     double total = 0;
     for (int member = 0; member < count; member++) {
-        sizes[member] = max64(room_of(builder, group, member) - margin, 1);
+        sizes[member] = max64(room_of(planner, group, member) - margin, 1);
         total += (double)sizes[member];
     }
     double before = 0;
@@ -97,7 +98,13 @@ static const int64_t *sizes_by_room(struct builder *builder, const struct group 
     return sizes;
 }
 
-static const struct placement *choose(struct builder *builder, const struct layout *layout,
+const struct placement *placement_by_rule(struct planner *planner, const struct layout *layout,
+                                          struct rule rule)
+{
+    return placement_from_rule(planner->arena, rule, &layout->shape, &layout->group->mesh);
+}
+
+static const struct placement *choose(struct planner *planner, const struct layout *layout,
                                       bool crowded)
 {
     const struct group *group = layout->group;
@@ -107,67 +114,67 @@ static const struct placement *choose(struct builder *builder, const struct layo
     int64_t least = INT64_MAX;
     int64_t most = 0;
     for (int member = 0; member < count; member++) {
-        least = min64(least, room_of(builder, group, member));
-        most = max64(most, room_of(builder, group, member));
+        least = min64(least, room_of(planner, group, member));
+        most = max64(most, room_of(planner, group, member));
     }
     bool small = bytes <= SMALL_TENSOR_BYTES;
     if (shape->dims == 0 || bytes == 0 ||
         (small && !crowded && bytes <= least / SMALL_TENSOR_SHARE))
-        return apply_rules(builder, layout, &replicated);
+        return apply_rules(planner, layout, &replicated);
     struct rule rule = {.kind = RULE_SHARD, .index = dim_to_split(shape, count)};
     int64_t extent = shape->extent[rule.index];
     int64_t chunk = bytes / extent * ((extent + count - 1) / count);
-    bool uneven = crowded ? most - least > most / 16 : chunk + 2 * builder->scratch_bytes > least;
+    bool uneven = crowded ? most - least > most / 16 : chunk + 2 * planner->scratch_bytes > least;
     if (uneven && most - least > bytes / extent) {
-        rule.sizes = sizes_by_room(builder, group, extent, bytes);
+        rule.sizes = sizes_by_room(planner, group, extent, bytes);
         rule.size_count = count;
     }
-    builder->plan->depends_on_memory |= small || rule.sizes;
-    return placement_from_rule(builder->arena, rule, shape, &group->mesh);
+    planner->plan->depends_on_memory |= small || rule.sizes;
+    return placement_by_rule(planner, layout, rule);
 }
 
-const struct placement *placement_auto(struct builder *builder, const struct layout *layout)
+const struct placement *placement_auto(struct planner *planner, const struct layout *layout)
 {
-    return choose(builder, layout, false);
+    return choose(planner, layout, false);
 }
 
-const struct placement *placement_replicated(struct builder *builder, const struct layout *layout)
+const struct placement *placement_replicated(struct planner *planner, const struct layout *layout)
 {
-    return placement_from_rule(builder->arena, (struct rule){.kind = RULE_REPLICATE},
-                               &layout->shape, &layout->group->mesh);
+    return placement_by_rule(planner, layout, replicated.rule[0]);
 }
 
-void layout_promise(struct builder *builder, const struct layout *layout)
+void layout_promise(struct planner *planner, const struct layout *layout)
 {
+    planner_use_group(planner, layout->group);
     for (int member = 0; member < layout->placement->size; member++)
-        builder_rank(builder, layout->group->members.ranks[member])->promised +=
+        planner->ranks[layout->group->members.ranks[member]].promised +=
             layout_shard_bytes(layout, member);
 }
 
-void layouts_place_auto(struct builder *builder, struct layout **layouts, size_t count)
+void layouts_place_auto(struct planner *planner, struct layout **layouts, size_t count)
 {
     if (count == 0)
         return;
     const struct group *group = layouts[0]->group;
-    int64_t each_needs = 2 * builder->scratch_bytes;
+    int64_t each_needs = 2 * planner->scratch_bytes;
     for (size_t i = 0; i < count; i++) {
         int64_t bytes = shape_bytes(&layouts[i]->shape, layouts[i]->dtype);
         each_needs += bytes <= SMALL_TENSOR_BYTES ? bytes : bytes / group->members.count;
     }
     bool crowded = false;
     for (int member = 0; member < group->members.count; member++)
-        crowded |= each_needs > room_of(builder, group, member);
-    for (size_t i = 0; i < count && builder_spend(builder, 0); i++) {
-        layouts[i]->placement = choose(builder, layouts[i], crowded);
-        layout_promise(builder, layouts[i]);
+        crowded |= each_needs > room_of(planner, group, member);
+    for (size_t i = 0; i < count && planner_spend(planner, 0); i++) {
+        layouts[i]->placement = choose(planner, layouts[i], crowded);
+        layout_promise(planner, layouts[i]);
     }
 }
 
-bool layout_place(struct builder *builder, struct layout *layout, const struct rules *rules)
+bool layout_place(struct planner *planner, struct layout *layout, const struct rules *rules)
 {
     bool is_auto = !rules || rules_are_auto(rules);
     layout->placement =
-        is_auto ? placement_auto(builder, layout) : apply_rules(builder, layout, rules);
+        is_auto ? placement_auto(planner, layout) : apply_rules(planner, layout, rules);
     return layout->placement &&
-           reduction_check(layout->dtype, layout->placement->reduction, builder->error);
+           reduction_check(layout->dtype, layout->placement->reduction, planner->error);
 }

@@ -1,7 +1,9 @@
-/* The primitives, as steps. */
-#include <assert.h>
+#include "daemon/planner/steps/emit.h"
 
-#include "daemon/planner/graph/graph.h"
+#include <assert.h>
+#include <math.h>
+
+#include "daemon/planner/plan/types.h"
 
 enum {
     STEP_EFFORT = 200 /* of fusing and packing it */
@@ -9,30 +11,30 @@ enum {
 
 static bool is_dropped(const struct builder *builder, const struct part *part)
 {
-    return builder->failed || view_bytes(&part->view) == 0;
+    return builder->planner->failed || view_bytes(&part->view) == 0;
 }
 
 static struct step *add_step(struct builder *builder, const char *primitive,
                              Wire__Step__ActionCase action, const struct part *parts,
                              int source_count, int target_count)
 {
-    struct rank_builder *rank = builder->ranks[parts->rank];
+    struct rank_builder *rank = &builder->ranks[parts->rank];
     struct step *step = ARENA_NEW(&rank->arena, struct step);
     const struct stage *stage = builder_stage(builder, primitive);
     step->action = action;
-    step->stage = stage - builder->plan->stages;
+    step->stage = stage - builder->planner->plan->stages;
     step->source_count = source_count;
     step->target_count = target_count;
     step->parts = arena_copy(&rank->arena, parts, step_part_count(step) * sizeof *parts);
     *ARENA_APPEND(builder->arena, rank->steps, rank->step_count) = step;
-    builder_spend(builder, STEP_EFFORT);
+    planner_spend(builder->planner, STEP_EFFORT);
     return step;
 }
 
 static void set_instructions(struct builder *builder, struct step *step,
                              const struct instruction *instructions, int count)
 {
-    step->instructions = arena_copy(&builder->ranks[step->parts->rank]->arena, instructions,
+    step->instructions = arena_copy(&builder->ranks[step->parts->rank].arena, instructions,
                                     count * sizeof *instructions);
     step->instruction_count = count;
 }
@@ -61,6 +63,35 @@ void emit_copy(struct builder *builder, const struct part *target, const struct 
         set_instructions(builder, step, &load, 1);
 }
 
+struct part part_dense(struct builder *builder, const struct part *part, enum dtype dtype)
+{
+    if (part->view.dtype == dtype && view_is_dense(&part->view))
+        return *part;
+    struct part copy = part_allocate(builder, part->rank, dtype, &part->view.shape);
+    emit_copy(builder, &copy, part);
+    return copy;
+}
+
+struct part part_reshaped(struct builder *builder, const struct part *part,
+                          const struct shape *shape)
+{
+    struct part dense = part_dense(builder, part, part->view.dtype);
+    int64_t offset = dense.view.offset;
+    dense.view = view_dense(dense.view.dtype, shape);
+    dense.view.offset = offset;
+    return dense;
+}
+
+struct instruction instruction_of_number(struct planner *planner, enum dtype dtype,
+                                         struct number number)
+{
+    struct instruction instruction = {OPERATION_CONSTANT, dtype};
+    instruction.index = (int)number_parameter(planner, number);
+    if (instruction.index == 0)
+        instruction.constant = (struct scalar){number.real, number.integer};
+    return instruction;
+}
+
 void emit_formula(struct builder *builder, const struct formula_source *source)
 {
     if (is_dropped(builder, &source->targets[0].part))
@@ -78,6 +109,23 @@ void emit_formula(struct builder *builder, const struct formula_source *source)
     for (int i = 0; i < source->target_count; i++)
         step->outlets[i] =
             (struct outlet){source->targets[i].instruction, source->targets[i].reduction};
+}
+
+void emit_operation(struct builder *builder, enum operation operation, const struct part *target,
+                    const struct part *left, const struct part *right, struct scalar constant)
+{
+    enum dtype dtype = computing_type(target->view.dtype);
+    const struct instruction instructions[] = {
+        {OPERATION_LOAD, dtype},
+        {right ? OPERATION_LOAD : OPERATION_CONSTANT, dtype, .index = right != NULL, constant},
+        {operation, dtype, {0, 1}},
+    };
+    emit_formula(builder, &(struct formula_source){.source_count = right ? 2 : 1,
+                                                   .instruction_count = COUNT_OF(instructions),
+                                                   .target_count = 1,
+                                                   .sources = {*left, right ? *right : *left},
+                                                   .instructions = instructions,
+                                                   .targets = {{*target, 2}}});
 }
 
 static void emit_indexing(struct builder *builder, const struct indexing_source *source, bool takes)
@@ -152,8 +200,9 @@ static void express_fill(struct builder *builder, struct step *step,
 {
     const struct view *view = &step->parts->view;
     struct instruction instruction = {OPERATION_CONSTANT, computing_type(view->dtype),
-                                      .constant = source->first};
-    if (source->kind == FILL_RANGE && view->dtype == DTYPE_I64 && source->step.integer == 1) {
+                                      .index = (int)source->first_parameter, source->first};
+    if (source->kind == FILL_RANGE && !source->first_parameter && view->dtype == DTYPE_I64 &&
+        source->step.integer == 1) {
         instruction.constant.integer =
             (int64_t)((uint64_t)source->first.integer + (uint64_t)step->fill->position);
         for (int d = 0; d < view->shape.dims; d++) {
@@ -171,11 +220,13 @@ static void express_fill(struct builder *builder, struct step *step,
 }
 
 struct fill_source fill_of_draw(struct builder *builder, enum fill_kind kind,
-                                const struct value *seed)
+                                const struct number *seed)
 {
-    if (seed->kind == VALUE_NONE)
+    if (!seed)
         return (struct fill_source){kind, .seed = builder->draw_count++, .is_fresh = true};
-    return (struct fill_source){kind, .seed = seed->number.integer};
+    uint32_t parameter = number_parameter(builder->planner, *seed);
+    return (struct fill_source){kind, .seed = parameter ? 0 : seed->integer,
+                                .seed_parameter = parameter};
 }
 
 void emit_fill(struct builder *builder, const struct fill_source *source, const struct part *target,
@@ -188,7 +239,9 @@ void emit_fill(struct builder *builder, const struct fill_source *source, const 
     fill->kind = source->kind;
     fill->first = scalar_message(builder, source->first);
     fill->step = scalar_message(builder, source->step);
+    fill->first->parameter = source->first_parameter;
     fill->seed = source->seed;
+    fill->seed_parameter = source->seed_parameter;
     fill->fresh = source->is_fresh;
     fill->position = box_start(box, shape);
     const struct view whole = view_dense(target->view.dtype, shape);
@@ -202,6 +255,19 @@ void emit_constant(struct builder *builder, const struct part *target, struct sc
     const struct fill_source source = {.kind = FILL_CONSTANT, .first = value};
     const struct box box = box_whole(&target->view.shape);
     emit_fill(builder, &source, target, &box, &target->view.shape);
+}
+
+void emit_identity(struct builder *builder, const struct part *target, enum reduction reduction)
+{
+    enum dtype dtype = target->view.dtype;
+    int64_t largest = dtype == DTYPE_I32 ? INT32_MAX : INT64_MAX;
+    const struct scalar identities[REDUCTION_COUNT] = {
+        [REDUCTION_MAX] = {-INFINITY, -largest - 1},
+        [REDUCTION_MIN] = {INFINITY, largest},
+        [REDUCTION_PROD] = {1, 1},
+    };
+    const struct part flat = part_flat(target, dtype == DTYPE_C64 ? DTYPE_F32 : dtype);
+    emit_constant(builder, &flat, identities[reduction]);
 }
 
 void emit_file_access(struct builder *builder, bool write, size_t file, int64_t offset,
@@ -224,7 +290,7 @@ size_t emit_result(struct builder *builder, const struct part *part)
     if (is_dropped(builder, &dense))
         return 0;
     add_step(builder, "emit", WIRE__STEP__ACTION_EMIT, &dense, 1, 0);
-    return builder->ranks[part->rank]->emit_count++;
+    return builder->ranks[part->rank].emit_count++;
 }
 
 void queue_transfer(struct builder *builder, enum transfer_kind kind, uint32_t communicator,
@@ -233,9 +299,9 @@ void queue_transfer(struct builder *builder, enum transfer_kind kind, uint32_t c
 {
     const struct part *either = source ? source : target;
     assert(either);
-    builder_allow_traffic(builder, source ? view_bytes(&source->view) : 0);
+    planner_allow_traffic(builder->planner, source ? view_bytes(&source->view) : 0);
     struct arena *arena = builder->arena;
-    struct rank_builder *rank = builder->ranks[either->rank];
+    struct rank_builder *rank = &builder->ranks[either->rank];
     Wire__Transfer *transfer = WIRE_NEW(arena, wire__transfer);
     transfer->kind = kind;
     transfer->communicator = communicator;
@@ -248,10 +314,11 @@ void queue_transfer(struct builder *builder, enum transfer_kind kind, uint32_t c
 
 void emit_launch(struct builder *builder, uint32_t number, const char *primitive)
 {
-    struct rank_builder *rank = builder->ranks[number];
+    struct rank_builder *rank = &builder->ranks[number];
     if (rank->transfer_count == 0)
         return;
-    struct part *parts = ARENA_ARRAY(&builder->scratch, struct part, 2 * rank->transfer_count);
+    struct part *parts =
+        ARENA_ARRAY(&builder->planner->scratch, struct part, 2 * rank->transfer_count);
     int count = 0;
     for (size_t i = 0; i < rank->transfer_count; i++)
         if (rank->transfers[i].source)
@@ -262,7 +329,7 @@ void emit_launch(struct builder *builder, uint32_t number, const char *primitive
             parts[count++] = *rank->transfers[i].target;
     struct step *step = add_step(builder, primitive, WIRE__STEP__ACTION_COMMUNICATE, parts,
                                  source_count, count - source_count);
-    arena_free(&builder->scratch);
+    arena_free(&builder->planner->scratch);
     step->transfers = rank->transfers;
     step->transfer_count = rank->transfer_count;
     rank->transfers = NULL;

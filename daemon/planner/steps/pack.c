@@ -1,5 +1,4 @@
-/* A rank's steps as the message that its agent runs. */
-#include "daemon/planner/steps/steps.h"
+#include "daemon/planner/steps/pack.h"
 
 struct lifetime {
     size_t first, last;
@@ -57,11 +56,12 @@ static Wire__Instruction *instruction_message(struct arena *arena, struct instru
     message->dtype = instruction->dtype;
     message->n_arguments = operation_arguments(operation);
     message->arguments = (uint32_t *)instruction->arguments;
-    message->index = instruction->index;
+    message->index = operation == OPERATION_CONSTANT ? 0 : instruction->index;
     if (operation == OPERATION_CONSTANT || operation == OPERATION_POSITION) {
         message->constant = WIRE_NEW(arena, wire__scalar);
         message->constant->real = instruction->constant.real;
         message->constant->integer = instruction->constant.integer;
+        message->constant->parameter = operation == OPERATION_CONSTANT ? instruction->index : 0;
     }
     return message;
 }

@@ -2,7 +2,7 @@
 #ifndef DAEMON_PLANNER_STEPS_STEPS_H
 #define DAEMON_PLANNER_STEPS_STEPS_H
 
-#include "daemon/planner/planner.h"
+#include "daemon/planner/plan/plan.h"
 #include "proto/tensor/primitive.h"
 #include "proto/tensor/view.h"
 
@@ -31,7 +31,8 @@ struct step {
     int source_count, target_count;
     struct part *parts; /* the sources, then the targets */
 
-    /* Of a formula, and of a copy or fill that a formula can stand for. */
+    /* A formula has instructions, and so does a copy or fill that a formula can stand for. In a
+     * constant, an `index` that is not 0 names the parameter that gives its value. */
     struct instruction *instructions;
     int instruction_count;
     unsigned reduced;
@@ -65,7 +66,6 @@ struct rank_builder {
     struct buffer_record *buffers;
     struct step **steps; /* NULL where one has been dropped */
     size_t buffer_count, step_count, emit_count;
-    int64_t promised; /* to tensors placed so far */
     /* The launch that exchange.c is putting together. */
     struct queued_transfer *transfers;
     size_t transfer_count;
@@ -81,10 +81,5 @@ static inline int step_part_count(const struct step *step)
 {
     return step->source_count + step->target_count;
 }
-
-/* Releases each buffer after its last use, and finds the most memory held at once. The result is in
- * `kept`, but for its rank. */
-struct rank_plan steps_pack(struct arena *scratch, struct arena *kept,
-                            const struct rank_builder *rank, Wire__File **files, size_t file_count);
 
 #endif

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/planner/syntax/syntax.h"
+#include "daemon/planner/syntax/lexer.h"
 #include "proto/base/limits.h"
 #include "proto/base/utf8.h"
 

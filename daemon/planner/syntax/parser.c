@@ -10,7 +10,7 @@
  */
 #include <string.h>
 
-#include "daemon/planner/syntax/syntax.h"
+#include "daemon/planner/syntax/lexer.h"
 #include "proto/base/limits.h"
 
 struct parser {

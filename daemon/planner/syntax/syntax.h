@@ -1,47 +1,13 @@
-/* The text of a job program, as a tree. Everything lives in the caller's arena. */
+/* The first pass turns the text of a job program into a tree. Everything lives in the caller's
+ * arena. */
 #ifndef DAEMON_PLANNER_SYNTAX_SYNTAX_H
 #define DAEMON_PLANNER_SYNTAX_SYNTAX_H
 
-#include <stdint.h>
-
-#include "proto/base/arena.h"
-#include "proto/base/error.h"
+#include "daemon/planner/plan/numbers.h"
 
 /* From 1. A column counts characters. */
 struct position {
     int line, column;
-};
-
-struct number {
-    bool is_real;
-    int64_t integer;
-    double real; /* set for an integer too */
-    bool is_boolean;
-};
-
-enum token_kind {
-    TOKEN_END = 0,
-    /* Punctuation is its own character. */
-    TOKEN_NEWLINE = 256,
-    TOKEN_NAME,
-    TOKEN_QUOTED_NAME,
-    TOKEN_NUMBER,
-    TOKEN_STRING,
-    TOKEN_COMPARISON,
-};
-
-struct token {
-    int kind;
-    struct position position;
-    const char *text;
-    struct number number;
-};
-
-struct lexer {
-    struct arena *arena;
-    const char *next;
-    struct position position;
-    int open_brackets; /* within them a line's end is only a space */
 };
 
 struct expression {
@@ -88,10 +54,6 @@ struct syntax {
     struct statement *statements;
     size_t count;
 };
-
-/* The lexer keeps `text`, which it checks first. */
-bool lexer_start(struct lexer *lexer, struct arena *arena, const char *text, struct error *error);
-bool lexer_next(struct lexer *lexer, struct token *token, struct error *error);
 
 bool syntax_parse(struct arena *arena, const char *text, struct syntax *syntax,
                   struct error *error);

@@ -3,7 +3,7 @@
 #ifndef DAEMON_PLANNER_TRAFFIC_CHANNEL_H
 #define DAEMON_PLANNER_TRAFFIC_CHANNEL_H
 
-#include "daemon/planner/steps/builder.h"
+#include "daemon/planner/steps/emit.h"
 
 struct channel {
     struct rank_list members;

@@ -171,7 +171,8 @@ static void note_traffic(struct launch *launch, enum transfer_kind kind, int64_t
 static bool has_room(const struct builder *builder, const struct rank_builder *rank, int64_t bytes)
 {
     return rank->transfer_count < MAX_LAUNCH_TRANSFERS &&
-           (bytes == 0 || rank->scratch == 0 || rank->scratch + bytes <= builder->scratch_bytes);
+           (bytes == 0 || rank->scratch == 0 ||
+            rank->scratch + bytes <= builder->planner->scratch_bytes);
 }
 
 /* The scratch bytes in which a member receives the result of a collective that is to be rounded. */
@@ -196,7 +197,7 @@ static void queue_collective(struct launch *launch, const struct move *move, int
         from = part_dense(builder, source, DTYPE_F32);
     if (target && move->combining.rounding != NO_ROUNDING) {
         to = part_allocate(builder, target->rank, DTYPE_F32, &target->view.shape);
-        builder->ranks[to.rank]->scratch += unrounded_bytes(move, member);
+        builder->ranks[to.rank].scratch += unrounded_bytes(move, member);
         add_arrival(launch,
                     (struct arrival){
                         .target = *target, .landed = to, .combining = move->combining, .count = 1});
@@ -219,7 +220,7 @@ static bool launch_collective(struct launch *launch, struct move *move)
     struct builder *builder = launch->builder;
     int size = move->channel->members.count;
     for (int member = 0; member < size; member++)
-        if (!has_room(builder, builder->ranks[move->channel->members.ranks[member]],
+        if (!has_room(builder, &builder->ranks[move->channel->members.ranks[member]],
                       unrounded_bytes(move, member)))
             return false;
     channel_open(builder, move->channel);
@@ -248,7 +249,7 @@ static int64_t scratch_weight(const struct move *move, int end, struct rank_buil
                               const struct builder *builder)
 {
     const struct part *part = end < move->count ? &move->sources[end] : &move->target;
-    *rank = builder->ranks[part->rank];
+    *rank = &builder->ranks[part->rank];
     int64_t copies = !view_is_dense(&part->view);
     if (end == move->count && combines(move))
         copies += move->count;
@@ -261,9 +262,8 @@ static int64_t scratch_weight(const struct move *move, int end, struct rank_buil
 static void size_pieces(struct builder *builder, struct move *moves)
 {
     struct rank_builder *rank;
-    for (int number = 0; number < builder->world->rank_count; number++)
-        if (builder->ranks[number])
-            builder->ranks[number]->demand = 0;
+    for (int number = 0; number < builder->planner->world->rank_count; number++)
+        builder->ranks[number].demand = 0;
     for (struct move *move = moves; move; move = move->next) {
         for (int end = 0; move->kind == TRANSFER_SEND && end <= move->count; end++) {
             int64_t weight = scratch_weight(move, end, &rank, builder);
@@ -277,10 +277,11 @@ static void size_pieces(struct builder *builder, struct move *moves)
         move->piece = volume;
         for (int end = 0; end <= move->count; end++) {
             int64_t weight = scratch_weight(move, end, &rank, builder);
-            if (weight == 0 || rank->demand <= builder->scratch_bytes)
+            if (weight == 0 || rank->demand <= builder->planner->scratch_bytes)
                 continue;
-            double share = (double)builder->scratch_bytes / (double)rank->demand;
-            int64_t smallest = max64(builder->scratch_bytes / SMALLEST_PIECE_SHARE / weight, 1);
+            double share = (double)builder->planner->scratch_bytes / (double)rank->demand;
+            int64_t smallest =
+                max64(builder->planner->scratch_bytes / SMALLEST_PIECE_SHARE / weight, 1);
             move->piece = min64(move->piece, max64((int64_t)(share * (double)volume), smallest));
         }
     }
@@ -354,27 +355,12 @@ static bool launch_piece(struct launch *launch, struct move *move)
     return true;
 }
 
-static void divide_in_place(struct builder *builder, const struct part *part, int count)
-{
-    enum dtype dtype = part->view.dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
-    const struct instruction instructions[] = {
-        {OPERATION_LOAD, dtype},
-        {OPERATION_CONSTANT, dtype, .constant = {.real = count}},
-        {OPERATION_DIVIDE, dtype, {0, 1}},
-    };
-    emit_formula(builder, &(struct formula_source){.source_count = 1,
-                                                   .instruction_count = COUNT_OF(instructions),
-                                                   .target_count = 1,
-                                                   .sources = {*part},
-                                                   .instructions = instructions,
-                                                   .targets = {{*part, 2}}});
-}
-
 static void finish_arrival(struct builder *builder, const struct arrival *arrival)
 {
     const struct part *target = &arrival->target;
     if (arrival->is_native_average) {
-        divide_in_place(builder, target, arrival->count);
+        emit_operation(builder, OPERATION_DIVIDE, target, target, NULL,
+                       (struct scalar){.real = arrival->count});
         return;
     }
     struct part dense = arrival->landed;
@@ -403,8 +389,8 @@ static void finish_arrival(struct builder *builder, const struct arrival *arriva
 /* Takes the moves that it completes off the list. */
 static void fill_launch(struct launch *launch, struct move **link)
 {
-    for (int refusals = 0;
-         *link && refusals < MAX_REFUSALS && builder_spend(launch->builder, VISIT_EFFORT);) {
+    for (int refusals = 0; *link && refusals < MAX_REFUSALS &&
+                           planner_spend(launch->builder->planner, VISIT_EFFORT);) {
         struct move *move = *link;
         bool added = move->kind == TRANSFER_SEND ? launch_piece(launch, move)
                                                  : launch_collective(launch, move);
@@ -422,14 +408,13 @@ static void run_moves(struct builder *builder, struct move_list *list)
     *list = (struct move_list){0};
     if (pending)
         size_pieces(builder, pending);
-    while (pending && !builder->failed) {
+    while (pending && !builder->planner->failed) {
         struct launch launch = {.builder = builder, .tail = &launch.arrivals};
         fill_launch(&launch, &pending);
-        for (int rank = 0; rank < builder->world->rank_count && !builder->failed; rank++) {
-            if (builder->ranks[rank]) {
-                emit_launch(builder, rank, launch.primitive);
-                builder->ranks[rank]->scratch = 0;
-            }
+        for (int rank = 0; rank < builder->planner->world->rank_count && !builder->planner->failed;
+             rank++) {
+            emit_launch(builder, rank, launch.primitive);
+            builder->ranks[rank].scratch = 0;
         }
         if (launch.primitive) {
             struct stage *stage = builder_stage(builder, launch.primitive);

@@ -1,9 +1,6 @@
 #include "daemon/planner/traffic/reshard.h"
 
-#include <math.h>
 #include <string.h>
-
-#include "daemon/planner/terms.h"
 
 enum {
     /* Up to this many bytes on the wire, every replica reduces for itself in one launch. Beyond
@@ -19,42 +16,22 @@ struct resharding {
     struct exchange *exchange;
     struct builder *builder;
     struct channel *channel;
-    const struct tensor *source;
-    struct tensor *target;
+    const struct placed *source;
+    const struct placed *target;
     /* For each member of the target. */
     bool *served;
     const int *own; /* its position in the source's group, or -1 */
 };
 
-bool reduction_check(enum dtype dtype, enum reduction reduction, struct error *error)
-{
-    bool adds = reduction == REDUCTION_SUM || reduction == REDUCTION_AVG;
-    if (reduction == REDUCTION_NONE || dtype_is_arithmetic(dtype) || (dtype == DTYPE_C64 && adds))
-        return true;
-    return fail(error, ERROR_INVALID,
-                "%s values have no %s; reductions take f64, f32, bf16, f16, i64 and i32, and c64 "
-                "in sum and avg",
-                dtype_name(dtype), reduction_name(reduction));
-}
-
-int uniform_terms(const struct placement *placement)
-{
-    int terms = placement->cell_count ? placement->cells[0].terms : 1;
-    for (int c = 1; c < placement->cell_count; c++)
-        if (placement->cells[c].terms != terms)
-            return 0;
-    return terms;
-}
-
 /* For each term of a cell, the member to take it from: on `rank` itself, else on its node, else
  * one that varies with the rank so that replicas share the work. */
-static const int *nearest_holders(struct builder *builder, const struct tensor *source,
+static const int *nearest_holders(struct builder *builder, const struct placed *source,
                                   const struct cell *cell, uint32_t rank)
 {
     int *holders = ARENA_ARRAY(builder->arena, int, 2 * (size_t)cell->terms);
     int *nearness = holders + cell->terms;
-    const struct rank_facts *facts = builder->world->ranks;
-    builder_spend(builder, VISIT_EFFORT * (size_t)cell->count);
+    const struct rank_facts *facts = builder->planner->world->ranks;
+    planner_spend(builder->planner, VISIT_EFFORT * (size_t)cell->count);
     for (int i = 0; i < cell->count; i++) {
         int member = cell->members[(i + rank) % cell->count];
         int term = source->layout.placement->shards[member].term;
@@ -77,7 +54,7 @@ static struct combining combining_of(const struct layout *layout)
 }
 
 static void fetch_from_cell(struct exchange *exchange, struct channel *channel,
-                            const struct tensor *source, const struct cell *cell,
+                            const struct placed *source, const struct cell *cell,
                             const struct box *box, int term, const struct part *target)
 {
     const struct box common = box_intersect(cell->box, box);
@@ -94,13 +71,33 @@ static void fetch_from_cell(struct exchange *exchange, struct channel *channel,
                      term == ALL_TERMS ? combining_of(&source->layout) : (struct combining){0});
 }
 
-void fetch_box(struct exchange *exchange, struct channel *channel, const struct tensor *source,
+void fetch_box(struct exchange *exchange, struct channel *channel, const struct placed *source,
                const struct box *box, int term, const struct part *target)
 {
     const struct placement *placement = source->layout.placement;
-    for (int c = 0; c < placement->cell_count && builder_spend(exchange->builder, VISIT_EFFORT);
-         c++)
+    for (int c = 0;
+         c < placement->cell_count && planner_spend(exchange->builder->planner, VISIT_EFFORT); c++)
         fetch_from_cell(exchange, channel, source, &placement->cells[c], box, term, target);
+}
+
+void fetch_into(struct exchange *exchange, const struct placed *target, int dim, int64_t start,
+                const struct placed *source)
+{
+    const struct placement *placement = target->layout.placement;
+    struct channel *channel =
+        channel_between(exchange->builder, source->layout.group, target->layout.group);
+    struct box range = box_whole(&source->layout.shape);
+    range.offset[dim] = start;
+    for (int member = 0; member < placement->size; member++) {
+        const struct shard *shard = &placement->shards[member];
+        struct box common = box_intersect(&shard->box, &range);
+        if (box_volume(&common) == 0)
+            continue;
+        const struct part place = part_slice(&target->parts[member], &shard->box, &common);
+        common.offset[dim] -= start;
+        fetch_box(exchange, channel, source, &common, placement->partial ? shard->term : ALL_TERMS,
+                  &place);
+    }
 }
 
 /* Gives a member a view of its own source shard, if that has all it needs. */
@@ -109,7 +106,7 @@ static bool serve_locally(struct resharding *r, int member, int term)
     const struct layout *from = &r->source->layout;
     int own = r->own[member];
     const struct shard *shard = own < 0 ? NULL : &from->placement->shards[own];
-    const struct box *wanted = tensor_box(r->target, member);
+    const struct box *wanted = placed_box(r->target, member);
     if (!shard || !box_contains(&shard->box, wanted))
         return false;
     bool is_value = from->placement->cells[shard->cell].terms == 1 && from->rounding == NO_ROUNDING;
@@ -122,7 +119,7 @@ static bool serve_locally(struct resharding *r, int member, int term)
 static void allocate_shard(struct resharding *r, int member)
 {
     const struct layout *to = &r->target->layout;
-    const struct shape shape = box_shape(tensor_box(r->target, member));
+    const struct shape shape = box_shape(placed_box(r->target, member));
     r->target->parts[member] =
         part_allocate(r->builder, to->group->members.ranks[member], layout_held_type(to), &shape);
 }
@@ -216,7 +213,7 @@ static bool suits_collective(const struct resharding *r, const struct cell *team
     const struct shape shape = box_shape(team->box);
     return !layout_awaits_rounding(from) || team->count > MOST_MEMBERS_IN_PAIRS ||
            (layout_held_type(from) == DTYPE_F32 &&
-            shape_bytes(&shape, DTYPE_F32) <= r->builder->scratch_bytes);
+            shape_bytes(&shape, DTYPE_F32) <= r->builder->planner->scratch_bytes);
 }
 
 /* `team` is a cell of a partial source. */
@@ -255,7 +252,7 @@ static void reduce_in_shares(struct resharding *r, const struct cell *cell)
         if (cell->box->extent[d] > cell->box->extent[dim])
             dim = d;
     int64_t extent = cell->box->extent[dim];
-    for (int i = 0; i < cell->count && builder_spend(r->builder, 0); i++) {
+    for (int i = 0; i < cell->count && planner_spend(r->builder->planner, 0); i++) {
         struct box share = *cell->box;
         share.offset[dim] += extent * i / cell->count;
         share.extent[dim] = extent * (i + 1) / cell->count - extent * i / cell->count;
@@ -342,19 +339,6 @@ static void serve_all(struct resharding *r, bool by_term)
         serve_cell(r, &to->cells[c], by_term);
 }
 
-void emit_identity(struct builder *builder, const struct part *target, enum reduction reduction)
-{
-    enum dtype dtype = target->view.dtype;
-    int64_t largest = dtype == DTYPE_I32 ? INT32_MAX : INT64_MAX;
-    const struct scalar identities[REDUCTION_COUNT] = {
-        [REDUCTION_MAX] = {-INFINITY, -largest - 1},
-        [REDUCTION_MIN] = {INFINITY, largest},
-        [REDUCTION_PROD] = {1, 1},
-    };
-    const struct part flat = part_flat(target, dtype == DTYPE_C64 ? DTYPE_F32 : dtype);
-    emit_constant(builder, &flat, identities[reduction]);
-}
-
 /* The term of a target cell that should carry a source cell: one that has it already, if any. */
 static int carrying_term(const struct resharding *r, const struct cell *cell, int source_cell)
 {
@@ -378,7 +362,8 @@ static void spread_over_terms(struct resharding *r, const struct cell *cell)
         emit_identity(r->builder, &r->target->parts[cell->members[i]],
                       r->target->layout.placement->reduction);
     }
-    for (int c = 0; c < from->cell_count && builder_spend(r->builder, VISIT_EFFORT + cell->count);
+    for (int c = 0;
+         c < from->cell_count && planner_spend(r->builder->planner, VISIT_EFFORT + cell->count);
          c++) {
         int term = carrying_term(r, cell, c);
         for (int i = 0; i < cell->count; i++)
@@ -395,54 +380,77 @@ static const int *members_in(struct builder *builder, const struct group *from,
     int *members = ARENA_ARRAY(builder->arena, int, to->members.count);
     for (int member = 0; member < to->members.count; member++)
         members[member] = from == to ? member : group_member_of(from, to->members.ranks[member]);
-    builder_spend(builder, from == to ? 0 : (size_t)from->members.count * to->members.count);
+    planner_spend(builder->planner,
+                  from == to ? 0 : (size_t)from->members.count * to->members.count);
     return members;
 }
 
-struct tensor *reshard(struct exchange *exchange, const struct tensor *source,
-                       const struct layout *layout)
+/* Whether each term of the target is one of the source's. */
+static bool moves_by_term(const struct placement *from, const struct placement *to)
 {
-    struct builder *builder = exchange->builder;
+    return from->partial && to->partial && from->reduction == to->reduction &&
+           uniform_terms(from) > 0 && uniform_terms(from) == uniform_terms(to);
+}
+
+struct placed *reshard_target(struct planner *planner, const struct placed *source,
+                              const struct layout *layout)
+{
     const struct placement *from = source->layout.placement;
     const struct placement *to = layout->placement;
+    struct placed *target;
     if (source->layout.group == layout->group && (from == to || placement_equal(from, to))) {
-        struct tensor *same = ARENA_NEW(builder->arena, struct tensor);
-        *same = (struct tensor){.layout = *layout,
-                                .parts = source->parts,
-                                .base = source->base,
-                                .forms = source->forms};
-        same->layout.rounding = source->layout.rounding;
-        if (from == to || (from->text && to->text && strcmp(from->text, to->text) == 0))
-            same->value = source->value;
-        return same;
+        target = arena_copy(planner->arena, source, sizeof *source);
+        target->layout.placement = to;
+        /* A value on the agents also has the words in which its placement was written. */
+        if (from != to && !(from->text && to->text && strcmp(from->text, to->text) == 0))
+            target->resident = (struct reference){REFERENCE_NONE};
+    } else {
+        target = placed_create(planner, layout);
+        target->layout.rounding = moves_by_term(from, to) ? source->layout.rounding : NO_ROUNDING;
     }
-    struct tensor *target = tensor_create(builder, layout);
+    target->source =
+        to->reduction == REDUCTION_NONE ? source->source : (struct reference){REFERENCE_NONE};
+    return target;
+}
+
+void reshard_into(struct exchange *exchange, const struct placed *target,
+                  const struct placed *source)
+{
+    if (target->parts == source->parts)
+        return;
+    struct builder *builder = exchange->builder;
+    const struct placement *to = target->layout.placement;
     struct resharding r = {
         .exchange = exchange,
         .builder = builder,
-        .channel = channel_between(builder, source->layout.group, layout->group),
+        .channel = channel_between(builder, source->layout.group, target->layout.group),
         .source = source,
         .target = target,
         .served = ARENA_ARRAY(builder->arena, bool, to->size),
-        .own = members_in(builder, source->layout.group, layout->group),
+        .own = members_in(builder, source->layout.group, target->layout.group),
     };
-    bool by_term = from->partial && to->partial && from->reduction == to->reduction &&
-                   uniform_terms(from) > 0 && uniform_terms(from) == uniform_terms(to);
-    target->layout.rounding = by_term ? source->layout.rounding : NO_ROUNDING;
+    bool by_term = moves_by_term(source->layout.placement, to);
     /* An average has no identity, but it is the value itself if every term is. */
     if (by_term || !to->partial || to->reduction == REDUCTION_AVG)
         serve_all(&r, by_term);
     else
         for (int c = 0; c < to->cell_count; c++)
             spread_over_terms(&r, &to->cells[c]);
+}
+
+struct placed *reshard(struct exchange *exchange, const struct placed *source,
+                       const struct layout *layout)
+{
+    struct placed *target = reshard_target(exchange->builder->planner, source, layout);
+    reshard_into(exchange, target, source);
     return target;
 }
 
-struct tensor *reshard_now(struct builder *builder, const struct tensor *source,
+struct placed *reshard_now(struct builder *builder, const struct placed *source,
                            const struct layout *layout)
 {
     struct exchange exchange = {.builder = builder};
-    struct tensor *target = reshard(&exchange, source, layout);
+    struct placed *target = reshard(&exchange, source, layout);
     exchange_run(&exchange);
     return target;
 }

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/planner/graph/graph.h"
+#include "daemon/planner/ops/ops.h"
 #include "tests/unit/planner/world.h"
 
 struct listing {
@@ -65,7 +65,7 @@ static bool is_callable(const struct op *op)
 START_TEST(every_op_is_listed_once_with_its_parameters)
 {
     read_manual();
-    for (const struct op *const *table = op_tables; *table; table++) {
+    for (const struct op *const *table = all_ops; *table; table++) {
         for (const struct op *op = *table; op->name; op++) {
             const char *names = "";
             for (int p = 0; p < MAX_PARAMETERS && op->parameters[p].name; p++)
@@ -86,7 +86,7 @@ START_TEST(everything_listed_is_an_op)
     read_manual();
     for (size_t i = 0; i < listing_count; i++) {
         int found = 0;
-        for (const struct op *const *table = op_tables; *table; table++)
+        for (const struct op *const *table = all_ops; *table; table++)
             for (const struct op *op = *table; op->name; op++)
                 found += is_callable(op) && strcmp(listings[i].name, op->name) == 0;
         ck_assert_msg(found == 1, "%d ops are named %s", found, listings[i].name);

@@ -2,28 +2,29 @@
  * PyTorch's rule at a tie, or so that the backward pass keeps fewer tensors alive. */
 #include <string.h>
 
-#include "daemon/planner/graph/graph.h"
+#include "daemon/planner/graph/arguments.h"
 
-static bool check_gelu(struct builder *builder, struct node *node)
+static bool check_gelu(struct planner *planner, struct node *node)
 {
     const char *approximate = node->arguments[1].string;
     return strcmp(approximate, "none") == 0 || strcmp(approximate, "tanh") == 0 ||
-           fail(builder->error, ERROR_INVALID,
+           fail(planner->error, ERROR_INVALID,
                 "approximate is \"%.60s\", but must be \"none\" or \"tanh\"", approximate);
 }
 
-static bool check_dropout(struct builder *builder, struct node *node)
+static bool check_dropout(struct planner *planner, struct node *node)
 {
-    double p = node->arguments[1].number.real;
-    return (p >= 0 && p <= 1) ||
-           fail(builder->error, ERROR_INVALID, "p is %g, but must be from 0 to 1", p);
+    const struct number p = node->arguments[1].number;
+    return number_is_between(planner, p, 0, 1) ||
+           fail(planner->error, ERROR_INVALID, "p is %g, but must be from 0 to 1", p.real);
 }
 
 // clang-format off
-#define INPUT {"input", PARAMETER_OPERAND}
-#define OTHER {"other", PARAMETER_OPERAND}
+#define INPUT_WITH(text) {"input", PARAMETER_OPERAND, .gradient = (text), .varies = true}
+#define INPUT INPUT_WITH(NULL)
+#define OTHER {"other", PARAMETER_OPERAND, .varies = true}
 #define INPLACE {"inplace", PARAMETER_FALSE, OPTIONAL}
-#define BOUND(name, text) {name, PARAMETER_OPERAND, OPTIONAL, .gradient = (text)}
+#define BOUND(name, text) {name, PARAMETER_OPERAND, OPTIONAL, .gradient = (text), .varies = true}
 #define CLAMPED \
     "if(given(max), minimum(if(given(min), maximum(input, min), input), max), maximum(input, min))"
 #define ROOT_OF_HALF "0.7071067811865476"
@@ -34,18 +35,18 @@ static bool check_dropout(struct builder *builder, struct node *node)
 
 const struct op activation_ops[] = {
     {"neg", {INPUT}, .definition = "-input"},
-    {"square", {{"input", PARAMETER_OPERAND, .gradient = "grad * (2 * input)"}},
+    {"square", {INPUT_WITH("grad * (2 * input)")},
      .definition = "is_bool = if(is_tensor(input), dtype(input) == bool, false);"
                    "input * if(is_bool, cast(input, i64), input)"},
-    {"rsqrt", {{"input", PARAMETER_OPERAND, .gradient = "-0.5 * grad * result * result * result"}},
+    {"rsqrt", {INPUT_WITH("-0.5 * grad * result * result * result")},
      .definition = "1 / sqrt(input)", .widens = true},
-    {"relu", {{"input", PARAMETER_OPERAND, .gradient = "where(result <= 0, 0, grad)"}, INPLACE},
+    {"relu", {INPUT_WITH("where(result <= 0, 0, grad)"), INPLACE},
      .definition = "maximum(input, 0)"},
     {"leaky_relu",
-     {{"input", PARAMETER_FLOATING}, {"negative_slope", PARAMETER_NUMBER, OPTIONAL, "0.01"},
-      INPLACE},
+     {{"input", PARAMETER_FLOATING},
+      {"negative_slope", PARAMETER_NUMBER, OPTIONAL, "0.01", .varies = true}, INPLACE},
      .definition = "where(input > 0, input, input * negative_slope)"},
-    {"sigmoid", {{"input", PARAMETER_OPERAND, .gradient = "grad * (1 - result) * result"}},
+    {"sigmoid", {INPUT_WITH("grad * (1 - result) * result")},
      .definition = "1 / (1 + exp(-1.0 * input))", .widens = true},
     {"silu",
      {{"input", PARAMETER_FLOATING,
@@ -66,16 +67,14 @@ const struct op activation_ops[] = {
                    "   if(given(min) * given(max), clamp_to_tensors(input, min, max), " CLAMPED "))"},
     /* At a bound that is a number the gradient is 0. */
     {"clamp_to_numbers",
-     {{"input", PARAMETER_OPERAND,
-       .gradient = "g = if(given(min), where(input > min, grad, 0), grad);"
-                   "if(given(max), where(input < max, g, 0), g)"},
+     {INPUT_WITH("g = if(given(min), where(input > min, grad, 0), grad);"
+                 "if(given(max), where(input < max, g, 0), g)"),
       BOUND("min", NULL), BOUND("max", NULL)},
      .definition = CLAMPED, .is_internal = true},
     /* A bound that is a tensor takes half of the gradient there, unless the two bounds meet. */
     {"clamp_to_tensors",
-     {{"input", PARAMETER_OPERAND,
-       .gradient = "where(logical_or(input < min, input > max), 0,"
-                   "      where(logical_or(at_min, at_max), grad / 2, grad))"},
+     {INPUT_WITH("where(logical_or(input < min, input > max), 0,"
+                 "      where(logical_or(at_min, at_max), grad / 2, grad))"),
       BOUND("min", "where(logical_and(input < min, min <= max), grad, where(at_min, grad / 2, 0))"),
       BOUND("max", "where(logical_or(logical_and(input > max, min <= max), min > max), grad,"
                    "      where(at_max, grad / 2, 0))")},
@@ -83,12 +82,13 @@ const struct op activation_ops[] = {
                  "at_max = logical_and(input == max, min < max)",
      .definition = CLAMPED, .is_internal = true},
     {"masked_fill",
-     {{"input", PARAMETER_TENSOR}, {"mask", PARAMETER_TENSOR}, {"value", PARAMETER_OPERAND}},
+     {{"input", PARAMETER_TENSOR}, {"mask", PARAMETER_TENSOR},
+      {"value", PARAMETER_OPERAND, .varies = true}},
      .definition = "cast(where(mask, value, input), dtype(input))"},
     {"dropout",
-     {{"input", PARAMETER_FLOATING}, {"p", PARAMETER_NUMBER, OPTIONAL, "0.5"},
+     {{"input", PARAMETER_FLOATING}, {"p", PARAMETER_NUMBER, OPTIONAL, "0.5", .varies = true},
       {"training", PARAMETER_BOOLEAN, OPTIONAL, "true"}, INPLACE,
-      {"seed", PARAMETER_INTEGER, KEYWORD}},
+      {"seed", PARAMETER_INTEGER, KEYWORD, .varies = true}},
      check_dropout,
      .definition = "if(training * p == 0, input,"
                    "   input * (rand_like(input, seed=seed, dtype=f32) >= p)"

@@ -1,19 +1,23 @@
 /* Softmax, and attention. */
 #include "daemon/planner/graph/arguments.h"
+#include "daemon/planner/graph/factors.h"
 
-static bool infer_softmax(struct builder *builder, struct node *node)
+static bool infer_softmax(struct planner *planner, struct node *node)
 {
     const struct tensor *input = node->arguments[0].tensor;
-    enum dtype dtype = argument_is_given(node, 2) ? node->arguments[2].dtype : input->layout.dtype;
+    enum dtype dtype = argument_is_given(node, 2) ? node->arguments[2].dtype : input->dtype;
     int dim;
     if (!dtype_is_float(dtype))
-        return fail(builder->error, ERROR_INVALID, "%s is %s; use dtype=f64, f32, bf16 or f16",
+        return fail(planner->error, ERROR_INVALID, "%s is %s; use dtype=f64, f32, bf16 or f16",
                     argument_is_given(node, 2) ? "dtype" : argument_label(node, 0),
                     dtype_name(dtype));
-    node_define(builder, node, "type", (struct value){VALUE_DTYPE, .dtype = dtype});
-    if (shape_volume(&input->layout.shape) == 0) /* which has no maximum */
+    node_define(planner, node, "type", (struct value){VALUE_DTYPE, .dtype = dtype});
+    if (shape_volume(&input->shape) == 0) /* which has no maximum */
         node->definition = "zeros_like(input, dtype=type)";
-    return read_dim(&node->arguments[1], input, &dim, builder->error);
+    if (!read_dim(&node->arguments[1], input, &dim, planner->error))
+        return false;
+    node->factors = factors_with_whole(planner->arena, 1, input->shape.dims, 1U << dim);
+    return true;
 }
 
 enum {
@@ -74,9 +78,9 @@ static bool check_mask(const struct node *node, const struct shape *scores, stru
                 shape_text(scores).text);
 }
 
-static bool infer_attention(struct builder *builder, struct node *node)
+static bool infer_attention(struct planner *planner, struct node *node)
 {
-    struct error *error = builder->error;
+    struct error *error = planner->error;
     struct shape batches[3];
     struct shape scores;
     struct shape result;
@@ -93,14 +97,17 @@ static bool infer_attention(struct builder *builder, struct node *node)
         return refuse_shapes(node, QUERY, KEY, advice, error);
     if (!broadcast_shapes(&scores, &batches[VALUE], &result))
         return refuse_shapes(node, QUERY, VALUE, advice, error);
+    /* The heads that share a key are taken as more rows, which cannot then be split. */
+    if (node->arguments[ENABLE_GQA].number.integer)
+        node->factors = "*HLE,*GSE,*GSV,*HLS->*HLV";
     scores.extent[scores.dims++] = from_end(node, QUERY, 2);
     scores.extent[scores.dims++] = from_end(node, KEY, 2);
-    return require_between(&node->arguments[DROPOUT], "dropout_p", 0, 1, error) &&
+    return require_between(planner, &node->arguments[DROPOUT], "dropout_p", 0, 1) &&
            (!argument_is_given(node, MASK) || check_mask(node, &scores, error));
 }
 
 /* The heads that share a matrix are taken as more rows, so the matrix is not repeated. */
-static bool infer_grouped_matmul(struct builder *builder, struct node *node)
+static bool infer_grouped_matmul(struct planner *planner, struct node *node)
 {
     struct shape folded = *argument_shape(node, 0);
     struct shape left = folded;
@@ -110,8 +117,8 @@ static bool infer_grouped_matmul(struct builder *builder, struct node *node)
     folded.extent[folded.dims - 2] *= from_end(node, 0, 3) / from_end(node, 1, 3);
     left.extent[left.dims - 1] = right.extent[right.dims - 2] = right.extent[right.dims - 3] = 1;
     broadcast_shapes(&left, &right, &unfolded);
-    define_shape(builder, node, "folded", &folded);
-    define_shape(builder, node, "unfolded", &unfolded);
+    define_shape(planner, node, "folded", &folded);
+    define_shape(planner, node, "unfolded", &unfolded);
     return true;
 }
 
@@ -156,12 +163,13 @@ const struct op attention_ops[] = {
       {"key", PARAMETER_FLOATING},
       {"value", PARAMETER_FLOATING},
       {"attn_mask", PARAMETER_TENSOR, OPTIONAL},
-      {"dropout_p", PARAMETER_NUMBER, OPTIONAL, "0"},
+      {"dropout_p", PARAMETER_NUMBER, OPTIONAL, "0", .varies = true},
       {"is_causal", PARAMETER_BOOLEAN, OPTIONAL, "false"},
-      {"scale", PARAMETER_NUMBER, KEYWORD},
+      {"scale", PARAMETER_NUMBER, KEYWORD, .varies = true},
       {"enable_gqa", PARAMETER_BOOLEAN, KEYWORD, "false"},
-      {"seed", PARAMETER_INTEGER, KEYWORD}},
+      {"seed", PARAMETER_INTEGER, KEYWORD, .varies = true}},
      infer_attention,
+     .factors = "*lE,*SE,*SV,*lS->*lV",
      .definition = attention,
      .widens = true},
     {"grouped_matmul",

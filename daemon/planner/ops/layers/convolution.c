@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/planner/ops/layers/window.h"
+#include "daemon/planner/placement/fetch.h"
 
 enum {
     INPUT,
@@ -41,8 +42,10 @@ static bool is_word(const struct value *value, const char *word)
     return value->kind == VALUE_STRING && strcmp(value->string, word) == 0;
 }
 
-static bool read_slide(const struct node *node, int axis, struct slide *slide, struct error *error)
+static bool read_slide(struct planner *planner, const struct node *node, int axis,
+                       struct slide *slide)
 {
+    struct error *error = planner->error;
     const struct value *padding = &node->arguments[PADDING];
     bool same = is_word(padding, "same");
     *slide = (struct slide){.kernel = argument_shape(node, WEIGHT)->extent[2 + axis],
@@ -55,7 +58,7 @@ static bool read_slide(const struct node *node, int axis, struct slide *slide, s
     else if (!same && !is_word(&node->arguments[PADDING], "valid"))
         return fail(error, ERROR_INVALID,
                     "padding must be an integer, a list of two, \"same\" or \"valid\"");
-    if (!slide_check(slide, error))
+    if (!slide_check(planner, slide))
         return false;
     if (!same)
         return slide_count(node, axis, slide, false, error);
@@ -68,42 +71,47 @@ static bool read_slide(const struct node *node, int axis, struct slide *slide, s
                 slide->stride);
 }
 
-static bool infer_conv2d(struct builder *builder, struct node *node)
+static bool infer_conv2d(struct planner *planner, struct node *node)
 {
-    struct error *error = builder->error;
+    struct error *error = planner->error;
     struct slide slides[2];
     if (!require_images(node, error) || !check_channels(node, error) ||
-        !read_slide(node, 0, &slides[0], error) || !read_slide(node, 1, &slides[1], error))
+        !read_slide(planner, node, 0, &slides[0]) || !read_slide(planner, node, 1, &slides[1]))
         return false;
     const struct shape *input = argument_shape(node, INPUT);
-    define_slides(builder, node, slides);
-    define_integer(builder, node, "batch", input->dims == 4 ? input->extent[0] : 1);
-    define_integer(builder, node, "height", slides[0].count);
-    define_integer(builder, node, "width", slides[1].count);
-    define_integer(builder, node, "outputs",
+    /* A channel's group follows from its position, and a bias must be added once. */
+    if (node->arguments[GROUPS].number.integer > 1)
+        node->factors = "*CHW,OCIJ,O->*OYX";
+    else
+        node->factors = argument_is_given(node, BIAS) ? "*CHW,oCIJ,o->*oYX" : "*cHW,ocIJ->*oYX";
+    define_slides(planner, node, slides);
+    define_integer(planner, node, "batch", input->dims == 4 ? input->extent[0] : 1);
+    define_integer(planner, node, "height", slides[0].count);
+    define_integer(planner, node, "width", slides[1].count);
+    define_integer(planner, node, "outputs",
                    argument_shape(node, WEIGHT)->extent[0] /
                        node->arguments[GROUPS].number.integer);
     return true;
 }
 
-static bool infer_facing(struct builder *builder, struct node *node)
+static bool infer_facing(struct planner *planner, struct node *node)
 {
-    return node_add_result(builder, node, argument_dtype(node, INPUT), argument_shape(node, INPUT));
+    return node_add_result(planner, node, argument_dtype(node, INPUT), argument_shape(node, INPUT));
 }
 
 /* Whether members that keep their own images still meet every shard of the weight with all images,
  * as they do when the two are split along different axes of a mesh. */
-static bool batch_can_stay(struct builder *builder, const struct tensor *input,
-                           const struct tensor *weight)
+static bool batch_can_stay(struct arena *arena, const struct placed *input,
+                           const struct placed *weight)
 {
     if (input->layout.group != weight->layout.group)
         return false;
     const struct placement *shards = weight->layout.placement;
     int size = shards->size;
-    struct placement *batches = placement_create(builder->arena, size, REDUCTION_NONE);
-    struct placement *meetings = placement_create(builder->arena, size, REDUCTION_NONE);
+    struct placement *batches = placement_create(arena, size, REDUCTION_NONE);
+    struct placement *meetings = placement_create(arena, size, REDUCTION_NONE);
     for (int member = 0; member < size; member++) {
-        const struct box *images = tensor_box(input, member);
+        const struct box *images = placed_box(input, member);
         int cell = shards->shards[member].cell;
         batches->shards[member].box =
             (struct box){1, images->absent, {images->offset[0]}, {images->extent[0]}};
@@ -111,32 +119,30 @@ static bool batch_can_stay(struct builder *builder, const struct tensor *input,
             2, images->absent || cell < 0, {images->offset[0], cell}, {images->extent[0], 1}};
     }
     int64_t batch = input->layout.shape.extent[0];
-    return placement_tiles(placement_finish(builder->arena, batches),
-                           &(struct shape){1, {batch}}) &&
-           placement_tiles(placement_finish(builder->arena, meetings),
+    return placement_tiles(placement_finish(arena, batches), &(struct shape){1, {batch}}) &&
+           placement_tiles(placement_finish(arena, meetings),
                            &(struct shape){2, {batch, shards->cell_count}});
 }
 
 /* Brings each member the channels that its shard of the weight needs. Left to the product, the
  * windows would move, which are many times as large, or else the weight. */
-static bool lower_facing(struct builder *builder, struct node *node)
+static bool place_facing(struct placer *placer, const struct node *node)
 {
-    const struct tensor *input = node->arguments[INPUT].tensor;
-    const struct tensor *weight = node->arguments[WEIGHT].tensor;
-    if (weight->layout.group != node->group || weight->layout.placement->cell_count <= 1) {
-        node_set_result(node, 0, input);
-        return true;
-    }
-    struct layout layout = node_layout(node, 0);
-    bool stays = batch_can_stay(builder, input, weight);
-    struct placement *needs =
-        placement_create(builder->arena, node->group->members.count, REDUCTION_NONE);
+    (void)node;
+    struct arena *arena = placer->planner->arena;
+    const struct placed *input = placer_operand(placer, INPUT);
+    const struct placed *weight = placer_operand(placer, WEIGHT);
+    if (weight->layout.group != placer->group || weight->layout.placement->cell_count <= 1)
+        return placer_set_result(placer, 0, input);
+    struct layout layout = placer_layout(placer, 0);
+    bool stays = batch_can_stay(arena, input, weight);
+    struct placement *needs = placement_create(arena, placer->group->members.count, REDUCTION_NONE);
     for (int member = 0; member < needs->size; member++) {
-        const struct box *own = tensor_box(weight, member);
+        const struct box *own = placed_box(weight, member);
         struct box need = box_whole(&layout.shape);
         if (stays) {
-            need.offset[0] = tensor_box(input, member)->offset[0];
-            need.extent[0] = tensor_box(input, member)->extent[0];
+            need.offset[0] = placed_box(input, member)->offset[0];
+            need.extent[0] = placed_box(input, member)->extent[0];
         }
         need.offset[1] = own->offset[0];
         need.extent[1] = own->extent[0];
@@ -144,11 +150,10 @@ static bool lower_facing(struct builder *builder, struct node *node)
         need.extent[2] = own->extent[2];
         needs->shards[member].box = box_volume(own) > 0 ? need : box_absent(need.dims);
     }
-    layout.placement = placement_finish(builder->arena, needs);
+    layout.placement = placement_finish(arena, needs);
     if (!placement_tiles(needs, &layout.shape))
-        layout.placement = placement_replicated(builder, &layout);
-    node_set_result(node, 0, reshard_now(builder, input, &layout));
-    return true;
+        layout.placement = placement_replicated(placer->planner, &layout);
+    return placer_set_result(placer, 0, placer_move(placer, input, &layout));
 }
 
 static const char convolution[] =
@@ -178,7 +183,7 @@ const struct op convolution_ops[] = {
     {"facing",
      {{"input", PARAMETER_TENSOR, .gradient = "grad"}, {"weight", PARAMETER_TENSOR}},
      infer_facing,
-     lower_facing,
+     place_facing,
      .is_internal = true},
     {NULL},
 };

@@ -2,19 +2,21 @@
 #include <inttypes.h>
 
 #include "daemon/planner/graph/arguments.h"
+#include "daemon/planner/placement/fetch.h"
 
-static bool infer_in_range(struct builder *builder, struct node *node)
+static bool infer_in_range(struct planner *planner, struct node *node)
 {
-    return node_add_result(builder, node, argument_dtype(node, 0), argument_shape(node, 0));
+    return node_add_result(planner, node, argument_dtype(node, 0), argument_shape(node, 0));
 }
 
 /* Each holder checks its own indices, so this moves nothing. */
-static bool lower_in_range(struct builder *builder, struct node *node)
+static void emit_in_range(struct builder *builder, const struct placed_node *placed)
 {
     static const struct instruction load = {OPERATION_LOAD, DTYPE_I64};
-    const struct tensor *index = tensor_reduced(builder, node->arguments[0].tensor);
+    const struct placed *index = placed->inputs[0];
+    const struct value *arguments = placed->node->arguments;
     for (int member = 0; member < index->layout.placement->size; member++) {
-        if (layout_shard_bytes(&index->layout, member) == 0)
+        if (!placed_is_held(index, member))
             continue;
         struct part own = index->parts[member];
         view_coalesce(&own.view, 1);
@@ -32,11 +34,17 @@ static bool lower_in_range(struct builder *builder, struct node *node)
             source.targets[i].reduction = i ? REDUCTION_MAX : REDUCTION_MIN;
         }
         emit_formula(builder, &source);
-        emit_bounds(builder, &extremes, node->arguments[1].number.integer,
-                    node->arguments[2].number.integer, node->arguments[3].string);
+        emit_bounds(builder, &extremes, arguments[1].number.integer, arguments[2].number.integer,
+                    arguments[3].string);
     }
-    node_set_result(node, 0, index);
-    return true;
+}
+
+static bool place_in_range(struct placer *placer, const struct node *node)
+{
+    (void)node;
+    const struct placed *index = placer_reduce(placer, placer_operand(placer, 0));
+    placer_add(placer, NULL, emit_in_range, NULL, &index, 1);
+    return placer_set_result(placer, 0, index);
 }
 
 /* PyTorch rewrites the rows that it looks up. Here the new table is a second result. */
@@ -50,9 +58,9 @@ static const char bound_rows[] =
     "is_over = logical_and(row_uses(weight, index) > 0, norm > most);"
     "place_like(where(is_over, weight * (most / (norm + 1e-7)), weight), weight)";
 
-static bool infer_embedding(struct builder *builder, struct node *node)
+static bool infer_embedding(struct planner *planner, struct node *node)
 {
-    struct error *error = builder->error;
+    struct error *error = planner->error;
     const struct shape *weight = argument_shape(node, 1);
     if (!require_indices(node, 0, error) ||
         !require_arithmetic(node->arguments[1].tensor, "weight", error))
@@ -62,17 +70,17 @@ static bool infer_embedding(struct builder *builder, struct node *node)
     if (argument_is_given(node, 3))
         node->definition = bounded_embedding;
     double rows = (double)weight->extent[0];
-    if (!require_between(&node->arguments[2], "padding_idx", -rows, rows - 1, error))
+    if (!require_between(planner, &node->arguments[2], "padding_idx", -rows, rows - 1))
         return false;
     if (argument_is_given(node, 2) && node->arguments[2].number.integer < 0)
-        define_integer(builder, node, "padding_idx",
+        define_integer(planner, node, "padding_idx",
                        node->arguments[2].number.integer + weight->extent[0]);
     return true;
 }
 
-static bool infer_take_along_dim(struct builder *builder, struct node *node)
+static bool infer_take_along_dim(struct planner *planner, struct node *node)
 {
-    struct error *error = builder->error;
+    struct error *error = planner->error;
     if (!require_indices(node, 1, error))
         return false;
     if (argument_dtype(node, 0) == DTYPE_BOOL) { /* which has no partial sums */
@@ -100,63 +108,82 @@ static bool infer_take_along_dim(struct builder *builder, struct node *node)
     return true;
 }
 
-static bool infer_one_hot(struct builder *builder, struct node *node)
+static bool infer_one_hot(struct planner *planner, struct node *node)
 {
     int64_t classes = node->arguments[1].number.integer;
     if (classes < 1)
-        return fail(builder->error, ERROR_INVALID,
+        return fail(planner->error, ERROR_INVALID,
                     "num_classes is %" PRId64 "; it must be 1 or more, since shapes are fixed "
                     "before any value is read",
                     classes);
-    return require_indices(node, 0, builder->error);
+    return require_indices(node, 0, planner->error);
 }
 
-static bool infer_like_logits(struct builder *builder, struct node *node)
+static bool infer_like_logits(struct planner *planner, struct node *node)
 {
     struct shape shape = *argument_shape(node, 0);
     if (shape.dims == MAX_DIMS)
-        return refuse_shape(node, 0, "the result would have too many dims", builder->error);
+        return refuse_shape(node, 0, "the result would have too many dims", planner->error);
     shape.extent[shape.dims++] = node->arguments[1].number.integer;
-    return node_add_result(builder, node, DTYPE_I64, &shape);
+    return node_add_result(planner, node, DTYPE_I64, &shape);
 }
 
-/* The placement of the next tensor of this shape that the program reads and that has one yet. */
-static const struct placement *placement_ahead(struct builder *builder, const struct node *node,
+/* Gives the placement of the next tensor of this shape that the program reads and that has one yet.
+ */
+static const struct placement *placement_ahead(const struct placer *placer,
                                                const struct layout *wanted)
 {
-    for (node = node->next; node && builder_spend(builder, VISIT_EFFORT); node = node->next) {
+    const struct graph *graph = placer->placed->graph;
+    for (size_t i = placer->position + 1;
+         i < graph->node_count && planner_spend(placer->planner, VISIT_EFFORT); i++) {
+        const struct node *node = graph->nodes[i];
         for (int p = 0; p < MAX_PARAMETERS; p++) {
-            const struct layout *layout = node->arguments[p].kind == VALUE_TENSOR
-                                              ? &node->arguments[p].tensor->layout
-                                              : node->access.found;
-            if (layout && layout->placement && layout->group == wanted->group &&
+            const struct layout *layout = node->access ? node->access->found : NULL;
+            if (node->arguments[p].kind == VALUE_TENSOR) {
+                const struct placed *read =
+                    placer->placed->tensors[node->arguments[p].tensor->number];
+                layout = read ? &read->layout : NULL;
+            }
+            if (layout && layout->group == wanted->group &&
                 shape_equal(&layout->shape, &wanted->shape))
-                return placement_without_terms(builder->arena, layout->placement);
+                return placement_without_terms(placer->planner->arena, layout->placement);
         }
     }
     return NULL;
 }
 
-/* A one-hot tensor can be made anywhere at no cost, so it is made where it will be used. This gives
- * only that layout, for position(): the result has no values. */
-static bool lower_like_logits(struct builder *builder, struct node *node)
+/* Gives the indices' boxes a last dim, which is whole. */
+static const struct placement *placement_of_rows(struct arena *arena, const struct placement *index,
+                                                 int64_t classes)
 {
-    const struct layout *index = &node->arguments[0].tensor->layout;
-    struct layout layout = node_layout(node, 0);
-    int last = index->shape.dims;
-    layout.placement = placement_ahead(builder, node, &layout);
+    struct placement *rows = placement_like(arena, index);
+    for (int member = 0; member < rows->size; member++) {
+        struct box *box = &rows->shards[member].box;
+        box->offset[box->dims] = 0;
+        box->extent[box->dims++] = classes;
+    }
+    return placement_finish(arena, rows);
+}
+
+/* A one-hot tensor can be made anywhere at no cost, so it is made where it will be used. This gives
+ * only that layout, for position(): the result has no elements. */
+static bool place_like_logits(struct placer *placer, const struct node *node)
+{
+    struct planner *planner = placer->planner;
+    const struct layout *index = &placer_operand(placer, 0)->layout;
+    struct layout layout = placer_layout(placer, 0);
+    layout.placement = placement_ahead(placer, &layout);
     if (!layout.placement && index->group == layout.group && index->placement->cell_count > 1)
         layout.placement =
-            layout_resized(builder, index, &layout.shape, (1U << last) - 1).placement;
+            placement_of_rows(planner->arena, index->placement, node->arguments[1].number.integer);
     if (!layout.placement) {
-        layout.placement = placement_auto(builder, &layout);
+        layout.placement = placement_auto(planner, &layout);
         if (layout.placement->cell_count > 1)
-            layout.placement = placement_from_rule(builder->arena,
-                                                   (struct rule){.kind = RULE_SHARD, .index = last},
-                                                   &layout.shape, &layout.group->mesh);
+            layout.placement = placement_by_rule(
+                planner, &layout, (struct rule){.kind = RULE_SHARD, .index = index->shape.dims});
     }
-    node_set_result(node, 0, tensor_create(builder, &layout));
-    return true;
+    placer_add(placer, NULL, NULL, NULL, NULL, 0);
+    return placer_set_result(placer, 0, placer_yield(placer, &layout));
 }
 
 const struct op index_ops[] = {
@@ -164,7 +191,7 @@ const struct op index_ops[] = {
      {{"input", PARAMETER_TENSOR},
       {"weight", PARAMETER_TENSOR},
       {"padding_idx", PARAMETER_INTEGER, OPTIONAL},
-      {"max_norm", PARAMETER_NUMBER, OPTIONAL},
+      {"max_norm", PARAMETER_NUMBER, OPTIONAL, .varies = true},
       {"norm_type", PARAMETER_NUMBER, OPTIONAL, "2"},
       {"scale_grad_by_freq", PARAMETER_BOOLEAN, OPTIONAL, "false"},
       {"sparse", PARAMETER_BOOLEAN, OPTIONAL, "false"}},
@@ -177,7 +204,7 @@ const struct op index_ops[] = {
     {"bound_rows",
      {{"weight", PARAMETER_FLOATING, .gradient = "grad"},
       {"index", PARAMETER_TENSOR},
-      {"most", PARAMETER_NUMBER},
+      {"most", PARAMETER_NUMBER, .varies = true},
       {"p", PARAMETER_NUMBER}},
      .definition = bound_rows,
      .widens = true,
@@ -211,13 +238,13 @@ const struct op index_ops[] = {
       {"most", PARAMETER_INTEGER},
       {"what", PARAMETER_STRING}},
      infer_in_range,
-     lower_in_range,
+     place_in_range,
      .is_internal = true,
      .has_effect = true},
     {"like_logits",
      {{"index", PARAMETER_TENSOR}, {"classes", PARAMETER_INTEGER}},
      infer_like_logits,
-     lower_like_logits,
+     place_like_logits,
      .is_internal = true},
     {NULL},
 };

@@ -24,20 +24,20 @@ static bool check_reduction(const struct value *value, struct error *error)
                 value->string);
 }
 
-static void define_type(struct builder *builder, struct node *node)
+static void define_type(struct planner *planner, struct node *node)
 {
     enum dtype dtype = promote_types(argument_dtype(node, INPUT), argument_dtype(node, TARGET));
-    node_define(builder, node, "type", (struct value){VALUE_DTYPE, .dtype = dtype});
+    node_define(planner, node, "type", (struct value){VALUE_DTYPE, .dtype = dtype});
 }
 
-static bool infer_mse_loss(struct builder *builder, struct node *node)
+static bool infer_mse_loss(struct planner *planner, struct node *node)
 {
     struct shape shape;
     if (!broadcast_shapes(argument_shape(node, INPUT), argument_shape(node, TARGET), &shape))
         return refuse_shapes(node, INPUT, TARGET, "they must have one shape, or broadcast to one",
-                             builder->error);
-    define_type(builder, node);
-    return check_reduction(&node->arguments[4], builder->error);
+                             planner->error);
+    define_type(planner, node);
+    return check_reduction(&node->arguments[4], planner->error);
 }
 
 static const char soft_entropy[] =
@@ -49,14 +49,14 @@ static const char soft_entropy[] =
     "          sum(terms) / -if(reduction == 'sum', 1, numel(input) / classes));"
     "cast(reduced(loss), type)";
 
-static bool check_targets(struct builder *builder, struct node *node, int axis)
+static bool check_targets(struct planner *planner, struct node *node, int axis)
 {
-    struct error *error = builder->error;
+    struct error *error = planner->error;
     const struct shape *input = argument_shape(node, INPUT);
     enum dtype dtype = argument_dtype(node, TARGET);
     if (dtype_is_float(dtype) && shape_equal(input, argument_shape(node, TARGET))) {
         node->definition = soft_entropy;
-        define_type(builder, node);
+        define_type(planner, node);
         return node->arguments[IGNORE_INDEX].number.integer < 0 ||
                fail(error, ERROR_INVALID, "ignore_index is for class indices, not probabilities");
     }
@@ -67,9 +67,9 @@ static bool check_targets(struct builder *builder, struct node *node, int axis)
     return require_shape(node, TARGET, &rows, INPUT, error) && require_indices(node, TARGET, error);
 }
 
-static bool infer_cross_entropy(struct builder *builder, struct node *node)
+static bool infer_cross_entropy(struct planner *planner, struct node *node)
 {
-    struct error *error = builder->error;
+    struct error *error = planner->error;
     const struct shape *input = argument_shape(node, INPUT);
     int axis = input->dims > 1;
     if (input->dims == 0 || input->extent[axis] == 0)
@@ -79,16 +79,17 @@ static bool infer_cross_entropy(struct builder *builder, struct node *node)
     struct shape line = *input;
     for (int d = 0; d < line.dims; d++)
         line.extent[d] = d == axis ? line.extent[d] : 1;
-    define_integer(builder, node, "axis", axis);
-    define_integer(builder, node, "classes", classes.extent[0]);
-    define_shape(builder, node, "line", &line);
+    define_integer(planner, node, "axis", axis);
+    define_integer(planner, node, "classes", classes.extent[0]);
+    define_shape(planner, node, "line", &line);
     return check_reduction(&node->arguments[REDUCTION], error) &&
-           require_between(&node->arguments[LABEL_SMOOTHING], "label_smoothing", 0, 1, error) &&
+           require_between(planner, &node->arguments[LABEL_SMOOTHING], "label_smoothing", 0, 1) &&
            require_shape(node, WEIGHT, &classes, INPUT, error) &&
-           check_targets(builder, node, axis);
+           check_targets(planner, node, axis);
 }
 
-/* All but the logits and w has one value for each row. `share` is the weight of the row's class. */
+/* Each tensor here but the logits and `w` has one value for each row. `share` is the weight of the
+ * row's class. */
 static const char class_entropy[] =
     "axis = dims(input) > 1; classes = size(input, axis); smoothing = label_smoothing / classes;"
     "t = unsqueeze(target, axis); counts = t != ignore_index;"
@@ -123,7 +124,7 @@ static const char class_entropy_gradient[] =
     {{"input", PARAMETER_FLOATING, .gradient = (text)}, {"target", PARAMETER_TENSOR}, \
      {"weight", PARAMETER_FLOATING, OPTIONAL}, SIZE_AVERAGE_PARAMETER, \
      {"ignore_index", PARAMETER_INTEGER, OPTIONAL, "-100"}, REDUCTION_PARAMETERS, \
-     {"label_smoothing", PARAMETER_NUMBER, OPTIONAL, "0"}}
+     {"label_smoothing", PARAMETER_NUMBER, OPTIONAL, "0", .varies = true}}
 // clang-format on
 
 const struct op loss_ops[] = {

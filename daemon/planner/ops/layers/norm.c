@@ -3,22 +3,29 @@
 #include <math.h>
 
 #include "daemon/planner/graph/arguments.h"
+#include "daemon/planner/graph/factors.h"
 
-static bool infer_normalize(struct builder *builder, struct node *node)
+static bool infer_normalize(struct planner *planner, struct node *node)
 {
-    return !isnan(node->arguments[1].number.real) ||
-           fail(builder->error, ERROR_INVALID, "p is nan; it must be a number, inf or -inf");
+    const struct tensor *input = node->arguments[0].tensor;
+    unsigned dims;
+    if (isnan(node->arguments[1].number.real))
+        return fail(planner->error, ERROR_INVALID, "p is nan; it must be a number, inf or -inf");
+    if (!read_dims(&node->arguments[2], input, &dims, planner->error))
+        return false;
+    node->factors = factors_with_whole(planner->arena, 1, input->shape.dims, dims);
+    return true;
 }
 
-/* For layer_norm and rms_norm, whose variant is the position of eps. */
-static bool infer_trailing(struct builder *builder, struct node *node)
+/* This serves layer_norm and rms_norm, whose variant is the position of eps. */
+static bool infer_trailing(struct planner *planner, struct node *node)
 {
-    struct error *error = builder->error;
+    struct error *error = planner->error;
     const struct shape *input = argument_shape(node, 0);
     const struct value *list = &node->arguments[1];
     struct shape shape;
     if (!shape_make(&shape, argument_dtype(node, 0), list->count,
-                    read_integers(builder->arena, list), error))
+                    read_integers(planner->arena, list), error))
         return false;
     bool matches = shape.dims > 0 && shape.dims <= input->dims;
     for (int d = 0; matches && d < shape.dims; d++)
@@ -30,9 +37,12 @@ static bool infer_trailing(struct builder *builder, struct node *node)
     for (int p = 2; p < node->op->variant; p++)
         if (!require_shape(node, p, &shape, 0, error))
             return false;
-    define_integer(builder, node, "first", input->dims - shape.dims);
+    int first = input->dims - shape.dims;
+    define_integer(planner, node, "first", first);
+    node->factors =
+        factors_with_whole(planner->arena, node->op->variant - 1, input->dims, ~0U << first);
     if (!argument_is_given(node, node->op->variant))
-        node_define(builder, node, "eps",
+        node_define(planner, node, "eps",
                     value_of_real(argument_dtype(node, 0) == DTYPE_F64 ? 0x1p-52 : 0x1p-23));
     return true;
 }
@@ -64,9 +74,9 @@ static const char batch_norm_tracking[] =
                           "return y, place_like(cast(m, dtype(running_mean)), running_mean),"
                           "          place_like(cast(v, dtype(running_var)), running_var)";
 
-static bool infer_batch_norm(struct builder *builder, struct node *node)
+static bool infer_batch_norm(struct planner *planner, struct node *node)
 {
-    struct error *error = builder->error;
+    struct error *error = planner->error;
     const struct shape *input = argument_shape(node, INPUT);
     bool training = node->arguments[TRAINING].number.integer;
     bool tracks = argument_is_given(node, RUNNING_MEAN);
@@ -85,7 +95,11 @@ static bool infer_batch_norm(struct builder *builder, struct node *node)
                             error);
     while (channel.dims < input->dims - 1)
         channel.extent[channel.dims++] = 1;
-    define_shape(builder, node, "channel", &channel);
+    define_shape(planner, node, "channel", &channel);
+    /* The statistics of training are over all dims but the channels', which is `b`. */
+    const struct factor_word word = factor_word(input->dims, training ? ~2U : 0, MARK_WHOLE);
+    if (!is_empty)
+        node->factors = arena_format(planner->arena, "%s,b,b,b,b->%s", word.text, word.text);
     if (training && tracks)
         node->definition = is_empty ? BATCH_NORM_STATISTICS "return y, running_mean, running_var"
                                     : batch_norm_tracking;
@@ -119,7 +133,7 @@ const struct op norm_ops[] = {
      {{"input", PARAMETER_FLOATING, .gradient = normalize_gradient},
       {"p", PARAMETER_NUMBER, OPTIONAL, "2"},
       {"dim", PARAMETER_INTEGERS, OPTIONAL, "1"},
-      {"eps", PARAMETER_NUMBER, OPTIONAL, "1e-12"}},
+      {"eps", PARAMETER_NUMBER, OPTIONAL, "1e-12", .varies = true}},
      infer_normalize,
      .definition = normalize,
      .widens = true},
@@ -135,7 +149,7 @@ const struct op norm_ops[] = {
       NORMALIZED_SHAPE,
       SCALE,
       {"bias", PARAMETER_FLOATING, OPTIONAL, .gradient = "g"},
-      {"eps", PARAMETER_NUMBER, OPTIONAL, "1e-5"}},
+      {"eps", PARAMETER_NUMBER, OPTIONAL, "1e-5", .varies = true}},
      infer_trailing,
      .variant = 4,
      .definition = "x = reduced(input); axes = range(first, dims(x)); c = x - mean(x, axes, true);"
@@ -149,7 +163,7 @@ const struct op norm_ops[] = {
        .gradient = "h = if(given(weight), g * weight, g); (h - n * mean(h * n, axes, true)) * r"},
       NORMALIZED_SHAPE,
       SCALE,
-      {"eps", PARAMETER_NUMBER, OPTIONAL}},
+      {"eps", PARAMETER_NUMBER, OPTIONAL, .varies = true}},
      infer_trailing,
      .variant = 3,
      .definition = "x = reduced(input); axes = range(first, dims(x));"
@@ -167,8 +181,8 @@ const struct op norm_ops[] = {
       {"bias", PARAMETER_FLOATING, OPTIONAL,
        .gradient = "if(numel(x), flatten(shift), zeros_like(bias))"},
       {"training", PARAMETER_BOOLEAN, OPTIONAL, "false"},
-      {"momentum", PARAMETER_NUMBER, OPTIONAL, "0.1"},
-      {"eps", PARAMETER_NUMBER, OPTIONAL, "1e-5"}},
+      {"momentum", PARAMETER_NUMBER, OPTIONAL, "0.1", .varies = true},
+      {"eps", PARAMETER_NUMBER, OPTIONAL, "1e-5", .varies = true}},
      infer_batch_norm,
      .definition = BATCH_NORM_STATISTICS "y",
      .backward = "g = widen(reduced(grad)); n = (x - centre) * r;"

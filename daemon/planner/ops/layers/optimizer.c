@@ -23,37 +23,38 @@ static const struct value *argument_named(const struct node *node, const char *n
 }
 
 /* A tensor may hold anything. */
-static bool may_be_nonzero(const struct node *node, const char *name)
+static bool may_be_nonzero(struct planner *planner, const struct node *node, const char *name)
 {
     const struct value *value = argument_named(node, name);
-    return value->kind == VALUE_TENSOR || value->number.real != 0;
+    return value->kind == VALUE_TENSOR || !number_is_between(planner, value->number, 0, 0);
 }
 
-static bool check_setting(const struct value *value, const char *name, double least,
-                          struct error *error)
+static bool check_setting(struct planner *planner, const struct value *value, const char *name,
+                          double least)
 {
+    struct error *error = planner->error;
     if (value->kind != VALUE_TENSOR)
-        return require_between(value, name, least, INFINITY, error);
-    const struct shape *shape = &value->tensor->layout.shape;
+        return require_between(planner, value, name, least, INFINITY);
+    const struct shape *shape = &value->tensor->shape;
     if (shape->dims > 0)
         return fail(error, ERROR_INVALID, "%s is %s; it must be a number or a 0-d tensor", name,
                     shape_text(shape).text);
     return require_arithmetic(value->tensor, name, error);
 }
 
-static bool check_arguments(struct builder *builder, struct node *node)
+static bool check_arguments(struct planner *planner, struct node *node)
 {
     for (int p = GRADIENT; p < MAX_PARAMETERS && node->op->parameters[p].name; p++) {
         const struct parameter *parameter = &node->op->parameters[p];
         if (parameter->kind == PARAMETER_FLOATING &&
-            !require_shape(node, p, argument_shape(node, WEIGHT), WEIGHT, builder->error))
+            !require_shape(node, p, argument_shape(node, WEIGHT), WEIGHT, planner->error))
             return false;
         if (parameter->kind == PARAMETER_OPERAND &&
-            !check_setting(&node->arguments[p], parameter->name,
-                           strcmp(parameter->name, "step") == 0, builder->error))
+            !check_setting(planner, &node->arguments[p], parameter->name,
+                           strcmp(parameter->name, "step") == 0))
             return false;
     }
-    define_integer(builder, node, "decays", may_be_nonzero(node, "weight_decay"));
+    define_integer(planner, node, "decays", may_be_nonzero(planner, node, "weight_decay"));
     return true;
 }
 
@@ -77,15 +78,16 @@ static const char momentum_sgd[] =
     "p = p - if(nesterov, g + b * momentum, b) * lr;"
     "p = cast(p, dtype(w)); b = cast(b, dtype(m)); return place_like(p, w), place_like(b, m)";
 
-static bool infer_sgd(struct builder *builder, struct node *node)
+static bool infer_sgd(struct planner *planner, struct node *node)
 {
-    struct error *error = builder->error;
-    bool has_momentum = may_be_nonzero(node, "momentum");
+    struct error *error = planner->error;
+    bool has_momentum = may_be_nonzero(planner, node, "momentum");
     const struct value *dampening = argument_named(node, "dampening");
-    if (!check_arguments(builder, node))
+    if (!check_arguments(planner, node))
         return false;
     if (argument_named(node, "nesterov")->number.integer &&
-        (!has_momentum || (dampening->kind == VALUE_NUMBER && dampening->number.real != 0)))
+        (!has_momentum ||
+         (dampening->kind == VALUE_NUMBER && !number_is_between(planner, dampening->number, 0, 0))))
         return fail(error, ERROR_INVALID, "nesterov needs a momentum, and no dampening");
     if (argument_is_given(node, STATE))
         node->definition = has_momentum ? momentum_sgd : idle_momentum_sgd;
@@ -108,9 +110,9 @@ static const char adamw[] =
              "dtype(v));"
              "return place_like(p, w), place_like(first, m), place_like(second, v)";
 
-static bool infer_adamw(struct builder *builder, struct node *node)
+static bool infer_adamw(struct planner *planner, struct node *node)
 {
-    struct error *error = builder->error;
+    struct error *error = planner->error;
     const struct value *betas = argument_named(node, "betas");
     if (argument_named(node, "step")->kind == VALUE_NONE)
         return fail(error, ERROR_INVALID, "step is missing; give step=1 for the first update");
@@ -118,21 +120,21 @@ static bool infer_adamw(struct builder *builder, struct node *node)
     for (size_t i = 0; is_pair && i < 2; i++) {
         const struct value *beta = &betas->items[i];
         is_pair = beta->kind == VALUE_NUMBER || beta->kind == VALUE_TENSOR;
-        if (!check_setting(beta, "a beta", 0, error))
+        if (!check_setting(planner, beta, "a beta", 0))
             return false;
-        if (beta->kind == VALUE_NUMBER && beta->number.real >= 1)
+        if (beta->kind == VALUE_NUMBER && number_is_between(planner, beta->number, 1, INFINITY))
             return fail(error, ERROR_INVALID, "a beta is %g; it must be less than 1",
                         beta->number.real);
     }
     if (!is_pair)
         return fail(error, ERROR_INVALID, "betas must be a list of two numbers or 0-d tensors");
-    return check_arguments(builder, node);
+    return check_arguments(planner, node);
 }
 
 /* In f32, 1 - 0.999 has only four right digits. */
-static bool infer_precise(struct builder *builder, struct node *node)
+static bool infer_precise(struct planner *planner, struct node *node)
 {
-    (void)builder;
+    (void)planner;
     if (node->arguments[0].kind == VALUE_NUMBER)
         node->definition = "setting * 1.0";
     return true;
@@ -140,7 +142,7 @@ static bool infer_precise(struct builder *builder, struct node *node)
 
 // clang-format off
 #define WEIGHT_AND_GRADIENT {"w", PARAMETER_FLOATING}, {"dw", PARAMETER_FLOATING}
-#define SETTING(name, otherwise) {name, PARAMETER_OPERAND, KEYWORD, otherwise}
+#define SETTING(name, otherwise) {name, PARAMETER_OPERAND, KEYWORD, otherwise, .varies = true}
 // clang-format on
 
 const struct op optimizer_ops[] = {
@@ -163,14 +165,14 @@ const struct op optimizer_ops[] = {
       {"v", PARAMETER_FLOATING},
       SETTING("step", NULL),
       SETTING("lr", "1e-3"),
-      {"betas", PARAMETER_ANY, KEYWORD, "[0.9, 0.999]"},
+      {"betas", PARAMETER_ANY, KEYWORD, "[0.9, 0.999]", .varies = true},
       SETTING("eps", "1e-8"),
       SETTING("weight_decay", "0.01")},
      infer_adamw,
      .definition = adamw,
      .result_count = 3},
     {"precise",
-     {{"setting", PARAMETER_OPERAND}},
+     {{"setting", PARAMETER_OPERAND, .varies = true}},
      infer_precise,
      .definition = "cast(setting, f64)",
      .is_internal = true},

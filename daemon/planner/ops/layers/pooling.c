@@ -32,9 +32,9 @@ static int64_t along(const struct node *node, int parameter, int axis)
     return node->arguments[parameter].items[axis].number.integer;
 }
 
-static bool infer_max_pool2d(struct builder *builder, struct node *node)
+static bool infer_max_pool2d(struct planner *planner, struct node *node)
 {
-    struct error *error = builder->error;
+    struct error *error = planner->error;
     if (!require_images(node, error))
         return false;
     struct slide slides[2];
@@ -45,7 +45,7 @@ static bool infer_max_pool2d(struct builder *builder, struct node *node)
             .stride = along(node, argument_is_given(node, STRIDE) ? STRIDE : KERNEL, axis),
             .dilation = along(node, DILATION, axis),
             .padding = along(node, PADDING, axis)};
-        if (!slide_check(slide, error))
+        if (!slide_check(planner, slide))
             return false;
         if (slide->padding > slide->kernel / 2)
             return fail(error, ERROR_INVALID,
@@ -54,15 +54,15 @@ static bool infer_max_pool2d(struct builder *builder, struct node *node)
         if (!slide_count(node, axis, slide, node->arguments[CEIL_MODE].number.integer, error))
             return false;
     }
-    define_slides(builder, node, slides);
+    define_slides(planner, node, slides);
     if (node->arguments[RETURN_INDICES].number.integer)
         node->definition = MAX_POOL "return top, chosen";
     return true;
 }
 
 /* An entry that is `none` keeps the input's size. */
-static bool read_output_size(const struct node *node, int axis, int64_t extent, int64_t *size,
-                             struct error *error)
+static bool read_output_size(struct planner *planner, const struct node *node, int axis,
+                             int64_t extent, int64_t *size)
 {
     const struct value *given = &node->arguments[1];
     bool is_list = given->kind == VALUE_LIST && (given->count == 1 || given->count == 2);
@@ -70,28 +70,28 @@ static bool read_output_size(const struct node *node, int axis, int64_t extent, 
         given = &given->items[axis % given->count];
     *size = given->kind == VALUE_NUMBER ? given->number.integer : extent;
     if (given->kind == VALUE_NUMBER ? given->number.is_real : !is_list || given->kind != VALUE_NONE)
-        return fail(error, ERROR_INVALID,
+        return fail(planner->error, ERROR_INVALID,
                     "output_size must be an integer, or a list of two that are integers or none");
-    return require_between(given, "output_size", 0, INT32_MAX, error);
+    return require_between(planner, given, "output_size", 0, INT32_MAX);
 }
 
-static bool infer_adaptive_avg_pool2d(struct builder *builder, struct node *node)
+static bool infer_adaptive_avg_pool2d(struct planner *planner, struct node *node)
 {
-    if (!require_images(node, builder->error))
+    if (!require_images(node, planner->error))
         return false;
     const struct shape *input = argument_shape(node, INPUT);
     struct slide slides[2];
     bool divides = true;
     for (int axis = 0; axis < 2; axis++) {
         int64_t extent = input->extent[input->dims - 2 + axis], size;
-        if (!read_output_size(node, axis, extent, &size, builder->error))
+        if (!read_output_size(planner, node, axis, extent, &size))
             return false;
         int64_t kernel = extent / max64(size, 1);
         slides[axis] = (struct slide){kernel, kernel, 1, 0, size};
         divides &= kernel * size == extent;
-        define_integer(builder, node, axis ? "width" : "height", size);
+        define_integer(planner, node, axis ? "width" : "height", size);
     }
-    define_slides(builder, node, slides);
+    define_slides(planner, node, slides);
     if (slides[0].count == 0 || slides[1].count == 0)
         node->definition =
             "y = narrow(narrow(input, -2, 0, height > 0), -1, 0, width > 0);"
@@ -104,7 +104,7 @@ static bool infer_adaptive_avg_pool2d(struct builder *builder, struct node *node
 }
 
 /* Bins of unequal width are padded to one, with the index -1, which picks 0. */
-static bool infer_average_bins(struct builder *builder, struct node *node)
+static bool infer_average_bins(struct planner *planner, struct node *node)
 {
     struct shape binned = *argument_shape(node, INPUT);
     struct shape line = {binned.dims, {1, 1, 1}};
@@ -114,9 +114,9 @@ static bool infer_average_bins(struct builder *builder, struct node *node)
     line.extent[last] = bins * widest;
     binned.extent[last] = bins;
     binned.extent[binned.dims++] = widest;
-    define_integer(builder, node, "widest", widest);
-    define_shape(builder, node, "line", &line);
-    define_shape(builder, node, "binned", &binned);
+    define_integer(planner, node, "widest", widest);
+    define_shape(planner, node, "line", &line);
+    define_shape(planner, node, "binned", &binned);
     return true;
 }
 

@@ -2,10 +2,9 @@
 
 #include <assert.h>
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 
-#include "daemon/planner/terms.h"
+#include "daemon/planner/placement/piece.h"
 
 enum {
     SLIDE_FIELDS = 5
@@ -29,13 +28,13 @@ bool require_images(const struct node *node, struct error *error)
     return true;
 }
 
-bool slide_check(const struct slide *slide, struct error *error)
+bool slide_check(struct planner *planner, const struct slide *slide)
 {
     static const char *const names[] = {"the kernel's size", "stride", "dilation", "padding"};
     const int64_t given[] = {slide->kernel, slide->stride, slide->dilation, slide->padding};
     for (size_t i = 0; i < COUNT_OF(given); i++) {
         const struct value value = value_of_integer(given[i]);
-        if (!require_between(&value, names[i], i < 3, INT32_MAX, error))
+        if (!require_between(planner, &value, names[i], i < 3, INT32_MAX))
             return false;
     }
     return true;
@@ -65,21 +64,21 @@ bool slide_count(const struct node *node, int axis, struct slide *slide, bool ro
     return true;
 }
 
-void define_slides(struct builder *builder, struct node *node, const struct slide slides[2])
+void define_slides(struct planner *planner, struct node *node, const struct slide slides[2])
 {
     int64_t fields[2 * SLIDE_FIELDS];
     static_assert(sizeof fields == 2 * sizeof *slides, "a slide is a list of integers");
     memcpy(fields, slides, sizeof fields);
-    node_define(builder, node, "slides",
-                value_of_integers(builder->arena, fields, COUNT_OF(fields)));
+    node_define(planner, node, "slides",
+                value_of_integers(planner->arena, fields, COUNT_OF(fields)));
 }
 
-static void read_slides(struct builder *builder, const struct node *node, struct slide slides[2])
+static void read_slides(struct arena *arena, const struct node *node, struct slide slides[2])
 {
-    memcpy(slides, read_integers(builder->arena, &node->arguments[1]), 2 * sizeof *slides);
+    memcpy(slides, read_integers(arena, &node->arguments[1]), 2 * sizeof *slides);
 }
 
-/* The shape that holds both the images and all windows, and where the images are in it. */
+/* Gives the shape that holds both the images and all windows, and where the images are in it. */
 static struct shape padded_shape(const struct shape *images, const struct slide slides[2],
                                  struct box *inside)
 {
@@ -108,75 +107,41 @@ static struct part windows_of(struct part padded, const struct slide slides[2])
     return padded;
 }
 
-/* The tensor itself, unless a dim after the first `leading` is split. */
-static const struct tensor *split_by_leading(struct builder *builder, const struct tensor *tensor,
-                                             int leading)
-{
-    struct layout layout = tensor->layout;
-    bool whole = true;
-    for (int c = 0; c < layout.placement->cell_count; c++)
-        for (int d = leading; d < layout.shape.dims; d++)
-            whole &= layout.placement->cells[c].box->extent[d] == layout.shape.extent[d];
-    if (whole)
-        return tensor;
-    struct shape front = layout.shape;
-    front.dims = leading;
-    const struct rule rule = {.kind = RULE_SHARD,
-                              .index = dim_to_split(&front, layout.placement->size)};
-    layout.placement =
-        placement_from_rule(builder->arena, rule, &layout.shape, &layout.group->mesh);
-    return reshard_now(builder, tensor, &layout);
-}
-
-static bool infer_windows(struct builder *builder, struct node *node)
+static bool infer_windows(struct planner *planner, struct node *node)
 {
     struct slide slides[2];
     struct box inside;
-    read_slides(builder, node, slides);
+    read_slides(planner->arena, node, slides);
     struct part part = {.view.shape = padded_shape(argument_shape(node, 0), slides, &inside)};
     struct shape checked;
     if (!shape_make(&checked, DTYPE_F64, part.view.shape.dims, part.view.shape.extent,
-                    builder->error))
+                    planner->error))
         return false;
     part = windows_of(part, slides);
-    return node_add_result(builder, node, argument_dtype(node, 0), &part.view.shape);
+    return node_add_result(planner, node, argument_dtype(node, 0), &part.view.shape);
 }
 
-static bool lower_windows(struct builder *builder, struct node *node)
+static struct part compute_windows(const struct piece *piece)
 {
-    int leading = argument_shape(node, 0)->dims - 2;
-    const struct tensor *input =
-        tensor_reduced(builder, split_by_leading(builder, node->arguments[0].tensor, leading));
+    struct builder *builder = piece->builder;
+    const struct part *images = &piece->operands[0];
     struct slide slides[2];
-    read_slides(builder, node, slides);
-    const struct layout layout = layout_resized(
-        builder, &input->layout, &node->results[0]->layout.shape, (1U << leading) - 1);
-    const struct scalar lowest = {-INFINITY, layout.dtype == DTYPE_I32 ? INT32_MIN : INT64_MIN};
-    struct tensor *result = tensor_create(builder, &layout);
-    for (int member = 0; member < layout.placement->size; member++) {
-        if (layout_shard_bytes(&layout, member) == 0)
-            continue;
-        const struct part *images = &input->parts[member];
-        struct box inside;
-        const struct shape shape = padded_shape(&images->view.shape, slides, &inside);
-        struct part padded = *images;
-        if (!shape_equal(&shape, &images->view.shape)) {
-            padded = part_allocate(builder, images->rank, layout.dtype, &shape);
-            emit_constant(builder, &padded,
-                          node->arguments[2].number.integer ? lowest : (struct scalar){0});
-            const struct part place = {padded.rank, padded.buffer,
-                                       view_slice(&padded.view, &inside)};
-            emit_copy(builder, &place, images);
-        }
-        result->parts[member] = windows_of(padded, slides);
-    }
-    node_set_result(node, 0, result);
-    return true;
+    struct box inside;
+    read_slides(builder->arena, piece->node, slides);
+    const struct shape shape = padded_shape(&images->view.shape, slides, &inside);
+    if (shape_equal(&shape, &images->view.shape))
+        return windows_of(*images, slides);
+    const struct part padded = part_allocate(builder, images->rank, images->view.dtype, &shape);
+    const struct part place = {padded.rank, padded.buffer, view_slice(&padded.view, &inside)};
+    emit_identity(builder, &padded,
+                  piece->node->arguments[2].number.integer ? REDUCTION_MAX : REDUCTION_SUM);
+    emit_copy(builder, &place, images);
+    return windows_of(padded, slides);
 }
 
-static bool infer_fold(struct builder *builder, struct node *node)
+static bool infer_fold(struct planner *planner, struct node *node)
 {
-    return node_add_result(builder, node, argument_dtype(node, 0), argument_shape(node, 2));
+    return node_add_result(planner, node, argument_dtype(node, 0), argument_shape(node, 2));
 }
 
 /* No step may write an element twice, so where windows overlap, each of a kernel's positions takes
@@ -184,10 +149,6 @@ static bool infer_fold(struct builder *builder, struct node *node)
 static void add_windows(struct builder *builder, const struct part *sums, const struct part *values,
                         const struct slide slides[2])
 {
-    enum dtype dtype = computing_type(sums->view.dtype);
-    const struct instruction add[] = {{OPERATION_LOAD, dtype},
-                                      {OPERATION_LOAD, dtype, .index = 1},
-                                      {OPERATION_ADD, dtype, {0, 1}}};
     const struct part places = windows_of(*sums, slides);
     const struct box whole = box_whole(&values->view.shape);
     struct box box = whole;
@@ -200,47 +161,29 @@ static void add_windows(struct builder *builder, const struct part *sums, const 
         for (box.offset[column] = 0; box.offset[column] < whole.extent[column];
              box.offset[column] += box.extent[column]) {
             const struct part place = part_slice(&places, &whole, &box);
-            emit_formula(builder, &(struct formula_source){
-                                      .source_count = 2,
-                                      .instruction_count = COUNT_OF(add),
-                                      .target_count = 1,
-                                      .sources = {place, part_slice(values, &whole, &box)},
-                                      .instructions = add,
-                                      .targets = {{place, 2}}});
-            if (builder->failed)
+            const struct part added = part_slice(values, &whole, &box);
+            emit_operation(builder, OPERATION_ADD, &place, &place, &added, (struct scalar){0});
+            if (builder->planner->failed)
                 return;
         }
     }
 }
 
-/* A partial sum stays one unless it has yet to be rounded: folded, it is smaller to reduce. */
-static bool lower_fold(struct builder *builder, struct node *node)
+static struct part compute_fold(const struct piece *piece)
 {
-    int leading = argument_shape(node, 0)->dims - 4;
-    const struct tensor *values = split_by_leading(builder, node->arguments[0].tensor, leading);
-    if (values->layout.placement->reduction != REDUCTION_SUM ||
-        layout_awaits_rounding(&values->layout))
-        values = tensor_reduced(builder, values);
+    struct builder *builder = piece->builder;
+    const struct part *values = &piece->operands[0];
+    const struct shape images = box_shape(&piece->share->box);
     struct slide slides[2];
-    read_slides(builder, node, slides);
-    const struct layout layout =
-        layout_resized(builder, &values->layout, argument_shape(node, 2), (1U << leading) - 1);
-    struct tensor *result = tensor_create(builder, &layout);
-    for (int member = 0; member < layout.placement->size; member++) {
-        if (layout_shard_bytes(&layout, member) == 0)
-            continue;
-        const struct shape images = box_shape(tensor_box(result, member));
-        struct box inside;
-        const struct shape shape = padded_shape(&images, slides, &inside);
-        struct part sums = part_allocate(builder, values->parts[member].rank,
-                                         computing_type(layout.dtype), &shape);
-        emit_constant(builder, &sums, (struct scalar){0});
-        add_windows(builder, &sums, &values->parts[member], slides);
-        sums.view = view_slice(&sums.view, &inside);
-        result->parts[member] = part_dense(builder, &sums, layout.dtype);
-    }
-    node_set_result(node, 0, result);
-    return true;
+    struct box inside;
+    read_slides(builder->arena, piece->node, slides);
+    const struct shape shape = padded_shape(&images, slides, &inside);
+    struct part sums =
+        part_allocate(builder, values->rank, computing_type(values->view.dtype), &shape);
+    emit_constant(builder, &sums, (struct scalar){0});
+    add_windows(builder, &sums, values, slides);
+    sums.view = view_slice(&sums.view, &inside);
+    return part_dense(builder, &sums, values->view.dtype);
 }
 
 const struct op window_ops[] = {
@@ -249,14 +192,17 @@ const struct op window_ops[] = {
       {"slides", PARAMETER_INTEGERS},
       {"pads_with_lowest", PARAMETER_BOOLEAN, OPTIONAL, "false"}},
      infer_windows,
-     lower_windows,
+     .factors = "*HW->*IJYX",
+     .compute = compute_windows,
      .is_internal = true},
     {"fold",
      {{"values", PARAMETER_TENSOR, .gradient = "windows(grad, slides)"},
       {"slides", PARAMETER_INTEGERS},
       {"like", PARAMETER_TENSOR}},
      infer_fold,
-     lower_fold,
+     .factors = "*IJYX->*HW",
+     .terms = TERMS_COMBINED,
+     compute_fold,
      .is_internal = true},
     {NULL},
 };

@@ -7,7 +7,7 @@
 
 #include "daemon/planner/graph/arguments.h"
 
-/* Along one of the two dims. */
+/* How windows slide along one of the two dims. */
 struct slide {
     int64_t kernel, stride, dilation;
     int64_t padding; /* before the first element; after the last there is as much as is needed */
@@ -15,16 +15,16 @@ struct slide {
 };
 
 /* Checks all fields but the count. */
-bool slide_check(const struct slide *slide, struct error *error);
-/* The distance from a window's first element to just past its last. */
+bool slide_check(struct planner *planner, const struct slide *slide);
+/* Gives the distance from a window's first element to just past its last. */
 int64_t slide_reach(const struct slide *slide);
 /* Sets the count for dim `axis` (0 or 1) of the images in argument 0, with as much padding after
- * as before. False if no window fits. */
+ * as before. Fails if no window fits. */
 bool slide_count(const struct node *node, int axis, struct slide *slide, bool rounds_up,
                  struct error *error);
 /* Gives the op's texts `slides`, the argument of windows() and fold(). */
-void define_slides(struct builder *builder, struct node *node, const struct slide slides[2]);
-/* Argument 0 is [N, C, H, W] or [C, H, W], and only N may be 0. */
+void define_slides(struct planner *planner, struct node *node, const struct slide slides[2]);
+/* Checks that argument 0 is [N, C, H, W] or [C, H, W], and that only N is ever 0. */
 bool require_images(const struct node *node, struct error *error);
 
 #endif

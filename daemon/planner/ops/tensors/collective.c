@@ -2,7 +2,8 @@
  * that are about the whole job. */
 #include <inttypes.h>
 
-#include "daemon/planner/graph/graph.h"
+#include "daemon/planner/graph/arguments.h"
+#include "daemon/planner/placement/fetch.h"
 
 enum collective {
     TO_ALL,
@@ -11,37 +12,34 @@ enum collective {
     TO_COLUMNS,
 };
 
-static bool add_placed_result(struct builder *builder, struct node *node, enum dtype dtype,
+static bool add_placed_result(struct planner *planner, struct node *node, enum dtype dtype,
                               const struct shape *shape)
 {
-    if (!node_add_result(builder, node, dtype, shape))
+    if (!node_add_result(planner, node, dtype, shape))
         return false;
-    node->results[node->result_count - 1]->placed = true;
+    node->results[node->result_count - 1]->is_placed = true;
     return true;
 }
 
-static void set_moved_result(struct builder *builder, struct node *node, size_t index,
-                             const struct tensor *input, const struct tensor *result)
+static bool move_result(struct placer *placer, size_t index, const struct rules *rules)
 {
-    tensor_remember(builder, input, result);
-    node_set_result(node, index, result);
-    node->results[index]->source = tensor_source(input, &result->layout);
-}
-
-static bool infer_reshard(struct builder *builder, struct node *node)
-{
-    const struct layout *input = &node->arguments[0].tensor->layout;
-    return add_placed_result(builder, node, input->dtype, &input->shape);
-}
-
-static bool lower_reshard(struct builder *builder, struct node *node)
-{
-    struct layout layout = node_layout(node, 0);
-    if (!layout_place(builder, &layout, node->arguments[1].rules))
+    const struct placed *input = placer->operands[0][index];
+    struct layout layout = placer_layout(placer, index);
+    if (!layout_place(placer->planner, &layout, rules))
         return false;
-    const struct tensor *result = reshard_now(builder, node->arguments[0].tensor, &layout);
-    set_moved_result(builder, node, 0, node->arguments[0].tensor, result);
-    return true;
+    const struct placed *result = placer_move(placer, input, &layout);
+    placer_remember(placer, input, result);
+    return placer_set_result(placer, index, result);
+}
+
+static bool infer_reshard(struct planner *planner, struct node *node)
+{
+    return add_placed_result(planner, node, argument_dtype(node, 0), argument_shape(node, 0));
+}
+
+static bool place_reshard(struct placer *placer, const struct node *node)
+{
+    return move_result(placer, 0, node->arguments[1].rules);
 }
 
 static bool read_axis(const struct value *value, const struct group *group, int *axis,
@@ -57,24 +55,25 @@ static bool read_axis(const struct value *value, const struct group *group, int 
     return true;
 }
 
-static bool infer_collective(struct builder *builder, struct node *node)
+static bool infer_collective(struct planner *planner, struct node *node)
 {
     const struct value *inputs = &node->arguments[0];
     for (size_t i = 0; i < inputs->count; i++) {
-        const struct layout *input = &inputs->items[i].tensor->layout;
-        if (!add_placed_result(builder, node, input->dtype, &input->shape))
+        const struct tensor *input = inputs->items[i].tensor;
+        if (!add_placed_result(planner, node, input->dtype, &input->shape))
             return false;
     }
     return true;
 }
 
-/* What each axis of the group's mesh does to a tensor; `replicate` if it is not placed that way. */
-static struct rules rules_by_axis(struct builder *builder, const struct layout *layout,
+/* Says what each axis of the mesh does to a tensor, or `replicate` if no rules give its placement.
+ */
+static struct rules rules_by_axis(struct planner *planner, const struct layout *layout,
                                   const struct group *group)
 {
     struct rules rules;
     if (layout->group == group &&
-        placement_to_rules(builder->arena, layout->placement, &layout->shape, &group->mesh, &rules))
+        placement_to_rules(planner->arena, layout->placement, &layout->shape, &group->mesh, &rules))
         return rules;
     rules = (struct rules){.per_axis = group->mesh.axes > 1, .count = group->mesh.axes};
     for (int axis = 0; axis < rules.count; axis++)
@@ -83,16 +82,17 @@ static struct rules rules_by_axis(struct builder *builder, const struct layout *
 }
 
 /* Only the second may count its dim from the end. */
-static bool shard_one_dim(const struct rule *a, const struct rule *b, const struct tensor *tensor)
+static bool shard_one_dim(const struct rule *a, const struct rule *b, const struct layout *tensor)
 {
     return a->kind == RULE_SHARD && b->kind == RULE_SHARD &&
-           (a->index == b->index || a->index - tensor->layout.shape.dims == b->index);
+           (a->index == b->index || a->index - tensor->shape.dims == b->index);
 }
 
-/* The collective's rule for the whole group, or along one axis with the others left as they are. */
-static bool collective_rules(struct builder *builder, const struct node *node,
-                             const struct tensor *input, struct rules *rules)
+/* Applies the collective's rule to the whole group, or to one axis with the others as they are. */
+static bool collective_rules(struct placer *placer, const struct node *node,
+                             const struct layout *input, struct rules *rules)
 {
+    struct planner *planner = placer->planner;
     enum collective collective = node->op->variant;
     const struct value *index = &node->arguments[1];
     const struct value *along = &node->arguments[collective == TO_ALL ? 1 : 2];
@@ -102,10 +102,10 @@ static bool collective_rules(struct builder *builder, const struct node *node,
         rule.index = index->kind == VALUE_NONE ? collective == TO_COLUMNS : index->number.integer;
     }
     int axis = 0;
-    if (along->kind != VALUE_NONE && !read_axis(along, node->group, &axis, builder->error))
+    if (along->kind != VALUE_NONE && !read_axis(along, placer->group, &axis, planner->error))
         return false;
     *rules = along->kind == VALUE_NONE ? (struct rules){.count = 1}
-                                       : rules_by_axis(builder, &input->layout, node->group);
+                                       : rules_by_axis(planner, input, placer->group);
     /* Explicit sizes add up only within the chunks that the axes before them make. */
     for (int later = axis + 1; later < rules->count; later++)
         if (shard_one_dim(&rules->rule[later], &rules->rule[axis], input) ||
@@ -115,41 +115,36 @@ static bool collective_rules(struct builder *builder, const struct node *node,
     return true;
 }
 
-static bool lower_collective(struct builder *builder, struct node *node)
+static bool place_collective(struct placer *placer, const struct node *node)
 {
-    struct exchange exchange = {.builder = builder};
-    for (size_t i = 0; i < node->result_count && builder_spend(builder, 0); i++) {
-        const struct tensor *input = node->arguments[0].items[i].tensor;
-        struct layout layout = node_layout(node, i);
-        struct rules *rules = ARENA_NEW(builder->arena, struct rules);
-        if (!collective_rules(builder, node, input, rules) ||
-            !layout_place(builder, &layout, rules))
+    for (size_t i = 0; i < node->result_count && planner_spend(placer->planner, 0); i++) {
+        struct rules *rules = ARENA_NEW(placer->planner->arena, struct rules);
+        if (!collective_rules(placer, node, &placer->operands[0][i]->layout, rules) ||
+            !move_result(placer, i, rules))
             return false;
-        set_moved_result(builder, node, i, input, reshard(&exchange, input, &layout));
     }
-    exchange_run(&exchange);
     return true;
 }
 
-static bool infer_as_partial(struct builder *builder, struct node *node)
+static bool infer_as_partial(struct planner *planner, struct node *node)
 {
     const struct tensor *input = node->arguments[0].tensor;
-    if (input->layout.shape.dims == 0)
-        return fail(builder->error, ERROR_INVALID,
+    if (input->shape.dims == 0)
+        return fail(planner->error, ERROR_INVALID,
                     "%s is 0-d; its first dim must have one contribution for each member",
                     tensor_label(input, "the input"));
-    struct shape shape = {.dims = input->layout.shape.dims - 1};
+    struct shape shape = {.dims = input->shape.dims - 1};
     for (int d = 0; d < shape.dims; d++)
-        shape.extent[d] = input->layout.shape.extent[d + 1];
-    return reduction_check(input->layout.dtype, node->arguments[1].reduction, builder->error) &&
-           add_placed_result(builder, node, input->layout.dtype, &shape);
+        shape.extent[d] = input->shape.extent[d + 1];
+    return reduction_check(input->dtype, node->arguments[1].reduction, planner->error) &&
+           add_placed_result(planner, node, input->dtype, &shape);
 }
 
-/* What the other axes of the mesh do to the contributions, so that they need not move. */
-static struct rules rules_of_rows(struct builder *builder, const struct layout *input,
+/* Says what the other axes of the mesh do to the contributions, so that they need not move. */
+static struct rules rules_of_rows(struct planner *planner, const struct layout *input,
                                   const struct group *group)
 {
-    struct rules rules = rules_by_axis(builder, input, group);
+    struct rules rules = rules_by_axis(planner, input, group);
     for (int axis = 0; axis < rules.count; axis++) {
         struct rule *rule = &rules.rule[axis];
         if (rule->kind == RULE_SHARD && rule->index > 0 && !rule->sizes)
@@ -160,29 +155,43 @@ static struct rules rules_of_rows(struct builder *builder, const struct layout *
     return rules;
 }
 
-static bool lower_as_partial(struct builder *builder, struct node *node)
+static void emit_rows_as_terms(struct builder *builder, const struct placed_node *placed)
 {
+    (void)builder;
+    const struct placed *result = placed->results[0];
+    for (int member = 0; member < result->layout.placement->size; member++) {
+        struct part *part = &result->parts[member];
+        *part = placed->inputs[0]->parts[member];
+        part->view.shape = box_shape(placed_box(result, member));
+        for (int d = 0; d < result->layout.shape.dims; d++)
+            part->view.stride[d] = part->view.stride[d + 1];
+    }
+}
+
+static bool place_as_partial(struct placer *placer, const struct node *node)
+{
+    struct planner *planner = placer->planner;
     const struct tensor *input = node->arguments[0].tensor;
-    const struct group *group = node->group;
+    const struct group *group = placer->group;
     bool on_axis = node->arguments[2].kind != VALUE_NONE;
     int axis = 0;
-    if (on_axis && !read_axis(&node->arguments[2], group, &axis, builder->error))
+    if (on_axis && !read_axis(&node->arguments[2], group, &axis, planner->error))
         return false;
     int terms = on_axis ? group->mesh.extent[axis] : group->members.count;
-    if (input->layout.shape.extent[0] != terms)
-        return fail(builder->error, ERROR_INVALID,
+    if (input->shape.extent[0] != terms)
+        return fail(planner->error, ERROR_INVALID,
                     "%s is %s, but its first dim must be %d: one contribution for each member%s",
-                    tensor_label(input, "the input"), shape_text(&input->layout.shape).text, terms,
+                    tensor_label(input, "the input"), shape_text(&input->shape).text, terms,
                     on_axis ? " along the axis" : "");
-    struct rules rules =
-        on_axis ? rules_of_rows(builder, &input->layout, group) : (struct rules){.count = 1};
+    struct rules rules = on_axis ? rules_of_rows(planner, &placer_operand(placer, 0)->layout, group)
+                                 : (struct rules){.count = 1};
     rules.rule[axis] =
         (struct rule){.kind = RULE_PARTIAL, .reduction = node->arguments[1].reduction};
-    struct layout layout = node_layout(node, 0);
-    if (!layout_place(builder, &layout, arena_copy(builder->arena, &rules, sizeof rules)))
+    struct layout layout = placer_layout(placer, 0);
+    if (!layout_place(planner, &layout, arena_copy(planner->arena, &rules, sizeof rules)))
         return false;
 
-    struct placement *rows = placement_create(builder->arena, group->members.count, REDUCTION_NONE);
+    struct placement *rows = placement_create(planner->arena, group->members.count, REDUCTION_NONE);
     for (int member = 0; member < rows->size; member++) {
         const struct shard *shard = &layout.placement->shards[member];
         struct box *row = &rows->shards[member].box;
@@ -192,43 +201,44 @@ static bool lower_as_partial(struct builder *builder, struct node *node)
             row->extent[d + 1] = shard->box.extent[d];
         }
     }
-    const struct layout stacked = {layout.dtype, input->layout.shape, group,
-                                   placement_finish(builder->arena, rows)};
-    const struct tensor *fetched = reshard_now(builder, input, &stacked);
-    struct tensor *result = tensor_create(builder, &layout);
-    for (int member = 0; member < rows->size; member++) {
-        struct part *part = &result->parts[member];
-        *part = fetched->parts[member];
-        part->view.shape = box_shape(tensor_box(result, member));
-        for (int d = 0; d < layout.shape.dims; d++)
-            part->view.stride[d] = part->view.stride[d + 1];
-    }
-    node_set_result(node, 0, result);
+    const struct layout stacked = {layout.dtype, input->shape, group,
+                                   placement_finish(planner->arena, rows)};
+    const struct placed *fetched = placer_move(placer, placer_operand(placer, 0), &stacked);
+    placer_add(placer, NULL, emit_rows_as_terms, NULL, &fetched, 1);
+    return placer_set_result(placer, 0, placer_yield(placer, &layout));
+}
+
+static void emit_unfused(struct builder *builder, const struct placed_node *placed)
+{
+    (void)placed;
+    builder->is_unfused = true;
+}
+
+static bool place_unfused(struct placer *placer, const struct node *node)
+{
+    (void)node;
+    placer_add(placer, NULL, emit_unfused, NULL, NULL, 0);
     return true;
 }
 
-static bool lower_unfused(struct builder *builder, struct node *node)
+static void emit_token(struct builder *builder, const struct placed_node *placed)
 {
-    (void)node;
-    builder->is_unfused = true;
-    return true;
+    emit_filled(builder, placed->results[0], &(struct fill_source){FILL_CONSTANT});
 }
 
 /* NCCL drops a collective of no elements without waiting, so this reduces one. */
-static bool lower_barrier(struct builder *builder, struct node *node)
+static bool place_barrier(struct placer *placer, const struct node *node)
 {
-    struct layout layout = {.dtype = DTYPE_I32, .group = node->group};
-    layout.placement = placement_from_rule(
-        builder->arena, (struct rule){.kind = RULE_PARTIAL, .reduction = REDUCTION_SUM},
-        &layout.shape, &node->group->mesh);
-    const struct tensor *token = tensor_allocate(builder, &layout);
-    for (int member = 0; member < layout.placement->size; member++)
-        emit_constant(builder, &token->parts[member], (struct scalar){0});
-    tensor_reduced(builder, token);
-    return true;
+    (void)node;
+    struct layout layout = {.dtype = DTYPE_I32, .group = placer->group};
+    layout.placement = placement_by_rule(
+        placer->planner, &layout, (struct rule){.kind = RULE_PARTIAL, .reduction = REDUCTION_SUM});
+    placer_add(placer, NULL, emit_token, NULL, NULL, 0);
+    return placer_reduce(placer, placer_yield(placer, &layout));
 }
 
-/* Of a product it is that of the other terms, which cannot be had by dividing by a zero. */
+/* The gradient of a product is that of the other terms, which cannot be had by dividing by a zero.
+ */
 static const char contribution_gradient[] =
     "zero = input == 0; factors = where(zero, 1, input); best = input == result;"
     "if(reduction == sum, expand_like(grad, input),"
@@ -249,22 +259,22 @@ const struct op collective_ops[] = {
       {"placement", PARAMETER_PLACEMENT},
       {"group", PARAMETER_GROUP, OPTIONAL}},
      infer_reshard,
-     lower_reshard},
+     place_reshard},
     {"as_partial",
      {{"input", PARAMETER_TENSOR, .gradient = contribution_gradient},
       {"reduction", PARAMETER_REDUCTION, OPTIONAL, "sum"},
       AXIS},
      infer_as_partial,
-     lower_as_partial},
-    {"all_reduce", {INPUTS, AXIS}, infer_collective, lower_collective, TO_ALL},
-    {"all_gather", {INPUTS, AXIS}, infer_collective, lower_collective, TO_ALL},
-    {"broadcast", {INPUTS, AXIS}, infer_collective, lower_collective, TO_ALL},
-    {"reduce", {INPUTS, ROOT, AXIS}, infer_collective, lower_collective, TO_ROOT},
-    {"gather", {INPUTS, ROOT, AXIS}, infer_collective, lower_collective, TO_ROOT},
-    {"reduce_scatter", {INPUTS, DIM, AXIS}, infer_collective, lower_collective, TO_ROWS},
-    {"scatter", {INPUTS, DIM, AXIS}, infer_collective, lower_collective, TO_ROWS},
-    {"all_to_all", {INPUTS, DIM, AXIS}, infer_collective, lower_collective, TO_COLUMNS},
-    {"barrier", .lower = lower_barrier, .has_effect = true, .has_no_result = true},
-    {"unfused", .lower = lower_unfused, .has_effect = true, .has_no_result = true},
+     place_as_partial},
+    {"all_reduce", {INPUTS, AXIS}, infer_collective, place_collective, TO_ALL},
+    {"all_gather", {INPUTS, AXIS}, infer_collective, place_collective, TO_ALL},
+    {"broadcast", {INPUTS, AXIS}, infer_collective, place_collective, TO_ALL},
+    {"reduce", {INPUTS, ROOT, AXIS}, infer_collective, place_collective, TO_ROOT},
+    {"gather", {INPUTS, ROOT, AXIS}, infer_collective, place_collective, TO_ROOT},
+    {"reduce_scatter", {INPUTS, DIM, AXIS}, infer_collective, place_collective, TO_ROWS},
+    {"scatter", {INPUTS, DIM, AXIS}, infer_collective, place_collective, TO_ROWS},
+    {"all_to_all", {INPUTS, DIM, AXIS}, infer_collective, place_collective, TO_COLUMNS},
+    {"barrier", .place = place_barrier, .has_effect = true, .has_no_result = true},
+    {"unfused", .place = place_unfused, .has_effect = true, .has_no_result = true},
     {NULL},
 };

@@ -2,7 +2,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "daemon/planner/graph/graph.h"
+#include "daemon/planner/graph/arguments.h"
+#include "daemon/planner/placement/fetch.h"
+#include "daemon/planner/placement/formula.h"
 
 enum {
     MAX_LITERAL_ELEMENTS = 1 << 20
@@ -26,20 +28,20 @@ static const struct value *argument_of(const struct node *node, enum parameter_k
     return &node->arguments[p];
 }
 
-static bool add_result(struct builder *builder, struct node *node, size_t dims,
+static bool add_result(struct planner *planner, struct node *node, size_t dims,
                        const int64_t *extent)
 {
     const struct value *given = argument_of(node, PARAMETER_DTYPE);
     enum dtype dtype = given->kind == VALUE_NONE ? DTYPE_F32 : given->dtype;
     bool is_random = node->op->variant == RAND || node->op->variant == RANDN;
     if (is_random ? !dtype_is_float(dtype) : !dtype_is_real(dtype))
-        return fail(builder->error, ERROR_INVALID, "dtype cannot be %s; use %s", dtype_name(dtype),
+        return fail(planner->error, ERROR_INVALID, "dtype cannot be %s; use %s", dtype_name(dtype),
                     is_random ? "f64, f32, bf16 or f16" : "a real type");
     struct shape shape;
-    if (!shape_make(&shape, dtype, dims, extent, builder->error) ||
-        !node_add_result(builder, node, dtype, &shape))
+    if (!shape_make(&shape, dtype, dims, extent, planner->error) ||
+        !node_add_result(planner, node, dtype, &shape))
         return false;
-    node->results[0]->placed = argument_of(node, PARAMETER_PLACEMENT)->kind != VALUE_NONE;
+    node->results[0]->is_placed = argument_of(node, PARAMETER_PLACEMENT)->kind != VALUE_NONE;
     return true;
 }
 
@@ -74,18 +76,38 @@ static bool to_scalar(struct number number, enum dtype dtype, struct scalar *sca
     return fail(error, ERROR_INVALID, "%.17g does not fit in %s", number.real, dtype_name(dtype));
 }
 
-static bool infer_sized(struct builder *builder, struct node *node)
+static bool infer_sized(struct planner *planner, struct node *node)
 {
     const struct value *size = &node->arguments[0];
-    return add_result(builder, node, size->count, read_integers(builder->arena, size));
+    return add_result(planner, node, size->count, read_integers(planner->arena, size));
+}
+
+/* A number can be a parameter of a fill if no value of its kind is refused or has to be changed. */
+static bool may_be_parameter(struct number number, enum dtype dtype)
+{
+    return dtype_is_float(made_as(dtype)) || (dtype == DTYPE_I64 && !number.is_real);
+}
+
+/* A range that only moves, such as the positions of the next tokens, keeps its plan. */
+static void fix_range(struct planner *planner, struct value *arguments, enum dtype dtype)
+{
+    struct number span;
+    if (dtype_is_arithmetic(dtype) && may_be_parameter(arguments[0].number, dtype) &&
+        number_derive(planner, OPERATION_SUBTRACT,
+                      (struct number[]){arguments[1].number, arguments[0].number}, &span)) {
+        number_fix(planner, &span);
+        return;
+    }
+    value_fix(planner, &arguments[0]);
+    value_fix(planner, &arguments[1]);
 }
 
 /* Leaves the arguments as start, end and step. */
-static bool infer_arange(struct builder *builder, struct node *node)
+static bool infer_arange(struct planner *planner, struct node *node)
 {
     struct value *arguments = node->arguments;
     if (arguments[0].kind == VALUE_NONE && arguments[1].kind == VALUE_NONE)
-        return fail(builder->error, ERROR_INVALID, "end is missing");
+        return fail(planner->error, ERROR_INVALID, "end is missing");
     if (arguments[0].kind == VALUE_NONE || arguments[1].kind == VALUE_NONE) {
         arguments[1] = arguments[arguments[1].kind != VALUE_NONE];
         arguments[0] = (struct value){.kind = VALUE_NUMBER};
@@ -96,28 +118,29 @@ static bool infer_arange(struct builder *builder, struct node *node)
     const struct number end = arguments[1].number;
     const struct number step = arguments[2].number;
     if (step.real == 0)
-        return fail(builder->error, ERROR_INVALID, "step cannot be 0");
-    bool is_real = start.is_real || end.is_real || step.is_real;
-    long double span = is_real ? end.real - start.real : (long double)end.integer - start.integer;
-    long double steps = is_real ? (double)span / step.real : span / step.integer;
+        return fail(planner->error, ERROR_INVALID, "step cannot be 0");
+    bool is_whole = !start.is_real && !end.is_real;
+    long double span = is_whole ? (long double)end.integer - start.integer : end.real - start.real;
+    long double steps = is_whole && !step.is_real ? span / step.integer : (double)span / step.real;
     if (!(steps >= 0 && steps <= MAX_TENSOR_BYTES))
-        return fail(builder->error, ERROR_INVALID, "steps of %g from %g do not reach %g%s",
+        return fail(planner->error, ERROR_INVALID, "steps of %g from %g do not reach %g%s",
                     step.real, start.real, end.real, steps > 0 ? " soon enough" : "");
     int64_t count = (int64_t)ceill(steps);
-    if (!add_result(builder, node, 1, &count))
+    if (!add_result(planner, node, 1, &count))
         return false;
-    enum dtype dtype = node->results[0]->layout.dtype;
+    enum dtype dtype = node->results[0]->dtype;
+    fix_range(planner, arguments, dtype);
     if (!dtype_is_float(made_as(dtype)) &&
         (start.real != trunc(start.real) || step.real != trunc(step.real)))
-        return fail(builder->error, ERROR_INVALID, "start and step must be whole numbers for %s",
+        return fail(planner->error, ERROR_INVALID, "start and step must be whole numbers for %s",
                     dtype_name(dtype));
     struct scalar last;
     return dtype == DTYPE_I64 || count == 0 ||
            to_scalar((struct number){true, 0, start.real + step.real * (double)(count - 1)}, dtype,
-                     &last, builder->error);
+                     &last, planner->error);
 }
 
-static bool infer_literal(struct builder *builder, struct node *node)
+static bool infer_literal(struct planner *planner, struct node *node)
 {
     int64_t extent[MAX_DIMS + 1] = {0};
     size_t dims = 0;
@@ -127,23 +150,25 @@ static bool infer_literal(struct builder *builder, struct node *node)
         if (value->count == 0)
             break;
     }
-    if (!add_result(builder, node, dims, extent))
+    if (!add_result(planner, node, dims, extent))
         return false;
+    if (dims > 0)
+        value_fix(planner, &node->arguments[0]);
     int64_t entries = 1;
     for (size_t d = 0; d < dims; d++)
         entries *= max64(extent[d], 1);
     if (entries > MAX_LITERAL_ELEMENTS)
-        return fail(builder->error, ERROR_INVALID, "it has over %d elements; bind it as an input",
+        return fail(planner->error, ERROR_INVALID, "it has over %d elements; bind it as an input",
                     MAX_LITERAL_ELEMENTS);
     /* A few named lists can stand for many entries, and flatten() visits each at every depth. */
-    return builder_spend(builder, 8 * dims * entries);
+    return planner_spend(planner, 8 * dims * entries);
 }
 
 /* Writes the numbers in row-major order, as f64 or i64. */
-static bool flatten(const struct value *value, const struct layout *layout, int dim, char **next,
+static bool flatten(const struct value *value, const struct tensor *tensor, int dim, char **next,
                     struct error *error)
 {
-    const struct shape *shape = &layout->shape;
+    const struct shape *shape = &tensor->shape;
     bool is_row = dim < shape->dims;
     if (value->kind != (is_row ? VALUE_LIST : VALUE_NUMBER) ||
         (is_row && (int64_t)value->count != shape->extent[dim]))
@@ -152,108 +177,139 @@ static bool flatten(const struct value *value, const struct layout *layout, int 
                     "entry at depth %d differs",
                     shape_text(shape).text, dim);
     for (size_t i = 0; is_row && i < value->count; i++)
-        if (!flatten(&value->items[i], layout, dim + 1, next, error))
+        if (!flatten(&value->items[i], tensor, dim + 1, next, error))
             return false;
     if (is_row)
         return true;
     struct scalar scalar;
-    if (!to_scalar(value->number, layout->dtype, &scalar, error))
+    if (!to_scalar(value->number, tensor->dtype, &scalar, error))
         return false;
     *next = mempcpy(
-        *next, dtype_is_float(made_as(layout->dtype)) ? (void *)&scalar.real : &scalar.integer, 8);
+        *next, dtype_is_float(made_as(tensor->dtype)) ? (void *)&scalar.real : &scalar.integer, 8);
     return true;
 }
 
-static bool write_literal(struct builder *builder, const struct node *node, struct tensor *tensor)
+static void emit_literal(struct builder *builder, const struct placed_node *placed)
 {
+    const struct placed *tensor = placed->results[0];
     const struct layout *layout = &tensor->layout;
     const struct box whole = box_whole(&layout->shape);
     size_t bytes = 8 * box_volume(&whole);
-    char *data = arena_allocate(builder->arena, 1, bytes);
-    char *next = data;
-    if (!flatten(&node->arguments[0], &node->results[0]->layout, 0, &next, builder->error))
-        return false;
+    emit_temporaries(builder, tensor);
     for (int member = 0; member < layout->placement->size; member++) {
-        if (layout_shard_bytes(layout, member) == 0)
+        if (!placed_is_held(tensor, member))
             continue;
         struct part constant =
             part_of_buffer(builder, tensor->parts[member].rank, WIRE__BUFFER__KIND__CONSTANT, 0,
                            dtype_is_float(layout->dtype) ? DTYPE_F64 : DTYPE_I64, &layout->shape);
-        builder_spend(builder, bytes); /* each rank's plan gets a copy */
-        part_buffer(builder, &constant)->data = (ProtobufCBinaryData){bytes, (uint8_t *)data};
-        constant = part_slice(&constant, &whole, tensor_box(tensor, member));
+        planner_spend(builder->planner, bytes); /* each rank's plan gets a copy */
+        part_buffer(builder, &constant)->data =
+            (ProtobufCBinaryData){bytes, (uint8_t *)placed->detail};
+        constant = part_slice(&constant, &whole, placed_box(tensor, member));
         emit_copy(builder, &tensor->parts[member], &constant);
     }
-    return true;
 }
 
-static bool write_fill(struct builder *builder, const struct node *node, struct tensor *tensor)
+static bool add_literal(struct placer *placer, const struct node *node)
 {
-    const struct layout *layout = &tensor->layout;
-    const struct value *arguments = node->arguments;
-    enum constructor constructor = node->op->variant;
-    enum dtype dtype = node->results[0]->layout.dtype;
-    struct fill_source source = {.first = {constructor == ONES, constructor == ONES}};
-    if (constructor == RAND || constructor == RANDN) {
-        source =
-            fill_of_draw(builder, constructor == RAND ? FILL_UNIFORM : FILL_NORMAL, &arguments[1]);
-    } else if (constructor == ARANGE) {
-        source.kind = FILL_RANGE;
-        if (!to_scalar(arguments[0].number, dtype, &source.first, builder->error) ||
-            !to_scalar(arguments[2].number, layout->dtype, &source.step, builder->error))
-            return false;
-    } else if (constructor == FULL &&
-               !to_scalar(arguments[1].number, dtype, &source.first, builder->error)) {
-        return false;
-    }
-    for (int member = 0; member < layout->placement->size; member++)
-        if (layout_shard_bytes(layout, member) > 0)
-            emit_fill(builder, &source, &tensor->parts[member], tensor_box(tensor, member),
-                      &layout->shape);
-    return true;
+    const struct tensor *result = node->results[0];
+    char *next = arena_allocate(placer->planner->arena, shape_volume(&result->shape), 8);
+    placer_add(placer, NULL, emit_literal, next, NULL, 0);
+    return flatten(&node->arguments[0], result, 0, &next, placer->planner->error);
 }
 
-static bool lower_constructor(struct builder *builder, struct node *node)
+static void emit_draw(struct builder *builder, const struct placed_node *placed)
+{
+    const struct node *node = placed->node;
+    const struct fill_source source =
+        fill_of_draw(builder, node->op->variant == RAND ? FILL_UNIFORM : FILL_NORMAL,
+                     argument_is_given(node, 1) ? &node->arguments[1].number : NULL);
+    emit_filled(builder, placed->results[0], &source);
+}
+
+static void emit_values(struct builder *builder, const struct placed_node *placed)
+{
+    emit_filled(builder, placed->results[0], placed->detail);
+}
+
+/* Adds a fill that starts with this number. It goes on in steps if there is a `step`. */
+static bool add_fill(struct placer *placer, struct number first, const struct number *step)
+{
+    struct planner *planner = placer->planner;
+    enum dtype dtype = placer->node->results[0]->dtype;
+    struct fill_source *source = ARENA_NEW(planner->arena, struct fill_source);
+    source->kind = step ? FILL_RANGE : FILL_CONSTANT;
+    if (!may_be_parameter(first, dtype))
+        number_fix(planner, &first);
+    source->first_parameter = number_parameter(planner, first);
+    placer_add(placer, NULL, emit_values, source, NULL, 0);
+    return (source->first_parameter || to_scalar(first, dtype, &source->first, planner->error)) &&
+           (!step || to_scalar(*step, made_as(dtype), &source->step, planner->error));
+}
+
+static bool add_maker(struct placer *placer, const struct node *node)
+{
+    const struct value *arguments = node->arguments;
+    switch ((enum constructor)node->op->variant) {
+    case RAND:
+    case RANDN:
+        placer_add(placer, NULL, emit_draw, NULL, NULL, 0);
+        return true;
+    case ARANGE:
+        return add_fill(placer, arguments[0].number, &arguments[2].number);
+    case FULL:
+        return add_fill(placer, arguments[1].number, NULL);
+    case LITERAL:
+        return arguments[0].kind == VALUE_NUMBER && value_may_vary(&arguments[0])
+                   ? add_fill(placer, arguments[0].number, NULL)
+                   : add_literal(placer, node);
+    default:
+        return add_fill(placer, number_of_integer(node->op->variant == ONES), NULL);
+    }
+}
+
+static bool place_constructor(struct placer *placer, const struct node *node)
 {
     const struct value *given = argument_of(node, PARAMETER_PLACEMENT);
-    struct layout layout = node_layout(node, 0);
-    if (!layout_place(builder, &layout, given->kind == VALUE_NONE ? NULL : given->rules))
+    struct layout layout = placer_layout(placer, 0);
+    if (!layout_place(placer->planner, &layout, given->kind == VALUE_NONE ? NULL : given->rules) ||
+        !add_maker(placer, node))
         return false;
     struct layout plain = layout;
-    plain.placement = placement_without_terms(builder->arena, layout.placement);
+    plain.placement = placement_without_terms(placer->planner->arena, layout.placement);
     plain.dtype = made_as(layout.dtype);
-    struct tensor *tensor = tensor_allocate(builder, &plain);
-    if (!(node->op->variant == LITERAL ? write_literal : write_fill)(builder, node, tensor))
-        return false;
-    node_set_result(node, 0,
-                    reshard_now(builder, tensor_cast(builder, tensor, layout.dtype), &layout));
-    return true;
+    const struct placed *made = place_cast(placer, placer_yield(placer, &plain), layout.dtype);
+    return placer_set_result(placer, 0, placer_move(placer, made, &layout));
 }
 
 // clang-format off
 #define SIZE {"size", PARAMETER_INTEGERS}
-#define SEED {"seed", PARAMETER_INTEGER, KEYWORD}
+#define SEED {"seed", PARAMETER_INTEGER, KEYWORD, .varies = true}
 #define OPTIONS {"dtype", PARAMETER_DTYPE, KEYWORD}, {"placement", PARAMETER_PLACEMENT, KEYWORD}
 // clang-format on
 
 const struct op constructor_ops[] = {
-    {"tensor", {{"data", PARAMETER_DATA}, OPTIONS}, infer_literal, lower_constructor, LITERAL},
-    {"zeros", {SIZE, OPTIONS}, infer_sized, lower_constructor, ZEROS},
-    {"ones", {SIZE, OPTIONS}, infer_sized, lower_constructor, ONES},
+    {"tensor",
+     {{"data", PARAMETER_DATA, .varies = true}, OPTIONS},
+     infer_literal,
+     place_constructor,
+     LITERAL},
+    {"zeros", {SIZE, OPTIONS}, infer_sized, place_constructor, ZEROS},
+    {"ones", {SIZE, OPTIONS}, infer_sized, place_constructor, ONES},
     {"full",
-     {SIZE, {"fill_value", PARAMETER_NUMBER}, OPTIONS},
+     {SIZE, {"fill_value", PARAMETER_NUMBER, .varies = true}, OPTIONS},
      infer_sized,
-     lower_constructor,
+     place_constructor,
      FULL},
-    {"rand", {SIZE, SEED, OPTIONS}, infer_sized, lower_constructor, RAND},
-    {"randn", {SIZE, SEED, OPTIONS}, infer_sized, lower_constructor, RANDN},
+    {"rand", {SIZE, SEED, OPTIONS}, infer_sized, place_constructor, RAND},
+    {"randn", {SIZE, SEED, OPTIONS}, infer_sized, place_constructor, RANDN},
     {"arange",
-     {{"start", PARAMETER_NUMBER, OPTIONAL},
-      {"end", PARAMETER_NUMBER, OPTIONAL},
+     {{"start", PARAMETER_NUMBER, OPTIONAL, .varies = true},
+      {"end", PARAMETER_NUMBER, OPTIONAL, .varies = true},
       {"step", PARAMETER_NUMBER, OPTIONAL},
       OPTIONS},
      infer_arange,
-     lower_constructor,
+     place_constructor,
      ARANGE},
     {NULL},
 };

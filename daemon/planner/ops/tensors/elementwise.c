@@ -3,109 +3,75 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "daemon/planner/graph/arguments.h"
 #include "daemon/planner/placement/formula.h"
 
 enum {
     SWAPPED = 1 << 8 /* in a variant: a > b is b < a */
 };
 
-static bool infer_cast(struct builder *builder, struct node *node)
+static bool infer_cast(struct planner *planner, struct node *node)
 {
     const struct tensor *input = node->arguments[0].tensor;
     enum dtype dtype = node->arguments[1].dtype;
-    if (dtype == input->layout.dtype)
+    if (dtype == input->dtype)
         return true;
-    if (!dtype_is_real(input->layout.dtype) || !dtype_is_real(dtype))
-        return fail(builder->error, ERROR_INVALID,
+    if (!dtype_is_real(input->dtype) || !dtype_is_real(dtype))
+        return fail(planner->error, ERROR_INVALID,
                     "cannot convert %s from %s to %s; only real types can be cast",
-                    tensor_label(input, "the input"), dtype_name(input->layout.dtype),
-                    dtype_name(dtype));
-    return node_add_result(builder, node, dtype, &input->layout.shape);
+                    tensor_label(input, "the input"), dtype_name(input->dtype), dtype_name(dtype));
+    return node_add_result(planner, node, dtype, &input->shape);
 }
 
-static bool lower_cast(struct builder *builder, struct node *node)
+static bool place_cast_op(struct placer *placer, const struct node *node)
 {
-    node_set_result(node, 0,
-                    tensor_cast(builder, node->arguments[0].tensor, node->arguments[1].dtype));
-    return true;
+    return placer_set_result(
+        placer, 0, place_cast(placer, placer_operand(placer, 0), node->arguments[1].dtype));
 }
 
-static double fold_reals(enum operation operation, double a, double b)
+/* A tensor with dims outranks a 0-d one, which outranks a number. */
+static int operand_rank(const struct value *operand, enum dtype *dtype)
 {
-    static double (*const functions[OPERATION_COUNT])(double) = {
-        [OPERATION_ABS] = fabs,  [OPERATION_SQRT] = sqrt, [OPERATION_EXP] = exp,
-        [OPERATION_LOG] = log,   [OPERATION_COS] = cos,   [OPERATION_SIN] = sin,
-        [OPERATION_ACOS] = acos, [OPERATION_TANH] = tanh, [OPERATION_ERF] = erf};
-    const double results[OPERATION_COUNT] = {[OPERATION_ADD] = a + b,
-                                             [OPERATION_SUBTRACT] = a - b,
-                                             [OPERATION_MULTIPLY] = a * b,
-                                             [OPERATION_DIVIDE] = a / b,
-                                             [OPERATION_MAXIMUM] = a > b || isnan(a) ? a : b,
-                                             [OPERATION_MINIMUM] = a < b || isnan(a) ? a : b,
-                                             [OPERATION_EQUAL] = a == b,
-                                             [OPERATION_NOT_EQUAL] = a != b,
-                                             [OPERATION_LESS] = a < b,
-                                             [OPERATION_LESS_EQUAL] = a <= b};
-    if (operation == OPERATION_POWER)
-        return pow(a, b);
-    return functions[operation] ? functions[operation](a) : results[operation];
-}
-
-static bool fold_power(int64_t base, int64_t exponent, int64_t *power)
-{
-    for (*power = 1; exponent > 0; exponent /= 2)
-        if ((exponent % 2 && __builtin_mul_overflow(*power, base, power)) ||
-            (exponent > 1 && __builtin_mul_overflow(base, base, &base)))
-            return false;
-    return true;
-}
-
-/* False if the result does not fit. */
-static bool fold_integers(enum operation operation, int64_t a, int64_t b, int64_t *result)
-{
-    switch (operation) {
-    case OPERATION_ABS:
-        return !__builtin_mul_overflow(a, a < 0 ? -1 : 1, result);
-    case OPERATION_ADD:
-        return !__builtin_add_overflow(a, b, result);
-    case OPERATION_SUBTRACT:
-        return !__builtin_sub_overflow(a, b, result);
-    case OPERATION_MULTIPLY:
-        return !__builtin_mul_overflow(a, b, result);
-    case OPERATION_POWER:
-        return fold_power(a, b, result);
-    case OPERATION_MAXIMUM:
-    case OPERATION_MINIMUM:
-        *result = (operation == OPERATION_MAXIMUM ? max64 : min64)(a, b);
-        return true;
-    default:
-        *result = fold_reals(operation, (a > b) - (a < b), 0) != 0;
-        return true;
+    if (operand->kind == VALUE_NUMBER) {
+        enum dtype whole = operand->number.is_boolean ? DTYPE_BOOL : DTYPE_I64;
+        *dtype = operand->number.is_real ? DTYPE_F32 : whole;
+        return 0;
     }
+    *dtype = operand->tensor->dtype;
+    return operand->tensor->shape.dims ? 2 : 1;
+}
+
+static int category(enum dtype dtype)
+{
+    return (dtype != DTYPE_BOOL) + dtype_is_float(dtype);
+}
+
+/* Gives the type in which the operands meet: that of the result, unless the operation compares. */
+static enum dtype common_type(enum operation operation, const struct value *operands)
+{
+    enum dtype left;
+    enum dtype right;
+    const struct value *sides = operands + (operation == OPERATION_WHERE);
+    int lead = operand_rank(&sides[0], &left) -
+               operand_rank(&sides[operation_arguments(operation) > 1], &right);
+    /* What is outranked matters only if it is of a higher category. */
+    enum dtype dtype = lead > 0 ? left : right;
+    if (lead == 0 || category(left) != category(right))
+        dtype = promote_types(left, right);
+    return operation_is_floating(operation) && !dtype_is_float(dtype) ? DTYPE_F32 : dtype;
 }
 
 /* Leaves the value as argument 0. */
-static bool fold(struct node *node, enum operation operation, struct error *error)
+static bool fold(struct planner *planner, struct node *node, enum operation operation)
 {
     struct value *arguments = node->arguments;
-    const struct number a = arguments[0].number;
-    const struct number b = arguments[operation_arguments(operation) > 1].number;
-    enum dtype dtype = common_type(operation, arguments);
-    int64_t integer;
-    if (operation == OPERATION_WHERE)
-        arguments[0] = arguments[a.real != 0 ? 1 : 2];
-    else if (dtype_is_float(dtype) || (operation == OPERATION_POWER && b.integer < 0))
-        arguments[0] = value_of_real(fold_reals(operation, a.real, b.real));
-    else if (fold_integers(operation, a.integer, b.integer, &integer))
-        arguments[0] = value_of_integer(integer);
-    else
-        return fail(error, ERROR_INVALID,
-                    "%" PRId64 " %s %" PRId64 " does not fit in 64 bits; add .0 for a real number",
-                    a.integer, node->op->name, b.integer);
-    if (operation_compares(operation) ||
-        (dtype == DTYPE_BOOL && (operation == OPERATION_MAXIMUM || operation == OPERATION_MINIMUM)))
-        arguments[0] = value_of_boolean(arguments[0].number.real != 0);
-    return true;
+    const struct number operands[] = {arguments[0].number, arguments[1].number,
+                                      arguments[2].number};
+    return number_derive(planner, operation, operands, &arguments[0].number) ||
+           fail(planner->error, ERROR_INVALID,
+                "%" PRId64 " %s %" PRId64 " does not fit in 64 bits; add .0 for a real number",
+                operands[0].integer, node->op->name,
+                operands[operation_arguments(operation) > 1].integer);
 }
 
 static bool broadcast_operands(const struct node *node, int count, struct shape *shape,
@@ -123,15 +89,14 @@ static bool broadcast_operands(const struct node *node, int count, struct shape 
         for (int j = 0; j < i; j++) {
             const struct tensor *other = node->arguments[j].tensor;
             if (node->arguments[j].kind == VALUE_TENSOR &&
-                !broadcast_shapes(&other->layout.shape, &own->layout.shape, &joint))
+                !broadcast_shapes(&other->shape, &own->shape, &joint))
                 return fail(
                     error, ERROR_INVALID,
                     "%s is %s but %s is %s; counting from the last, their dims must match or be 1",
                     tensor_label(other, node->op->parameters[j].name),
-                    shape_text(&other->layout.shape).text, label,
-                    shape_text(&own->layout.shape).text);
+                    shape_text(&other->shape).text, label, shape_text(&own->shape).text);
         }
-        broadcast_shapes(shape, &own->layout.shape, &joint);
+        broadcast_shapes(shape, &own->shape, &joint);
         *shape = joint;
     }
     return true;
@@ -139,21 +104,24 @@ static bool broadcast_operands(const struct node *node, int count, struct shape 
 
 static bool is_boolean_tensor(const struct value *value)
 {
-    return value->kind == VALUE_TENSOR && value->tensor->layout.dtype == DTYPE_BOOL;
+    return value->kind == VALUE_TENSOR && value->tensor->dtype == DTYPE_BOOL;
 }
 
-static bool check_types(enum operation operation, const struct value *operands, struct error *error)
+static bool check_types(struct planner *planner, enum operation operation,
+                        const struct value *operands)
 {
+    struct error *error = planner->error;
     if (operation == OPERATION_WHERE && operands[0].kind == VALUE_TENSOR &&
         !is_boolean_tensor(&operands[0]))
         return fail(error, ERROR_INVALID, "%s is %s, but must be bool; compare it, as in x != 0",
                     tensor_label(operands[0].tensor, "the condition"),
-                    dtype_name(operands[0].tensor->layout.dtype));
+                    dtype_name(operands[0].tensor->dtype));
     if (operation == OPERATION_SUBTRACT && common_type(operation, operands) == DTYPE_BOOL)
         return fail(error, ERROR_INVALID,
                     "both sides are bool; use logical_xor or logical_not, or cast one");
     if (operation == OPERATION_POWER && operands[1].kind == VALUE_NUMBER &&
-        operands[1].number.real < 0 && !dtype_is_float(common_type(operation, operands)))
+        !dtype_is_float(common_type(operation, operands)) &&
+        !number_is_between(planner, operands[1].number, 0, INFINITY))
         return fail(error, ERROR_INVALID,
                     "integers have no negative powers; add .0 to the exponent for a real result");
     return true;
@@ -164,12 +132,12 @@ static enum operation operation_of(const struct node *node)
     return node->op->variant & ~SWAPPED;
 }
 
-static bool infer_operation(struct builder *builder, struct node *node)
+static bool infer_operation(struct planner *planner, struct node *node)
 {
     enum operation operation = operation_of(node);
     struct value *arguments = node->arguments;
     struct shape shape;
-    if (!broadcast_operands(node, operation_arguments(operation), &shape, builder->error))
+    if (!broadcast_operands(node, operation_arguments(operation), &shape, planner->error))
         return false;
     if (node->op->variant & SWAPPED) {
         const struct value left = arguments[0];
@@ -180,38 +148,47 @@ static bool infer_operation(struct builder *builder, struct node *node)
     for (int i = 0; i < operation_arguments(operation); i++)
         has_tensor |= arguments[i].kind == VALUE_TENSOR;
     if (!has_tensor)
-        return fold(node, operation, builder->error);
+        return fold(planner, node, operation);
     enum dtype dtype =
         operation_compares(operation) ? DTYPE_BOOL : common_type(operation, arguments);
-    return check_types(operation, arguments, builder->error) &&
-           node_add_result(builder, node, dtype, &shape);
+    return check_types(planner, operation, arguments) &&
+           node_add_result(planner, node, dtype, &shape);
 }
 
 /* PyTorch takes these two powers as roots, which differ from pow() at -inf and -0. */
-static bool infer_power(struct builder *builder, struct node *node)
+static bool infer_power(struct planner *planner, struct node *node)
 {
     const struct value *exponent = &node->arguments[1];
     if (node->arguments[0].kind != VALUE_TENSOR || exponent->kind != VALUE_NUMBER ||
-        fabs(exponent->number.real) != 0.5)
-        return infer_operation(builder, node);
+        !(number_is_between(planner, exponent->number, 0.5, 0.5) ||
+          number_is_between(planner, exponent->number, -0.5, -0.5)))
+        return infer_operation(planner, node);
+    node->factors = NULL;
     node->definition = "if(exponent > 0, sqrt(input), rsqrt(input))";
     return true;
 }
 
-static bool lower_operation(struct builder *builder, struct node *node)
+static bool place_elementwise(struct placer *placer, const struct node *node)
 {
-    node_set_result(
-        node, 0,
-        lower_elementwise(builder, operation_of(node), node_layout(node, 0), node->arguments));
-    return true;
+    enum operation operation = operation_of(node);
+    struct formula_operand operands[3];
+    for (int i = 0; i < operation_arguments(operation); i++) {
+        operands[i] = (struct formula_operand){placer_operand(placer, i)};
+        if (!operands[i].tensor)
+            operands[i].number = node->arguments[i].number;
+    }
+    return placer_set_result(placer, 0,
+                             place_operation(placer, NULL, operation,
+                                             common_type(operation, node->arguments),
+                                             placer_layout(placer, 0), operands));
 }
 
 // clang-format off
-#define OPERAND(name, text) {name, PARAMETER_OPERAND, .gradient = (text)}
+#define OPERAND(name, text) {name, PARAMETER_OPERAND, .gradient = (text), .varies = true}
 #define SIDES(left, right) {OPERAND("the left side", left), OPERAND("the right side", right)}
 #define PAIR(input, other) {OPERAND("input", input), OPERAND("other", other)}
 #define INPUT(text) {OPERAND("input", text)}
-#define AS(operation) infer_operation, lower_operation, OPERATION_##operation
+#define AS(variant) infer_operation, place_elementwise, OPERATION_##variant, ELEMENTWISE_FACTORS
 
 const struct op elementwise_ops[] = {
     {"+", SIDES("grad", "grad"), AS(ADD)},
@@ -225,14 +202,14 @@ const struct op elementwise_ops[] = {
     {"!=", SIDES(NULL, NULL), AS(NOT_EQUAL)},
     {"<", SIDES(NULL, NULL), AS(LESS)},
     {"<=", SIDES(NULL, NULL), AS(LESS_EQUAL)},
-    {">", SIDES(NULL, NULL), AS(LESS) | SWAPPED},
-    {">=", SIDES(NULL, NULL), AS(LESS_EQUAL) | SWAPPED},
+    {">", SIDES(NULL, NULL), AS(LESS | SWAPPED)},
+    {">=", SIDES(NULL, NULL), AS(LESS_EQUAL | SWAPPED)},
     {"eq", PAIR(NULL, NULL), AS(EQUAL)},
     {"ne", PAIR(NULL, NULL), AS(NOT_EQUAL)},
     {"lt", PAIR(NULL, NULL), AS(LESS)},
     {"le", PAIR(NULL, NULL), AS(LESS_EQUAL)},
-    {"gt", PAIR(NULL, NULL), AS(LESS) | SWAPPED},
-    {"ge", PAIR(NULL, NULL), AS(LESS_EQUAL) | SWAPPED},
+    {"gt", PAIR(NULL, NULL), AS(LESS | SWAPPED)},
+    {"ge", PAIR(NULL, NULL), AS(LESS_EQUAL | SWAPPED)},
     {"abs", INPUT("where(input > 0, grad, where(input < 0, -grad, grad * 0))"), AS(ABS)},
     {"sqrt", INPUT("grad / (2 * result)"), AS(SQRT)},
     {"exp", INPUT("grad * result"), AS(EXP)},
@@ -247,7 +224,7 @@ const struct op elementwise_ops[] = {
       OPERAND("exponent", "base = input * ones_like(result);"
                           "grad * where(logical_and(base == 0, exponent >= 0), 0,"
                           "             pow(base, exponent) * log(base))")},
-     infer_power, lower_operation, OPERATION_POWER, .widens = true},
+     infer_power, place_elementwise, OPERATION_POWER, ELEMENTWISE_FACTORS, .widens = true},
     {"maximum",
      PAIR("where(input < other, 0, where(input == other, grad / 2, grad))",
           "where(input > other, 0, where(input == other, grad / 2, grad))"),
@@ -264,7 +241,7 @@ const struct op elementwise_ops[] = {
      {{"input", PARAMETER_TENSOR,
        .gradient = "if(is_float8(input), cast(cast(grad, dtype(input)), f32), grad)"},
       {"dtype", PARAMETER_DTYPE}},
-     infer_cast, lower_cast},
+     infer_cast, place_cast_op, .factors = "*->*"},
     {NULL},
 };
 // clang-format on

@@ -22,7 +22,7 @@ struct adjoint {
 
 struct backward {
     struct evaluator *evaluator;
-    struct builder *builder;
+    struct planner *planner;
     size_t call; /* of the program, whose nodes are being differentiated */
 };
 
@@ -35,8 +35,8 @@ static struct adjoint *adjoint_of(const struct backward *backward, const struct 
 static void follow(const struct backward *backward, struct tensor *tensor)
 {
     const struct adjoint adjoint = {backward, {.kind = VALUE_LIST}};
-    if (dtype_is_float(tensor->layout.dtype) || dtype_is_float8(tensor->layout.dtype))
-        tensor->adjoint = arena_copy(backward->builder->arena, &adjoint, sizeof adjoint);
+    if (dtype_is_float(tensor->dtype) || dtype_is_float8(tensor->dtype))
+        tensor->adjoint = arena_copy(backward->planner->arena, &adjoint, sizeof adjoint);
 }
 
 /* The result that the tensor at this position of a parameter goes into; SIZE_MAX for all. */
@@ -50,7 +50,7 @@ static bool follow_node(const struct backward *backward, struct node *node)
     bool follows_all = false;
     size_t visited = 1;
     for (int p = 0; p < MAX_PARAMETERS; p++) {
-        struct value *values;
+        const struct value *values;
         size_t count =
             node->op->parameters[p].gradient ? value_tensors(&node->arguments[p], &values) : 0;
         visited += count;
@@ -65,16 +65,16 @@ static bool follow_node(const struct backward *backward, struct node *node)
     }
     for (size_t i = 0; follows_all && i < node->result_count; i++)
         follow(backward, node->results[i]);
-    return builder_spend(backward->builder, VISIT_EFFORT * visited);
+    return planner_spend(backward->planner, VISIT_EFFORT * visited);
 }
 
 /* `term` may have the shape that the tensor was broadcast to. */
 static bool contribute(const struct backward *backward, const struct value *to, struct value term)
 {
-    struct arena *arena = backward->builder->arena;
-    const struct shape *shape = &to->tensor->layout.shape;
+    struct arena *arena = backward->planner->arena;
+    const struct shape *shape = &to->tensor->shape;
     assert(term.kind == VALUE_TENSOR);
-    if (!shape_equal(&term.tensor->layout.shape, shape)) {
+    if (!shape_equal(&term.tensor->shape, shape)) {
         const struct value size = value_of_integers(arena, shape->extent, shape->dims);
         if (!value_apply(backward->evaluator, "unbroadcast", &term, &size))
             return false;
@@ -103,7 +103,7 @@ static bool define_result(const struct backward *backward, struct node *scope, s
                           bool is_numbered)
 {
     struct evaluator *evaluator = backward->evaluator;
-    struct builder *builder = backward->builder;
+    struct planner *planner = backward->planner;
     struct value result = value_of_tensor(scope->results[index]);
     struct value gradient;
     if (!total_of(backward, result, &gradient))
@@ -116,10 +116,10 @@ static bool define_result(const struct backward *backward, struct node *scope, s
     if (scope->op->widens &&
         !(value_widen(evaluator, &result) && value_widen(evaluator, &gradient)))
         return false;
-    node_define(builder, scope,
-                is_numbered ? arena_format(builder->arena, "result%zu", index) : "result", result);
-    node_define(builder, scope,
-                is_numbered ? arena_format(builder->arena, "grad%zu", index) : "grad", gradient);
+    node_define(planner, scope,
+                is_numbered ? arena_format(planner->arena, "result%zu", index) : "result", result);
+    node_define(planner, scope,
+                is_numbered ? arena_format(planner->arena, "grad%zu", index) : "grad", gradient);
     return true;
 }
 
@@ -156,15 +156,15 @@ static bool differentiate_argument(const struct backward *backward, struct node 
             return false;
     }
     if (scope.arguments[p].kind == VALUE_LIST) {
-        node_define(backward->builder, &scope, parameter->name, *argument);
-        node_define(backward->builder, &scope, "item", value_of_integer((int64_t)item));
+        node_define(backward->planner, &scope, parameter->name, *argument);
+        node_define(backward->planner, &scope, "item", value_of_integer((int64_t)item));
     }
     size_t before = evaluator->node_count;
     struct value list;
     if (!text_evaluate(evaluator, &scope, parameter->gradient, &list))
         return false;
     if (list.items[0].tensor->birth > before)
-        list.items[0].tensor->model = argument->tensor;
+        list.items[0].tensor->guide = argument->tensor;
     return contribute(backward, argument, list.items[0]);
 }
 
@@ -177,7 +177,7 @@ static void take_name(struct backward *backward, const struct node *node)
     backward->call = node->call;
     evaluator->call_count++;
     evaluator->position = node->position;
-    evaluator->caller = arena_format(&backward->builder->plan->arena, "grad of %.60s",
+    evaluator->caller = arena_format(&backward->planner->plan->arena, "grad of %.60s",
                                      node->caller ? node->caller : node->op->name);
 }
 
@@ -189,7 +189,7 @@ static bool differentiate_node(struct backward *backward, struct node *node)
     struct node scope = *node;
     bool is_open = false;
     for (int p = 0; reached && p < MAX_PARAMETERS; p++) {
-        struct value *values;
+        const struct value *values;
         size_t count =
             node->op->parameters[p].gradient ? value_tensors(&node->arguments[p], &values) : 0;
         for (size_t i = 0; i < count; i++) {
@@ -210,28 +210,28 @@ static bool differentiate_node(struct backward *backward, struct node *node)
     return true;
 }
 
-static bool check_grad(struct builder *builder, struct node *node)
+static bool check_grad(struct planner *planner, struct node *node)
 {
     const struct tensor *output = node->arguments[OUTPUT].tensor;
-    const struct shape *shape = &output->layout.shape;
+    const struct shape *shape = &output->shape;
     const struct value *inputs = &node->arguments[INPUTS];
     for (size_t i = 0; i < inputs->count; i++) {
         const struct tensor *input = inputs->items[i].tensor;
-        if (!dtype_is_float(input->layout.dtype))
-            return fail(builder->error, ERROR_INVALID,
+        if (!dtype_is_float(input->dtype))
+            return fail(planner->error, ERROR_INVALID,
                         "%s is %s; only f64, f32, bf16 and f16 tensors have gradients",
-                        tensor_label(input, "an input"), dtype_name(input->layout.dtype));
+                        tensor_label(input, "an input"), dtype_name(input->dtype));
     }
     if (node->arguments[GRAD_OUTPUT].kind == VALUE_NONE)
         return shape_volume(shape) == 1 ||
-               fail(builder->error, ERROR_INVALID,
+               fail(planner->error, ERROR_INVALID,
                     "%s is %s, not one number; take its sum or mean, or give grad_output=",
                     tensor_label(output, "the output"), shape_text(shape).text);
     const struct tensor *given = node->arguments[GRAD_OUTPUT].tensor;
-    return shape_equal(&given->layout.shape, shape) ||
-           fail(builder->error, ERROR_INVALID, "%s is %s but %s is %s; they must match",
+    return shape_equal(&given->shape, shape) ||
+           fail(planner->error, ERROR_INVALID, "%s is %s but %s is %s; they must match",
                 tensor_label(output, "the output"), shape_text(shape).text,
-                tensor_label(given, "grad_output"), shape_text(&given->layout.shape).text);
+                tensor_label(given, "grad_output"), shape_text(&given->shape).text);
 }
 
 /* Each is a tensor of its own, as the program gives it a name. */
@@ -239,11 +239,11 @@ static bool collect(const struct backward *backward, const struct node *call, st
 {
     const struct value *inputs = &call->arguments[INPUTS];
     for (size_t i = 0; i < inputs->count; i++) {
-        struct value *gradient = ARENA_APPEND(backward->builder->arena, list->items, list->count);
+        struct value *gradient = ARENA_APPEND(backward->planner->arena, list->items, list->count);
         const struct value *input = &inputs->items[i];
         bool is_used = is_reached(backward, input->tensor);
         if (!is_used && !call->arguments[ALLOW_UNUSED].number.integer)
-            return fail(backward->builder->error, ERROR_INVALID,
+            return fail(backward->planner->error, ERROR_INVALID,
                         "%s does not depend on %s in any way that has a gradient; with "
                         "allow_unused=true that gives zeros",
                         tensor_label(call->arguments[OUTPUT].tensor, "the output"),
@@ -257,8 +257,8 @@ static bool collect(const struct backward *backward, const struct node *call, st
 
 static bool expand_grad(struct evaluator *evaluator, struct node *call, struct value *list)
 {
-    struct backward *backward = ARENA_NEW(evaluator->builder->arena, struct backward);
-    *backward = (struct backward){evaluator, evaluator->builder};
+    struct backward *backward = ARENA_NEW(evaluator->planner->arena, struct backward);
+    *backward = (struct backward){evaluator, evaluator->planner};
     struct node *last = evaluator->last;
     const struct value *output = &call->arguments[OUTPUT];
     for (size_t i = 0; i < call->arguments[INPUTS].count; i++)

@@ -1,230 +1,213 @@
-/* Ops whose result has the shape, the group and the boxes of another tensor, of which they read
- * nothing else. They are what keeps a gradient as sharded as its value. */
+/* Ops whose result has the shape, the group and the boxes of an argument, of which they may
+ * read nothing else. They are what keeps a gradient as sharded as its value. */
+#include "daemon/planner/graph/arguments.h"
+#include "daemon/planner/placement/fetch.h"
 #include "daemon/planner/placement/formula.h"
-#include "daemon/planner/placement/split.h"
-#include "daemon/planner/terms.h"
+#include "daemon/planner/placement/piece.h"
+#include "daemon/planner/traffic/reshard.h"
 
-static struct layout layout_like(struct builder *builder, const struct tensor *like,
-                                 enum dtype dtype)
+/* Gives the node's result the group and the boxes of one of its arguments. */
+static struct layout layout_like(const struct placer *placer, int parameter)
 {
-    struct layout layout = like->layout;
-    layout.dtype = dtype;
-    layout.placement = placement_without_terms(builder->arena, layout.placement);
-    return layout;
+    const struct layout *like = &placer_operand(placer, parameter)->layout;
+    return (struct layout){placer->node->results[0]->dtype, like->shape, like->group,
+                           placement_without_terms(placer->planner->arena, like->placement)};
 }
 
-/* For (input, like, ...). */
-static bool infer_like(struct builder *builder, struct node *node)
+static bool infer_same(struct planner *planner, struct node *node)
 {
-    return node_add_result(builder, node, node->arguments[0].tensor->layout.dtype,
-                           &node->arguments[1].tensor->layout.shape);
+    return node_add_result(planner, node, argument_dtype(node, 0), argument_shape(node, 0));
 }
 
-static bool lower_expand_like(struct builder *builder, struct node *node)
+static bool place_same(struct placer *placer, const struct node *node)
 {
-    const struct tensor *input = node->arguments[0].tensor;
-    const struct layout layout =
-        layout_like(builder, node->arguments[1].tensor, input->layout.dtype);
-    struct split split = {.builder = builder, .result = layout, .depth = 1};
-    split.work = ARENA_ARRAY(builder->arena, struct work, layout.placement->size);
-    for (int member = 0; member < layout.placement->size; member++)
-        split.work[member] = (struct work){layout.placement->shards[member].box, 0, 1};
-    const struct split_operand operand =
-        split_broadcast(input, input->layout.shape.dims, &layout.shape, layout.shape.dims);
-    struct exchange exchange = {.builder = builder};
-    const struct tensor *fetched = split_fetch(&split, &exchange, &operand);
-    exchange_run(&exchange);
-    struct tensor *result = tensor_create(builder, &layout);
-    for (int member = 0; member < layout.placement->size; member++)
-        if (layout_shard_bytes(&layout, member) > 0)
-            result->parts[member] = part_broadcast(fetched, member, tensor_box(result, member));
-    node_set_result(node, 0, result);
-    return true;
+    (void)node;
+    return placer_set_result(placer, 0, placer_operand(placer, 0));
 }
 
-static const struct tensor *place_like(struct builder *builder, const struct tensor *tensor,
-                                       const struct tensor *like)
+static bool place_reduced(struct placer *placer, const struct node *node)
 {
-    if (tensor->layout.placement->partial &&
-        layouts_have_same_boxes(&tensor->layout, &like->layout))
+    (void)node;
+    return placer_set_result(placer, 0, placer_reduce(placer, placer_operand(placer, 0)));
+}
+
+/* The parameters start with `input` and `like`. */
+static bool infer_like(struct planner *planner, struct node *node)
+{
+    return node_add_result(planner, node, argument_dtype(node, 0), argument_shape(node, 1));
+}
+
+static bool place_expand_like(struct placer *placer, const struct node *node)
+{
+    (void)node;
+    struct split *split = split_of_node(placer);
+    const struct layout layout = layout_like(placer, 1);
+    split_follow(placer, split, &layout);
+    split_fetch(placer, split);
+    return placer_set_result(placer, 0, split_compute(placer, split));
+}
+
+/* Moves a tensor to the boxes of argument 1, unless it has those and is partial. */
+static const struct placed *moved_like(struct placer *placer, const struct placed *tensor)
+{
+    const struct layout *own = &tensor->layout;
+    if (own->placement->partial && layouts_have_same_boxes(own, &placer_operand(placer, 1)->layout))
         return tensor;
-    const struct layout layout = layout_like(builder, like, tensor->layout.dtype);
-    return layout.placement == tensor->layout.placement && layout.group == tensor->layout.group
+    struct layout layout = layout_like(placer, 1);
+    layout.dtype = own->dtype;
+    return layout.placement == own->placement && layout.group == own->group
                ? tensor
-               : tensor_fetch_now(builder, tensor, &layout);
+               : placer_fetch_now(placer, tensor, &layout);
 }
 
-static bool lower_place_like(struct builder *builder, struct node *node)
+static bool place_like(struct placer *placer, const struct node *node)
 {
-    node_set_result(node, 0,
-                    place_like(builder, node->arguments[0].tensor, node->arguments[1].tensor));
-    return true;
+    (void)node;
+    return placer_set_result(placer, 0, moved_like(placer, placer_operand(placer, 0)));
 }
 
 /* The 8-bit types have no arithmetic, so their gradients are held in f32. */
-static bool infer_accumulate(struct builder *builder, struct node *node)
+static bool infer_accumulate(struct planner *planner, struct node *node)
 {
-    const struct layout *like = &node->arguments[1].tensor->layout;
-    return node_add_result(builder, node, dtype_is_float8(like->dtype) ? DTYPE_F32 : like->dtype,
-                           &like->shape);
+    enum dtype dtype = argument_dtype(node, 1);
+    return node_add_result(planner, node, dtype_is_float8(dtype) ? DTYPE_F32 : dtype,
+                           argument_shape(node, 1));
 }
 
-/* In f32 at least. `sum` may be NULL. */
-static const struct tensor *add_to(struct builder *builder, const struct tensor *sum,
-                                   const struct tensor *term)
+/* Adds in f32 at least. `sum` may be NULL. */
+static const struct placed *add_to(struct placer *placer, const struct placed *sum,
+                                   const struct placed *term)
 {
     if (!sum)
         return term;
     struct layout layout = sum->layout;
     layout.dtype = computing_type(promote_types(layout.dtype, term->layout.dtype));
-    const struct value sides[] = {
-        value_of_tensor(tensor_cast_unreduced(builder, sum, layout.dtype)),
-        value_of_tensor(tensor_cast_unreduced(builder, term, layout.dtype))};
-    return lower_elementwise(builder, OPERATION_ADD, layout, sides);
+    sum = place_cast_unreduced(placer, sum, layout.dtype);
+    return place_sum(placer, layout, sum, place_cast_unreduced(placer, term, layout.dtype));
 }
 
-/* The sum of the gradients that reach a tensor. Those that are partial alike are added first, so
- * that they are reduced together or not at all, unless each has yet to be rounded. */
-static bool lower_accumulate(struct builder *builder, struct node *node)
+/* Sums the gradients that reach a tensor. Those that are partial alike are added first, so that
+ * they are reduced together or not at all, unless each has yet to be rounded. */
+static bool place_accumulate(struct placer *placer, const struct node *node)
 {
-    const struct value *terms = &node->arguments[0];
-    const struct tensor *like = node->arguments[1].tensor;
-    bool *added = ARENA_ARRAY(builder->arena, bool, terms->count);
-    const struct tensor *total = NULL;
-    for (size_t i = 0; i < terms->count && builder_spend(builder, 0); i++) {
-        if (added[i])
+    const struct placed **terms = placer->operands[0];
+    size_t count = node->arguments[0].count;
+    const struct placed *total = NULL;
+    for (size_t i = 0; i < count && planner_spend(placer->planner, 0); i++) {
+        const struct placed *sum = terms[i];
+        if (!sum)
             continue;
-        const struct tensor *sum = terms->items[i].tensor;
-        const struct layout first = sum->layout;
-        bool joins = first.placement->partial && !layout_awaits_rounding(&first);
-        for (size_t j = i + 1; joins && j < terms->count; j++) {
-            const struct tensor *other = terms->items[j].tensor;
-            if (builder_spend(builder, VISIT_EFFORT) && other->layout.group == first.group &&
-                !layout_awaits_rounding(&other->layout) &&
-                placement_equal(other->layout.placement, first.placement)) {
-                sum = add_to(builder, sum, other);
-                added[j] = true;
+        const struct layout *first = &sum->layout;
+        bool joins = first->placement->partial && !layout_awaits_rounding(first);
+        for (size_t j = i + 1; joins && j < count; j++) {
+            const struct layout *other = terms[j] ? &terms[j]->layout : NULL;
+            if (planner_spend(placer->planner, VISIT_EFFORT) && other &&
+                other->group == first->group && !layout_awaits_rounding(other) &&
+                placement_equal(other->placement, first->placement)) {
+                sum = add_to(placer, sum, terms[j]);
+                terms[j] = NULL;
             }
         }
-        total = add_to(builder, total, place_like(builder, sum, like));
+        total = add_to(placer, total, moved_like(placer, sum));
     }
-    if (total)
-        node_set_result(node, 0,
-                        tensor_cast_unreduced(builder, total, node->results[0]->layout.dtype));
-    return total != NULL;
+    return total && placer_set_result(placer, 0,
+                                      place_cast_unreduced(placer, total, node->results[0]->dtype));
 }
 
-/* The input's own placement stretched along `dim`, if it is a partial sum and the boxes of the
- * result are just that. */
-static const struct placement *stretched(struct builder *builder, const struct layout *input,
-                                         const struct layout *result, int dim)
+static bool infer_unnarrow(struct planner *planner, struct node *node)
 {
-    const struct placement *known = input->placement;
-    if (!known->partial || known->reduction != REDUCTION_SUM || input->group != result->group)
-        return NULL;
-    struct placement *placement = placement_create(builder->arena, known->size, REDUCTION_SUM);
-    for (int member = 0; member < known->size; member++) {
-        struct shard *shard = &placement->shards[member];
-        *shard = known->shards[member];
-        if (shard->box.extent[dim] == input->shape.extent[dim])
-            shard->box.extent[dim] = result->shape.extent[dim];
-        else if (shard->cell >= 0)
-            return NULL;
-        if (!box_equal(&shard->box, &result->placement->shards[member].box))
-            return NULL;
-    }
-    return placement_finish(builder->arena, placement);
+    return read_plain_dim(node, 2, 0, planner->error) && infer_like(planner, node);
 }
 
-static bool lower_unnarrow(struct builder *builder, struct node *node)
+static void emit_unnarrow(struct builder *builder, const struct placed_node *placed)
 {
-    const struct tensor *input = node->arguments[0].tensor;
-    struct layout layout = layout_like(builder, node->arguments[1].tensor, input->layout.dtype);
-    int dim;
-    if (!read_dim(&node->arguments[2], input, &dim, builder->error))
-        return false;
-    const struct placement *partial = stretched(builder, &input->layout, &layout, dim);
-    layout.rounding = input->layout.rounding;
-    if (partial)
-        layout.placement = partial;
-    else
-        input = tensor_reduced(builder, input);
-    const struct tensor *result = tensor_allocate(builder, &layout);
-    struct exchange exchange = {.builder = builder};
-    struct channel *channel = channel_between(builder, input->layout.group, layout.group);
+    const struct placed *input = placed->inputs[0], *result = placed->results[0];
+    int dim = (int)placed->node->arguments[2].number.integer;
     struct box range = box_whole(&input->layout.shape);
-    range.offset[dim] = node->arguments[3].number.integer;
-    for (int member = 0; member < layout.placement->size; member++) {
-        const struct shard *shard = &layout.placement->shards[member];
-        struct box common = box_intersect(&shard->box, &range);
-        if (!box_equal(&common, &shard->box))
+    range.offset[dim] = placed->node->arguments[3].number.integer;
+    emit_temporaries(builder, result);
+    for (int member = 0; member < result->layout.placement->size; member++)
+        if (!box_contains(&range, placed_box(result, member)))
             emit_constant(builder, &result->parts[member], (struct scalar){0});
-        if (box_volume(&common) == 0)
-            continue;
-        const struct part place = part_slice(&result->parts[member], &shard->box, &common);
-        common.offset[dim] -= range.offset[dim];
-        fetch_box(&exchange, channel, input, &common, partial ? shard->term : ALL_TERMS, &place);
-    }
+    struct exchange exchange = {.builder = builder};
+    fetch_into(&exchange, result, dim, range.offset[dim], input);
     exchange_run(&exchange);
-    node_set_result(node, 0, result);
-    return true;
 }
 
-static bool infer_position(struct builder *builder, struct node *node)
+/* A partial sum stays one if its boxes, stretched along the dim, are those of the result. */
+static bool place_unnarrow(struct placer *placer, const struct node *node)
 {
-    const struct tensor *like = node->arguments[0].tensor;
-    int dim;
-    if (!read_dim(&node->arguments[1], like, &dim, builder->error))
-        return false;
-    node->arguments[1] = value_of_integer(dim);
-    return node_add_result(builder, node, DTYPE_I64, &like->layout.shape);
+    const struct placed *input = placer_operand(placer, 0);
+    struct layout layout = layout_like(placer, 1), stretched = input->layout;
+    int dim = (int)node->arguments[2].number.integer;
+    bool is_sum = stretched.placement->partial && stretched.placement->reduction == REDUCTION_SUM;
+    stretched.shape = layout.shape;
+    stretched.placement = is_sum ? placement_stretched(placer->planner->arena, &input->layout, dim,
+                                                       layout.shape.extent[dim])
+                                 : NULL;
+    if (stretched.placement && layouts_have_same_boxes(&stretched, &layout))
+        layout = stretched;
+    else
+        input = placer_reduce(placer, input);
+    placer_add(placer, NULL, emit_unnarrow, NULL, &input, 1);
+    return placer_set_result(placer, 0, placer_yield(placer, &layout));
 }
 
-static bool lower_position(struct builder *builder, struct node *node)
+static bool infer_position(struct planner *planner, struct node *node)
 {
-    const struct layout layout = layout_like(builder, node->arguments[0].tensor, DTYPE_I64);
-    int64_t dim = node->arguments[1].number.integer;
-    struct tensor *result = tensor_create(builder, &layout);
-    for (int member = 0; member < layout.placement->size; member++) {
-        const struct box *box = tensor_box(result, member);
-        if (box_volume(box) == 0)
+    return (!argument_is_given(node, 1) || read_plain_dim(node, 1, 0, planner->error)) &&
+           node_add_result(planner, node, DTYPE_I64, argument_shape(node, 0));
+}
+
+/* Gives each element its position along the dim or, without one, in the flattened tensor. */
+static void emit_position(struct builder *builder, const struct placed_node *placed)
+{
+    const struct placed *result = placed->results[0];
+    int64_t dim = placed->node->arguments[1].number.integer;
+    if (!argument_is_given(placed->node, 1)) {
+        emit_filled(builder, result, &(struct fill_source){FILL_RANGE, .step = {1, 1}});
+        return;
+    }
+    for (int member = 0; member < result->layout.placement->size; member++) {
+        const struct box *box = placed_box(result, member);
+        if (!placed_is_held(result, member))
             continue;
         const struct shape line = {1, {box->dims ? box->extent[dim] : 1}};
         const struct box whole = box_whole(&line);
         const struct fill_source range = {FILL_RANGE, {0, box->offset[dim]}, {1, 1}};
         struct part *part = &result->parts[member];
-        *part = part_allocate(builder, layout.group->members.ranks[member], DTYPE_I64, &line);
+        *part =
+            part_allocate(builder, result->layout.group->members.ranks[member], DTYPE_I64, &line);
         emit_fill(builder, &range, part, &whole, &line);
         part->view = (struct view){DTYPE_I64, 0, box_shape(box)};
         part->view.stride[dim] = 1;
     }
-    node_set_result(node, 0, result);
-    return true;
 }
 
-static bool infer_random(struct builder *builder, struct node *node)
+static bool infer_random(struct planner *planner, struct node *node)
 {
-    const struct layout *like = &node->arguments[0].tensor->layout;
     enum dtype dtype =
-        node->arguments[2].kind == VALUE_NONE ? like->dtype : node->arguments[2].dtype;
+        argument_is_given(node, 2) ? node->arguments[2].dtype : argument_dtype(node, 0);
     if (!dtype_is_float(dtype))
-        return fail(builder->error, ERROR_INVALID, "dtype cannot be %s; use f64, f32, bf16 or f16",
+        return fail(planner->error, ERROR_INVALID, "dtype cannot be %s; use f64, f32, bf16 or f16",
                     dtype_name(dtype));
-    return node_add_result(builder, node, dtype, &like->shape);
+    return node_add_result(planner, node, dtype, argument_shape(node, 0));
 }
 
-static bool lower_random(struct builder *builder, struct node *node)
+static void emit_random(struct builder *builder, const struct placed_node *placed)
 {
-    const struct layout layout =
-        layout_like(builder, node->arguments[0].tensor, node->results[0]->layout.dtype);
-    const struct fill_source source = fill_of_draw(builder, node->op->variant, &node->arguments[1]);
-    const struct tensor *result = tensor_allocate(builder, &layout);
-    for (int member = 0; member < layout.placement->size; member++)
-        if (layout_shard_bytes(&layout, member) > 0)
-            emit_fill(builder, &source, &result->parts[member], tensor_box(result, member),
-                      &layout.shape);
-    node_set_result(node, 0, result);
-    return true;
+    const struct node *node = placed->node;
+    const struct fill_source source = fill_of_draw(
+        builder, node->op->variant, argument_is_given(node, 1) ? &node->arguments[1].number : NULL);
+    emit_filled(builder, placed->results[0], &source);
+}
+
+static bool place_filled(struct placer *placer, const struct node *node)
+{
+    const struct layout layout = layout_like(placer, 0);
+    placer_add(placer, NULL, node->op->variant == FILL_RANGE ? emit_position : emit_random, NULL,
+               NULL, 0);
+    return placer_set_result(placer, 0, placer_yield(placer, &layout));
 }
 
 // clang-format off
@@ -233,25 +216,30 @@ static bool lower_random(struct builder *builder, struct node *node)
 #define LIKE {"like", PARAMETER_TENSOR}
 #define DIM {"dim", PARAMETER_INTEGER}
 #define DTYPE {"dtype", PARAMETER_DTYPE, KEYWORD}
-#define SEED {"seed", PARAMETER_INTEGER, KEYWORD}
+#define SEED {"seed", PARAMETER_INTEGER, KEYWORD, .varies = true}
 
 const struct op like_ops[] = {
-    {"full_like", {INPUT, {"fill_value", PARAMETER_NUMBER}, DTYPE},
+    {"detach", {INPUT}, infer_same, place_same, .factors = "*->*"},
+    {"same", {PASSED_THROUGH}, infer_same, place_same, .factors = "*->*", .is_internal = true},
+    {"reduced", {PASSED_THROUGH}, infer_same, place_reduced, .factors = "*->*", .is_internal = true},
+    {"full_like", {INPUT, {"fill_value", PARAMETER_NUMBER, .varies = true}, DTYPE},
      .definition = "type = if(given(dtype), dtype, dtype(input));"
                    "expand_like(full([], fill_value, dtype=type), input)"},
     {"zeros_like", {INPUT, DTYPE}, .definition = "full_like(input, 0, dtype=dtype)"},
     {"ones_like", {INPUT, DTYPE}, .definition = "full_like(input, 1, dtype=dtype)"},
-    {"rand_like", {INPUT, SEED, DTYPE}, infer_random, lower_random, FILL_UNIFORM},
-    {"randn_like", {INPUT, SEED, DTYPE}, infer_random, lower_random, FILL_NORMAL},
-    {"expand_like", {PASSED_THROUGH, LIKE}, infer_like, lower_expand_like, .is_internal = true},
-    {"place_like", {PASSED_THROUGH, LIKE}, infer_like, lower_place_like, .is_internal = true},
+    {"rand_like", {INPUT, SEED, DTYPE}, infer_random, place_filled, FILL_UNIFORM},
+    {"randn_like", {INPUT, SEED, DTYPE}, infer_random, place_filled, FILL_NORMAL},
+    {"expand_like", {PASSED_THROUGH, LIKE}, infer_like, place_expand_like, .factors = "*->*",
+     .compute = compute_view, .is_internal = true},
+    {"place_like", {PASSED_THROUGH, LIKE}, infer_like, place_like, .is_internal = true},
     {"accumulate", {{"terms", PARAMETER_TENSOR_LIST, .gradient = "grad"}, LIKE}, infer_accumulate,
-     lower_accumulate, .is_internal = true},
+     place_accumulate, .is_internal = true},
     {"unnarrow",
      {{"input", PARAMETER_TENSOR, .gradient = "narrow(grad, dim, start, size(input, dim))"}, LIKE,
       DIM, {"start", PARAMETER_INTEGER}},
-     infer_like, lower_unnarrow, .is_internal = true},
-    {"position", {LIKE, DIM}, infer_position, lower_position, .is_internal = true},
+     infer_unnarrow, place_unnarrow, .is_internal = true},
+    {"position", {LIKE, {"dim", PARAMETER_INTEGER, OPTIONAL}}, infer_position, place_filled,
+     FILL_RANGE, .is_internal = true},
     {NULL},
 };
 // clang-format on

@@ -1,13 +1,17 @@
 /* matmul and linear. The result's dims are the batch dims, then the rows unless the left side is a
  * vector, then the columns unless the right side is. */
+#include "daemon/planner/graph/arguments.h"
 #include "daemon/planner/placement/formula.h"
-#include "daemon/planner/placement/split.h"
-#include "daemon/planner/terms.h"
+#include "daemon/planner/placement/piece.h"
 
 enum {
     MATMUL,
     LINEAR,    /* the right side is stored transposed */
     UNROUNDED, /* a matmul whose result is f32 if its sides are bf16 or f16 */
+};
+
+enum {
+    BIAS = 2
 };
 
 struct product {
@@ -19,12 +23,12 @@ struct product {
 
 static struct product product_of(const struct node *node)
 {
-    const struct value *bias = &node->arguments[2];
+    const struct value *bias = &node->arguments[BIAS];
     struct product product = {.left = node->arguments[0].tensor,
                               .right = node->arguments[1].tensor,
                               .bias = bias->kind == VALUE_NONE ? NULL : bias->tensor};
-    int left_dims = product.left->layout.shape.dims;
-    int right_dims = product.right->layout.shape.dims;
+    int left_dims = product.left->shape.dims;
+    int right_dims = product.right->shape.dims;
     product.batch_dims = (int)max64(max64(left_dims, right_dims) - 2, 0);
     product.row_axis = left_dims > 1 ? product.batch_dims : -1;
     product.column_axis = right_dims > 1 ? product.batch_dims + (left_dims > 1) : -1;
@@ -42,17 +46,17 @@ static bool check_types(const struct node *node, struct error *error)
         const char *label = tensor_label(tensor, node->op->parameters[i].name);
         if (!require_arithmetic(tensor, label, error))
             return false;
-        if (i < 2 && tensor->layout.shape.dims == 0)
+        if (i < 2 && tensor->shape.dims == 0)
             return fail(error, ERROR_INVALID, "%s is 0-d; it needs a dim to sum over, or use *",
                         label);
-        if (tensor->layout.dtype == first->layout.dtype)
+        if (tensor->dtype == first->dtype)
             continue;
         const struct tensor *smaller = tensor_bytes(first) <= tensor_bytes(tensor) ? first : tensor;
         return fail(error, ERROR_INVALID,
                     "%s is %s but %s is %s; they must match: use cast(%s, %s)",
-                    tensor_label(first, "input"), dtype_name(first->layout.dtype), label,
-                    dtype_name(tensor->layout.dtype), tensor_label(smaller, "..."),
-                    dtype_name((smaller == first ? tensor : first)->layout.dtype));
+                    tensor_label(first, "input"), dtype_name(first->dtype), label,
+                    dtype_name(tensor->dtype), tensor_label(smaller, "..."),
+                    dtype_name((smaller == first ? tensor : first)->dtype));
     }
     return true;
 }
@@ -62,13 +66,13 @@ static enum dtype unrounded_type(enum dtype dtype)
     return dtype_is_half(dtype) ? DTYPE_F32 : dtype;
 }
 
-static bool infer_product(struct builder *builder, struct node *node)
+static bool infer_product(struct planner *planner, struct node *node)
 {
-    if (!check_types(node, builder->error))
+    if (!check_types(node, planner->error))
         return false;
     const struct product product = product_of(node);
-    const struct shape *left = &product.left->layout.shape;
-    const struct shape *right = &product.right->layout.shape;
+    const struct shape *left = &product.left->shape;
+    const struct shape *right = &product.right->shape;
     bool is_linear = node->op->variant == LINEAR;
     struct shape batches[2] = {*left, *right};
     batches[0].dims = (int)max64(left->dims - 2, 0);
@@ -84,7 +88,7 @@ static bool infer_product(struct builder *builder, struct node *node)
     else if (!broadcast_shapes(&batches[0], &batches[1], &shape))
         problem = "their batch dims must match or be 1";
     if (problem)
-        return fail(builder->error, ERROR_INVALID, "%s is %s but %s is %s; %s",
+        return fail(planner->error, ERROR_INVALID, "%s is %s but %s is %s; %s",
                     tensor_label(product.left, "input"), shape_text(left).text,
                     tensor_label(product.right, node->op->parameters[1].name),
                     shape_text(right).text, problem);
@@ -93,19 +97,29 @@ static bool infer_product(struct builder *builder, struct node *node)
     if (product.column_axis >= 0)
         shape.extent[shape.dims++] = right->extent[product.right_columns];
     struct shape with_bias;
-    if (product.bias && (!broadcast_shapes(&shape, &product.bias->layout.shape, &with_bias) ||
+    if (product.bias && (!broadcast_shapes(&shape, &product.bias->shape, &with_bias) ||
                          !shape_equal(&shape, &with_bias)))
         return fail(
-            builder->error, ERROR_INVALID,
+            planner->error, ERROR_INVALID,
             "%s is %s but the result is %s; a bias has one value for each row of the weight",
-            tensor_label(product.bias, "bias"), shape_text(&product.bias->layout.shape).text,
+            tensor_label(product.bias, "bias"), shape_text(&product.bias->shape).text,
             shape_text(&shape).text);
-    enum dtype dtype = product.left->layout.dtype;
-    return node_add_result(builder, node,
+    bool has_rows = product.row_axis >= 0, has_columns = product.column_axis >= 0;
+    const char *result = has_rows && has_columns ? "*mn"
+                         : has_rows              ? "*m"
+                         : has_columns           ? "*n"
+                                                 : "*";
+    node->factors = arena_format(planner->arena, "%s,%s%s%s->%s", has_rows ? "*mk" : "k",
+                                 !has_columns ? "k"
+                                 : is_linear  ? "nk"
+                                              : "*kn",
+                                 product.bias ? "," : "", product.bias ? result : "", result);
+    enum dtype dtype = product.left->dtype;
+    return node_add_result(planner, node,
                            node->op->variant == UNROUNDED ? unrounded_type(dtype) : dtype, &shape);
 }
 
-/* A member's matrices: the work's batch dims, and then two more. */
+/* A member's matrices: its share's batch dims, and then two more. */
 struct matrices {
     struct part batch;
     int64_t extent[2], stride[2];
@@ -132,7 +146,7 @@ static struct part matrices_part(const struct matrices *m)
     return part;
 }
 
-/* As the [batch, rows, columns] that GEMM takes, copying only if its strides cannot say that. */
+/* Gives the [batch, rows, columns] that GEMM takes. It copies only if strides cannot say that. */
 static struct part gemm_operand(struct builder *builder, struct matrices m)
 {
     bool ready = is_gemm_ready(&m);
@@ -161,115 +175,75 @@ static void fold_batch(struct view *target, struct view *left, struct view *righ
     left->shape.extent[0] = target->shape.extent[0] = right->shape.extent[0] = 1;
 }
 
-static void emit_product(const struct split *split, const struct product *product,
-                         const struct tensor *const fetched[2], int member, const struct part *bias,
-                         struct part target)
+/* Gives side 0 or 1 of the piece's product. */
+static struct part side_of(const struct piece *piece, const struct product *product, int side)
 {
-    const struct work *work = &split->work[member];
-    const int axes[2] = {product->row_axis, product->column_axis};
-    struct part sides[2];
-    for (int side = 0; side < 2; side++) {
-        struct matrices m = {0};
-        m.extent[!side] = work->length;
-        m.batch =
-            split_part(split, &split->operands[side], fetched[side], member, &m.stride[!side]);
-        m.extent[side] = axes[side] < 0 ? 1 : work->box.extent[axes[side]];
-        m.stride[side] = axes[side] < 0 ? 0 : m.batch.view.stride[axes[side]];
-        m.batch.view.shape.dims = product->batch_dims;
-        sides[side] = gemm_operand(split->builder, m);
-    }
-    struct shape shape = sides[0].view.shape;
-    shape.extent[2] = sides[1].view.shape.extent[2];
-    target.view = view_dense(target.view.dtype, &shape);
-    fold_batch(&target.view, &sides[0].view, &sides[1].view);
-    emit_gemm(split->builder, &target, &sides[0], &sides[1], bias);
+    const struct view *own = &piece->operands[side].view;
+    int axis = side ? product->column_axis : product->row_axis;
+    struct matrices m = {piece_aligned(piece, side)};
+    m.extent[!side] = piece->share->range.extent[0];
+    m.stride[!side] = own->stride[side ? product->right_summed : own->shape.dims - 1];
+    m.extent[side] = axis < 0 ? 1 : piece->share->box.extent[axis];
+    m.stride[side] = axis < 0 ? 0 : m.batch.view.stride[axis];
+    m.batch.view.shape.dims = product->batch_dims;
+    return gemm_operand(piece->builder, m);
 }
 
-static void emit_member(const struct split *split, const struct product *product,
-                        const struct tensor *const fetched[3], int member,
-                        const struct tensor *result)
+static struct part compute_product(const struct piece *piece)
 {
-    struct builder *builder = split->builder;
-    const struct work *work = &split->work[member];
-    const struct part *shard = &result->parts[member];
-    bool idle = work_is_idle(work);
-    bool fills_shard = box_equal(&work->box, tensor_box(result, member));
-    if (idle || !fills_shard)
-        emit_constant(builder, shard, (struct scalar){0});
-    if (idle)
-        return;
-    const struct shape shape = box_shape(&work->box);
-    struct part target =
-        fills_shard ? *shard : part_allocate(builder, shard->rank, shard->view.dtype, &shape);
+    struct builder *builder = piece->builder;
+    const struct product product = product_of(piece->node);
+    const struct part result = piece_allocate(piece);
     /* Of the terms of a sum, only the first has the bias. */
-    bool biased = fetched[2] && work->start == 0;
-    struct part bias = biased ? part_dense(builder, &fetched[2]->parts[member], target.view.dtype)
-                              : (struct part){0};
-    const struct placement *placement = result->layout.placement;
-    builder->ranks[target.rank]->buffers[target.buffer].is_sole_product =
-        placement->cells[placement->shards[member].cell].count == 1;
-    emit_product(split, product, fetched, member, biased ? &bias : NULL, target);
-    if (!fills_shard) {
-        const struct part place = part_slice(shard, tensor_box(result, member), &work->box);
-        emit_copy(builder, &place, &target);
-    }
+    bool is_biased = piece->split->operands[BIAS] && piece->share->range.offset[0] == 0;
+    const struct part bias =
+        is_biased ? part_dense(builder, &piece->operands[BIAS], result.view.dtype) : result;
+    const struct placement *placement = piece->result->layout.placement;
+    builder->ranks[result.rank].buffers[result.buffer].is_sole_product =
+        placement->cells[placement->shards[piece->member].cell].count == 1;
+    struct part left = side_of(piece, &product, 0);
+    struct part right = side_of(piece, &product, 1);
+    struct part target = result;
+    struct shape shape = left.view.shape;
+    shape.extent[2] = right.view.shape.extent[2];
+    target.view = view_dense(target.view.dtype, &shape);
+    fold_batch(&target.view, &left.view, &right.view);
+    emit_gemm(builder, &target, &left, &right, is_biased ? &bias : NULL);
+    return result;
 }
 
-static void line_up(struct split *split, const struct product *product)
-{
-    const struct tensor *sides[2] = {product->left, product->right};
-    for (int side = 0; side < 2; side++) {
-        int dims = sides[side]->layout.shape.dims;
-        struct split_operand *operand = &split->operands[split->count++];
-        *operand = split_broadcast(sides[side], (int)max64(dims - 2, 0), &split->result.shape,
-                                   product->batch_dims);
-        operand->axis[side ? product->right_summed : dims - 1] = AXIS_SUMMED;
-        if (dims > 1)
-            operand->axis[side ? product->right_columns : dims - 2] =
-                side ? product->column_axis : product->row_axis;
-    }
-    const struct tensor *larger = sides[tensor_bytes(sides[1]) >= tensor_bytes(sides[0])];
-    if (larger->base.kind == REFERENCE_LOOKUP)
-        split->builder->plan->lookups[larger->base.index].is_weight = true;
-}
-
-static bool lower_product(struct builder *builder, struct node *node)
+/* Whether the product's own step can add the bias. */
+static bool fuses_bias(const struct node *node)
 {
     const struct product product = product_of(node);
-    const struct shape *left = &product.left->layout.shape;
-    struct split split = {.builder = builder,
-                          .result = node_layout(node, 0),
-                          .depth = left->extent[left->dims - 1],
-                          .model = node->results[0]->model};
-    line_up(&split, &product);
-    split_choose(&split);
+    const struct shape *right = &product.right->shape;
+    return product.column_axis >= 0 && right->extent[product.right_summed] > 0 &&
+           product.bias->shape.dims == 1 &&
+           product.bias->shape.extent[0] == right->extent[product.right_columns];
+}
 
-    const struct shape *bias = product.bias ? &product.bias->layout.shape : NULL;
-    bool fuses_bias = bias && split.depth > 0 && product.column_axis >= 0 && bias->dims == 1 &&
-                      bias->extent[0] == split.result.shape.extent[product.column_axis];
+static bool place_product(struct placer *placer, const struct node *node)
+{
+    struct split *split = split_of_node(placer);
+    const struct placed *bias = split->operands[BIAS];
+    const struct placed *larger =
+        split->operands[placed_bytes(split->operands[1]) >= placed_bytes(split->operands[0])];
+    if (larger->base.kind == REFERENCE_LOOKUP)
+        placer->planner->plan->lookups[larger->base.index].is_weight = true;
+    split->unweighed = 1 << BIAS;
+    split_guide(placer, split, node->results[0]->guide);
+    split_choose(placer, split);
     /* A bias that a step of its own adds is still added before the sum is rounded. */
-    if (bias && !fuses_bias)
-        split.result.dtype = unrounded_type(split.result.dtype);
-    layout_widen_terms(&split.result);
-    const struct split_operand bias_operand = {product.bias, {product.column_axis}};
-    struct exchange exchange = {.builder = builder};
-    const struct tensor *fetched[3] = {0};
-    fetched[0] = split_fetch(&split, &exchange, &split.operands[0]);
-    fetched[1] = split_fetch(&split, &exchange, &split.operands[1]);
-    if (fuses_bias)
-        fetched[2] = split_fetch(&split, &exchange, &bias_operand);
-    exchange_run(&exchange);
-
-    struct tensor *sum = tensor_allocate(builder, &split.result);
-    for (int member = 0; member < node->group->members.count; member++)
-        if (layout_shard_bytes(&split.result, member) > 0)
-            emit_member(&split, &product, fetched, member, sum);
-    const struct value sides[] = {value_of_tensor(sum), node->arguments[2]};
-    node_set_result(node, 0,
-                    !bias || fuses_bias
-                        ? sum
-                        : lower_elementwise(builder, OPERATION_ADD, node_layout(node, 0), sides));
-    return true;
+    bool adds_bias = bias && !fuses_bias(node);
+    if (adds_bias) {
+        split->operands[BIAS] = NULL;
+        split->result.dtype = unrounded_type(split->result.dtype);
+    }
+    layout_widen_terms(&split->result);
+    split_fetch(placer, split);
+    const struct placed *sum = split_compute(placer, split);
+    return placer_set_result(
+        placer, 0, adds_bias ? place_sum(placer, placer_layout(placer, 0), sum, bias) : sum);
 }
 
 static const char matmul_backward[] = "a = if(dims(input) == 1, unsqueeze(input, 0), input);"
@@ -287,7 +261,7 @@ static const char other_gradient[] =
 #define MATMUL_OF(variant) \
     {{"input", PARAMETER_TENSOR, .gradient = "g @ transpose(b, -1, -2)"}, \
      {"other", PARAMETER_TENSOR, .gradient = other_gradient}}, \
-    infer_product, lower_product, variant, .backward = matmul_backward
+    infer_product, place_product, variant, .compute = compute_product, .backward = matmul_backward
 // clang-format on
 
 const struct op matmul_ops[] = {
@@ -298,8 +272,9 @@ const struct op matmul_ops[] = {
       {"weight", PARAMETER_TENSOR, .gradient = "transpose(rows(g)) @ rows(input)"},
       {"bias", PARAMETER_TENSOR, OPTIONAL, .gradient = "grad"}},
      infer_product,
-     lower_product,
+     place_product,
      LINEAR,
+     .compute = compute_product,
      .backward = "g = if(dims(weight) == 1, unsqueeze(reduced(grad), -1), reduced(grad))"},
     {"rows",
      {{"input", PARAMETER_TENSOR}},

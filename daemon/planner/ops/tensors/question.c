@@ -2,7 +2,7 @@
  * value as argument 0. */
 #include <assert.h>
 
-#include "daemon/planner/graph/graph.h"
+#include "daemon/planner/graph/arguments.h"
 
 enum question {
     GIVEN,
@@ -22,50 +22,50 @@ static bool give(struct node *node, struct value value)
     return true;
 }
 
-static bool infer_question(struct builder *builder, struct node *node)
+static bool infer_question(struct planner *planner, struct node *node)
 {
     const struct value *input = &node->arguments[0];
     bool is_tensor = input->kind == VALUE_TENSOR;
-    const struct layout layout = is_tensor ? input->tensor->layout : (struct layout){0};
+    const struct tensor tensor = is_tensor ? *input->tensor : (struct tensor){0};
     switch ((enum question)node->op->variant) {
     case GIVEN:
         return give(node, value_of_boolean(input->kind != VALUE_NONE));
     case IS_TENSOR:
         return give(node, value_of_boolean(is_tensor));
     case IS_FLOATING:
-        return give(node, value_of_boolean(dtype_is_float(layout.dtype)));
+        return give(node, value_of_boolean(dtype_is_float(tensor.dtype)));
     case IS_HALF:
-        return give(node, value_of_boolean(is_tensor && dtype_is_half(layout.dtype)));
+        return give(node, value_of_boolean(is_tensor && dtype_is_half(tensor.dtype)));
     case IS_FLOAT8:
-        return give(node, value_of_boolean(dtype_is_float8(layout.dtype)));
+        return give(node, value_of_boolean(dtype_is_float8(tensor.dtype)));
     case DIMS:
-        return give(node, value_of_integer(layout.shape.dims));
+        return give(node, value_of_integer(tensor.shape.dims));
     case NUMEL:
-        return give(node, value_of_integer(shape_volume(&layout.shape)));
+        return give(node, value_of_integer(shape_volume(&tensor.shape)));
     case SHAPE:
         return give(node,
-                    value_of_integers(builder->arena, layout.shape.extent, layout.shape.dims));
+                    value_of_integers(planner->arena, tensor.shape.extent, tensor.shape.dims));
     default:
-        return give(node, (struct value){VALUE_DTYPE, .dtype = layout.dtype});
+        return give(node, (struct value){VALUE_DTYPE, .dtype = tensor.dtype});
     }
 }
 
 /* How many elements a reduction over these dims takes at a time. */
-static bool infer_count(struct builder *builder, struct node *node)
+static bool infer_count(struct planner *planner, struct node *node)
 {
     const struct tensor *input = node->arguments[0].tensor;
     unsigned dims;
-    if (!read_dims(&node->arguments[1], input, &dims, builder->error))
+    if (!read_dims(&node->arguments[1], input, &dims, planner->error))
         return false;
     int64_t count = 1;
-    for (int d = 0; d < input->layout.shape.dims; d++)
-        count *= dims >> d & 1 ? input->layout.shape.extent[d] : 1;
+    for (int d = 0; d < input->shape.dims; d++)
+        count *= dims >> d & 1 ? input->shape.extent[d] : 1;
     return give(node, value_of_integer(count));
 }
 
-static bool infer_at(struct builder *builder, struct node *node)
+static bool infer_at(struct planner *planner, struct node *node)
 {
-    (void)builder;
+    (void)planner;
     const struct value *list = &node->arguments[0];
     int64_t index = node->arguments[1].number.integer;
     size_t position = index < 0 ? list->count + index : (size_t)index;
@@ -73,34 +73,35 @@ static bool infer_at(struct builder *builder, struct node *node)
     return give(node, list->items[position]);
 }
 
-static bool infer_range(struct builder *builder, struct node *node)
+static bool infer_range(struct planner *planner, struct node *node)
 {
     struct value list = {.kind = VALUE_LIST};
     for (int64_t i = node->arguments[0].number.integer; i < node->arguments[1].number.integer; i++)
-        *ARENA_APPEND(builder->arena, list.items, list.count) = value_of_integer(i);
+        *ARENA_APPEND(planner->arena, list.items, list.count) = value_of_integer(i);
     return give(node, list);
 }
 
-static bool infer_join(struct builder *builder, struct node *node)
+static bool infer_join(struct planner *planner, struct node *node)
 {
     struct value list = {.kind = VALUE_LIST};
     for (int p = 0; p < 2; p++)
         for (size_t i = 0; i < node->arguments[p].count; i++)
-            *ARENA_APPEND(builder->arena, list.items, list.count) = node->arguments[p].items[i];
+            *ARENA_APPEND(planner->arena, list.items, list.count) = node->arguments[p].items[i];
     return give(node, list);
 }
 
-static bool infer_require(struct builder *builder, struct node *node)
+static bool infer_require(struct planner *planner, struct node *node)
 {
     return node->arguments[0].number.real != 0 ||
-           fail(builder->error, ERROR_INVALID, "%s", node->arguments[1].string);
+           fail(planner->error, ERROR_INVALID, "%s", node->arguments[1].string);
 }
 
 // clang-format off
-#define ASKS(kind, question) {{"input", kind}}, infer_question, NULL, question, .is_internal = true
+#define ASKS(kind, question) \
+    {{"input", kind, .varies = true}}, infer_question, NULL, question, .is_internal = true
 #define BY(function) function, .is_internal = true
 
-const struct op value_ops[] = {
+const struct op question_ops[] = {
     {"given", ASKS(PARAMETER_ANY, GIVEN)},
     {"is_tensor", ASKS(PARAMETER_ANY, IS_TENSOR)},
     {"is_floating", ASKS(PARAMETER_TENSOR, IS_FLOATING)},
@@ -112,7 +113,7 @@ const struct op value_ops[] = {
     {"dtype", ASKS(PARAMETER_TENSOR, DTYPE)},
     {"size", {{"input", PARAMETER_TENSOR}, {"dim", PARAMETER_INTEGERS}}, BY(infer_count)},
     {"count", {{"input", PARAMETER_TENSOR}, {"dim", PARAMETER_INTEGERS, OPTIONAL}}, BY(infer_count)},
-    {"at", {{"list", PARAMETER_DATA}, {"index", PARAMETER_INTEGER}}, BY(infer_at)},
+    {"at", {{"list", PARAMETER_DATA, .varies = true}, {"index", PARAMETER_INTEGER}}, BY(infer_at)},
     {"range", {{"start", PARAMETER_INTEGER}, {"end", PARAMETER_INTEGER}}, BY(infer_range)},
     {"join", {{"first", PARAMETER_INTEGERS}, {"second", PARAMETER_INTEGERS}}, BY(infer_join)},
     {"require", {{"condition", PARAMETER_NUMBER}, {"message", PARAMETER_STRING}}, BY(infer_require),

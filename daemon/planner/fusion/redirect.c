@@ -1,6 +1,6 @@
 /* A temporary that is copied whole into a run of another buffer is made there in the first place.
  * So a product goes straight into its part of a gathered or concatenated result. */
-#include "daemon/planner/fusion/optimize.h"
+#include "daemon/planner/fusion/rewrites.h"
 
 enum {
     ALIGNMENT = 16, /* which fast kernels want of a target */
@@ -14,19 +14,19 @@ struct home {
     int64_t offset; /* in bytes */
 };
 
-static bool may_replace_copy(const struct optimizer *optimizer, int position, const double *written)
+static bool may_replace_copy(const struct fuser *fuser, int position, const double *written)
 {
-    const struct step *copy = optimizer->rank->steps[position];
+    const struct step *copy = fuser->rank->steps[position];
     const struct part *source = &copy->parts[0];
     const struct part *target = &copy->parts[1];
-    if (source->view.dtype != target->view.dtype || !part_is_private(optimizer, source) ||
+    if (source->view.dtype != target->view.dtype || !part_is_private(fuser, source) ||
         !view_is_dense(&source->view) || !view_is_dense(&target->view) ||
-        view_bytes(&source->view) != buffer_of(optimizer, source)->bytes ||
+        view_bytes(&source->view) != buffer_of(fuser, source)->bytes ||
         target->view.offset * dtype_size(target->view.dtype) % ALIGNMENT != 0)
         return false;
-    const struct usage *small = &optimizer->usages[source->buffer];
-    const struct usage *large = &optimizer->usages[target->buffer];
-    const Wire__Buffer *buffer = buffer_of(optimizer, target);
+    const struct usage *small = &fuser->usages[source->buffer];
+    const struct usage *large = &fuser->usages[target->buffer];
+    const Wire__Buffer *buffer = buffer_of(fuser, target);
     /* Every byte of a buffer is written, so if no more than that are, none is written twice. */
     return written[target->buffer] == (double)buffer->bytes && small->last_write < position &&
            large->first_write - small->first_write <= MAX_HEAD_START &&
@@ -42,11 +42,11 @@ static void move_home(struct part *part, const struct home *homes)
     part->view.offset += home->offset / dtype_size(part->view.dtype);
 }
 
-void steps_place_results(struct optimizer *optimizer)
+void steps_redirect_copies(struct fuser *fuser)
 {
-    struct rank_builder *rank = optimizer->rank;
-    double *written = ARENA_ARRAY(optimizer->arena, double, rank->buffer_count);
-    struct home *homes = ARENA_ARRAY(optimizer->arena, struct home, rank->buffer_count);
+    struct rank_builder *rank = fuser->rank;
+    double *written = ARENA_ARRAY(fuser->arena, double, rank->buffer_count);
+    struct home *homes = ARENA_ARRAY(fuser->arena, struct home, rank->buffer_count);
     for (size_t position = 0; position < rank->step_count; position++) {
         const struct step *step = rank->steps[position];
         for (const struct part *target = step_targets(step);
@@ -57,7 +57,7 @@ void steps_place_results(struct optimizer *optimizer)
     for (int position = (int)rank->step_count - 1; position >= 0; position--) {
         const struct step *step = rank->steps[position];
         if (step->action != WIRE__STEP__ACTION_COPY || homes[step->parts->buffer].is_elsewhere ||
-            !may_replace_copy(optimizer, position, written))
+            !may_replace_copy(fuser, position, written))
             continue;
         struct part target = step->parts[1];
         move_home(&target, homes);

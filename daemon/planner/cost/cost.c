@@ -1,0 +1,161 @@
+#include "daemon/planner/cost/cost.h"
+
+#include <math.h>
+
+#include "proto/tensor/primitive.h"
+
+enum {
+    DOMINANT_RATIO = 4
+};
+
+bool cost_is_less(const struct cost *a, const struct cost *b)
+{
+    if (a->dominant_bytes != b->dominant_bytes)
+        return a->dominant_bytes < b->dominant_bytes;
+    return a->link_bytes != b->link_bytes ? a->link_bytes < b->link_bytes
+                                          : a->operations < b->operations;
+}
+
+double cost_seconds(const struct cost *cost, const Wire__Rates *rates)
+{
+    return cost->launches * rates->link_latency_seconds +
+           cost->link_bytes / rates->link_bytes_per_second +
+           fmax(cost->memory_bytes / rates->memory_bytes_per_second,
+                cost->operations / rates->flops);
+}
+
+void cost_add_move(struct cost *cost, const struct layout *layout, double elements, int64_t others)
+{
+    double bytes = elements * dtype_size(layout->dtype);
+    cost->link_bytes += bytes;
+    if (shape_bytes(&layout->shape, layout->dtype) >= DOMINANT_RATIO * others)
+        cost->dominant_bytes += bytes;
+}
+
+int64_t elements_lacking(const struct layout *layout, const struct group *group, int member,
+                         const struct box *box)
+{
+    if (layout->group != group || layout->placement->partial)
+        return box_volume(box);
+    const struct box held = box_intersect(box, &layout->placement->shards[member].box);
+    return box_volume(box) - box_volume(&held);
+}
+
+/* Counts an element once, however often the view repeats it. */
+static double bytes_of(const Wire__View *view)
+{
+    if (!view)
+        return 0;
+    double bytes = dtype_size(view->dtype);
+    for (size_t d = 0; d < view->n_shape; d++)
+        bytes *= view->stride[d] ? (double)view->shape[d] : 1;
+    return bytes;
+}
+
+/* Gives what passes through a rank's busier direction, by nccl-tests' bus-bandwidth factors. */
+static double link_bytes(const struct plan *plan, const Wire__Communicate *launch)
+{
+    double sent = 0;
+    double received = 0;
+    for (size_t i = 0; i < launch->n_transfers; i++) {
+        const Wire__Transfer *transfer = launch->transfers[i];
+        double members = plan->communicators[transfer->communicator].count;
+        double bytes = fmax(bytes_of(transfer->source), bytes_of(transfer->target));
+        if (transfer->kind == TRANSFER_ALL_REDUCE)
+            bytes *= 2 * (members - 1) / members;
+        if (transfer->kind == TRANSFER_ALL_GATHER || transfer->kind == TRANSFER_REDUCE_SCATTER)
+            bytes *= (members - 1) / members;
+        sent += transfer->kind == TRANSFER_RECEIVE ? 0 : bytes;
+        received += transfer->kind == TRANSFER_SEND ? 0 : bytes;
+    }
+    return fmax(sent, received);
+}
+
+static void add_views(struct arena *arena, struct step_views *views, Wire__View *target,
+                      Wire__View *first, Wire__View *second)
+{
+    if (target)
+        *ARENA_APPEND(arena, views->targets, views->target_count) = target;
+    if (first)
+        *ARENA_APPEND(arena, views->sources, views->source_count) = first;
+    if (second)
+        *ARENA_APPEND(arena, views->sources, views->source_count) = second;
+}
+
+struct step_views step_views(struct arena *arena, const Wire__Step *step)
+{
+    struct step_views views = {0};
+    switch (step->action_case) {
+    case WIRE__STEP__ACTION_COPY:
+        add_views(arena, &views, step->copy->target, step->copy->source, NULL);
+        break;
+    case WIRE__STEP__ACTION_FORMULA:
+        views =
+            (struct step_views){step->formula->sources, .source_count = step->formula->n_sources};
+        for (size_t i = 0; i < step->formula->n_targets; i++)
+            add_views(arena, &views, step->formula->targets[i]->view, NULL, NULL);
+        break;
+    case WIRE__STEP__ACTION_TAKE:
+        add_views(arena, &views, step->take->picked, step->take->table, step->take->index);
+        break;
+    case WIRE__STEP__ACTION_SPREAD:
+        add_views(arena, &views, step->spread->table, step->spread->picked, step->spread->index);
+        break;
+    case WIRE__STEP__ACTION_SELECT:
+        add_views(arena, &views, step->select->values, step->select->source, NULL);
+        add_views(arena, &views, step->select->indices, NULL, NULL);
+        break;
+    case WIRE__STEP__ACTION_REDUCE:
+        add_views(arena, &views, step->reduce->target, step->reduce->source, NULL);
+        break;
+    case WIRE__STEP__ACTION_GEMM:
+        add_views(arena, &views, step->gemm->target, step->gemm->left, step->gemm->right);
+        add_views(arena, &views, NULL, step->gemm->bias, NULL);
+        break;
+    case WIRE__STEP__ACTION_COMMUNICATE:
+        for (size_t i = 0; i < step->communicate->n_transfers; i++)
+            add_views(arena, &views, step->communicate->transfers[i]->target,
+                      step->communicate->transfers[i]->source, NULL);
+        break;
+    case WIRE__STEP__ACTION_FILL:
+        add_views(arena, &views, step->fill->target, NULL, NULL);
+        break;
+    case WIRE__STEP__ACTION_BOUNDS:
+        add_views(arena, &views, NULL, step->bounds->indices, NULL);
+        break;
+    case WIRE__STEP__ACTION_EMIT:
+        add_views(arena, &views, NULL, step->emit, NULL);
+        break;
+    default: /* a program has no file steps */
+        break;
+    }
+    return views;
+}
+
+static double memory_bytes(struct arena *scratch, const Wire__Step *step)
+{
+    /* A take reads only as much of its table as it picks. */
+    if (step->action_case == WIRE__STEP__ACTION_TAKE)
+        return 2 * bytes_of(step->take->picked) + bytes_of(step->take->index);
+    const struct step_views views = step_views(scratch, step);
+    double bytes = 0;
+    for (size_t i = 0; i < views.source_count; i++)
+        bytes += bytes_of(views.sources[i]);
+    for (size_t i = 0; i < views.target_count; i++)
+        bytes += bytes_of(views.targets[i]);
+    return bytes;
+}
+
+struct cost cost_of_step(struct arena *scratch, const struct plan *plan, const Wire__Step *step)
+{
+    if (step->action_case == WIRE__STEP__ACTION_COMMUNICATE)
+        return (struct cost){link_bytes(plan, step->communicate), .launches = 1};
+    struct cost cost = {.memory_bytes = memory_bytes(scratch, step)};
+    if (step->action_case != WIRE__STEP__ACTION_GEMM)
+        return cost;
+    const Wire__Gemm *gemm = step->gemm;
+    cost.operations = (dtype_size(gemm->left->dtype) == 8 ? 4 : 2) * (double)gemm->left->shape[2];
+    for (size_t d = 0; d < gemm->target->n_shape; d++)
+        cost.operations *= (double)gemm->target->shape[d];
+    return cost;
+}

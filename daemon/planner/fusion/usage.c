@@ -1,0 +1,81 @@
+#include "daemon/planner/fusion/usage.h"
+
+bool part_is_private(const struct fuser *fuser, const struct part *part)
+{
+    return buffer_of(fuser, part)->kind == WIRE__BUFFER__KIND__TEMPORARY &&
+           !fuser->rank->buffers[part->buffer].is_wanted;
+}
+
+bool target_is_whole(const struct fuser *fuser, const struct part *target)
+{
+    return fuser->usages[target->buffer].writers == 1 && view_is_dense(&target->view) &&
+           view_bytes(&target->view) == buffer_of(fuser, target)->bytes;
+}
+
+bool step_may_wait(const struct fuser *fuser, int position)
+{
+    const struct step *step = fuser->rank->steps[position];
+    for (int i = 0; i < step->source_count; i++)
+        if (fuser->usages[step->parts[i].buffer].last_write >= position)
+            return false;
+    return true;
+}
+
+int64_t step_prolonged_bytes(const struct fuser *fuser, const struct step *step, int later)
+{
+    int64_t bytes = 0;
+    for (int i = 0; i < step->source_count; i++) {
+        const struct part *source = &step->parts[i];
+        bool counts = buffer_of(fuser, source)->kind == WIRE__BUFFER__KIND__TEMPORARY &&
+                      fuser->usages[source->buffer].last_use < later;
+        for (int earlier = 0; earlier < i; earlier++)
+            counts &= step->parts[earlier].buffer != source->buffer;
+        bytes += counts ? buffer_of(fuser, source)->bytes : 0;
+    }
+    return bytes;
+}
+
+static bool is_needed(const struct fuser *fuser, const struct step *step)
+{
+    bool needed = step->target_count == 0 || step->action == WIRE__STEP__ACTION_COMMUNICATE ||
+                  step->action == WIRE__STEP__ACTION_READ;
+    for (int i = 0; i < step->target_count && !needed; i++) {
+        const struct part *target = &step_targets(step)[i];
+        needed = !part_is_private(fuser, target) || fuser->usages[target->buffer].readers;
+    }
+    return needed;
+}
+
+void usages_survey(struct fuser *fuser)
+{
+    struct rank_builder *rank = fuser->rank;
+    struct usage *usages = fuser->usages;
+    for (size_t i = 0; i < rank->buffer_count; i++)
+        usages[i] = (struct usage){0, 0, -1, -1, -1};
+    for (size_t position = rank->step_count; position-- > 0;) {
+        const struct step *step = rank->steps[position];
+        if (!step || !is_needed(fuser, step)) {
+            rank->steps[position] = NULL;
+            continue;
+        }
+        for (int i = 0; i < step->source_count; i++)
+            usages[step->parts[i].buffer].readers++;
+    }
+    int count = 0;
+    for (size_t position = 0; position < rank->step_count; position++) {
+        struct step *step = rank->steps[position];
+        if (!step)
+            continue;
+        for (int i = 0; i < step_part_count(step); i++) {
+            struct usage *usage = &usages[step->parts[i].buffer];
+            usage->last_use = count;
+            if (i < step->source_count)
+                continue;
+            usage->last_write = count;
+            if (usage->writers++ == 0)
+                usage->first_write = count;
+        }
+        rank->steps[count++] = step;
+    }
+    rank->step_count = count;
+}

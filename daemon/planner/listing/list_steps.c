@@ -1,0 +1,48 @@
+/* Prints each rank's steps, as its agent gets them. A buffer is bN, and a step's line shows what it
+ * writes, its primitive, what it reads, and the buffers that it releases. */
+#include <inttypes.h>
+
+#include "daemon/planner/cost/cost.h"
+#include "daemon/planner/listing/listing.h"
+
+static void list_views(struct listing *listing, Wire__View *const *views, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        list(listing, "%sb%u %s[", i ? ", " : "", views[i]->buffer, dtype_name(views[i]->dtype));
+        for (size_t d = 0; d < views[i]->n_shape; d++)
+            list(listing, "%s%" PRId64, d ? ", " : "", views[i]->shape[d]);
+        list(listing, "]");
+    }
+}
+
+static void list_rank(struct listing *listing, const struct plan *plan,
+                      const struct rank_plan *rank)
+{
+    struct arena scratch = {0};
+    const Wire__Plan *own =
+        wire_unpack(&scratch, &wire__plan__descriptor, rank->packed.data, rank->packed.len);
+    list(listing, "rank %u, with a peak of %" PRId64 " bytes\n", rank->rank, rank->peak);
+    for (size_t s = 0; s < own->n_steps && !listing_is_full(listing); s++) {
+        const Wire__Step *step = own->steps[s];
+        const struct stage *stage = &plan->stages[rank->stage_of[s]];
+        const struct step_views views = step_views(&scratch, step);
+        if (s == own->n_steps - own->deferred_steps)
+            list(listing, "after the commit\n");
+        list_line(listing, stage->line);
+        list_views(listing, views.targets, views.target_count);
+        list(listing, "%s%s(", views.target_count ? " = " : "",
+             step->action_case == WIRE__STEP__ACTION_FORMULA ? "formula" : stage->primitive);
+        list_views(listing, views.sources, views.source_count);
+        list(listing, ")");
+        for (size_t i = 0; i < step->n_releases; i++)
+            list(listing, "%s b%u", i ? "," : "  releases", step->releases[i]);
+        list(listing, "\n");
+    }
+    arena_free(&scratch);
+}
+
+void list_steps(struct listing *listing, const struct plan *plan)
+{
+    for (size_t r = 0; r < plan->rank_count && !listing_is_full(listing); r++)
+        list_rank(listing, plan, &plan->ranks[r]);
+}

@@ -1,0 +1,31 @@
+/* The steps pass has each placed node emit its steps, in order. */
+#include "daemon/planner/graph/node.h"
+#include "daemon/planner/placement/placement.h"
+
+static void mark_wanted(struct builder *builder, const struct placed *tensor)
+{
+    for (int member = 0; tensor && member < tensor->layout.placement->size; member++) {
+        const struct part *part = &tensor->parts[member];
+        if (placed_is_held(tensor, member))
+            builder->ranks[part->rank].buffers[part->buffer].is_wanted = true;
+    }
+}
+
+bool placed_graph_emit(struct builder *builder, const struct placed_graph *placed)
+{
+    size_t call = 0;
+    for (size_t i = 0; i < placed->node_count; i++) {
+        const struct node *node = placed->nodes[i].node;
+        if (node->call != call)
+            builder_begin(builder, node->caller ? node->caller : node->op->name,
+                          node->position.line);
+        call = node->call;
+        if (placed->nodes[i].emit)
+            placed->nodes[i].emit(builder, &placed->nodes[i]);
+        if (!planner_spend(builder->planner, 0))
+            return node_fail(node, builder->planner->error);
+    }
+    for (size_t i = 0; i < placed->graph->wanted_count; i++)
+        mark_wanted(builder, placed->tensors[placed->graph->wanted[i]->number]);
+    return true;
+}

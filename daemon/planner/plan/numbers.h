@@ -1,0 +1,43 @@
+/* A program's numbers, and the plan's parameters that come from them.
+ *
+ * A request binds numbers, such as a learning rate or a seed, that change from job to job. The plan
+ * records how each further number is derived from those, so that plan_bind() can work it out again
+ * for another request. A derived number that only ends up in a step is a *parameter*, and is sent
+ * with each run. One that the planner decides anything by must be *fixed*: the plan then suits only
+ * the requests that give it the same value. */
+#ifndef DAEMON_PLANNER_PLAN_NUMBERS_H
+#define DAEMON_PLANNER_PLAN_NUMBERS_H
+
+#include "daemon/planner/plan/planner_state.h"
+#include "proto/tensor/primitive.h"
+
+struct number {
+    bool is_real;
+    int64_t integer;
+    double real; /* set for an integer too */
+    bool is_boolean;
+    /* From 1, if the number varies with the request. Its value above is then only that of this
+     * request, and nothing may be decided by it until number_fix() has been called. */
+    uint32_t derivation;
+};
+
+struct number number_of_integer(int64_t integer);
+struct number number_of_real(double real);
+struct number number_of_boolean(bool truth);
+/* Gives the request's number at that position. */
+struct number number_of_request(struct planner *planner, const Wire__Program *request,
+                                size_t index);
+/* Works out an operation as Python does. Gives false if an integer result does not fit 64 bits. */
+bool number_derive(struct planner *planner, enum operation operation, const struct number *operands,
+                   struct number *result);
+
+void number_fix(struct planner *planner, struct number *number);
+/* Answers whether least <= number <= most, and fixes only that answer. */
+bool number_is_between(struct planner *planner, struct number number, double least, double most);
+/* Makes a varying number a parameter, and gives its position from 1. Gives 0 for a constant. */
+uint32_t number_parameter(struct planner *planner, struct number number);
+
+/* Makes a plan suit the same requests as its model does. */
+void plan_copy_derivations(struct plan *plan, const struct plan *model);
+
+#endif

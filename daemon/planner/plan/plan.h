@@ -1,0 +1,144 @@
+/* What the planner is given, the world, and what it gives back, a plan. */
+#ifndef DAEMON_PLANNER_PLAN_PLAN_H
+#define DAEMON_PLANNER_PLAN_PLAN_H
+
+#include "daemon/planner/plan/layout.h"
+#include "daemon/planner/plan/names.h"
+#include "proto/wire/wire.h"
+
+enum scope {
+    SCOPE_VISIBLE, /* the client's kept tensors, then the stored ones */
+    SCOPE_STORED,
+    SCOPE_KEPT,
+    SCOPE_JOB, /* what this job holds: its uploaded inputs, or the tensors that it is saving */
+};
+
+struct rank_facts {
+    int node; /* equal for ranks of one node */
+    int64_t memory_limit, memory_free;
+    bool is_gpu;
+};
+
+/* A bound on the planner's effort, for a caller that cannot wait. */
+struct patience {
+    size_t effort;    /* about a nanosecond each; a byte of memory counts as one */
+    bool has_run_out; /* the planner gave up, so its plan or its refusal means nothing */
+};
+
+/* The cluster as the planner sees it. */
+struct world {
+    void *context;
+    /* Gives NULL if there is no such tensor. */
+    const struct layout *(*find_tensor)(void *context, const char *name, enum scope scope);
+    void (*suggest_tensor)(void *context, struct suggestion *suggestion);
+    const struct group *(*find_group)(void *context, const char *name, struct error *error);
+    const struct group *group; /* the one that the request names, if any */
+    const struct rank_facts *ranks;
+    int rank_count;
+    /* Whether nothing but that name holds the tensor. Asked only for programs that donate. */
+    bool (*is_unshared)(void *context, const char *name, enum scope scope);
+    struct patience *patience; /* NULL if the caller can wait */
+};
+
+/* A question that the planner asked. The plan holds for as long as the answers stay alike. */
+struct lookup {
+    const char *name;
+    enum scope scope;
+    bool read;      /* the plan uses the value, not only its layout */
+    bool is_weight; /* and multiplies by it */
+    enum {
+        DONATION_NONE,
+        DONATION_REFUSED, /* the program would give it up, but something else holds it */
+        DONATION_OFFERED,
+        DONATION_TAKEN, /* some rank overwrites its shard */
+    } donation;
+};
+
+/* A value that a run leaves in place: one that was looked up, or one of the plan's outputs. */
+struct reference {
+    enum {
+        REFERENCE_NONE,
+        REFERENCE_LOOKUP,
+        REFERENCE_OUTPUT
+    } kind;
+    size_t index;
+};
+
+struct plan_write {
+    const char *name;
+    enum scope scope;       /* STORED, KEPT or JOB */
+    struct reference value; /* none deletes the name */
+    /* The lookup whose elements the value has, bit for bit, if the program only moved them. */
+    struct reference source;
+};
+
+/* Where a tensor is in a checkpoint. */
+struct file_place {
+    size_t file;
+    int64_t offset;
+    enum dtype dtype;
+};
+
+struct plan_piece {
+    struct box box;
+    uint32_t rank;
+    size_t emitted; /* which of that rank's emitted byte strings */
+};
+
+struct plan_result {
+    const char *name;
+    enum dtype dtype;
+    struct shape shape;
+    struct reference value; /* none: the pieces are emitted */
+    struct plan_piece *pieces;
+    size_t piece_count;
+};
+
+/* The steps of one primitive for one op of the program, on all ranks. */
+struct stage {
+    const char *op, *primitive;
+    int line;
+    int launches;
+    int64_t bytes_moved;
+};
+
+struct rank_plan {
+    uint32_t rank;
+    ProtobufCBinaryData packed; /* a Wire__Plan */
+    int64_t peak;               /* beyond what is resident before it runs */
+    size_t step_count, emit_count;
+    const size_t *stage_of; /* for each step */
+};
+
+struct plan {
+    struct arena arena;
+    const struct group *group;
+    struct lookup *lookups; /* their positions are those of Run.reads */
+    struct layout *outputs; /* and of Run.writes */
+    struct plan_write *writes;
+    struct file_place *places; /* of a load: for each write */
+    struct plan_result *results;
+    struct rank_list *communicators;
+    struct rank_plan *ranks;
+    struct stage *stages;
+    size_t lookup_count, output_count, write_count, result_count, communicator_count, rank_count,
+        stage_count;
+    struct derivation *derivations; /* what it makes of the request's numbers; see numbers.h */
+    size_t derivation_count, parameter_count;
+    uint32_t launches;
+    int64_t bytes_moved;
+    /* It only makes room for the program's large inputs, as writes to SCOPE_JOB. Plan again once
+     * they are uploaded. */
+    bool is_upload;
+    bool overwrites;        /* it takes a donation */
+    bool depends_on_memory; /* an `auto` placement had to work around a full rank */
+};
+
+void plan_destroy(struct plan *plan);
+/* Whether a program's plan suits the numbers of this request, which must be like the one that was
+ * planned in all else, the names of its numbers included. If so, this sets the run's `parameters`,
+ * which are the same for all ranks and live in the arena. */
+bool plan_bind(struct arena *arena, const struct plan *plan, const Wire__Program *program,
+               Wire__Run *run);
+
+#endif
