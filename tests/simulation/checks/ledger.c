@@ -94,7 +94,7 @@ static void apply_program(struct ticket *ticket)
     sum.made_by = order;
     for (int name = 0; name < NAMES; name++) {
         const struct contents *term = *slot_of(ticket, visible_bit(ticket, name));
-        for (int i = 0; order->reads >> name & 1 && i < ELEMENTS; i++)
+        for (int i = 0; term && order->reads >> name & 1 && i < ELEMENTS; i++)
             sum.elements[i] += term->elements[i];
     }
     for (int i = 0; i < ELEMENTS; i++)
