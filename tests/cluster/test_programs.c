@@ -212,6 +212,27 @@ START_TEST(explain_foretells_a_job_and_runs_nothing)
 }
 END_TEST
 
+static const char *listing_of(tshard_program *program, const tshard_job_options *options)
+{
+    tshard_job *job;
+    MUST(tshard_explain(program, options, &job));
+    MUST(tshard_wait(job, TSHARD_FOREVER));
+    return tshard_job_outcome(job)->explanation->listing;
+}
+
+START_TEST(explain_lists_a_pass_unless_the_options_end_before_it)
+{
+    CLUSTER_START(1, .memory = 8 * MIB);
+    tshard_program *program;
+    MUST(tshard_prepare(client, "return relu(ones([4]))", &program));
+    tshard_job_options options = {.size = sizeof options, .pass = "syntax"};
+    ck_assert_ptr_nonnull(strstr(listing_of(program, &options), "relu"));
+    /* This is the size that a program has if it was compiled against the header of 0.1.0. */
+    options.size = 48;
+    ck_assert_str_eq(listing_of(program, &options), "");
+}
+END_TEST
+
 Suite *suite_build(void)
 {
     Suite *suite = suite_create("programs");
@@ -228,5 +249,6 @@ Suite *suite_build(void)
     tcase_add_test(tests, inputs_and_results_of_any_size_arrive_whole);
     tcase_add_test(tests, a_result_outlives_the_tensor_that_it_was);
     tcase_add_test(tests, explain_foretells_a_job_and_runs_nothing);
+    tcase_add_test(tests, explain_lists_a_pass_unless_the_options_end_before_it);
     return suite;
 }

@@ -92,6 +92,16 @@ class Calls(ClusterTest):
         self.assertEqual((plan.collectives, len(plan.memory), plan.fits), (1, 3, True))
         self.assertEqual(self.client.tensors(), ())
 
+    def test_explain_lists_the_result_of_a_pass(self):
+        # The pass is given by position, so every keyword remains free for the program's names.
+        text, inputs = "return relu(pass_name)", {"pass_name": W}
+        self.assertEqual(self.client.explain(text, **inputs).listing, "")
+        listing = self.client.explain(text, "graph", **inputs).listing
+        self.assertIn("pass_name", listing)
+        self.assertEqual(self.client.prepare(text).explain("graph", **inputs).listing, listing)
+        with self.assertRaisesRegex(tshard.InvalidError, "grpah.*graph"):
+            self.client.explain(text, "grpah", **inputs)
+
     def test_a_program_outlives_the_cache(self):
         first = self.client.prepare("return ones([1])")
         for size in range(CACHED_PROGRAMS + 1):

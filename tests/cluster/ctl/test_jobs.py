@@ -110,3 +110,23 @@ class Jobs(CommandTest):
         self.assertEqual(current, ["shard(1)"])
         self.assertRegex(self.ctl(*line)[0], r"(?s)estimated time.*gemm.*PEAK.*shard\(0\).*rates")
         self.assertEqual(self.names(), ["w"])
+
+    def test_explain_prints_the_result_of_each_pass(self):
+        self.put("w", np.ones((512, 256), np.float32), "--placement", "shard(1)")
+        line = ["explain", "-e", "return relu(linear(ones(8, 256), w))"]
+        self.assertEqual(self.json(*line)["listing"], "")
+        listings = set()
+        for name in "syntax", "graph", "placement", "steps", "fusion":
+            with self.subTest(name):
+                text = self.ctl(*line, "--pass", name)[0]
+                self.assertEqual(self.json(*line, "--pass", name)["listing"], text)
+                listings.add(text)
+        self.assertEqual(len(listings - {""}), 5)
+        self.refused(*line, "--pass", "lower", saying="lower.*syntax.*fusion")
+
+    def test_a_name_in_a_listing_cannot_drive_the_terminal(self):
+        name = "w\x1b[2J\u202e"
+        self.put(name, np.ones(4, np.float32))
+        line = ["explain", "-e", "return w + 1", "--bind", f"w={name}", "--pass", "graph"]
+        self.assertIn(r"w\x1b[2J\u202e", self.ctl(*line)[0])
+        self.assertTrue(self.ctl(*line, "--json")[0].removesuffix("\n").isprintable())
