@@ -133,7 +133,7 @@ bool client_await_among(tshard_client *client, zmq_pollitem_t *items, size_t cou
     struct connection *connection = &client->connection;
     connection_list_news(connection, items);
     bool may_sleep = !connection_is_open(connection) || !connection->unarmed;
-    if (may_sleep && !progress_poll(&client->progress, items, count, deadline, error))
+    if (may_sleep && !sleeper_poll(&client->sleeper, items, count, deadline, error))
         return false;
     connection_note_news(connection, items);
     rearm(client);

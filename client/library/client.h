@@ -2,19 +2,19 @@
  *
  * The library has no thread of its own. Replies are read during public calls, and each goes to the
  * job, or to the one open question, that has its id. The client owns its programs, jobs and
- * channels. Jobs are running only while there is a link or a recovery. */
+ * data links. Jobs are running only while there is a link or a recovery. */
 #ifndef CLIENT_LIBRARY_CLIENT_H
 #define CLIENT_LIBRARY_CLIENT_H
 
 #include "client/library/job.h"
-#include "client/library/progress.h"
+#include "client/library/sleeper.h"
 
 struct tshard_client {
     struct connection connection;
-    struct progress progress;
+    struct sleeper sleeper;
     struct jobs jobs;
     tshard_program *programs;
-    struct channel *channels;
+    struct data_link *data_links;
     struct question *question; /* the one that a call is waiting on, or NULL */
     bool greeting; /* a first attempt to connect is under way, so a loss begins no recovery */
 };
@@ -36,7 +36,7 @@ bool client_ask(tshard_client *client, struct question *question, Wire__Request_
 /* Handles all that has arrived from the daemon, and does not wait. A broken link begins a recovery,
  * which later calls carry on. */
 void client_catch_up(tshard_client *client);
-/* Sleeps as progress_poll() does until the daemon may have news, and then catches up. */
+/* Sleeps as sleeper_poll() does until the daemon may have news, and then catches up. */
 bool client_await(tshard_client *client, int64_t deadline, struct error *error);
 /* Also wakes for the caller's own items. The first NEWS_COUNT items are left for the client's. */
 bool client_await_among(tshard_client *client, zmq_pollitem_t *items, size_t count,

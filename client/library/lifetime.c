@@ -1,8 +1,8 @@
 /* The public calls that make a client, and that destroy it with all that it owns. */
 #include <stdlib.h>
 
-#include "client/library/channel.h"
 #include "client/library/client.h"
+#include "client/library/data_link.h"
 
 tshard_status tshard_connect(const tshard_connect_options *options, tshard_client **client)
 {
@@ -14,7 +14,7 @@ tshard_status tshard_connect(const tshard_connect_options *options, tshard_clien
     if (!call_options(&known, sizeof known, options, &error))
         return call_end(false, &error);
     tshard_client *made = heap_allocate(1, sizeof *made);
-    made->progress = progress_create(known.progress, known.context);
+    made->sleeper = sleeper_create(known.progress, known.context);
     made->jobs = (struct jobs){made, &made->connection};
     if (!connection_create(&made->connection, &known, &error) || !client_connect(made, &error)) {
         tshard_close(made);
@@ -31,7 +31,7 @@ void tshard_close(tshard_client *client)
     while (client->programs)
         tshard_program_free(client->programs);
     jobs_destroy(&client->jobs);
-    channels_close(&client->channels);
+    data_links_close(&client->data_links);
     connection_destroy(&client->connection);
     free(client);
 }

@@ -184,7 +184,7 @@ tshard_status tshard_bind_file(tshard_program *program, const char *name, const 
     struct error error;
     struct binding value = {.kind = BOUND_INPUT};
     if (program && name && call_require(path, "the path", &error))
-        value.source = source_open(&program->client->progress, path, &error);
+        value.source = source_open(&program->client->sleeper, path, &error);
     if (!value.source)
         return bind_name(program, name, value, &error);
     value.dtype = value.source->header.dtype;

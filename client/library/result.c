@@ -144,7 +144,7 @@ static bool read_to_file(tshard_job *job, struct arena *arena, size_t index, con
     if (!(safetensors_is_path(path) ? lay_out_safetensors(arena, &contents, first, error)
                                     : lay_out_npy(arena, &contents, error)))
         return fail_within(error, "%s", path);
-    if (!sink_open(&sink, &job->jobs->client->progress, arena, path, deadline, error))
+    if (!sink_open(&sink, &job->jobs->client->sleeper, arena, path, deadline, error))
         return false;
     bool written =
         sink_write(&sink, contents.head, (int64_t)contents.head_size, 0, error) &&

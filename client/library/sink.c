@@ -17,16 +17,16 @@ static bool fail_to_wait(const struct sink *sink, struct error *error)
            fail(error, ERROR_TIMEOUT, "timed out waiting for a reader of %s", sink->path);
 }
 
-bool sink_open(struct sink *sink, struct progress *progress, struct arena *arena, const char *path,
+bool sink_open(struct sink *sink, struct sleeper *sleeper, struct arena *arena, const char *path,
                int64_t deadline, struct error *error)
 {
-    *sink = (struct sink){.progress = progress, .deadline = deadline, .path = path};
+    *sink = (struct sink){.sleeper = sleeper, .deadline = deadline, .path = path};
     while (!output_open(&sink->output, arena, path, O_NONBLOCK)) {
         if (errno != ENXIO || !sink->output.is_pipe)
             return fail_on_file(error, "write", path);
         /* A named pipe has no reader yet, and there is nothing to poll until it has. */
         int64_t pause = min64(deadline, call_deadline(READER_POLL_MS));
-        if (!progress_poll(progress, NULL, 0, pause, error) &&
+        if (!sleeper_poll(sleeper, NULL, 0, pause, error) &&
             (error->code != ERROR_PENDING || pause == deadline))
             return fail_to_wait(sink, error);
     }
@@ -63,7 +63,7 @@ bool sink_write(struct sink *sink, const void *data, int64_t size, int64_t offse
         if (errno != EAGAIN && errno != EINTR)
             return fail_on_file(error, "write", sink->path);
         zmq_pollitem_t item = {.fd = sink->output.descriptor, .events = ZMQ_POLLOUT};
-        if (!progress_poll(sink->progress, &item, 1, sink->deadline, error))
+        if (!sleeper_poll(sink->sleeper, &item, 1, sink->deadline, error))
             return fail_to_wait(sink, error);
     }
     return true;

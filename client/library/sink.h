@@ -2,18 +2,18 @@
 #ifndef CLIENT_LIBRARY_SINK_H
 #define CLIENT_LIBRARY_SINK_H
 
-#include "client/library/progress.h"
+#include "client/library/sleeper.h"
 #include "proto/process/output.h"
 
 struct sink {
-    struct progress *progress; /* for waiting on a pipe */
+    struct sleeper *sleeper; /* for waiting on a pipe */
     int64_t deadline;
     const char *path;
     struct output output;
 };
 
 /* `path` and the arena must outlive the sink. There is nothing to close after a failure. */
-bool sink_open(struct sink *sink, struct progress *progress, struct arena *arena, const char *path,
+bool sink_open(struct sink *sink, struct sleeper *sleeper, struct arena *arena, const char *path,
                int64_t deadline, struct error *error);
 bool sink_write(struct sink *sink, const void *data, int64_t size, int64_t offset,
                 struct error *error);

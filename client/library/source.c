@@ -18,7 +18,7 @@ enum {
 
 /* A file that is being checked. For a pipe, it is a memory file with what has been read so far. */
 struct opening {
-    struct progress *progress;
+    struct sleeper *sleeper;
     struct source *source;
     int pipe;
     int64_t bytes;
@@ -43,7 +43,7 @@ static bool spool(struct opening *opening, int64_t wanted, struct error *error)
     int64_t deadline = call_deadline(DEFAULT_JOB_TIMEOUT_MS);
     while (opening->pipe >= 0 && opening->bytes < wanted) {
         zmq_pollitem_t item = {.fd = opening->pipe, .events = ZMQ_POLLIN};
-        if (!progress_poll(opening->progress, &item, 1, deadline, error))
+        if (!sleeper_poll(opening->sleeper, &item, 1, deadline, error))
             return error->code == ERROR_PENDING &&
                    fail(error, ERROR_TIMEOUT, "nothing came from it for 10 minutes");
         if (!item.revents)
@@ -109,11 +109,11 @@ static bool open_file(struct opening *opening, const char *path)
     return source->descriptor >= 0;
 }
 
-struct source *source_open(struct progress *progress, const char *path, struct error *error)
+struct source *source_open(struct sleeper *sleeper, const char *path, struct error *error)
 {
     struct source *source = heap_allocate(1, sizeof *source + strlen(path) + 1);
     source->path = memcpy(source + 1, path, strlen(path) + 1);
-    struct opening opening = {.progress = progress, .source = source, .pipe = -1};
+    struct opening opening = {.sleeper = sleeper, .source = source, .pipe = -1};
     struct arena arena = {0};
     bool opened = (open_file(&opening, path) || fail_on_file(error, "read", path)) &&
                   (read_header(&opening, &arena, error) || fail_within(error, "%s", path));

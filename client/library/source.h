@@ -2,7 +2,7 @@
 #ifndef CLIENT_LIBRARY_SOURCE_H
 #define CLIENT_LIBRARY_SOURCE_H
 
-#include "client/library/progress.h"
+#include "client/library/sleeper.h"
 #include "proto/format/npy.h"
 
 struct source {
@@ -13,7 +13,7 @@ struct source {
 
 /* Opens and checks the file, or returns NULL. A pipe is read into memory at once, since boxes are
  * read in any order. */
-struct source *source_open(struct progress *progress, const char *path, struct error *error);
+struct source *source_open(struct sleeper *sleeper, const char *path, struct error *error);
 void source_close(struct source *source);
 
 /* Returns the shape, of at most `limit` elements, whose boxes are quickest to read and to send. */

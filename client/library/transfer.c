@@ -1,14 +1,14 @@
 /* A value is cut into slabs: boxes of a few MiB that suit the client's end, so that a file is read
  * or written in long runs however the value is placed. Where a slab meets a piece, each run of that
- * piece is one chunk on its agent's channel. Slabs are opened until the window is full and retired
- * in order, across values too, which bounds memory and pipelines many small tensors. */
+ * piece is one chunk on its agent's data link. Slabs are opened until the window is full and
+ * retired in order, across values too, which bounds memory and pipelines many small tensors. */
 #include "client/library/transfer.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 #include <utlist.h>
 
-#include "client/library/channel.h"
+#include "client/library/data_link.h"
 #include "client/library/strided.h"
 #include "proto/base/units.h"
 #include "proto/tensor/half.h"
@@ -108,22 +108,24 @@ static bool retire_slabs(struct transfer *transfer, struct error *error)
     while (transfer->slabs && transfer->slabs->chunks == 0) {
         if (transfer->slabs->cargo->sink && !write_slab(transfer->slabs, error))
             return false;
-        transfer->client->progress.bytes_done += view_bytes(&transfer->slabs->view);
+        transfer->client->sleeper.bytes_done += view_bytes(&transfer->slabs->view);
         drop_first_slab(transfer);
     }
     return true;
 }
 
-static bool serve_channel(struct transfer *transfer, struct channel *channel, struct error *error)
+static bool serve_data_link(struct transfer *transfer, struct data_link *data_link,
+                            struct error *error)
 {
     /* This comes first, since the replies that arrived before a break are good. */
-    bool broken = link_is_broken(&channel->link);
-    while (channel->answered < channel->sent) {
+    bool broken = link_is_broken(&data_link->link);
+    while (data_link->answered < data_link->sent) {
         const struct chunk *chunk;
-        if (!channel_receive(channel, !transfer->uploading, &chunk, error))
+        if (!data_link_receive(data_link, !transfer->uploading, &chunk, error))
             return false;
         if (!chunk)
-            return broken ? channel_failure(channel, error) : channel_check_stall(channel, error);
+            return broken ? data_link_failure(data_link, error)
+                          : data_link_check_stall(data_link, error);
         chunk->slab->chunks--;
     }
     return true;
@@ -133,15 +135,17 @@ static bool serve_channel(struct transfer *transfer, struct channel *channel, st
 static bool poll_links(struct transfer *transfer, struct error *error)
 {
     tshard_client *client = transfer->client;
-    const struct channel *channel;
+    const struct data_link *data_link;
     size_t links;
-    LL_COUNT(client->channels, channel, links);
+    LL_COUNT(client->data_links, data_link, links);
     zmq_pollitem_t *items = heap_allocate(NEWS_COUNT + 2 * links, sizeof *items);
     size_t count = NEWS_COUNT;
-    LL_FOREACH (client->channels, channel) {
-        if (channel->answered < channel->sent) {
-            items[count++] = (zmq_pollitem_t){channel->link.messages.socket, .events = ZMQ_POLLIN};
-            items[count++] = (zmq_pollitem_t){channel->link.messages.monitor, .events = ZMQ_POLLIN};
+    LL_FOREACH (client->data_links, data_link) {
+        if (data_link->answered < data_link->sent) {
+            items[count++] =
+                (zmq_pollitem_t){data_link->link.messages.socket, .events = ZMQ_POLLIN};
+            items[count++] =
+                (zmq_pollitem_t){data_link->link.messages.monitor, .events = ZMQ_POLLIN};
         }
     }
     int64_t until = min64(transfer->deadline, call_deadline(STALL_CHECK_MS));
@@ -151,8 +155,8 @@ static bool poll_links(struct transfer *transfer, struct error *error)
         return polled;
     return until < transfer->deadline ||
            fail(error, ERROR_TIMEOUT, "the transfer timed out after %s of %s",
-                size_text(client->progress.bytes_done).text,
-                size_text(client->progress.bytes_total).text);
+                size_text(client->sleeper.bytes_done).text,
+                size_text(client->sleeper.bytes_total).text);
 }
 
 /* Waits once, and handles what came. Some chunk must be unanswered. */
@@ -162,9 +166,9 @@ static bool advance(struct transfer *transfer, struct error *error)
         return false;
     if (transfer->uploading && transfer->job->outcome)
         return job_failure(transfer->job, error);
-    struct channel *channel;
-    LL_FOREACH (transfer->client->channels, channel)
-        if (channel->answered < channel->sent && !serve_channel(transfer, channel, error))
+    struct data_link *data_link;
+    LL_FOREACH (transfer->client->data_links, data_link)
+        if (data_link->answered < data_link->sent && !serve_data_link(transfer, data_link, error))
             return false;
     return retire_slabs(transfer, error);
 }
@@ -178,19 +182,19 @@ static bool move_chunk(struct transfer *transfer, const struct chunk *chunk,
         strided_copy(chunk->data, &chunk->view, piece->data.data + offset, &dense);
         return true;
     }
-    struct channel *channel = channel_for(&transfer->client->channels,
-                                          &transfer->client->connection.network, piece, error);
-    if (!channel)
+    struct data_link *data_link = data_link_for(
+        &transfer->client->data_links, &transfer->client->connection.network, piece, error);
+    if (!data_link)
         return false;
-    while (channel->sent - channel->answered == CHANNEL_WINDOW)
+    while (data_link->sent - data_link->answered == DATA_LINK_WINDOW)
         if (!advance(transfer, error))
             return false;
     zmq_msg_t payload;
     if (transfer->uploading && !make_payload(transfer, chunk, &payload))
         return fail(error, ERROR_MEMORY, "the client is out of memory");
     chunk->slab->chunks++;
-    return channel_send(channel, chunk, piece->value, offset, transfer->uploading ? &payload : NULL,
-                        error);
+    return data_link_send(data_link, chunk, piece->value, offset,
+                          transfer->uploading ? &payload : NULL, error);
 }
 
 static bool move_overlap(struct transfer *transfer, struct slab *slab, const Wire__Piece *piece,
@@ -322,18 +326,18 @@ static bool move_all(struct transfer *transfer, struct arena *arena, const struc
     for (size_t i = 0; i < count; i++) {
         if (!read_layout(arena, cargo[i].value, transfer->uploading, &layouts[i], error))
             return false;
-        client->progress.bytes_total += shape_bytes(&layouts[i].shape, layouts[i].dtype);
+        client->sleeper.bytes_total += shape_bytes(&layouts[i].shape, layouts[i].dtype);
         remote |= value_is_on_agents(cargo[i].value);
     }
     if (remote)
-        channels_prune(&client->channels);
+        data_links_prune(&client->data_links);
     for (size_t i = 0; i < count; i++)
         if (!move_cargo(transfer, &cargo[i], &layouts[i], error))
             return false;
     while (transfer->slabs)
         if (!advance(transfer, error))
             return false;
-    return progress_report(&client->progress, error);
+    return sleeper_report(&client->sleeper, error);
 }
 
 bool transfer_run(tshard_job *job, enum direction direction, const struct cargo *cargo,
@@ -349,7 +353,7 @@ bool transfer_run(tshard_job *job, enum direction direction, const struct cargo 
     bool moved = move_all(&transfer, &arena, cargo, count, error);
     /* This drops unsent frames and late replies, so the wait below depends on no agent. */
     if (!moved)
-        channels_close(&transfer.client->channels);
+        data_links_close(&transfer.client->data_links);
     pthread_mutex_lock(&transfer.lock);
     while (transfer.loans)
         pthread_cond_wait(&transfer.returned, &transfer.lock);
@@ -357,6 +361,6 @@ bool transfer_run(tshard_job *job, enum direction direction, const struct cargo 
     while (transfer.slabs)
         drop_first_slab(&transfer);
     arena_free(&arena);
-    transfer.client->progress.bytes_done = transfer.client->progress.bytes_total = 0;
+    transfer.client->sleeper.bytes_done = transfer.client->sleeper.bytes_total = 0;
     return moved;
 }

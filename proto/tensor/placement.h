@@ -10,7 +10,7 @@
 
 #include "proto/base/arena.h"
 #include "proto/tensor/box.h"
-#include "proto/tensor/rules.h"
+#include "proto/tensor/placement_rules.h"
 
 /* Members are in row-major order. A group with no mesh has one axis. */
 struct mesh {

@@ -1,7 +1,7 @@
 /* A placement as a user writes it: a rule for each axis of the mesh, or one for the whole group.
  * Rules borrow their arrays. placement.h turns them into boxes. */
-#ifndef PROTO_TENSOR_RULES_H
-#define PROTO_TENSOR_RULES_H
+#ifndef PROTO_TENSOR_PLACEMENT_RULES_H
+#define PROTO_TENSOR_PLACEMENT_RULES_H
 
 #include "proto/base/arena.h"
 #include "proto/tensor/box.h"

@@ -1,4 +1,4 @@
-#include "proto/tensor/rules.h"
+#include "proto/tensor/placement_rules.h"
 
 #include <inttypes.h>
 #include <stdio.h>
