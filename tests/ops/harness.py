@@ -14,7 +14,7 @@ import warnings
 
 import numpy as np
 import tshard
-from ops.cases import CASES
+from ops.families import CASES
 from ops.operands import FLOATS, MEMBERS
 from ops.trials import GROUPS, HOST_TYPES, Trial, create_groups
 from python.support import start_cluster

@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from math import inf, nan
 
 import numpy as np
 
@@ -93,6 +94,20 @@ def constant(operand):
 def kinked(operand):
     """Its gradient is a convention, and no derivative."""
     return replace(operand, gradient=KINKED)
+
+
+M, CUBE, EMPTY = (5, 7), (3, 5, 2), (0, 3)
+# Rows with NaN, ties, infinities, nothing finite, and terms whose exp overflows.
+ROUGH = given(
+    [
+        [1, nan, 3, nan, 0],
+        [2, 7, 7, -1, -1],
+        [-inf, 0, 1, -inf, 2],
+        [0, inf, 1, inf, -inf],
+        [-inf] * 5,
+        [1024, 1016, -1024, 1024, 0],
+    ]
+)
 
 
 class Case:

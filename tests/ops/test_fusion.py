@@ -4,7 +4,7 @@ import random
 import warnings
 
 import numpy as np
-from ops.cases import CASES
+from ops.families import CASES
 from ops.harness import SEEDS, Answer, OpsTest
 from ops.operands import FLOATS, STORED
 from ops.reference import NumpyOracle

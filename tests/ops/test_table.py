@@ -5,7 +5,7 @@ import unittest
 from pathlib import Path
 
 from ops import harness
-from ops.cases import CASES
+from ops.families import CASES
 from ops.reference import NumpyOracle
 
 

@@ -2,8 +2,10 @@
 
 import itertools
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import test_ops
 import torch
@@ -137,24 +139,16 @@ def drops(sample):
     return sample.kwargs.get("training", True) and 0 < sample.kwargs.get("p", 0.5) < 1
 
 
-SAME_NAME = (
-    *("abs", "acos", "amax", "amin", "argmax", "argmin", "cat", "clamp", "cos", "eq", "erf"),
-    *("exp", "expand", "flatten", "full", "full_like", "ge", "gt", "le", "log", "log_softmax"),
-    *("logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp", "lt", "masked_fill"),
-    *("matmul", "maximum", "mean", "minimum", "narrow", "ne", "neg", "ones", "ones_like"),
-    *("permute", "pow", "reshape", "rsqrt", "sigmoid", "sin", "softmax", "sqrt", "square"),
-    *("squeeze", "sum", "sum_to_size", "take_along_dim", "tanh", "transpose", "unsqueeze"),
-    *("zeros", "zeros_like"),
-)
-LAYERS = (
-    *("adaptive_avg_pool2d", "conv2d", "gelu", "leaky_relu", "linear", "max_pool2d", "mse_loss"),
-    *("normalize", "one_hot", "relu", "rms_norm", "silu"),
-)
+MANUAL = (Path(__file__).parents[2] / "docs/ops.md").read_text()
+LISTED = set(re.findall(r"`(\w+)\(", " ".join(re.findall(r"^\|([^|]*)\|", MANUAL, re.MULTILINE))))
+# These ops of the manual have names that op_db has for something else.
+NAMESAKES = {"gather", "scatter"}
+SAME_NAME = {entry.name: entry.name.removeprefix("nn.functional.") for entry in op_db}
 
+# An op of the manual needs no row here if its samples can be taken as they are.
 # The keys are names in op_db. A name stands for all of its variants but those in OTHER_VARIANTS.
 MAPPINGS = {
-    **{name: Mapping(name) for name in SAME_NAME},
-    **{f"nn.functional.{name}": Mapping(name) for name in LAYERS},
+    **{name: Mapping(op) for name, op in SAME_NAME.items() if op in LISTED - NAMESAKES},
     **{op: Mapping(op, is_random=lambda _: True) for op in ("randn", "rand_like", "randn_like")},
     **{"add": operator("+"), "sub": operator("-"), "mul": operator("*"), "div": operator("/")},
     **{"mm": operator("@"), "bmm": operator("@")},
@@ -196,11 +190,6 @@ OTHER_VARIANTS = {
     ("nn.functional.silu", "complex"): "only for complex types",
     ("nn.functional.batch_norm", "without_cudnn"): "only for CUDA",
     ("bmm", "triton_optimized"): "only for CUDA",
-}
-# The ops of docs/ops.md whose names op_db has for something else.
-NAMESAKES = {
-    "gather": "a collective here; PyTorch's is take_along_dim",
-    "scatter": "a collective here",
 }
 ENTRIES = [
     entry

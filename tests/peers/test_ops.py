@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 from ops import harness
-from ops.cases import CASES
+from ops.families import CASES
 from ops.operands import FLOATS, KINKED, Case
-from ops.reference import COMMON
+from ops.reference import with_language
 from ops.test_edges import EDGES, arrays
 from torch.nn import functional
 
@@ -60,13 +60,15 @@ def in_f32(constructor):
     return lambda *arguments: constructor(*arguments, dtype=torch.float32)
 
 
-OPS = {
+BY_NAME = {
     **{
         op: getattr(torch, op, getattr(torch.Tensor, op, None)) for case in CASES for op in case.ops
     },
     **{op: getattr(functional, op) for case in CASES for op in case.ops if hasattr(functional, op)},
     **{op: in_f32(getattr(torch, op)) for op in ("tensor", "zeros", "ones", "full", "arange")},
-    **COMMON,
+}
+OPS = {
+    **with_language(BY_NAME),
     **TYPES,
     **{"topk": topk, "embedding": embedding, "batch_norm": batch_norm, "sgd": sgd, "adamw": adamw},
     **{"avg": torch.mean, "max": torch.amax, "min": torch.amin, "prod": torch.prod},
