@@ -40,6 +40,18 @@ def conv2d(input, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
     return output if bias is None else output + bias[:, None, None]
 
 
+def conv1d(input, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
+    step, gap = pair(stride)[0], pair(dilation)[0]
+    reach = (weight.shape[-1] - 1) * gap
+    margins = (reach // 2, reach - reach // 2) if padding == "same" else pair(padding)[:1] * 2
+    padded = np.pad(input, [(0, 0)] * (input.ndim - 1) + [margins])
+    starts = np.arange(0, padded.shape[-1] - reach, step)
+    patches = padded[..., np.arange(0, reach + 1, gap)[:, None] + starts]
+    parts = zip(np.split(patches, groups, -3), np.split(weight, groups), strict=True)
+    output = np.concatenate([np.einsum("...cix,oci->...ox", *part) for part in parts], -2)
+    return output if bias is None else output + bias[:, None]
+
+
 def max_pool2d(
     input, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False, return_indices=False
 ):
@@ -72,11 +84,24 @@ def adaptive_avg_pool2d(input, output_size):
     return output
 
 
-ANSWERS = {"conv2d": conv2d, "max_pool2d": max_pool2d, "adaptive_avg_pool2d": adaptive_avg_pool2d}
+ANSWERS = {
+    "conv1d": conv1d,
+    "conv2d": conv2d,
+    "max_pool2d": max_pool2d,
+    "adaptive_avg_pool2d": adaptive_avg_pool2d,
+}
 
 
 def cases():
     image = (2, 3, 5, 6)
+    yield Case("conv1d(x, w)", x=(2, 3, 7), w=(5, 3, 3))
+    yield Case("conv1d(x, w, b, 2, 1)", x=(2, 3, 7), w=(2, 3, 3), b=(2,))
+    yield Case("conv1d(x, w, b, [3], [2], [2], 2)", x=(3, 4, 9), w=(6, 2, 2), b=(6,))
+    yield Case('conv1d(x, w, padding="same", dilation=3)', x=(3, 7), w=(2, 3, 2))
+    yield Case("conv1d(x, w)", x=(0, 3, 4), w=(2, 3, 2))
+    yield Case("conv1d(x, w)", x=image, w=(2, 3, 2), refused=r"\[N, C, L\]")
+    yield Case("conv1d(x, w, stride=[1, 2])", x=(2, 3, 7), w=(2, 3, 2), refused="one integer")
+    yield Case("conv1d(x, w)", x=(2, 3, 4), w=(2, 3, 5), refused="conv1d")
     yield Case("conv2d(x, w)", x=image, w=(5, 3, 3, 3))
     yield Case("conv2d(x, w, b)", x=image, w=(5, 3, 1, 1), b=(5,))
     yield Case("conv2d(x, w, b, 2, 1)", x=image, w=(2, 3, 3, 3), b=(2,))

@@ -1,5 +1,6 @@
 /* conv2d, as a product of the weight with the input's windows. Both are first given a dim for the
- * groups: the input is [N, G, C/G, H, W] and the weight [G, O/G, C/G, kh, kw]. */
+ * groups: the input is [N, G, C/G, H, W] and the weight [G, O/G, C/G, kh, kw]. conv1d is
+ * conv2d on images of one row. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -16,15 +17,18 @@ enum {
     GROUPS
 };
 
-static bool check_channels(const struct node *node, struct error *error)
+/* The input and the weight end with `axes` dims that the kernel slides over. */
+static bool check_channels(const struct node *node, int axes, struct error *error)
 {
     const struct shape *input = argument_shape(node, INPUT);
     const struct shape *weight = argument_shape(node, WEIGHT);
     int64_t groups = node->arguments[GROUPS].number.integer;
-    if (weight->dims != 4)
-        return refuse_shape(node, WEIGHT, "it must be [out channels, in channels / groups, kh, kw]",
+    if (weight->dims != 2 + axes)
+        return refuse_shape(node, WEIGHT,
+                            axes == 2 ? "it must be [out channels, in channels / groups, kh, kw]"
+                                      : "it must be [out channels, in channels / groups, k]",
                             error);
-    int64_t channels = input->extent[input->dims - 3];
+    int64_t channels = input->extent[input->dims - 1 - axes];
     if (groups < 1 || channels % groups != 0 || weight->extent[0] % groups != 0)
         return fail(error, ERROR_INVALID,
                     "groups is %" PRId64 "; it must divide the %" PRId64 " in and the %" PRId64
@@ -75,7 +79,7 @@ static bool infer_conv2d(struct planner *planner, struct node *node)
 {
     struct error *error = planner->error;
     struct slide slides[2];
-    if (!require_images(node, error) || !check_channels(node, error) ||
+    if (!require_images(node, error) || !check_channels(node, 2, error) ||
         !read_slide(planner, node, 0, &slides[0]) || !read_slide(planner, node, 1, &slides[1]))
         return false;
     const struct shape *input = argument_shape(node, INPUT);
@@ -92,6 +96,34 @@ static bool infer_conv2d(struct planner *planner, struct node *node)
                    argument_shape(node, WEIGHT)->extent[0] /
                        node->arguments[GROUPS].number.integer);
     return true;
+}
+
+/* Gives the text an argument of conv1d as the pair that conv2d takes, with `height` first. */
+static bool define_pair(struct planner *planner, struct node *node, int parameter, int64_t height)
+{
+    const char *name = node->op->parameters[parameter].name;
+    const struct value *given = &node->arguments[parameter];
+    if (given->kind == VALUE_LIST && given->count == 1)
+        given = given->items;
+    if (given->kind != VALUE_NUMBER || given->number.is_real)
+        return fail(planner->error, ERROR_INVALID, "%s must be one integer%s", name,
+                    parameter == PADDING ? ", \"same\" or \"valid\"" : "");
+    node_define(planner, node, name,
+                value_of_integers(planner->arena, (int64_t[]){height, given->number.integer}, 2));
+    return true;
+}
+
+static bool infer_conv1d(struct planner *planner, struct node *node)
+{
+    const struct shape *input = argument_shape(node, INPUT);
+    const struct value *padding = &node->arguments[PADDING];
+    if (input->dims != 2 && input->dims != 3)
+        return refuse_shape(node, INPUT, "it must be [N, C, L] or [C, L]", planner->error);
+    return require_arithmetic(node->arguments[INPUT].tensor, "input", planner->error) &&
+           check_channels(node, 1, planner->error) && define_pair(planner, node, STRIDE, 1) &&
+           define_pair(planner, node, DILATION, 1) &&
+           (is_word(padding, "same") || is_word(padding, "valid") ||
+            define_pair(planner, node, PADDING, 0));
 }
 
 static bool infer_facing(struct planner *planner, struct node *node)
@@ -180,6 +212,17 @@ const struct op convolution_ops[] = {
       {"groups", PARAMETER_INTEGER, OPTIONAL, "1"}},
      infer_conv2d,
      .definition = convolution},
+    {"conv1d",
+     {{"input", PARAMETER_TENSOR},
+      {"weight", PARAMETER_TENSOR},
+      {"bias", PARAMETER_TENSOR, OPTIONAL},
+      {"stride", PARAMETER_ANY, OPTIONAL, "1"},
+      {"padding", PARAMETER_ANY, OPTIONAL, "0"},
+      {"dilation", PARAMETER_ANY, OPTIONAL, "1"},
+      {"groups", PARAMETER_INTEGER, OPTIONAL, "1"}},
+     infer_conv1d,
+     .definition = "x = unsqueeze(input, -2); w = unsqueeze(weight, -2);"
+                   "squeeze(conv2d(x, w, bias, stride, padding, dilation, groups), -2)"},
     {"facing",
      {{"input", PARAMETER_TENSOR, .gradient = "grad"}, {"weight", PARAMETER_TENSOR}},
      infer_facing,
