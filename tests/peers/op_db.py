@@ -142,7 +142,7 @@ def drops(sample):
 MANUAL = (Path(__file__).parents[2] / "docs/ops.md").read_text()
 LISTED = set(re.findall(r"`(\w+)\(", " ".join(re.findall(r"^\|([^|]*)\|", MANUAL, re.MULTILINE))))
 # These ops of the manual have names that op_db has for something else.
-NAMESAKES = {"gather", "scatter"}
+NAMESAKES = {"scatter"}
 SAME_NAME = {entry.name: entry.name.removeprefix("nn.functional.") for entry in op_db}
 
 # An op of the manual needs no row here if its samples can be taken as they are.

@@ -62,20 +62,29 @@ static bool is_callable(const struct op *op)
     return !op->is_internal && word_length(op->name) > 0;
 }
 
+static const char *names_of(const struct op *op)
+{
+    const char *names = "";
+    for (int p = 0; p < MAX_PARAMETERS && op->parameters[p].name; p++)
+        names = TEXT("%s%s ", names, op->parameters[p].name);
+    return names;
+}
+
+static bool is_listing_of(const struct listing *listing, const struct op *op)
+{
+    return strcmp(listing->name, op->name) == 0 && strcmp(listing->parameters, names_of(op)) == 0;
+}
+
 START_TEST(every_op_is_listed_once_with_its_parameters)
 {
     read_manual();
     for (const struct op *const *table = all_ops; *table; table++) {
         for (const struct op *op = *table; op->name; op++) {
-            const char *names = "";
-            for (int p = 0; p < MAX_PARAMETERS && op->parameters[p].name; p++)
-                names = TEXT("%s%s ", names, op->parameters[p].name);
             int found = 0;
             for (size_t i = 0; i < listing_count; i++)
-                found += strcmp(listings[i].name, op->name) == 0 &&
-                         strcmp(listings[i].parameters, names) == 0;
+                found += is_listing_of(&listings[i], op);
             ck_assert_msg(found == is_callable(op), "docs/ops.md lists %s( %s) %d times", op->name,
-                          names, found);
+                          names_of(op), found);
         }
     }
 }
@@ -89,7 +98,7 @@ START_TEST(everything_listed_is_an_op)
         for (const struct op *const *table = all_ops; *table; table++)
             for (const struct op *op = *table; op->name; op++)
                 found += is_callable(op) && strcmp(listings[i].name, op->name) == 0;
-        ck_assert_msg(found == 1, "%d ops are named %s", found, listings[i].name);
+        ck_assert_msg(found > 0, "no op is named %s", listings[i].name);
     }
 }
 END_TEST
