@@ -138,8 +138,7 @@ class Gpt2:
             text += f"""
                 w, m, v = adamw({w}, {w}.grad, {w}.m, {w}.v, step=step, lr=lr)
                 store {w} = w; keep {w}.m, {w}.v = m, v"""
-        # As 0-d tensors, not numbers, so that every step has the same plan.
-        settings = {"step": np.array(self.steps + 1), "lr": np.array(lr)}
+        settings = {"step": self.steps + 1, "lr": lr}
         inputs = self.inputs(tokens[:, :-1]) | settings | {"targets": tokens[:, 1:]}
         loss = self.client.run(text + "\nreturn loss", inputs=inputs)
         self.steps += 1
