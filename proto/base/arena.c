@@ -45,6 +45,20 @@ static void charge(struct allowance *allowance, size_t bytes)
     allowance->used += bytes;
 }
 
+/* This is kept out of line, so that the common allocation saves no registers. */
+__attribute__((noinline)) static void *allocate_in_new_block(struct arena *arena, size_t bytes)
+{
+    size_t room = arena->bytes < LARGEST_BLOCK ? arena->bytes + FIRST_BLOCK : LARGEST_BLOCK;
+    room = room < bytes || !SHARES_BLOCKS ? bytes : room;
+    if (arena->allowance)
+        charge(arena->allowance, room);
+    struct arena_block *block = heap_allocate(1, sizeof *block + room);
+    *block = (struct arena_block){arena->blocks, bytes, room};
+    arena->blocks = block;
+    arena->bytes += room;
+    return block->data;
+}
+
 void *arena_allocate(struct arena *arena, size_t count, size_t size)
 {
     size_t bytes;
@@ -53,17 +67,8 @@ void *arena_allocate(struct arena *arena, size_t count, size_t size)
     if (SHARES_BLOCKS)
         bytes = (bytes + alignof(max_align_t) - 1) / alignof(max_align_t) * alignof(max_align_t);
     struct arena_block *block = arena->blocks;
-    if (!block || block->size - block->used < bytes) {
-        size_t room = arena->bytes < LARGEST_BLOCK ? arena->bytes + FIRST_BLOCK : LARGEST_BLOCK;
-        room = room < bytes || !SHARES_BLOCKS ? bytes : room;
-        if (arena->allowance)
-            charge(arena->allowance, room);
-        block = heap_allocate(1, sizeof *block + room);
-        block->size = room;
-        block->next = arena->blocks;
-        arena->blocks = block;
-        arena->bytes += room;
-    }
+    if (!block || block->size - block->used < bytes)
+        return allocate_in_new_block(arena, bytes);
     block->used += bytes;
     return block->data + block->used - bytes;
 }
