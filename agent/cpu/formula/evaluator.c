@@ -245,9 +245,7 @@ void evaluator_compile(struct evaluator *evaluator, const struct device *device,
                        struct arena *arena)
 {
     struct code codes[MAX_CODES];
-    evaluator->device = device;
-    evaluator->tiling = tiling;
-    evaluator->codes = codes;
+    *evaluator = (struct evaluator){device, tiling, .codes = codes};
     struct naming namings[MAX_INSTRUCTIONS] = {0};
     for (int i = 0; i < formula->instruction_count; i++)
         namings[i] = add_instruction(evaluator, &formula->instructions[i], namings);

@@ -53,7 +53,7 @@ struct registers {
     _Alignas(64) char slots[MAX_CODES][FORMULA_TILE * 8];
 };
 
-/* Fills in a zeroed evaluator. It refers to the device, the formula and the tiling, and its codes
+/* Fills in the evaluator. It refers to the device, the formula and the tiling, and its codes
  * live in the arena. */
 void evaluator_compile(struct evaluator *evaluator, const struct device *device,
                        const struct formula *formula, const struct tiling *tiling,
