@@ -21,12 +21,14 @@ enum {
 
 struct slab {
     struct slab *prev, *next;
+    struct transfer *transfer;
     const struct cargo *cargo;
     struct box box;
     int64_t start;    /* its position in the tensor */
     char *data;       /* the cargo's memory, or `buffer` */
     struct view view; /* of the box in `data` */
     int chunks;       /* unanswered, and one more while it is being cut */
+    int loans;        /* frames that point into `data`, where ZeroMQ's thread may be reading */
     _Alignas(max_align_t) char buffer[];
 };
 
@@ -37,9 +39,7 @@ struct transfer {
     int64_t deadline;
     struct slab *slabs;
     int64_t window_bytes;
-    /* How many frames point into the client's memory, where ZeroMQ's thread may be reading. */
-    size_t loans;
-    pthread_mutex_t lock;
+    pthread_mutex_t lock; /* of each slab's `loans` */
     pthread_cond_t returned;
 };
 
@@ -53,9 +53,10 @@ struct layout {
 static void return_loan(void *data, void *owner)
 {
     (void)data;
-    struct transfer *transfer = owner;
+    struct slab *slab = owner;
+    struct transfer *transfer = slab->transfer;
     pthread_mutex_lock(&transfer->lock);
-    if (--transfer->loans == 0)
+    if (--slab->loans == 0)
         pthread_cond_signal(&transfer->returned);
     pthread_mutex_unlock(&transfer->lock);
 }
@@ -71,10 +72,10 @@ static bool make_payload(struct transfer *transfer, const struct chunk *chunk, z
         return true;
     }
     if (zmq_msg_init_data(payload, chunk->data + view->offset * dtype_size(view->dtype),
-                          view_bytes(view), return_loan, transfer) != 0)
+                          view_bytes(view), return_loan, chunk->slab) != 0)
         return false;
     pthread_mutex_lock(&transfer->lock);
-    transfer->loans++;
+    chunk->slab->loans++;
     pthread_mutex_unlock(&transfer->lock);
     return true;
 }
@@ -95,9 +96,14 @@ static bool write_slab(struct slab *slab, struct error *error)
                       error);
 }
 
+/* An agent's answer may overtake the return of the frame that it answers, so this waits. */
 static void drop_first_slab(struct transfer *transfer)
 {
     struct slab *slab = transfer->slabs;
+    pthread_mutex_lock(&transfer->lock);
+    while (slab->loans)
+        pthread_cond_wait(&transfer->returned, &transfer->lock);
+    pthread_mutex_unlock(&transfer->lock);
     transfer->window_bytes -= view_bytes(&slab->view);
     DL_DELETE(transfer->slabs, slab);
     free(slab);
@@ -226,7 +232,8 @@ static struct slab *open_slab(struct transfer *transfer, const struct cargo *car
         malloc(sizeof *slab + (buffered ? view_bytes(&view) * (cargo->widen ? 2 : 1) : 0));
     if (!slab)
         return NULL;
-    *slab = (struct slab){.cargo = cargo,
+    *slab = (struct slab){.transfer = transfer,
+                          .cargo = cargo,
                           .box = *box,
                           .start = box_start(box, &layout->shape),
                           .data = buffered ? slab->buffer : cargo->data,
@@ -351,13 +358,9 @@ bool transfer_run(tshard_job *job, enum direction direction, const struct cargo 
                                 .returned = PTHREAD_COND_INITIALIZER};
     struct arena arena = {0};
     bool moved = move_all(&transfer, &arena, cargo, count, error);
-    /* This drops unsent frames and late replies, so the wait below depends on no agent. */
+    /* This drops unsent frames and late replies, so dropping the slabs depends on no agent. */
     if (!moved)
         data_links_close(&transfer.client->data_links);
-    pthread_mutex_lock(&transfer.lock);
-    while (transfer.loans)
-        pthread_cond_wait(&transfer.returned, &transfer.lock);
-    pthread_mutex_unlock(&transfer.lock);
     while (transfer.slabs)
         drop_first_slab(&transfer);
     arena_free(&arena);
