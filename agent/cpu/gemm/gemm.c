@@ -217,16 +217,16 @@ struct prepared_gemm *gemm_prepare(const struct device *device, const struct gem
         .threads = is_parallel ? device->threads : 1,
     };
     merge_batch(prepared);
-    struct method *method = &prepared->method;
-    *method = choose_method(device, &prepared->first);
+    struct method method = choose_method(device, &prepared->first);
     /* Tiles are evened out, and narrowed until every thread has one. */
     int64_t rows = prepared->first.target.rows, columns = prepared->first.target.columns;
-    method->rows = divide_up(rows, divide_up(rows, method->rows));
-    prepared->down = divide_up(rows, method->rows);
-    int64_t across = max64(divide_up(columns, method->columns),
+    method.rows = divide_up(rows, divide_up(rows, method.rows));
+    prepared->down = divide_up(rows, method.rows);
+    int64_t across = max64(divide_up(columns, method.columns),
                            divide_up(prepared->threads, prepared->batch * prepared->down));
-    method->columns = divide_up(columns, across * COLUMN_GRAIN) * COLUMN_GRAIN;
-    prepared->across = divide_up(columns, method->columns);
+    method.columns = divide_up(columns, across * COLUMN_GRAIN) * COLUMN_GRAIN;
+    prepared->across = divide_up(columns, method.columns);
+    prepared->method = method;
     return prepared;
 }
 
