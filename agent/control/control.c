@@ -89,7 +89,7 @@ static bool send_registration(struct control *control)
     body.spare = agent->options.spare;
     body.cluster = control->cluster;
     body.standing = &control->standing;
-    body.values = memory_list(agent->memory, &body.n_values);
+    body.values = mailbox_lasting_values(control->mailbox, agent->memory, &body.n_values);
     Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
     message.body_case = WIRE__TO_DAEMON__BODY_REGISTRATION;
     message.registration = &body;

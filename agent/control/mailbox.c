@@ -151,6 +151,32 @@ void mailbox_abort(struct mailbox *mailbox, struct order *order)
     unlock_and_wake(mailbox);
 }
 
+static void strike_out(uint64_t *ids, size_t *count, uint64_t id)
+{
+    size_t i = 0;
+    while (i < *count && ids[i] != id)
+        i++;
+    if (i < *count)
+        ids[i] = ids[--*count];
+}
+
+/* A shard that a rebuild has made has its tensor's id. If the rebuild was undone, the next daemon
+ * must not count on that shard, since the Free outlasts its Welcome. */
+uint64_t *mailbox_lasting_values(struct mailbox *mailbox, struct memory *memory, size_t *count)
+{
+    pthread_mutex_lock(&mailbox->lock);
+    uint64_t *ids = memory_list(memory, count);
+    for (const struct order *order = mailbox->orders; order; order = order->next) {
+        const Wire__ToAgent *message = order->message;
+        if (message->body_case != WIRE__TO_AGENT__BODY_FREE)
+            continue;
+        for (size_t i = 0; i < message->free->n_ids; i++)
+            strike_out(ids, count, message->free->ids[i]);
+    }
+    pthread_mutex_unlock(&mailbox->lock);
+    return ids;
+}
+
 void mailbox_close(struct mailbox *mailbox)
 {
     pthread_mutex_lock(&mailbox->lock);

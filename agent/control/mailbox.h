@@ -7,6 +7,7 @@
 #define AGENT_CONTROL_MAILBOX_H
 
 #include "agent/backend.h"
+#include "agent/data/memory.h"
 #include "proto/wire/wire.h"
 
 /* A message from the daemon. It lives in its own arena, and belongs to whoever holds it. */
@@ -34,6 +35,9 @@ void mailbox_post(struct mailbox *mailbox, struct order *order);
 /* Posts an Abort or a Welcome, after dropping the orders that it overtakes. The signal stays raised
  * until the executor has finished every abort. */
 void mailbox_abort(struct mailbox *mailbox, struct order *order);
+/* Lists the values that the agent holds, less those that a waiting Free names. The caller frees the
+ * list. */
+uint64_t *mailbox_lasting_values(struct mailbox *mailbox, struct memory *memory, size_t *count);
 /* Aborts for good: the executor gets no more orders. */
 void mailbox_close(struct mailbox *mailbox);
 /* Gives the number, from 1, of the oldest abort that is not finished, or 0 if there is none. */

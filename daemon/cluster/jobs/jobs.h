@@ -72,6 +72,7 @@ struct job {
         PROMISED_ALL
     } promises; /* how many of the names that it will write have it as `promised` */
     const char *waits_for;
+    uint64_t connecting_pass; /* the last admission pass in which it waited for a communicator */
     struct run *run;
 
     /* These last for as long as the job is in the history. */

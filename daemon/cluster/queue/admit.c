@@ -191,6 +191,7 @@ static const char *try_start(struct cluster *cluster, struct job *job, const str
         }
     } else if (!communicators_open(cluster, plan)) {
         obstacle = "its ranks to form a communicator";
+        job->connecting_pass = cluster->admission_pass;
     }
     if (job->is_last_phase || job->kind->commits_by_itself)
         job_accept(cluster, job);

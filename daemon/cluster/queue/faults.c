@@ -60,7 +60,9 @@ void faults_lose_communicator(struct cluster *cluster, const struct rank *rank,
     DL_SEARCH_SCALAR(cluster->communicators, communicator, id, card->communicator);
     for (struct job *job = cluster->active, *next; communicator && job; job = next) {
         next = job->next;
+        /* A job whose turn has not come may have an outdated plan, and gets its own attempt. */
         if (job->state == JOB_WAITING && job->recipe &&
+            job->connecting_pass == cluster->admission_pass &&
             communicator_is_needed_by(communicator, job->recipe->plan))
             job_fail(cluster, job, &error);
     }

@@ -4,6 +4,7 @@
 
 #include "daemon/cluster/catalog/shards.h"
 #include "daemon/cluster/membership/communicators.h"
+#include "tests/simulation/checks/excuses.h"
 #include "tests/simulation/model/fabric.h"
 #include "tests/simulation/model/world.h"
 
@@ -170,8 +171,10 @@ void audit_losses(void)
     for (int name = 0; name < NAMES; name++) {
         const struct resident *value = audit_find(model.cluster, name);
         const char *state = value ? audit_state(value) : "ready";
-        RULE(no_tensor_stays_unavailable, strcmp(state, "unavailable") != 0,
-             "t%d stays unavailable, though no fault is left", name);
+        const char *trouble = value && value->rebuild.trouble ? value->rebuild.trouble : "";
+        RULE(no_tensor_stays_unavailable,
+             strcmp(state, "unavailable") != 0 || excuses_believe_lack_of_memory(trouble),
+             "t%d stays unavailable, though no fault is left: %s", name, trouble);
     }
 }
 

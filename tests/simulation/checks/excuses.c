@@ -98,7 +98,7 @@ static int needed_rank(const struct ticket *ticket, const char *message)
     return (int)rank;
 }
 
-static enum cause excuse_mishap(const struct ticket *ticket, const struct mishap *mishap,
+static enum cause excuse_mishap(const struct ticket *ticket, struct mishap *mishap,
                                 const Wire__Failure *failure)
 {
     const struct arrival *arrival = &model.arrival;
@@ -106,13 +106,14 @@ static enum cause excuse_mishap(const struct ticket *ticket, const struct mishap
     if (mishap->run == 0)
         is_its_own = arrival->link && arrival->link->agent == mishap->agent &&
                      arrival->packet->kind == WIRE__TO_DAEMON__BODY_CARD;
-    RULE(mishap_fails_only_its_job, is_its_own,
+    RULE(mishap_fails_only_its_job, is_its_own && !mishap->is_spent,
          "request %lu failed with an error that is not of its latest run: %s", ticket->number,
          failure->message);
     RULE(failure_names_the_failed_rank,
          needed_rank(ticket, failure->message) == agent_number(mishap->agent) || ticket->order.node,
          "request %lu blames another rank than %s: %s", ticket->number, mishap->agent->name,
          failure->message);
+    mishap->is_spent = true;
     return mishap->cause;
 }
 
@@ -144,7 +145,7 @@ static enum cause excuse_any_outage(void)
 static enum cause excuse_no_rank(const struct ticket *ticket)
 {
     struct roster roster = inside_roster();
-    unsigned in_service = roster.known & ~roster.spare & ~roster.drained;
+    unsigned in_service = roster.known & ~(roster.spare | roster.drained | roster.leaving);
     for (int i = 0; i < model.agent_count; i++)
         if (in_service >> i & 1 && !absence_of(i))
             return CAUSE_NONE;
@@ -246,18 +247,24 @@ static int64_t bytes_needed(const char *message)
     return size_parse(size, &bytes, &(struct error){0}) ? bytes : 0;
 }
 
-/* The daemon goes on counting the shards of an agent whose death it has yet to notice. */
-static enum cause excuse_memory(const struct ticket *ticket, const char *message)
+bool excuses_believe_lack_of_memory(const char *message)
 {
-    int rank = needed_rank(ticket, message);
+    long rank = number_after(message, "rank ");
+    int64_t bytes = bytes_needed(message);
+    if (rank < 0 || rank >= model.agent_count || bytes == 0 || bytes > MOST_JOB_BYTES)
+        return false;
     int64_t room = model.memory_limit;
     for (const struct shard_copy *value = model.agents[rank].values; value; value = value->next)
         room -= value->bytes;
-    int64_t bytes = bytes_needed(message);
-    RULE(refused_job_does_not_fit,
-         bytes <= MOST_JOB_BYTES && (bytes > room || absence_of(rank) == CAUSE_AGENT_DEATH),
-         "request %lu was refused, though the agent has %ld bytes free: %s", ticket->number, room,
-         message);
+    /* The daemon goes on counting the shards of an agent whose death it has yet to notice. */
+    return bytes > room || absence_of((int)rank) == CAUSE_AGENT_DEATH;
+}
+
+static enum cause excuse_memory(const struct ticket *ticket, const char *message)
+{
+    needed_rank(ticket, message);
+    RULE(refused_job_does_not_fit, excuses_believe_lack_of_memory(message),
+         "request %lu was refused, though the agent has room for it: %s", ticket->number, message);
     return CAUSE_NO_MEMORY;
 }
 

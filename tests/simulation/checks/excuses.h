@@ -23,7 +23,8 @@ struct mishap {
     enum cause cause;
     enum error_code code;
     const struct agent *agent;
-    uint64_t run; /* It is 0 if the agent failed to open a communicator. */
+    uint64_t run;  /* It is 0 if the agent failed to open a communicator. */
+    bool is_spent; /* It has excused its one job. */
 };
 
 /* Returns the failure for the agent to report. With CAUSE_NONE that excuses nothing. */
@@ -34,6 +35,8 @@ void excuses_note_request(struct ticket *ticket, const struct session *session);
 void excuses_note_run(const struct agent *agent, const Wire__Run *run);
 /* An agent has looked for a file in this run and found it, so others' failures to do not count. */
 void excuses_note_found_file(uint64_t run);
+/* Returns whether the message says that a job needs more memory than that agent really has free. */
+bool excuses_believe_lack_of_memory(const char *message);
 /* Judges the end of the request's job. `failure` is NULL if the job has succeeded. */
 void excuses_judge_job(struct ticket *ticket, const Wire__Failure *failure);
 /* Judges a request that the daemon refuses without making a job of it. */

@@ -27,6 +27,9 @@ static struct value_view view_of(const struct resident *value)
     for (int member = 0; member < layout->placement->size; member++)
         if (layout_shard_bytes(layout, member) > 0)
             view.holders |= 1U << layout->group->members.ranks[member];
+    for (const struct resident *other = model.cluster->residents; other; other = other->next)
+        if (other->is_transient && other->id == value->id)
+            view.others |= members_of(other->layout.group) & ~view.members;
     return view;
 }
 
@@ -152,6 +155,7 @@ struct roster inside_roster(void)
             continue;
         roster.known |= 1U << i;
         roster.up |= (rank->peer != NULL) << i;
+        roster.leaving |= rank->is_changing_role << i;
         roster.spare |= rank->role.spare << i;
         roster.drained |= rank->role.drained << i;
     }

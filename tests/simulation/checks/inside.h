@@ -17,6 +17,7 @@ struct value_view {
     uint64_t next_id; /* The id that the value has once the drain under way is done. */
     unsigned members; /* The agents of the value's group. */
     unsigned holders; /* The members whose shards are not empty. */
+    unsigned others;  /* A rebuild, a move or a takeover has put shards of the value on these. */
     bool lacks_shards, is_lost;
 };
 
@@ -40,6 +41,7 @@ unsigned inside_group(const char *name);
 /* Sets of agents, by what the daemon takes their ranks to be. */
 struct roster {
     unsigned known, up, spare, drained;
+    unsigned leaving; /* A drain is moving the shards of these. */
     unsigned grouped; /* These are members of a group that has a name. */
 };
 

@@ -107,7 +107,8 @@ static void tend(const struct value_view *value)
     for (struct wound *wound = model.wounds; wound; wound = wound->next) {
         if (wound->value != value->id || wound->has_healed)
             continue;
-        wound->has_healed = heals;
+        /* An agent that dies during a drain is about to become a member that lacks its shard. */
+        wound->has_healed = heals && !(value->others >> wound->agent & 1);
         if (!heals && value->next_id != value->id)
             inflict(value->next_id, wound->agent, wound->cause, wound->is_fatal);
     }

@@ -331,6 +331,20 @@ START_TEST(ranks_that_return_during_a_drain_form_the_default_group)
 }
 END_TEST
 
+START_TEST(a_failed_communicator_fails_only_the_job_whose_turn_it_is)
+{
+    const struct order gather = {
+        .group = "left", .placement = "replicate", .reads = T0, .writes = T1};
+    program(0, "right", 0, T0);
+    model.agents[0].frozen = model.agents[0].fails_next_open = true;
+    const struct ticket *first = submit(0, gather);
+    const struct ticket *second = submit(1, gather);
+    thaw(0);
+    assert_ended(first, ERROR_SYSTEM);
+    assert_ended(second, ERROR_NONE);
+}
+END_TEST
+
 START_TEST(a_load_that_no_member_can_read_names_a_rank)
 {
     model.agents[0].sees_no_files = model.agents[1].sees_no_files = true;
@@ -353,6 +367,7 @@ void cases_add(Suite *suite)
     tcase_add_test(cases, a_drain_does_not_hold_back_the_upload_that_it_waits_for);
     tcase_add_test(cases, a_save_that_waited_for_a_drain_does_without_the_drained_node);
     tcase_add_test(cases, ranks_that_return_during_a_drain_form_the_default_group);
+    tcase_add_test(cases, a_failed_communicator_fails_only_the_job_whose_turn_it_is);
     tcase_add_test(cases, a_load_that_no_member_can_read_names_a_rank);
     tcase_add_test(cases, a_delete_counts_its_bytes);
     tcase_add_test(cases, one_client_cannot_fill_the_queue);

@@ -173,6 +173,32 @@ START_TEST(a_crash_at_any_point_of_a_rebuild_mixes_no_contributions)
 }
 END_TEST
 
+/* Rank 1 makes its shard in a rebuild that is then undone, and has yet to act on the order to free
+ * it when it registers with the next daemon. */
+START_TEST(a_shard_that_waits_to_be_freed_does_not_count_after_a_restart)
+{
+    struct agent *agent = &model.agents[1];
+    load("left", T0);
+    agent_kill(agent);
+    link_probe(agent->link);
+    agent_start(agent);
+    while (!agent->values)
+        ck_assert(sources_take_step());
+    agent->link->up = NULL;
+    link_cut(model.agents[0].link);
+    link_probe(model.agents[0].link);
+    while (agent_receive(agent))
+        continue;
+    ck_assert(agent->values && agent->work);
+    daemon_crash(true);
+    agent_redial(agent);
+    while (link_deliver(agent->link) || agent_receive(agent))
+        continue;
+    world_heal();
+    assert_state(T0, "ready");
+}
+END_TEST
+
 START_TEST(a_save_does_not_need_the_disk_of_the_daemon)
 {
     succeed((struct order){ORDER_PROGRAM, "all", "shard(0)", .writes = T0});
@@ -345,6 +371,7 @@ void source_cases_add(Suite *suite)
     tcase_add_loop_test(files, a_crash_at_any_point_of_a_save_leaves_a_source, 0, SAVE_CRASH_COUNT);
     tcase_add_loop_test(files, a_crash_at_any_point_of_a_rebuild_mixes_no_contributions, 0,
                         SAVE_CRASH_COUNT);
+    tcase_add_test(files, a_shard_that_waits_to_be_freed_does_not_count_after_a_restart);
     tcase_add_test(files, a_save_does_not_need_the_disk_of_the_daemon);
     tcase_add_test(files, a_save_does_not_wait_for_a_disk_of_the_daemon_that_hangs);
     tcase_add_test(files, a_drain_waits_for_a_load_that_is_looking_for_its_file);

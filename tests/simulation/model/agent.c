@@ -23,6 +23,24 @@ void agent_report(const struct agent *agent, Wire__ToDaemon *message)
         tell(agent, message);
 }
 
+static bool is_among(uint64_t id, const uint64_t *ids, size_t count)
+{
+    while (count > 0 && ids[count - 1] != id)
+        count--;
+    return count > 0;
+}
+
+static bool waits_to_be_freed(const struct agent *agent, uint64_t id)
+{
+    for (const struct letter *letter = agent->work; letter; letter = letter->next) {
+        const Wire__ToAgent *message = letter->message;
+        if (message->body_case == WIRE__TO_AGENT__BODY_FREE &&
+            is_among(id, message->free->ids, message->free->n_ids))
+            return true;
+    }
+    return false;
+}
+
 static void send_registration(const struct agent *agent)
 {
     Wire__Register body = WIRE__REGISTER__INIT;
@@ -34,7 +52,8 @@ static void send_registration(const struct agent *agent)
     body.standing = agent->standing;
     body.spare = agent >= model.agents + AGENTS;
     for (const struct shard_copy *value = agent->values; value; value = value->next)
-        *ARENA_APPEND(&model.arena, body.values, body.n_values) = value->id;
+        if (!waits_to_be_freed(agent, value->id))
+            *ARENA_APPEND(&model.arena, body.values, body.n_values) = value->id;
     Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
     message.body_case = WIRE__TO_DAEMON__BODY_REGISTRATION;
     message.registration = &body;
@@ -140,13 +159,6 @@ int64_t agent_memory_used(const struct agent *agent)
     for (const struct shard_copy *value = agent->values; value; value = value->next)
         used += value->is_promised ? 0 : value->bytes;
     return used;
-}
-
-static bool is_among(uint64_t id, const uint64_t *ids, size_t count)
-{
-    while (count > 0 && ids[count - 1] != id)
-        count--;
-    return count > 0;
 }
 
 static void free_values(struct agent *agent, const uint64_t *ids, size_t count, bool those_listed)

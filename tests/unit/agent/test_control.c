@@ -151,6 +151,24 @@ START_TEST(a_new_daemon_says_which_values_stay)
 }
 END_TEST
 
+START_TEST(a_new_daemon_is_not_offered_a_value_that_waits_to_be_freed)
+{
+    store(1, 100);
+    store(2, 10);
+    draft_send(draft_stuck(3));
+    Wire__Ids *ids = WIRE_NEW(&arena, wire__ids);
+    *ARENA_APPEND(&arena, ids->ids, ids->n_ids) = 1;
+    ORDER(FREE, free, ids);
+    rig.epoch++;
+    ORDER(REJOIN, rejoin, &empty);
+    const Wire__Register *agent = rig_expect(WIRE__TO_DAEMON__BODY_REGISTRATION)->registration;
+    ck_assert_uint_eq(agent->n_values, 1);
+    ck_assert_uint_eq(agent->values[0], 2);
+    rig_welcome(2);
+    rig_settle();
+}
+END_TEST
+
 START_TEST(a_rejection_ends_the_agent_unless_it_may_retry)
 {
     Wire__Rejected *rejected = WIRE_NEW(&arena, wire__rejected);
@@ -207,6 +225,7 @@ Suite *suite_build(void)
     tcase_add_test(tests, a_failed_run_keeps_its_communicators_until_the_abort);
     tcase_add_test(tests, a_failed_connect_fails_the_next_run);
     tcase_add_test(tests, a_new_daemon_says_which_values_stay);
+    tcase_add_test(tests, a_new_daemon_is_not_offered_a_value_that_waits_to_be_freed);
     tcase_add_test(tests, a_rejection_ends_the_agent_unless_it_may_retry);
     tcase_add_test(tests, a_fatal_error_is_reported_before_the_end);
     tcase_add_test(tests, a_checkup_gives_a_fix_for_a_missing_interface);
