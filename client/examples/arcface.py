@@ -45,7 +45,7 @@ class Head:
 
     def step(self, x: Any, y: Any, lr: float) -> tuple[float, Any]:
         """Gives the loss, and the gradient that the network which made x would go on with."""
-        loss, dx = self.program(inputs=self.constants, x=x, y=y, lr=np.array(lr))
+        loss, dx = self.program(inputs=self.constants, x=x, y=y, lr=lr)
         return float(loss), dx
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from tshard._errors import InvalidError
-from tshard.torch._weights import gradient_factor, setting, show_gradient, weight_of
+from tshard.torch._weights import gradient_factor, show_gradient, weight_of
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class InCluster(torch.autograd.Function):
         for name, parameter in wanted.items():
             bound[f"{name}.grad"] = weight_of(parameter).gradient
             if factor := gradient_factor(parameter):
-                bound[f"{name}.factor"] = setting(factor)
+                bound[f"{name}.factor"] = factor
                 text += f"d{name} = d{name} + {name}.factor * {name}.grad\n"
             wide = "f64" if parameter.dtype == torch.float64 else "f32"
             text += f"keep {name}.grad = d{name}\n"

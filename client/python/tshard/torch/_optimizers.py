@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from tshard._errors import InvalidError
-from tshard.torch._weights import Kept, gradient_factor, is_stand_in, setting, weight_of
+from tshard.torch._weights import Kept, gradient_factor, is_stand_in, weight_of
 
 State = dict[str, Any]
 
@@ -49,16 +49,14 @@ class _Optimizer(torch.optim.Optimizer):
         text, kept = "dw = zeros_like(w)\n", {}
         if factor := gradient_factor(parameter) * (-1 if group["maximize"] else 1):
             text = "dw = gradient\n" if factor == 1 else "dw = factor * gradient\n"
-            named |= {"gradient": weight.gradient} | (
-                {} if factor == 1 else {"factor": setting(factor)}
-            )
+            named |= {"gradient": weight.gradient} | ({} if factor == 1 else {"factor": factor})
         operands = ["w", "dw"]
         for name, key in moments.items():
             kept[key] = named[name] = state.get(key) or Kept(weight.client, key)
             operands.append(name if state.get(key) else "zeros_like(w)")
         text += f"keep {', '.join(['w', *moments])} = {update.format(', '.join(operands))}"
         weight.run(
-            text, w=weight.value, lr=setting(group["lr"]), decay=group["weight_decay"], **named
+            text, w=weight.value, lr=float(group["lr"]), decay=group["weight_decay"], **named
         )
         if kept:
             self.state[parameter] |= kept
@@ -108,7 +106,7 @@ class SGD(_Optimizer, torch.optim.SGD):
             {"m": "momentum_buffer"},
             "sgd({}, lr=lr, weight_decay=decay, momentum=momentum, dampening=dampening, "
             "nesterov=nesterov, step=step)",
-            momentum=setting(group["momentum"]),
+            momentum=float(group["momentum"]),
             dampening=group["dampening"],
             nesterov=group["nesterov"],
             step=2 if self.state[parameter].get("momentum_buffer") else 1,
@@ -129,9 +127,9 @@ class AdamW(_Optimizer, torch.optim.AdamW):
             group,
             {"m": "exp_avg", "v": "exp_avg_sq"},
             "adamw({}, lr=lr, weight_decay=decay, betas=[beta1, beta2], eps=eps, step=step)",
-            beta1=setting(group["betas"][0]),
-            beta2=setting(group["betas"][1]),
+            beta1=float(group["betas"][0]),
+            beta2=float(group["betas"][1]),
             eps=group["eps"],
-            step=setting(step),
+            step=float(step),
         )
         self.state[parameter]["step"] = step

@@ -121,8 +121,3 @@ def gradient_factor(parameter: Any) -> float:
 def show_gradient(parameter: Any, norm: Any) -> None:
     parameter.grad = norm.reshape(1).to(parameter)
     weight_of(parameter).norm = parameter.grad.item()
-
-
-def setting(number: Any) -> Any:
-    """A number that changes from job to job, as a tensor, so that the plan stays cached."""
-    return torch.tensor(float(number), dtype=torch.float64, device="cpu")
