@@ -226,9 +226,9 @@ void jobs_destroy(struct jobs *jobs)
 
 static bool can_change_something(const Wire__Start *start)
 {
-    Wire__Start__WorkCase kind = start->work_case;
-    return kind != WIRE__START__WORK_GET && kind != WIRE__START__WORK_EXPLAIN &&
-           kind != WIRE__START__WORK_CHECKUP;
+    Wire__Start__KindCase kind = start->kind_case;
+    return kind != WIRE__START__KIND_GET && kind != WIRE__START__KIND_EXPLAIN &&
+           kind != WIRE__START__KIND_CHECKUP;
 }
 
 static bool give_token(tshard_job *job, Wire__Start *start, struct error *error)

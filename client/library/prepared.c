@@ -241,7 +241,7 @@ static bool add_input(struct launch *launch, Wire__Program *message, const struc
     int64_t bytes = shape_bytes(&binding->shape, binding->dtype);
     input->upload = bytes > min64(*room, MAX_INLINE_BYTES);
     *room -= input->upload ? 0 : bytes;
-    if (launch->start->work_case == WIRE__START__WORK_EXPLAIN || bytes == 0)
+    if (launch->start->kind_case == WIRE__START__KIND_EXPLAIN || bytes == 0)
         return true;
     if (input->upload) {
         *ARENA_APPEND(&launch->arena, launch->uploads, launch->upload_count) =
@@ -283,7 +283,7 @@ static bool fill_program(struct launch *launch, tshard_program *program)
     return true;
 }
 
-static tshard_status start_program(tshard_program *program, Wire__Start__WorkCase kind,
+static tshard_status start_program(tshard_program *program, Wire__Start__KindCase kind,
                                    const tshard_job_options *options, tshard_job **job)
 {
     struct launch launch;
@@ -295,13 +295,13 @@ static tshard_status start_program(tshard_program *program, Wire__Start__WorkCas
 tshard_status tshard_submit(tshard_program *program, const tshard_job_options *options,
                             tshard_job **job)
 {
-    return start_program(program, WIRE__START__WORK_PROGRAM, options, job);
+    return start_program(program, WIRE__START__KIND_PROGRAM, options, job);
 }
 
 tshard_status tshard_explain(tshard_program *program, const tshard_job_options *options,
                              tshard_job **job)
 {
-    return start_program(program, WIRE__START__WORK_EXPLAIN, options, job);
+    return start_program(program, WIRE__START__KIND_EXPLAIN, options, job);
 }
 
 static tshard_program *put_begin(tshard_client *client)

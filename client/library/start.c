@@ -6,11 +6,11 @@
 #include "client/library/wait.h"
 #include "proto/process/host.h"
 
-void launch_begin(struct launch *launch, Wire__Start__WorkCase kind)
+void launch_begin(struct launch *launch, Wire__Start__KindCase kind)
 {
     *launch = (struct launch){0};
     launch->start = WIRE_NEW(&launch->arena, wire__start);
-    launch->start->work_case = kind;
+    launch->start->kind_case = kind;
 }
 
 static bool apply_options(Wire__Start *start, const tshard_job_options *given, struct error *error)
@@ -27,8 +27,8 @@ static bool apply_options(Wire__Start *start, const tshard_job_options *given, s
     start->n_ranks = options.rank_count;
     start->timeout_ms = options.timeout_ms;
     start->detach = options.detach;
-    bool explains = start->work_case == WIRE__START__WORK_EXPLAIN;
-    if (explains || start->work_case == WIRE__START__WORK_PROGRAM)
+    bool explains = start->kind_case == WIRE__START__KIND_EXPLAIN;
+    if (explains || start->kind_case == WIRE__START__KIND_PROGRAM)
         start->program->donate = options.donate; /* `explain` is the same field of the union */
     if (explains && options.pass)
         start->explain->pass = (char *)options.pass;
@@ -131,7 +131,7 @@ tshard_status tshard_get(tshard_client *client, const tshard_selection *tensors,
                          const tshard_job_options *options, tshard_job **job)
 {
     struct launch launch;
-    launch_begin(&launch, WIRE__START__WORK_GET);
+    launch_begin(&launch, WIRE__START__KIND_GET);
     tshard_selection selection;
     bool valid = select_some(&selection, tensors, &launch.error) &&
                  (member >= TSHARD_WHOLE ||
@@ -149,7 +149,7 @@ tshard_status tshard_delete(tshard_client *client, const tshard_selection *tenso
                             const tshard_job_options *options, tshard_job **job)
 {
     struct launch launch;
-    launch_begin(&launch, WIRE__START__WORK_REMOVE);
+    launch_begin(&launch, WIRE__START__KIND_REMOVE);
     tshard_selection selection;
     bool valid = select_some(&selection, tensors, &launch.error);
     Wire__Delete *remove = launch.start->remove = WIRE_NEW(&launch.arena, wire__delete);
@@ -198,7 +198,7 @@ tshard_status tshard_load(tshard_client *client, const char *path, const tshard_
                           const tshard_job_options *options, tshard_job **job)
 {
     struct launch launch;
-    launch_begin(&launch, WIRE__START__WORK_LOAD);
+    launch_begin(&launch, WIRE__START__KIND_LOAD);
     return launch_finish(&launch, fill_load(&launch, path, load), client, options, job);
 }
 
@@ -220,7 +220,7 @@ tshard_status tshard_save(tshard_client *client, const char *path, const tshard_
                           const tshard_job_options *options, tshard_job **job)
 {
     struct launch launch;
-    launch_begin(&launch, WIRE__START__WORK_SAVE);
+    launch_begin(&launch, WIRE__START__KIND_SAVE);
     return launch_finish(&launch, fill_save(&launch, path, save), client, options, job);
 }
 
@@ -228,12 +228,12 @@ tshard_status tshard_checkup(tshard_client *client, const tshard_job_options *op
                              tshard_job **job)
 {
     struct launch launch;
-    launch_begin(&launch, WIRE__START__WORK_CHECKUP);
+    launch_begin(&launch, WIRE__START__KIND_CHECKUP);
     launch.start->checkup = WIRE_NEW(&launch.arena, wire__empty);
     return launch_finish(&launch, true, client, options, job);
 }
 
-static tshard_status start_on_node(Wire__Start__WorkCase kind, tshard_client *client,
+static tshard_status start_on_node(Wire__Start__KindCase kind, tshard_client *client,
                                    const char *node, const tshard_job_options *options,
                                    tshard_job **job)
 {
@@ -247,17 +247,17 @@ static tshard_status start_on_node(Wire__Start__WorkCase kind, tshard_client *cl
 tshard_status tshard_node_drain(tshard_client *client, const char *node,
                                 const tshard_job_options *options, tshard_job **job)
 {
-    return start_on_node(WIRE__START__WORK_DRAIN, client, node, options, job);
+    return start_on_node(WIRE__START__KIND_DRAIN, client, node, options, job);
 }
 
 tshard_status tshard_node_undrain(tshard_client *client, const char *node,
                                   const tshard_job_options *options, tshard_job **job)
 {
-    return start_on_node(WIRE__START__WORK_UNDRAIN, client, node, options, job);
+    return start_on_node(WIRE__START__KIND_UNDRAIN, client, node, options, job);
 }
 
 tshard_status tshard_node_remove(tshard_client *client, const char *node,
                                  const tshard_job_options *options, tshard_job **job)
 {
-    return start_on_node(WIRE__START__WORK_REMOVE_NODE, client, node, options, job);
+    return start_on_node(WIRE__START__KIND_REMOVE_NODE, client, node, options, job);
 }

@@ -20,7 +20,7 @@ struct launch {
     struct error error;
 };
 
-void launch_begin(struct launch *launch, Wire__Start__WorkCase kind);
+void launch_begin(struct launch *launch, Wire__Start__KindCase kind);
 /* Ends the public call and frees the launch. Unless that is `valid`, its error is the result. */
 tshard_status launch_finish(struct launch *launch, bool valid, tshard_client *client,
                             const tshard_job_options *options, tshard_job **job);

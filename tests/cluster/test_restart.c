@@ -295,7 +295,7 @@ static uint64_t start_raw(const char *token, const char *text, bool again)
     start->again = again;
     start->since = 1;
     if (text) {
-        start->work_case = WIRE__START__WORK_PROGRAM;
+        start->kind_case = WIRE__START__KIND_PROGRAM;
         start->program = WIRE_NEW(&scratch, wire__program);
         start->program->text = (char *)text;
     }

@@ -8,7 +8,7 @@
     request(&(Wire__Request){PROTOBUF_C_MESSAGE_INIT(&wire__request__descriptor),                  \
                              .body_case = WIRE__REQUEST__BODY_##kind, .field = __VA_ARGS__})
 #define START(kind, field, type)                                                                   \
-    (start = begin_job(WIRE__START__WORK_##kind), start->field = WIRE_NEW(script.arena, type))
+    (start = begin_job(WIRE__START__KIND_##kind), start->field = WIRE_NEW(script.arena, type))
 
 static struct {
     struct arena *arena;
@@ -80,10 +80,10 @@ static void request(Wire__Request *body)
     add_event(EVENT_MESSAGE, AGENTS, pack_current(script.arena, &message));
 }
 
-static Wire__Start *begin_job(Wire__Start__WorkCase work)
+static Wire__Start *begin_job(Wire__Start__KindCase kind)
 {
     Wire__Start *start = WIRE_NEW(script.arena, wire__start);
-    start->work_case = work;
+    start->kind_case = kind;
     start->timeout_ms = 900;
     start->token = (ProtobufCBinaryData){1, arena_copy(script.arena, &script.requests, 1)};
     return start;
@@ -123,7 +123,7 @@ static void programs(void)
     start->again = true;
     run_job(start);
     start = program_job("return w @ transpose(w)");
-    start->work_case = WIRE__START__WORK_EXPLAIN;
+    start->kind_case = WIRE__START__KIND_EXPLAIN;
     run_job(start);
 }
 

@@ -9,22 +9,22 @@
 #include "daemon/cluster/kinds/save_job.h"
 #include "daemon/cluster/kinds/simple_jobs.h"
 
-static const struct job_kind *const kinds[] = {[WIRE__START__WORK_PROGRAM] = &program_kind,
-                                               [WIRE__START__WORK_EXPLAIN] = &explain_kind,
-                                               [WIRE__START__WORK_GET] = &get_kind,
-                                               [WIRE__START__WORK_REMOVE] = &delete_kind,
-                                               [WIRE__START__WORK_LOAD] = &load_kind,
-                                               [WIRE__START__WORK_SAVE] = &save_kind,
-                                               [WIRE__START__WORK_CHECKUP] = &checkup_kind,
-                                               [WIRE__START__WORK_DRAIN] = &drain_kind,
-                                               [WIRE__START__WORK_UNDRAIN] = &undrain_kind,
-                                               [WIRE__START__WORK_REMOVE_NODE] = &remove_node_kind};
+static const struct job_kind *const kinds[] = {[WIRE__START__KIND_PROGRAM] = &program_kind,
+                                               [WIRE__START__KIND_EXPLAIN] = &explain_kind,
+                                               [WIRE__START__KIND_GET] = &get_kind,
+                                               [WIRE__START__KIND_REMOVE] = &delete_kind,
+                                               [WIRE__START__KIND_LOAD] = &load_kind,
+                                               [WIRE__START__KIND_SAVE] = &save_kind,
+                                               [WIRE__START__KIND_CHECKUP] = &checkup_kind,
+                                               [WIRE__START__KIND_DRAIN] = &drain_kind,
+                                               [WIRE__START__KIND_UNDRAIN] = &undrain_kind,
+                                               [WIRE__START__KIND_REMOVE_NODE] = &remove_node_kind};
 
 const struct job_kind *kind_of_request(const Wire__Start *request)
 {
-    if (request->again && request->work_case == WIRE__START__WORK__NOT_SET)
+    if (request->again && request->kind_case == WIRE__START__KIND__NOT_SET)
         return &inquiry_kind;
-    return request->work_case < COUNT_OF(kinds) ? kinds[request->work_case] : NULL;
+    return request->kind_case < COUNT_OF(kinds) ? kinds[request->kind_case] : NULL;
 }
 
 const struct job_kind *kind_named(const char *name)

@@ -35,7 +35,7 @@ static ProtobufCBinaryData key_of(struct survey *survey, const Wire__Program *pr
         bare.numbers[i]->name = program->numbers[i]->name;
     }
     Wire__Start start = WIRE__START__INIT;
-    start.work_case = WIRE__START__WORK_PROGRAM;
+    start.kind_case = WIRE__START__KIND_PROGRAM;
     start.program = &bare;
     start.group = survey->job->request->group;
     return wire_pack(arena, &start.base);

@@ -74,7 +74,7 @@ void planning_run(struct planning *planning)
 
 static void count_plan(struct cluster *cluster, const struct job *job, const struct plan *plan)
 {
-    cluster->counters.plans += plan && job->request->work_case == WIRE__START__WORK_PROGRAM;
+    cluster->counters.plans += plan && job->request->kind_case == WIRE__START__KIND_PROGRAM;
 }
 
 void planning_finish(struct cluster *cluster, struct planning *planning)

@@ -49,7 +49,7 @@ Wire__ToDaemon *raw_program(uint64_t id, const char *text)
 {
     Wire__ToDaemon *message = raw_request(id, WIRE__REQUEST__BODY_START);
     Wire__Start *start = message->request->start = WIRE_NEW(&scratch, wire__start);
-    start->work_case = WIRE__START__WORK_PROGRAM;
+    start->kind_case = WIRE__START__KIND_PROGRAM;
     start->program = WIRE_NEW(&scratch, wire__program);
     start->program->text = arena_string(&scratch, text);
     return message;

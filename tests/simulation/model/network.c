@@ -56,7 +56,7 @@ void link_send(struct link *link, Wire__ToDaemon *message, struct ticket *ticket
         message->request->body_case == WIRE__REQUEST__BODY_GROUP_DELETE)
         packet->deleted_group = message->request->group_delete;
     packet->has_work = ticket && message->request->body_case == WIRE__REQUEST__BODY_START &&
-                       message->request->start->work_case != WIRE__START__WORK__NOT_SET;
+                       message->request->start->kind_case != WIRE__START__KIND__NOT_SET;
     letter_put(&link->up, packet);
 }
 

@@ -124,10 +124,10 @@ static Wire__Load *load_of(const struct ticket *ticket)
 
 void order_describe(const struct ticket *ticket, Wire__Start *start)
 {
-    static const Wire__Start__WorkCase node_works[] = {[ORDER_DRAIN] = WIRE__START__WORK_DRAIN,
-                                                       [ORDER_UNDRAIN] = WIRE__START__WORK_UNDRAIN,
+    static const Wire__Start__KindCase node_works[] = {[ORDER_DRAIN] = WIRE__START__KIND_DRAIN,
+                                                       [ORDER_UNDRAIN] = WIRE__START__KIND_UNDRAIN,
                                                        [ORDER_REMOVE_NODE] =
-                                                           WIRE__START__WORK_REMOVE_NODE};
+                                                           WIRE__START__KIND_REMOVE_NODE};
     const struct order *order = &ticket->order;
     start->timeout_ms = order->timeout_ms;
     start->detach = order->detaches;
@@ -135,21 +135,21 @@ void order_describe(const struct ticket *ticket, Wire__Start *start)
         start->group = (char *)order->group;
     switch (order->kind) {
     case ORDER_DELETE:
-        start->work_case = WIRE__START__WORK_REMOVE;
+        start->kind_case = WIRE__START__KIND_REMOVE;
         start->remove = WIRE_NEW(&model.arena, wire__delete);
         start->remove->patterns = patterns_of(order->reads, &start->remove->n_patterns);
         break;
     case ORDER_GET:
-        start->work_case = WIRE__START__WORK_GET;
+        start->kind_case = WIRE__START__KIND_GET;
         start->get = WIRE_NEW(&model.arena, wire__get);
         start->get->patterns = patterns_of(order->reads, &start->get->n_patterns);
         break;
     case ORDER_LOAD:
-        start->work_case = WIRE__START__WORK_LOAD;
+        start->kind_case = WIRE__START__KIND_LOAD;
         start->load = load_of(ticket);
         break;
     case ORDER_SAVE:
-        start->work_case = WIRE__START__WORK_SAVE;
+        start->kind_case = WIRE__START__KIND_SAVE;
         start->save = WIRE_NEW(&model.arena, wire__save);
         start->save->path = (char *)ticket->path;
         start->save->patterns = patterns_of(order->reads, &start->save->n_patterns);
@@ -157,13 +157,13 @@ void order_describe(const struct ticket *ticket, Wire__Start *start)
     case ORDER_DRAIN:
     case ORDER_UNDRAIN:
     case ORDER_REMOVE_NODE:
-        start->work_case = node_works[order->kind];
+        start->kind_case = node_works[order->kind];
         /* The three kinds of work are one string in a union. */
         start->drain = (char *)order->node;
         break;
     default:
-        start->work_case =
-            order->kind == ORDER_EXPLAIN ? WIRE__START__WORK_EXPLAIN : WIRE__START__WORK_PROGRAM;
+        start->kind_case =
+            order->kind == ORDER_EXPLAIN ? WIRE__START__KIND_EXPLAIN : WIRE__START__KIND_PROGRAM;
         start->program = program_of(ticket);
     }
 }

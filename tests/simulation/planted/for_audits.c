@@ -58,8 +58,8 @@ static void release_the_queue_silently(void)
 static void undrain_instead(struct passage *passage)
 {
     Wire__Start *start = start_in(passage->to_daemon);
-    if (start && start->work_case == WIRE__START__WORK_DRAIN)
-        start->work_case = WIRE__START__WORK_UNDRAIN;
+    if (start && start->kind_case == WIRE__START__KIND_DRAIN)
+        start->kind_case = WIRE__START__KIND_UNDRAIN;
 }
 
 static void fail_every_rebuild(struct passage *passage)

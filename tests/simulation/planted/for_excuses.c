@@ -158,7 +158,7 @@ static void take_a_start_for_an_inquiry(struct passage *passage)
 {
     Wire__Start *start = start_in(passage->to_daemon);
     if (start) {
-        start->work_case = WIRE__START__WORK__NOT_SET;
+        start->kind_case = WIRE__START__KIND__NOT_SET;
         start->again = true;
     }
 }

@@ -63,7 +63,7 @@ Wire__Start *start_in(const Wire__ToDaemon *message)
 Wire__Program *program_in(const Wire__ToDaemon *message)
 {
     const Wire__Start *start = start_in(message);
-    return start && start->work_case == WIRE__START__WORK_PROGRAM ? start->program : NULL;
+    return start && start->kind_case == WIRE__START__KIND_PROGRAM ? start->program : NULL;
 }
 
 Wire__Done *done_in(const Wire__ToDaemon *message)
