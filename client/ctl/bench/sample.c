@@ -1,5 +1,6 @@
 #include "client/ctl/bench/sample.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -61,7 +62,8 @@ const char *sample_expression(struct arena *arena, const struct sample *sample, 
 tshard_status sample_submit(tshard_client *client, const char *text, const struct sample *samples,
                             size_t count, const tshard_job_options *options, tshard_job **job)
 {
-    tshard_program *program = NULL;
+    assert(count <= COUNT_OF(table_names));
+    tshard_program *program;
     tshard_prepare(client, text, &program);
     for (size_t i = 0; i < count; i++) {
         const int64_t shape[] = {samples[i].rows, 1, samples[i].period};
