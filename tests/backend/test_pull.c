@@ -69,10 +69,10 @@ static void sender_gives_up_first(void)
     group_form(&group, true);
     struct tensor tensor = tensor_poisoned(view_flat(DTYPE_U8, 0, MIB));
     struct transfer transfer = {.kind = rank == 0 ? TRANSFER_SEND : TRANSFER_RECEIVE,
-                                      .communicator = group.communicator,
-                                      .peer = 1 - rank,
-                                      .source = tensor.operand,
-                                      .target = tensor.operand};
+                                .communicator = group.communicator,
+                                .peer = 1 - rank,
+                                .source = tensor.operand,
+                                .target = tensor.operand};
     group_meet(&group);
     for (int turn = 0; turn < rank_count; turn++) {
         if (turn == rank) {
