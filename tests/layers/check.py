@@ -211,9 +211,6 @@ def find_problems(root, build, folder="."):
     product = Product(root.resolve(), build.resolve())
     checks = (check_folders, check_order, check_circles)
     found = [problem for check in checks for problem in check(product)]
-    # An area whose layers are given as "unchecked" is passed over, unless it is asked for.
-    marked = [area for area in product.table.areas if f"{area.path}/unchecked" in area.levels]
-    found = [one for one in found if folder != "." or product.table.area(one[0]) not in marked]
     return list(dict.fromkeys(text for path, text in found if within(path, folder)))
 
 
