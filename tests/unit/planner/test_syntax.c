@@ -38,7 +38,8 @@ static const struct {
     {"torch.matmul(x, x)", "1:1: there is no op \"torch.matmul\"; did you mean \"matmul\"?"},
     {"linear(x)", "1:1: linear: weight is missing; it is called as linear(input, weight, bias=)"},
     {"cast(x, f32, input=x)", "1:1: cast: input is given twice"},
-    {"gather(x, 0, 1)", "1:1: gather: there are too many arguments; it is called as gather(input"},
+    {"all_reduce(x, 1)", "1:1: all_reduce: there are too many arguments; it is called as all_red"},
+    {"gather(x, 0, 1)", "1:14: gather: index must be a tensor, not an integer"},
     {"cast(x, float32)", "1:9: \"float32\" is not a type (f32, bf16, i64, u8, f8_e4m3, ...)"},
     {"zeros([2, 1.5])", "1:7: zeros: size must be a list of integers, but entry 1 of this list is "
                         "a real number"},
