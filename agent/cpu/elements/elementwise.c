@@ -65,7 +65,7 @@ bool elementwise_fill(struct device *device, const struct fill *fill, struct err
     const struct view *view = &fill->target.view;
     if (fill->kind == FILL_CONSTANT) {
         /* The source is one element, seen with strides of 0. */
-        _Alignas(8) char bytes[8];
+        _Alignas(8) char bytes[8] = {0};
         struct matrix element = matrix_dense(view->dtype, bytes, 1, 1);
         const struct scalar *first = &fill->first;
         tile_store(device, &element, widest_type(view->dtype),
