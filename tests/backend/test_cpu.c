@@ -1,5 +1,6 @@
 /* What only the CPU back end promises: its threads, its memory, and its transports. */
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -262,6 +263,56 @@ START_TEST(a_peer_killed_while_transferring_harms_no_survivor)
 }
 END_TEST
 
+static void give_up_on(struct group *group, enum transfer_kind kind, int peer,
+                       struct buffer *buffer, int64_t bytes)
+{
+    struct operand operand = {buffer, view_flat(DTYPE_U8, 0, bytes)};
+    struct transfer transfer = {kind, group->communicator, peer, REDUCTION_SUM, operand, operand};
+    abort_raise_soon();
+    while (PERFORM(COMMUNICATE, .transfers = &transfer, .transfer_count = 1))
+        continue;
+    require(failure.code == ERROR_CANCELLED, "%s", failure.message);
+}
+
+/* Rank 1 finds rank 0's first long message when rank 2 has filled rank 0's queue. If UCX had left
+ * its handshake until then, the answer would be stuck, and UCX 1.13 would abort as rank 1 closes.
+ */
+static void answer_meets_a_full_queue(void)
+{
+    struct group group = group_of_first(rank_count), others = {2, {0, 2}};
+    group_form(&group, false);
+    pid_t process = getpid(), processes[3];
+    group_share(&group, &process, processes, sizeof process);
+    struct buffer *buffer = allocate_touched(MIB);
+    if (rank == 0) {
+        kill(processes[1], SIGSTOP);
+        give_up_on(&group, TRANSFER_SEND, 1, buffer, MIB);
+    }
+    if (rank != 1)
+        group_meet(&others);
+    if (rank == 2) {
+        give_up_on(&group, TRANSFER_SEND, 0, buffer, 1);
+        kill(processes[1], SIGCONT);
+    }
+    group_meet(&group);
+    if (rank == 1)
+        give_up_on(&group, TRANSFER_RECEIVE, 0, buffer, MIB);
+    for (int turn = 1; turn <= rank_count; turn++) {
+        if (turn % rank_count == rank)
+            backend->communicators_close(device, &group.communicator, 1);
+        group_meet(&group);
+    }
+    require_success(backend->recover(device, &failure));
+    abort_lower();
+    backend->release(device, buffer);
+}
+
+START_TEST(closing_survives_a_peer_whose_queue_is_full)
+{
+    ranks_run(3, NULL, answer_meets_a_full_queue);
+}
+END_TEST
+
 static int count_network_sockets(void)
 {
     int count = 0;
@@ -322,5 +373,6 @@ void cpu_tests(TCase *tests)
     tcase_add_loop_test(tests, groups_work_over_tcp_and_over_mixed_transports, 0, 3);
     tcase_add_loop_test(tests, messages_outlive_their_senders_communicator, 0, 2);
     tcase_add_loop_test(tests, a_peer_killed_while_transferring_harms_no_survivor, 0, 4);
+    tcase_add_test(tests, closing_survives_a_peer_whose_queue_is_full);
     tcase_add_test(tests, one_node_needs_no_network_and_leaves_nothing);
 }

@@ -53,9 +53,15 @@ static void *start(struct message message, bool sending, uint64_t ticket, ucp_me
         .memh = registration,
     };
     size_t bytes = (size_t)message.bytes;
-    return sending ? ucp_tag_send_nbx(peer->endpoint, message.data, bytes, tag, &options)
-                   : ucp_tag_recv_nbx(message.communicator->worker, message.data, bytes, tag,
-                                      UINT64_MAX, &options);
+    if (!sending)
+        return ucp_tag_recv_nbx(message.communicator->worker, message.data, bytes, tag, UINT64_MAX,
+                                &options);
+    /* UCX leaves its handshake until a message needs an answer. Under load, the handshake's reply
+     * can be stuck behind a full queue, and UCX 1.13 aborts if the endpoint is closed then. So a
+     * greeting asks for an answer, which gets the handshake done while the queues are empty. */
+    if (message.channel == CHANNEL_GREETING)
+        return ucp_tag_send_sync_nbx(peer->endpoint, message.data, bytes, tag, &options);
+    return ucp_tag_send_nbx(peer->endpoint, message.data, bytes, tag, &options);
 }
 
 static struct message offer_of(struct request *request)
