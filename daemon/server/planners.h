@@ -8,12 +8,15 @@
 #include "daemon/cluster/cluster.h"
 
 struct planners {
-    uv_loop_t *loop;
-    /* Is called on the loop when a planning has been done. It may start another. */
+    uv_timer_t idle; /* expires when it is time to give the plannings' memory back to the system */
     void (*done)(uv_loop_t *loop, struct planning *planning);
     int busy;
 };
 
+/* `done` is called on the loop when a planning has been done, and may start another. The loop's
+ * owner closes the timer together with its other handles. */
+void planners_init(struct planners *planners, uv_loop_t *loop,
+                   void (*done)(uv_loop_t *loop, struct planning *planning));
 void planners_start(struct planners *planners, struct planning *planning);
 
 #endif

@@ -327,7 +327,7 @@ static bool restore(struct server *server, const struct server_options *given, s
     options.plan = start_planning;
     options.patience = PATIENCE;
     options.show_life = watchdog_feed;
-    server->planners = (struct planners){&server->loop, on_planned};
+    planners_init(&server->planners, &server->loop, on_planned);
     struct records records = {0};
     struct store *store = store_open(given->state_dir, &options, &records, error);
     server->writer = (struct writer){&server->loop, store, on_written};
