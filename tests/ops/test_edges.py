@@ -72,6 +72,13 @@ class EdgeTest(OpsTest):
         text = "return sgd(tensor([inf, 3]), ones(2), lr=1, weight_decay=tensor(0))"
         np.testing.assert_array_equal(self.client.run(text), [inf, 2])
 
+    def test_a_number_that_is_not_zero_is_a_true_condition(self):
+        for dtype in ("i64", "f32"):
+            program = self.client.prepare(f"return where(c, ones(2, dtype={dtype}), 7)")
+            for condition, expected in [(0.5, 1), (0.0, 7), (1e-60, 1), (nan, 1), (2, 1)]:
+                chosen = program.submit(inputs={"c": condition}).wait()
+                np.testing.assert_array_equal(chosen, [expected] * 2, f"{condition} {dtype}")
+
     def test_gradients(self):
         for text, upstream, operands, expected in EDGES:
             for seed, group in ((seed, group) for seed in SEEDS for group in GROUPS):

@@ -149,6 +149,11 @@ static bool infer_operation(struct planner *planner, struct node *node)
         has_tensor |= arguments[i].kind == VALUE_TENSOR;
     if (!has_tensor)
         return fold(planner, node, operation);
+    /* A formula reads its condition in the type of the choices, in which 0.5 could become 0. */
+    if (operation == OPERATION_WHERE && arguments[0].kind == VALUE_NUMBER)
+        number_derive(planner, OPERATION_NOT_EQUAL,
+                      (struct number[]){arguments[0].number, number_of_integer(0)},
+                      &arguments[0].number);
     enum dtype dtype =
         operation_compares(operation) ? DTYPE_BOOL : common_type(operation, arguments);
     return check_types(planner, operation, arguments) &&
