@@ -216,6 +216,27 @@ static bool evaluate_chain(struct evaluator *evaluator, const struct expression 
     return true;
 }
 
+/* Names let a program nest lists deeper than its text does, and lists are walked by recursion. */
+static bool evaluate_list(struct evaluator *evaluator, const struct expression *expression,
+                          bool words_first, struct value *list)
+{
+    list->items = ARENA_ARRAY(evaluator->planner->arena, struct value, expression->count);
+    list->count = expression->count;
+    for (size_t i = 0; i < list->count; i++) {
+        struct value *item = &list->items[i];
+        if (!evaluate(evaluator, expression->items[i].value, words_first, item))
+            return false;
+        list->may_vary |= value_may_vary(item);
+        if (item->kind == VALUE_LIST && item->depth >= list->depth)
+            list->depth = item->depth + 1;
+    }
+    if (list->depth < MAX_NESTING)
+        return true;
+    error_set(evaluator->planner->error, ERROR_INVALID, "the list is nested more than %d deep",
+              MAX_NESTING);
+    return fail_in(evaluator, NULL, expression->position);
+}
+
 static bool evaluate(struct evaluator *evaluator, const struct expression *expression,
                      bool words_first, struct value *value)
 {
@@ -231,14 +252,7 @@ static bool evaluate(struct evaluator *evaluator, const struct expression *expre
     case EXPRESSION_NAME:
         return evaluate_name(evaluator, expression, words_first, value);
     case EXPRESSION_LIST:
-        value->items = ARENA_ARRAY(planner->arena, struct value, expression->count);
-        value->count = expression->count;
-        for (size_t i = 0; i < expression->count; i++) {
-            if (!evaluate(evaluator, expression->items[i].value, words_first, &value->items[i]))
-                return false;
-            value->may_vary |= value_may_vary(&value->items[i]);
-        }
-        return true;
+        return evaluate_list(evaluator, expression, words_first, value);
     case EXPRESSION_CALL:
         if (!evaluate_call(evaluator, expression, value))
             return false;

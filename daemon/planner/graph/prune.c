@@ -15,8 +15,7 @@ static void mark_reads(struct node *node)
     for (int p = 0; p < MAX_PARAMETERS && !node->defined; p++) {
         const struct value *values;
         for (size_t i = 0, count = value_tensors(&node->arguments[p], &values); i < count; i++)
-            if (values[i].kind == VALUE_TENSOR)
-                values[i].tensor->is_read = true;
+            values[i].tensor->is_read = true;
     }
 }
 

@@ -52,7 +52,10 @@ size_t value_tensors(const struct value *argument, const struct value **values)
 {
     *values = argument->kind == VALUE_LIST ? argument->items : argument;
     size_t count = argument->kind == VALUE_LIST ? argument->count : 1;
-    return count > 0 && (*values)->kind == VALUE_TENSOR ? count : 0;
+    for (size_t i = 0; i < count; i++)
+        if ((*values)[i].kind != VALUE_TENSOR)
+            return 0;
+    return count;
 }
 
 bool value_may_vary(const struct value *value)

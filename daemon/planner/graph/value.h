@@ -40,6 +40,7 @@ struct value {
             struct value *items;
             size_t count;
             bool may_vary; /* some number in it may vary with the request */
+            int depth;     /* how many levels of lists the program has nested within it */
         };
         struct tensor *tensor;
         enum dtype dtype;
@@ -58,7 +59,7 @@ struct value value_of_integers(struct arena *arena, const int64_t *integers, siz
 /* Gives "a list", "a tensor" and so on, for messages. */
 const char *value_description(const struct value *value);
 /* Points at the tensors of an argument, and counts them. They are the argument itself, or the items
- * of a list that starts with a tensor. */
+ * of a list that has only tensors. */
 size_t value_tensors(const struct value *argument, const struct value **values);
 /* Whether it is or holds a number that varies with the request. */
 bool value_may_vary(const struct value *value);

@@ -49,6 +49,15 @@ START_TEST(lists_of_lists_cannot_multiply_without_bound)
 }
 END_TEST
 
+START_TEST(names_cannot_nest_lists_without_bound)
+{
+    world_start(2, GIB);
+    plan_of(repeated("a = 1", ";a = [a]", MAX_NESTING, ""));
+    expect_refusal(repeated("a = 1", ";a = [a]", MAX_NESTING + 1, ""),
+                   "the list is nested more than 200 deep");
+}
+END_TEST
+
 START_TEST(a_shard_that_no_rank_could_hold_is_refused)
 {
     world_start(2, 8 * MIB);
@@ -126,6 +135,7 @@ Suite *suite_build(void)
     tcase_add_test(tests, text_past_a_limit_is_refused);
     tcase_add_test(tests, too_many_ops_are_refused_before_any_is_placed);
     tcase_add_test(tests, lists_of_lists_cannot_multiply_without_bound);
+    tcase_add_test(tests, names_cannot_nest_lists_without_bound);
     tcase_add_test(tests, a_shard_that_no_rank_could_hold_is_refused);
     tcase_add_test(tests, the_largest_group_is_planned_where_its_steps_are_few);
     tcase_add_test(tests, millions_of_transfers_are_refused);

@@ -43,6 +43,7 @@ static const struct {
     {"cast(x, float32)", "1:9: \"float32\" is not a type (f32, bf16, i64, u8, f8_e4m3, ...)"},
     {"zeros([2, 1.5])", "1:7: zeros: size must be a list of integers, but entry 1 of this list is "
                         "a real number"},
+    {"return tensor([x, 1])", "1:8: tensor: the data must be numbers in lists of equal length"},
     {"cat([])", "1:5: cat: tensors must be a list of tensors, not a list of 0 entries"},
     {"return (x, x)", "1:1: a tensor is needed here, not a list; write tensor([...]) for a list of "
                       "numbers, and several tensors without brackets"},
