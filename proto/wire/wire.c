@@ -312,3 +312,13 @@ bool wire_read_box(const Wire__Box *message, const struct shape *shape, struct b
     }
     return true;
 }
+
+Wire__Scalar *wire_scalar(struct arena *arena, double real, int64_t integer, uint32_t parameter)
+{
+    Wire__Scalar *scalar = WIRE_NEW(arena, wire__scalar);
+    scalar->kept_case = WIRE__SCALAR__KEPT_REAL;
+    scalar->real = real;
+    scalar->integer = integer;
+    scalar->parameter = parameter;
+    return scalar;
+}

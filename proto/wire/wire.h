@@ -68,6 +68,7 @@ void *wire_unpack(struct arena *arena, const ProtobufCMessageDescriptor *descrip
                   const void *data, size_t size);
 
 void *wire_copy(struct arena *arena, const ProtobufCMessage *message);
+Wire__Scalar *wire_scalar(struct arena *arena, double real, int64_t integer, uint32_t parameter);
 
 /* Makes a message of the given type with its defaults, as in WIRE_NEW(arena, wire__box). */
 void *wire_new(struct arena *arena, const ProtobufCMessageDescriptor *descriptor);

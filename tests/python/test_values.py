@@ -68,6 +68,15 @@ class Values(ClusterTest):
         big = self.client.run("return x + a", x=np.int64([0]), a=2**63 - 1)
         self.assert_same(big, np.int64([2**63 - 1]))
 
+    def test_a_number_that_is_zero_keeps_its_sign(self):
+        x = np.array([1, -2], np.float32)
+        for text in "x / a", "x / full([2], a)", "1 / (x * a)", "x / -(-a)":
+            for a in 0.0, -0.0, 0.0:
+                with self.subTest(text=text, a=a):
+                    want = x * np.copysign(np.inf, a, dtype=np.float32)
+                    self.assert_same(self.client.run(f"return {text}", x=x, a=a), want)
+        self.assert_same(self.client.run("return x / -0.0", x=x), x * -np.inf)
+
     def test_a_string_names_a_tensor_and_is_never_program_text(self):
         name = "a `b`; return *"
         self.client.run("store t = arange(3)", t=name)

@@ -243,12 +243,9 @@ bool plan_bind(struct arena *arena, const struct plan *plan, const Wire__Program
             !have_same_type(&known[i], &derivation->result) ||
             (derivation->is_fixed && bits_of(&known[i]) != bits_of(&derivation->result)))
             return false;
-        if (!derivation->parameter)
-            continue;
-        Wire__Scalar *scalar = parameters[derivation->parameter - 1] =
-            WIRE_NEW(arena, wire__scalar);
-        scalar->real = known[i].real;
-        scalar->integer = known[i].integer;
+        if (derivation->parameter)
+            parameters[derivation->parameter - 1] =
+                wire_scalar(arena, known[i].real, known[i].integer, 0);
     }
     run->parameters = parameters;
     run->n_parameters = plan->parameter_count;

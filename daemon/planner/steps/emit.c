@@ -39,14 +39,6 @@ static void set_instructions(struct builder *builder, struct step *step,
     step->instruction_count = count;
 }
 
-static Wire__Scalar *scalar_message(struct builder *builder, struct scalar scalar)
-{
-    Wire__Scalar *message = WIRE_NEW(builder->arena, wire__scalar);
-    message->real = scalar.real;
-    message->integer = scalar.integer;
-    return message;
-}
-
 void emit_copy(struct builder *builder, const struct part *target, const struct part *source)
 {
     if (is_dropped(builder, target))
@@ -237,9 +229,9 @@ void emit_fill(struct builder *builder, const struct fill_source *source, const 
     struct step *step = add_step(builder, "fill", WIRE__STEP__ACTION_FILL, target, 0, 1);
     Wire__Fill *fill = step->fill = WIRE_NEW(builder->arena, wire__fill);
     fill->kind = source->kind;
-    fill->first = scalar_message(builder, source->first);
-    fill->step = scalar_message(builder, source->step);
-    fill->first->parameter = source->first_parameter;
+    fill->first = wire_scalar(builder->arena, source->first.real, source->first.integer,
+                              source->first_parameter);
+    fill->step = wire_scalar(builder->arena, source->step.real, source->step.integer, 0);
     fill->seed = source->seed;
     fill->seed_parameter = source->seed_parameter;
     fill->fresh = source->is_fresh;

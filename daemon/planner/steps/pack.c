@@ -57,12 +57,10 @@ static Wire__Instruction *instruction_message(struct arena *arena, struct instru
     message->n_arguments = operation_arguments(operation);
     message->arguments = (uint32_t *)instruction->arguments;
     message->index = operation == OPERATION_CONSTANT ? 0 : instruction->index;
-    if (operation == OPERATION_CONSTANT || operation == OPERATION_POSITION) {
-        message->constant = WIRE_NEW(arena, wire__scalar);
-        message->constant->real = instruction->constant.real;
-        message->constant->integer = instruction->constant.integer;
-        message->constant->parameter = operation == OPERATION_CONSTANT ? instruction->index : 0;
-    }
+    if (operation == OPERATION_CONSTANT || operation == OPERATION_POSITION)
+        message->constant =
+            wire_scalar(arena, instruction->constant.real, instruction->constant.integer,
+                        operation == OPERATION_CONSTANT ? instruction->index : 0);
     return message;
 }
 

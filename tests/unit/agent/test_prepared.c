@@ -225,9 +225,7 @@ static bool note_step(const struct step *step, struct error *failure)
 
 static Wire__Scalar *scalar_of(double real, int64_t integer, uint32_t parameter)
 {
-    Wire__Scalar *scalar = WIRE_NEW(&arena, wire__scalar);
-    *scalar = (Wire__Scalar){scalar->base, real, integer, parameter};
-    return scalar;
+    return wire_scalar(&arena, real, integer, parameter);
 }
 
 static Wire__Fill *add_fill(void)
