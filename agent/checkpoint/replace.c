@@ -31,28 +31,27 @@ struct change {
     const char *name, *source;
 };
 
-struct planning {
+struct agenda {
     struct replacement *replacement;
     const struct destination *destination;
     struct index old_index;
     bool has_index; /* the folder has one after the changes so far */
 };
 
-static void add(struct planning *planning, enum change_kind kind, const char *name,
-                const char *source)
+static void add(struct agenda *agenda, enum change_kind kind, const char *name, const char *source)
 {
-    struct replacement *replacement = planning->replacement;
-    *ARENA_APPEND(planning->destination->arena, replacement->changes, replacement->count) =
+    struct replacement *replacement = agenda->replacement;
+    *ARENA_APPEND(agenda->destination->arena, replacement->changes, replacement->count) =
         (struct change){kind, name, source};
 }
 
 /* Adds a change that alters which files the readers take. */
-static void add_switch(struct planning *planning, enum change_kind kind, const char *name,
+static void add_switch(struct agenda *agenda, enum change_kind kind, const char *name,
                        const char *source)
 {
-    add(planning, CHANGE_SYNC, NULL, NULL);
-    add(planning, kind, name, source);
-    add(planning, CHANGE_SYNC, NULL, NULL);
+    add(agenda, CHANGE_SYNC, NULL, NULL);
+    add(agenda, kind, name, source);
+    add(agenda, CHANGE_SYNC, NULL, NULL);
 }
 
 /* File 0 is the old single file, and the new ones count from 1. */
@@ -101,63 +100,63 @@ bool replacement_write_index(const struct replacement *replacement,
 }
 
 /* Afterwards the folder has an old single file only if a new one replaces it, and then no index. */
-static bool plan_old_file(struct planning *planning, bool index_is_whole, struct error *error)
+static bool plan_old_file(struct agenda *agenda, bool index_is_whole, struct error *error)
 {
-    const struct destination *destination = planning->destination;
+    const struct destination *destination = agenda->destination;
     const struct weight_names *names = &destination->names;
     if (!exists(destination->folder, names->file))
         return true;
-    bool is_unused = faccessat(destination->folder, names->file, F_OK, 0) != 0 ||
-                     (names->index_is_first && index_is_whole &&
-                      !index_lists(&planning->old_index, names->file));
+    bool is_unused =
+        faccessat(destination->folder, names->file, F_OK, 0) != 0 ||
+        (names->index_is_first && index_is_whole && !index_lists(&agenda->old_index, names->file));
     if (!is_unused && !destination->has_index) {
-        if (planning->has_index)
-            add_switch(planning, CHANGE_REMOVE, names->index, NULL);
-        planning->has_index = false;
+        if (agenda->has_index)
+            add_switch(agenda, CHANGE_REMOVE, names->index, NULL);
+        agenda->has_index = false;
         return true;
     }
     const struct indexed_file old = {path_join(destination->arena, destination->path, names->file),
-                                     interim_name(planning->replacement, destination, 0)};
+                                     interim_name(agenda->replacement, destination, 0)};
     if (!is_unused &&
-        index_write(destination->dirs, planning->replacement->staging, "old", &old, 1, error)) {
-        add(planning, CHANGE_LINK, old.name, old.path);
-        add_switch(planning, CHANGE_MOVE, names->index, "old");
+        index_write(destination->dirs, agenda->replacement->staging, "old", &old, 1, error)) {
+        add(agenda, CHANGE_LINK, old.name, old.path);
+        add_switch(agenda, CHANGE_MOVE, names->index, "old");
     } else if (!is_unused && error->code != ERROR_INVALID) {
         /* What is not safetensors, such as a Git LFS pointer, is no checkpoint to keep whole. */
         return false;
     }
-    add_switch(planning, CHANGE_REMOVE, names->file, NULL);
+    add_switch(agenda, CHANGE_REMOVE, names->file, NULL);
     return true;
 }
 
-static bool plan_new_files(struct planning *planning, struct error *error)
+static bool plan_new_files(struct agenda *agenda, struct error *error)
 {
-    const struct destination *destination = planning->destination;
-    const struct replacement *replacement = planning->replacement;
+    const struct destination *destination = agenda->destination;
+    const struct replacement *replacement = agenda->replacement;
     const char *index = destination->names.index;
-    if (!planning->has_index && !destination->has_index) {
-        add(planning, CHANGE_MOVE, destination->names.file, destination->names.file);
-        add(planning, CHANGE_SYNC, NULL, NULL);
+    if (!agenda->has_index && !destination->has_index) {
+        add(agenda, CHANGE_MOVE, destination->names.file, destination->names.file);
+        add(agenda, CHANGE_SYNC, NULL, NULL);
         return true;
     }
     for (size_t i = 0; i < destination->file_count; i++)
-        add(planning, CHANGE_LINK, interim_name(replacement, destination, i + 1),
+        add(agenda, CHANGE_LINK, interim_name(replacement, destination, i + 1),
             path_join(destination->arena, replacement->staging_path,
                       destination_file_name(destination, i)));
-    add_switch(planning, CHANGE_MOVE, index, "interim");
+    add_switch(agenda, CHANGE_MOVE, index, "interim");
     for (size_t i = 0; i < destination->file_count; i++)
-        add(planning, CHANGE_MOVE, destination_file_name(destination, i),
+        add(agenda, CHANGE_MOVE, destination_file_name(destination, i),
             destination_file_name(destination, i));
-    add_switch(planning, destination->has_index ? CHANGE_MOVE : CHANGE_REMOVE, index, index);
+    add_switch(agenda, destination->has_index ? CHANGE_MOVE : CHANGE_REMOVE, index, index);
     for (size_t number = 0; number <= destination->file_count; number++)
-        add(planning, CHANGE_TIDY, interim_name(replacement, destination, number), NULL);
+        add(agenda, CHANGE_TIDY, interim_name(replacement, destination, number), NULL);
     return write_new_index(replacement, destination, "interim", true, error);
 }
 
 /* The old checkpoint's shards go, and so do those that earlier saves left behind. */
-static bool plan_tidying(struct planning *planning, struct error *error)
+static bool plan_tidying(struct agenda *agenda, struct error *error)
 {
-    const struct destination *destination = planning->destination;
+    const struct destination *destination = agenda->destination;
     const char **names;
     size_t count;
     if (!folder_list(destination->arena, destination->folder, &names, &count))
@@ -165,39 +164,39 @@ static bool plan_tidying(struct planning *planning, struct error *error)
     for (size_t i = 0; i < count; i++) {
         bool is_old = is_interim(destination, names[i]) ||
                       is_shard_name(destination->names.stem, names[i]) ||
-                      (index_lists(&planning->old_index, names[i]) &&
+                      (index_lists(&agenda->old_index, names[i]) &&
                        path_has_suffix(names[i], ".safetensors"));
-        if (is_old && !exists(planning->replacement->staging, names[i]))
-            add(planning, CHANGE_TIDY, names[i], NULL);
+        if (is_old && !exists(agenda->replacement->staging, names[i]))
+            add(agenda, CHANGE_TIDY, names[i], NULL);
     }
     return true;
 }
 
 /* Some file systems have no permissions to set, which is no reason to lose a checkpoint. */
-static void inherit_permissions(const struct planning *planning)
+static void inherit_permissions(const struct agenda *agenda)
 {
-    const struct destination *destination = planning->destination;
+    const struct destination *destination = agenda->destination;
     struct stat status;
     if (fstatat(destination->folder, destination->names.file, &status, 0) != 0 &&
-        (planning->old_index.file_count == 0 ||
-         fstatat(destination->folder, planning->old_index.files[0], &status, 0) != 0))
+        (agenda->old_index.file_count == 0 ||
+         fstatat(destination->folder, agenda->old_index.files[0], &status, 0) != 0))
         return;
     for (size_t i = 0; S_ISREG(status.st_mode) && i < destination->file_count; i++)
-        (void)!fchmodat(planning->replacement->staging, destination_file_name(destination, i),
+        (void)!fchmodat(agenda->replacement->staging, destination_file_name(destination, i),
                         (status.st_mode & ACCESSPERMS) | S_IRUSR, 0);
 }
 
 static bool plan(struct replacement *replacement, const struct destination *destination,
                  struct error *error)
 {
-    struct planning planning = {replacement, destination,
-                                .has_index = exists(destination->folder, destination->names.index)};
+    struct agenda agenda = {replacement, destination,
+                            .has_index = exists(destination->folder, destination->names.index)};
     replacement->changes = NULL;
     replacement->count = 0;
-    bool index_is_whole = destination_has_whole_index(destination, &planning.old_index);
-    inherit_permissions(&planning);
-    return plan_old_file(&planning, index_is_whole, error) && plan_new_files(&planning, error) &&
-           plan_tidying(&planning, error);
+    bool index_is_whole = destination_has_whole_index(destination, &agenda.old_index);
+    inherit_permissions(&agenda);
+    return plan_old_file(&agenda, index_is_whole, error) && plan_new_files(&agenda, error) &&
+           plan_tidying(&agenda, error);
 }
 
 /* Gives the second name to a copy, where the file system or the file's owner allows no link. */

@@ -90,10 +90,7 @@ static bool send_registration(struct control *control)
     body.cluster = control->cluster;
     body.standing = &control->standing;
     body.values = mailbox_lasting_values(control->mailbox, agent->memory, &body.n_values);
-    Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
-    message.body_case = WIRE__TO_DAEMON__BODY_REGISTRATION;
-    message.registration = &body;
-    bool sent = send_message(control, &message);
+    bool sent = send_message(control, WIRE_TO_DAEMON(REGISTRATION, .registration = &body));
     free(body.values);
     return sent;
 }
@@ -107,23 +104,11 @@ static bool send_heartbeat(struct control *control)
     body.memory_used = memory_used(control->agent->memory);
     if (control->agent->backend->communicators_lingering)
         body.lingering_communicators = (uint32_t)control->agent->backend->communicators_lingering();
-    Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
-    message.body_case = WIRE__TO_DAEMON__BODY_HEARTBEAT;
-    message.heartbeat = &body;
     struct arena arena = {0};
     errands_list_stalls(control->agent->errands, &arena, &body);
-    bool sent = send_message(control, &message);
+    bool sent = send_message(control, WIRE_TO_DAEMON(HEARTBEAT, .heartbeat = &body));
     arena_free(&arena);
     return sent;
-}
-
-static void send_goodbye(struct control *control)
-{
-    Wire__Empty body = WIRE__EMPTY__INIT;
-    Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
-    message.body_case = WIRE__TO_DAEMON__BODY_GOODBYE;
-    message.goodbye = &body;
-    send_message(control, &message);
 }
 
 /* Returns false if something is left for when the socket has room. */
@@ -340,7 +325,7 @@ enum control_end control_serve(struct control *control)
         mailbox_send_reports(control->mailbox, control->uplink.socket);
     /* The agent says goodbye even if it has had no Welcome, since one may be on its way. */
     if (control->end != CONTROL_REJECTED && control->end != CONTROL_MISCONFIGURED)
-        send_goodbye(control);
+        send_message(control, WIRE_TO_DAEMON(GOODBYE, .goodbye = WIRE_EMPTY));
     uplink_close(&control->uplink);
     tasks_abandon_all(control->tasks);
     pthread_mutex_unlock(&control->lock);

@@ -124,10 +124,7 @@ static void on_run(struct executor *executor, struct order *order)
     done.run = request->id;
     done.nanoseconds = clock_nanoseconds() - start;
     agent->run = 0;
-    Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
-    message.body_case = WIRE__TO_DAEMON__BODY_DONE;
-    message.done = &done;
-    report(executor, order, &message);
+    report(executor, order, WIRE_TO_DAEMON(DONE, .done = &done));
     if (executor->run.plan && executor->run.request == request) {
         executor->run_arena = order->arena;
         order->arena = (struct arena){0};
@@ -155,10 +152,7 @@ static void on_open(struct executor *executor, struct order *order)
         note_failure(executor, "opening communicator", body.communicator, &error);
         body.failure = wire_failure(&order->arena, &error);
     }
-    Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
-    message.body_case = WIRE__TO_DAEMON__BODY_CARD;
-    message.card = &body;
-    report(executor, order, &message);
+    report(executor, order, WIRE_TO_DAEMON(CARD, .card = &body));
 }
 
 /* A failure lasts until the next abort, after which the back end may be asked to work again. */

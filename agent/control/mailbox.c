@@ -308,11 +308,8 @@ void mailbox_report_task(struct mailbox *mailbox, struct order *order, Wire__Don
         done->failure = wire_failure(&order->arena, failure);
     }
     done->run = order->message->run->id;
-    Wire__ToDaemon message = WIRE__TO_DAEMON__INIT;
-    message.body_case = WIRE__TO_DAEMON__BODY_DONE;
-    message.done = done;
     pthread_mutex_lock(&mailbox->lock);
-    add_report(mailbox, order, &message);
+    add_report(mailbox, order, WIRE_TO_DAEMON(DONE, .done = done));
     pthread_mutex_unlock(&mailbox->lock);
     mailbox_ring(mailbox);
 }

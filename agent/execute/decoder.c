@@ -97,15 +97,15 @@ const struct membership *decode_communicator(struct decoder *decoder, uint32_t p
 {
     const Wire__Run *request = decoder->request;
     const struct membership *membership = NULL;
-    if (position < request->n_communicators && position < decoder->seat_count)
+    if (position < request->n_communicators && position < decoder->checked_count)
         membership = communicators_find(decoder->communicators, request->communicators[position]);
     if (!require(membership && membership->connected,
                  "a transfer's communicator is unknown, or not connected", error))
         return NULL;
-    struct seat *seat = &decoder->seats[position];
-    if (seat->size == 0)
-        *seat = (struct seat){membership->member, membership->size};
-    bool is_same = seat->member == membership->member && seat->size == membership->size;
+    struct membership *checked = &decoder->checked[position];
+    if (checked->size == 0)
+        *checked = (struct membership){.member = membership->member, .size = membership->size};
+    bool is_same = checked->member == membership->member && checked->size == membership->size;
     return require(is_same, "a communicator has other members than in an earlier run", error)
                ? membership
                : NULL;

@@ -7,11 +7,6 @@
 #include "agent/execute/communicators.h"
 #include "agent/execute/slot.h"
 
-/* This rank's place in a communicator. A step is checked for it once, so it may not change. */
-struct seat {
-    int member, size;
-};
-
 struct decoder {
     /* These two belong to the run at hand. */
     const Wire__Run *request;
@@ -23,8 +18,10 @@ struct decoder {
     struct slot *slots;  /* one for each of the plan's buffers */
     struct slot **used;  /* those that steps have used so far, in order of first use */
     size_t slot_count, used_count;
-    struct seat *seats; /* one for each of Run.communicators, zeroed until a step uses it */
-    size_t seat_count;
+    /* For each of Run.communicators, the membership that steps were checked for, or zeroes. Later
+     * runs must have the same member and size. */
+    struct membership *checked;
+    size_t checked_count;
 };
 
 enum use {

@@ -17,7 +17,8 @@ struct candidate {
     const struct candidate *earliest; /* none before this one is live at the same time */
 };
 
-struct survey {
+/* The memory that a run holds with the arenas made so far, and the temporaries that are left. */
+struct packing {
     uint32_t commit;
     int64_t peak;
     /* For each step, how many more bytes are held during it than during the step before. */
@@ -58,16 +59,16 @@ static int64_t find_peak(const int64_t *growth, uint32_t commit, uint32_t *step)
     return peak;
 }
 
-static void find_candidates(struct survey *survey, struct slot **slots, size_t count)
+static void find_candidates(struct packing *packing, struct slot **slots, size_t count)
 {
-    const struct candidate *earliest = survey->candidates;
-    survey->count = 0;
+    const struct candidate *earliest = packing->candidates;
+    packing->count = 0;
     for (size_t i = 0; i < count; i++) {
         struct slot *slot = slots[i];
         if (slot->arena || slot->last == NO_STEP ||
             (i + MOST_NEIGHBOURS < count && slots[i + MOST_NEIGHBOURS]->first <= slot->last))
             continue;
-        struct candidate *candidate = &survey->candidates[survey->count++];
+        struct candidate *candidate = &packing->candidates[packing->count++];
         *candidate = (struct candidate){slot, room_for(slot), -1};
         while (earliest->slot->last < slot->first)
             earliest++;
@@ -100,14 +101,14 @@ static int compare_sizes(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-static void place_largest_first(const struct survey *survey, struct arena *scratch)
+static void place_largest_first(const struct packing *packing, struct arena *scratch)
 {
-    struct candidate **order = ARENA_ARRAY(scratch, struct candidate *, survey->count);
-    for (size_t i = 0; i < survey->count; i++)
-        order[i] = &survey->candidates[i];
-    qsort(order, survey->count, sizeof(struct candidate *), compare_sizes);
-    for (size_t i = 0; i < survey->count; i++)
-        place(order[i], survey->candidates + survey->count);
+    struct candidate **order = ARENA_ARRAY(scratch, struct candidate *, packing->count);
+    for (size_t i = 0; i < packing->count; i++)
+        order[i] = &packing->candidates[i];
+    qsort(order, packing->count, sizeof(struct candidate *), compare_sizes);
+    for (size_t i = 0; i < packing->count; i++)
+        place(order[i], packing->candidates + packing->count);
 }
 
 static bool admits(const struct proposal *proposal, const struct candidate *candidate)
@@ -117,34 +118,34 @@ static bool admits(const struct proposal *proposal, const struct candidate *cand
 }
 
 /* Fills in the proposal's members and arena, and the growth that a run would have with it. */
-static void weigh(struct survey *survey, struct proposal *proposal)
+static void weigh(struct packing *packing, struct proposal *proposal)
 {
     struct slot *arena = &proposal->arena;
     *arena = (struct slot){.first = NO_STEP};
     proposal->members = 0;
-    memcpy(survey->trial_growth, survey->growth, (survey->commit + 2) * sizeof(int64_t));
-    for (size_t i = 0; i < survey->count; i++) {
-        const struct candidate *candidate = &survey->candidates[i];
+    memcpy(packing->trial_growth, packing->growth, (packing->commit + 2) * sizeof(int64_t));
+    for (size_t i = 0; i < packing->count; i++) {
+        const struct candidate *candidate = &packing->candidates[i];
         if (!admits(proposal, candidate))
             continue;
         proposal->members++;
-        add_life(survey->trial_growth, survey->commit, candidate->slot, -candidate->bytes);
+        add_life(packing->trial_growth, packing->commit, candidate->slot, -candidate->bytes);
         arena->buffer.bytes = max64(arena->buffer.bytes, candidate->offset + candidate->bytes);
         arena->first = (uint32_t)min64(arena->first, candidate->slot->first);
         arena->last = (uint32_t)max64(arena->last, candidate->slot->last);
     }
-    add_life(survey->trial_growth, survey->commit, arena, arena->buffer.bytes);
+    add_life(packing->trial_growth, packing->commit, arena, arena->buffer.bytes);
 }
 
 /* Lowers the ceiling until the run stays within its peak, and else gives a proposal with no member.
  * If the first attempt passes the peak, `worst_step` is where it passes it most. */
-static struct proposal propose(struct survey *survey, uint32_t deadline, uint32_t *worst_step)
+static struct proposal propose(struct packing *packing, uint32_t deadline, uint32_t *worst_step)
 {
     struct proposal proposal = {INT64_MAX, deadline};
     for (int attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
         uint32_t step = 0;
-        weigh(survey, &proposal);
-        int64_t excess = find_peak(survey->trial_growth, survey->commit, &step) - survey->peak;
+        weigh(packing, &proposal);
+        int64_t excess = find_peak(packing->trial_growth, packing->commit, &step) - packing->peak;
         if (excess <= 0)
             return proposal;
         if (attempt == 0)
@@ -155,20 +156,20 @@ static struct proposal propose(struct survey *survey, uint32_t deadline, uint32_
 }
 
 /* An arena that is too large can shrink, or it can go before the step at which it is in the way. */
-static bool add_arena(struct survey *survey, struct slot *arena)
+static bool add_arena(struct packing *packing, struct slot *arena)
 {
     uint32_t worst_step = 0;
-    struct proposal best = propose(survey, NO_STEP, &worst_step);
-    struct proposal brief = propose(survey, worst_step, &worst_step);
+    struct proposal best = propose(packing, NO_STEP, &worst_step);
+    struct proposal brief = propose(packing, worst_step, &worst_step);
     if (brief.members > best.members)
         best = brief;
     if (best.members < 2)
         return false;
-    weigh(survey, &best);
-    memcpy(survey->growth, survey->trial_growth, (survey->commit + 2) * sizeof(int64_t));
+    weigh(packing, &best);
+    memcpy(packing->growth, packing->trial_growth, (packing->commit + 2) * sizeof(int64_t));
     *arena = best.arena;
-    for (size_t i = 0; i < survey->count; i++) {
-        const struct candidate *candidate = &survey->candidates[i];
+    for (size_t i = 0; i < packing->count; i++) {
+        const struct candidate *candidate = &packing->candidates[i];
         if (admits(&best, candidate)) {
             candidate->slot->arena = arena;
             candidate->slot->offset = candidate->offset;
@@ -181,7 +182,7 @@ size_t offsets_assign(struct slot **slots, size_t count, uint32_t commit,
                       struct slot arenas[MAX_DEVICE_ARENAS])
 {
     struct arena scratch = {0};
-    struct survey survey = {
+    struct packing packing = {
         .commit = commit,
         .growth = ARENA_ARRAY(&scratch, int64_t, commit + 2),
         .trial_growth = ARENA_ARRAY(&scratch, int64_t, commit + 2),
@@ -189,13 +190,13 @@ size_t offsets_assign(struct slot **slots, size_t count, uint32_t commit,
     };
     for (size_t i = 0; i < count; i++)
         if (!slot_borrows(slots[i]))
-            add_life(survey.growth, commit, slots[i], room_for(slots[i]));
-    survey.peak = find_peak(survey.growth, commit, &(uint32_t){0});
+            add_life(packing.growth, commit, slots[i], room_for(slots[i]));
+    packing.peak = find_peak(packing.growth, commit, &(uint32_t){0});
     size_t made = 0;
     do {
-        find_candidates(&survey, slots, count);
-        place_largest_first(&survey, &scratch);
-    } while (add_arena(&survey, &arenas[made]) && ++made < MAX_DEVICE_ARENAS);
+        find_candidates(&packing, slots, count);
+        place_largest_first(&packing, &scratch);
+    } while (add_arena(&packing, &arenas[made]) && ++made < MAX_DEVICE_ARENAS);
     arena_free(&scratch);
     return made;
 }

@@ -73,8 +73,8 @@ struct plan *plan_create(struct arena *arena, struct arena *scratch, const Wire_
         .slots = ARENA_ARRAY(arena, struct slot, most_slots),
         .used = ARENA_ARRAY(arena, struct slot *, message->n_buffers),
         .slot_count = message->n_buffers,
-        .seats = ARENA_ARRAY(arena, struct seat, request->n_communicators),
-        .seat_count = request->n_communicators,
+        .checked = ARENA_ARRAY(arena, struct membership, request->n_communicators),
+        .checked_count = request->n_communicators,
     };
     for (size_t i = 0; i < message->n_buffers; i++)
         add_slot(plan, message->buffers[i]);

@@ -54,9 +54,9 @@ static void forget_peer(struct cluster *cluster, struct peer *peer, bool said_go
     peer_release(cluster, peer);
 }
 
-static void begin_event(struct cluster *cluster, struct arena *arena, int64_t now)
+static void begin_event(struct cluster *cluster, int64_t now)
 {
-    cluster->arena = arena;
+    cluster->arena = &cluster->event_arena;
     cluster->now = now;
 }
 
@@ -108,8 +108,7 @@ static void refuse_version(struct cluster *cluster, struct peer *peer,
 void cluster_receive(struct cluster *cluster, int64_t now, uint64_t id, unsigned rights,
                      const void *data, size_t size)
 {
-    struct arena arena = {0};
-    begin_event(cluster, &arena, now);
+    begin_event(cluster, now);
     struct peer *peer = peer_of(cluster, id);
 
     const Wire__ToDaemon *message =
@@ -130,32 +129,25 @@ void cluster_receive(struct cluster *cluster, int64_t now, uint64_t id, unsigned
 
 void cluster_forget(struct cluster *cluster, int64_t now, uint64_t id)
 {
-    struct arena arena = {0};
-    begin_event(cluster, &arena, now);
+    begin_event(cluster, now);
     forget_peer(cluster, peer_of(cluster, id), false);
     end_event(cluster);
 }
 
 void cluster_probe(struct cluster *cluster, int64_t now, uint64_t id)
 {
-    struct arena arena = {0};
-    begin_event(cluster, &arena, now);
+    begin_event(cluster, now);
     struct peer *peer = peer_of(cluster, id);
-    Wire__Reply to_client = WIRE__REPLY__INIT;
-    Wire__ToAgent to_agent = WIRE__TO_AGENT__INIT;
-    to_agent.body_case = WIRE__TO_AGENT__BODY_PING;
-    to_agent.ping = WIRE_NEW(&arena, wire__empty);
     if (peer->rank)
-        rank_send(cluster, peer->rank, &to_agent);
+        rank_send(cluster, peer->rank, WIRE_TO_AGENT(PING, .ping = WIRE_EMPTY));
     else
-        peer_reply(cluster, peer, 0, &to_client);
+        peer_reply(cluster, peer, 0, &(Wire__Reply)WIRE__REPLY__INIT);
     end_event(cluster);
 }
 
 void cluster_tick(struct cluster *cluster, int64_t now)
 {
-    struct arena arena = {0};
-    begin_event(cluster, &arena, now);
+    begin_event(cluster, now);
     /* The heartbeats of that time are still in the socket, so the agents are not to blame. */
     for (int number = 0; now - cluster->last_tick > SUSPENSION_MS && number < cluster->rank_count;
          number++)
@@ -181,8 +173,7 @@ void cluster_tick(struct cluster *cluster, int64_t now)
 
 bool cluster_announce(struct cluster *cluster, int64_t now)
 {
-    struct arena arena = {0};
-    begin_event(cluster, &arena, now);
+    begin_event(cluster, now);
     bool is_revision = cluster->lineage.is_being_written;
     standing_announce(cluster);
     end_event(cluster);
@@ -196,8 +187,7 @@ bool cluster_is_announcing(const struct cluster *cluster)
 
 void cluster_written(struct cluster *cluster, int64_t now, const struct error *error)
 {
-    struct arena arena = {0};
-    begin_event(cluster, &arena, now);
+    begin_event(cluster, now);
     records_written(cluster, error);
     end_event(cluster);
 }
@@ -209,8 +199,7 @@ void cluster_plan(struct planning *planning)
 
 void cluster_planned(struct cluster *cluster, int64_t now, struct planning *planning)
 {
-    struct arena arena = {0};
-    begin_event(cluster, &arena, now);
+    begin_event(cluster, now);
     request_answer_check(cluster, planning);
     planning_finish(cluster, planning);
     end_event(cluster);
@@ -231,8 +220,7 @@ static void fail_jobs(struct cluster *cluster)
 
 void cluster_stop(struct cluster *cluster, int64_t now)
 {
-    struct arena arena = {0};
-    begin_event(cluster, &arena, now);
+    begin_event(cluster, now);
     fail_jobs(cluster);
     cluster->journal.next_lazy = now;
     end_event(cluster);
@@ -250,8 +238,7 @@ uint64_t cluster_next_job(const struct cluster *cluster)
 
 void cluster_destroy(struct cluster *cluster)
 {
-    struct arena arena = {0};
-    begin_event(cluster, &arena, cluster->now);
+    begin_event(cluster, cluster->now);
     /* Nothing is sent from here on, so the agents keep what they hold. */
     for (struct peer *peer = cluster->peers; peer; peer = peer->hh.next)
         peer->gone = true;
@@ -284,6 +271,6 @@ void cluster_destroy(struct cluster *cluster)
     plan_cache_clear(cluster);
     groups_destroy(cluster);
     ranks_destroy(cluster);
-    arena_free(&arena);
+    arena_free(cluster->arena);
     free(cluster);
 }

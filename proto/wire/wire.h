@@ -74,6 +74,18 @@ Wire__Scalar *wire_scalar(struct arena *arena, double real, int64_t integer, uin
 void *wire_new(struct arena *arena, const ProtobufCMessageDescriptor *descriptor);
 #define WIRE_NEW(arena, name) wire_new(arena, &name##__descriptor)
 
+/* Each of these points to a message that lasts until the end of the enclosing block, as in
+ * WIRE_TO_AGENT(FREE, .free = &ids). The fields outside the body are zero. */
+#define WIRE_EMPTY (&(Wire__Empty)WIRE__EMPTY__INIT)
+#define WIRE_TO_AGENT(BODY, ...)                                                                   \
+    (&(Wire__ToAgent){                                                                             \
+        {&wire__to_agent__descriptor}, .body_case = WIRE__TO_AGENT__BODY_##BODY, __VA_ARGS__})
+#define WIRE_TO_DAEMON(BODY, ...)                                                                  \
+    (&(Wire__ToDaemon){                                                                            \
+        {&wire__to_daemon__descriptor}, .body_case = WIRE__TO_DAEMON__BODY_##BODY, __VA_ARGS__})
+#define WIRE_REPLY(BODY, ...)                                                                      \
+    (&(Wire__Reply){{&wire__reply__descriptor}, .body_case = WIRE__REPLY__BODY_##BODY, __VA_ARGS__})
+
 /* These convert to and from the C types. Reading checks a message, which must not be missing. */
 Wire__Failure *wire_failure(struct arena *arena, const struct error *error);
 void wire_read_failure(const Wire__Failure *failure, struct error *error);

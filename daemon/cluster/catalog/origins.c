@@ -3,13 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/planner/checkpoint/slabs.h"
-
 enum {
     /* Known origins and others are counted apart, so that saves which fail can never crowd out a
      * known file. */
     MAX_KNOWN_ORIGINS = 16,
     MAX_OTHER_ORIGINS = 8,
+    /* No release has recorded a longer span, so a record with one is damaged. */
+    MAX_SPAN_BYTES = 64 << 20,
 };
 
 struct extent {
@@ -28,7 +28,7 @@ static int compare_extents(const void *left, const void *right)
 
 static bool is_possible(int64_t offset, int64_t bytes)
 {
-    return offset >= 0 && offset <= INT64_MAX / 2 && bytes > 0 && bytes <= MAX_FILE_STEP_BYTES;
+    return offset >= 0 && offset <= INT64_MAX / 2 && bytes > 0 && bytes <= MAX_SPAN_BYTES;
 }
 
 struct extents extents_of_reports(struct arena *arena, const struct plan *plan,

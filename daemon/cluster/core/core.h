@@ -14,7 +14,8 @@
 struct cluster {
     struct cluster_options options;
     int64_t now, last_tick;
-    struct arena *arena; /* lasts for the event at hand */
+    /* `arena` lasts for the event at hand. It points to `event_arena`, or to a caller's own. */
+    struct arena *arena, event_arena;
     /* The message that caused the event is in an arena that a job or a run may take over. */
     struct arena message_arena;
     uint64_t next_job;

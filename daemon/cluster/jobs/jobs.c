@@ -81,11 +81,8 @@ bool job_outlives_client(const struct job *job)
 
 void job_accept(struct cluster *cluster, struct job *job)
 {
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.body_case = WIRE__REPLY__BODY_ACCEPTED;
-    reply.accepted = job->id;
     if (!job->accepted && job->detached) {
-        peer_reply(cluster, job->peer, job->request_id, &reply);
+        peer_reply(cluster, job->peer, job->request_id, WIRE_REPLY(ACCEPTED, .accepted = job->id));
         job_note_change(cluster, job);
     }
     job->accepted = true;

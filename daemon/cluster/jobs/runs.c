@@ -53,9 +53,6 @@ static void send_run(struct cluster *cluster, const struct run *run, Wire__Run t
     task.writes = ids_of(cluster->arena, run->outputs, task.n_writes = plan->output_count);
     task.n_communicators = plan->communicator_count;
     task.communicators = ARENA_ARRAY(cluster->arena, uint64_t, task.n_communicators);
-    Wire__ToAgent message = WIRE__TO_AGENT__INIT;
-    message.body_case = WIRE__TO_AGENT__BODY_RUN;
-    message.run = &task;
     for (size_t r = 0; r < plan->rank_count; r++) {
         struct rank *rank = cluster->ranks[plan->ranks[r].rank];
         if (!run->is_task)
@@ -65,7 +62,7 @@ static void send_run(struct cluster *cluster, const struct run *run, Wire__Run t
                                         ? run->communicators[i]->id
                                         : 0;
         rank->run_count += !run->is_task;
-        rank_send(cluster, rank, &message);
+        rank_send(cluster, rank, WIRE_TO_AGENT(RUN, .run = &task));
     }
 }
 
@@ -117,7 +114,6 @@ void run_start(struct cluster *cluster, struct job *job, struct resident **found
                         .sent = cluster->now,
                         .is_task = is_task,
                         .reports_missing = plan->rank_count};
-
     if (!run->recipe->first_run)
         run->recipe->first_run = run->id;
     run->peer->references++;
@@ -151,11 +147,9 @@ void run_start(struct cluster *cluster, struct job *job, struct resident **found
 
 void rank_abandon_task(struct cluster *cluster, struct rank *rank, const struct run *run)
 {
-    Wire__ToAgent message = WIRE__TO_AGENT__INIT;
-    message.body_case = WIRE__TO_AGENT__BODY_ABANDON;
-    message.abandon = WIRE_NEW(cluster->arena, wire__ids);
-    *ARENA_APPEND(cluster->arena, message.abandon->ids, message.abandon->n_ids) = run->id;
-    rank_send(cluster, rank, &message);
+    Wire__Ids runs = WIRE__IDS__INIT;
+    *ARENA_APPEND(cluster->arena, runs.ids, runs.n_ids) = run->id;
+    rank_send(cluster, rank, WIRE_TO_AGENT(ABANDON, .abandon = &runs));
 }
 
 const struct run *run_blocker(const struct cluster *cluster, const struct run *run)

@@ -78,10 +78,8 @@ static bool complete_program(struct cluster *cluster, struct job *job, const str
     }
     struct arena *arena = cluster->arena;
     const struct plan *plan = run->recipe->plan;
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.body_case = WIRE__REPLY__BODY_UPLOAD;
-    reply.upload = WIRE_NEW(arena, wire__upload);
-    reply.upload->job = job->id;
+    Wire__Upload *upload = WIRE_NEW(arena, wire__upload);
+    upload->job = job->id;
     for (size_t i = 0; i < plan->write_count; i++) {
         const struct resident *room = run_value(run, plan->writes[i].value);
         const struct layout *layout = &room->layout;
@@ -92,10 +90,10 @@ static bool complete_program(struct cluster *cluster, struct job *job, const str
                 *ARENA_APPEND(arena, input->pieces, input->n_pieces) =
                     piece_on_agent(cluster, arena, room, layout->group->members.ranks[member],
                                    &layout->placement->shards[member].box);
-        *ARENA_APPEND(arena, reply.upload->inputs, reply.upload->n_inputs) = input;
+        *ARENA_APPEND(arena, upload->inputs, upload->n_inputs) = input;
     }
     job->state = JOB_UPLOADING;
-    peer_reply(cluster, job->peer, job->request_id, &reply);
+    peer_reply(cluster, job->peer, job->request_id, WIRE_REPLY(UPLOAD, .upload = upload));
     return true;
 }
 

@@ -15,7 +15,6 @@ enum {
     MAX_JOB_VALUES = 4096,
     FIRST_RETRY_MS = 100,
     MAX_DOUBLINGS = 8,
-
     MOST_SEARCH_PAUSE_MS = 60 * 60 * 1000,
 };
 

@@ -224,12 +224,9 @@ static bool complete_save(struct cluster *cluster, struct job *job, const struct
 static void end_save(struct cluster *cluster, struct job *job, const struct error *error)
 {
     struct save_progress *saving = job->kind_state;
-    if (!saving || !error)
-        return;
-    Wire__ToAgent message = WIRE__TO_AGENT__INIT;
-    message.body_case = WIRE__TO_AGENT__BODY_DISCARD;
-    message.discard = &saving->place;
-    rank_send(cluster, cluster->ranks[job->group->group.members.ranks[0]], &message);
+    if (saving && error)
+        rank_send(cluster, cluster->ranks[job->group->group.members.ranks[0]],
+                  WIRE_TO_AGENT(DISCARD, .discard = &saving->place));
 }
 
 const struct job_kind save_kind = {"save",

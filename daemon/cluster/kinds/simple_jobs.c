@@ -94,8 +94,7 @@ static bool plan_checkup_phase(struct survey *survey, struct job *job, struct er
     job->task.task_case = WIRE__RUN__TASK_CHECKUP;
     job->task.checkup = job->request->checkup;
     job->is_last_phase = true;
-    job->recipe =
-        recipe_create(survey, plan_of_task(&job->group->group, job->group->group.members));
+    job->recipe = recipe_of_task(survey, job->group->group.members);
     return true;
 }
 

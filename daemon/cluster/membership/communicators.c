@@ -35,14 +35,11 @@ static void close_except(struct cluster *cluster, struct communicator *communica
     Wire__Ids ids = WIRE__IDS__INIT;
     ids.ids = &communicator->id;
     ids.n_ids = 1;
-    Wire__ToAgent message = WIRE__TO_AGENT__INIT;
-    message.body_case = WIRE__TO_AGENT__BODY_CLOSE;
-    message.close = &ids;
     for (int member = 0; member < communicator->members.count; member++) {
         struct rank *rank = cluster->ranks[communicator->members.ranks[member]];
         rank->communicator_count--;
         if (!closed || !rank_set_has(closed, rank->number))
-            rank_send(cluster, rank, &message);
+            rank_send(cluster, rank, WIRE_TO_AGENT(CLOSE, .close = &ids));
     }
     DL_DELETE(cluster->communicators, communicator);
     arena_free(&communicator->arena);
@@ -94,14 +91,11 @@ static struct communicator *open_communicator(struct cluster *cluster, const str
         if (cluster->ranks[rank]->communicator_count >= MAX_IDLE_COMMUNICATORS)
             communicator_close_idle(cluster, rank, plan);
     }
-    Wire__ToAgent message = WIRE__TO_AGENT__INIT;
-    message.body_case = WIRE__TO_AGENT__BODY_OPEN;
-    message.open = &open;
     for (; open.member < open.size; open.member++) {
         struct rank *rank = cluster->ranks[members->ranks[open.member]];
         rank_set_add(&communicator->ranks, rank->number);
         rank->communicator_count++;
-        rank_send(cluster, rank, &message);
+        rank_send(cluster, rank, WIRE_TO_AGENT(OPEN, .open = &open));
     }
     DL_APPEND(cluster->communicators, communicator);
     return communicator;
@@ -141,11 +135,9 @@ struct communicator *communicator_use(struct cluster *cluster, const struct rank
     connect.communicator = communicator->id;
     connect.cards = communicator->cards;
     connect.n_cards = members->count;
-    Wire__ToAgent message = WIRE__TO_AGENT__INIT;
-    message.body_case = WIRE__TO_AGENT__BODY_CONNECT;
-    message.connect = &connect;
     for (int member = 0; !communicator->connected && member < members->count; member++)
-        rank_send(cluster, cluster->ranks[members->ranks[member]], &message);
+        rank_send(cluster, cluster->ranks[members->ranks[member]],
+                  WIRE_TO_AGENT(CONNECT, .connect = &connect));
     communicator->connected = true;
     communicator->users++;
     DL_DELETE(cluster->communicators, communicator);

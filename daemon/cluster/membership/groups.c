@@ -138,7 +138,6 @@ uint32_t *ready_ranks(struct cluster *cluster, bool gpus, size_t *count)
 void groups_refresh_default(struct cluster *cluster)
 {
     struct group_entry *old = cluster->default_is_stale ? group_named(cluster, "default") : NULL;
-
     /* After a restart, the group must not shrink to the ranks that were first to reconnect. */
     if (!cluster->default_is_stale || (old && (!old->automatic || old->resident_count > 0 ||
                                                old->job_count > 0 || cluster->awaited_until)))

@@ -43,8 +43,6 @@ void peer_reply(struct cluster *cluster, struct peer *peer, uint64_t request, Wi
 void peer_refuse(struct cluster *cluster, struct peer *peer, uint64_t request,
                  const struct error *error)
 {
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.body_case = WIRE__REPLY__BODY_FAILURE;
-    reply.failure = wire_failure(cluster->arena, error);
-    peer_reply(cluster, peer, request, &reply);
+    peer_reply(cluster, peer, request,
+               WIRE_REPLY(FAILURE, .failure = wire_failure(cluster->arena, error)));
 }

@@ -19,17 +19,15 @@ void agent_send(struct cluster *cluster, struct peer *peer, uint64_t incarnation
 void agent_reject(struct cluster *cluster, struct peer *peer, uint64_t incarnation,
                   const struct error *error)
 {
-    Wire__ToAgent message = WIRE__TO_AGENT__INIT;
-    message.body_case = WIRE__TO_AGENT__BODY_REJECTED;
-    message.rejected = WIRE_NEW(cluster->arena, wire__rejected);
-    message.rejected->failure = wire_failure(cluster->arena, error);
-    message.rejected->retry = error->code == ERROR_BUSY;
-    message.rejected->wait = error->code == ERROR_DENIED;
+    Wire__Rejected rejected = WIRE__REJECTED__INIT;
+    rejected.failure = wire_failure(cluster->arena, error);
+    rejected.retry = error->code == ERROR_BUSY;
+    rejected.wait = error->code == ERROR_DENIED;
     /* The agent may ask again twice a second, so only the first refusal is logged. */
     if (!peer->was_rejected)
         log_event(LOG_WARNING, "refused an agent: %s", error->message);
     peer->was_rejected = true;
-    agent_send(cluster, peer, incarnation, &message);
+    agent_send(cluster, peer, incarnation, WIRE_TO_AGENT(REJECTED, .rejected = &rejected));
 }
 
 void rank_flush_frees(struct cluster *cluster, struct rank *rank)
@@ -39,11 +37,8 @@ void rank_flush_frees(struct cluster *cluster, struct rank *rank)
     ids.n_ids = rank->free_count;
     rank->to_free = NULL;
     rank->free_count = 0;
-    Wire__ToAgent message = WIRE__TO_AGENT__INIT;
-    message.body_case = WIRE__TO_AGENT__BODY_FREE;
-    message.free = &ids;
     if (ids.n_ids > 0 && rank->peer)
-        agent_send(cluster, rank->peer, rank->incarnation, &message);
+        agent_send(cluster, rank->peer, rank->incarnation, WIRE_TO_AGENT(FREE, .free = &ids));
 }
 
 void rank_drop_plans(struct rank *rank)

@@ -14,10 +14,7 @@ Wire__Standing *rank_standing(struct cluster *cluster, const struct rank *rank)
 
 static void send_standing(struct cluster *cluster, struct rank *rank)
 {
-    Wire__ToAgent message = WIRE__TO_AGENT__INIT;
-    message.body_case = WIRE__TO_AGENT__BODY_STANDING;
-    message.standing = rank_standing(cluster, rank);
-    rank_send(cluster, rank, &message);
+    rank_send(cluster, rank, WIRE_TO_AGENT(STANDING, .standing = rank_standing(cluster, rank)));
 }
 
 void standing_announce(struct cluster *cluster)

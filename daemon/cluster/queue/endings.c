@@ -18,19 +18,17 @@ static void tell_outcome(struct cluster *cluster, const struct job *job, struct 
     struct peer *peer = peer_find(cluster, waiter.peer);
     if (!peer)
         return;
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.body_case = WIRE__REPLY__BODY_JOB;
-    reply.job = job_describe(cluster, job);
+    Wire__Job *report = job_describe(cluster, job);
     if (job->detached || waiter.peer == job->peer_id) {
-        reply.job->results = job->outcome.results;
-        reply.job->n_results = job->outcome.n_results;
-        reply.job->explanation = job->outcome.explanation;
-        reply.job->checkups = job->outcome.checkups;
-        reply.job->n_checkups = job->outcome.n_checkups;
+        report->results = job->outcome.results;
+        report->n_results = job->outcome.n_results;
+        report->explanation = job->outcome.explanation;
+        report->checkups = job->outcome.checkups;
+        report->n_checkups = job->outcome.n_checkups;
     } else {
-        reply.job->results_gone |= job->outcome.n_results > 0;
+        report->results_gone |= job->outcome.n_results > 0;
     }
-    peer_reply(cluster, peer, waiter.request, &reply);
+    peer_reply(cluster, peer, waiter.request, WIRE_REPLY(JOB, .job = report));
 }
 
 bool job_wait(struct cluster *cluster, struct job *job, struct waiter waiter, struct error *error)

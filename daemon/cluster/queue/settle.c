@@ -174,12 +174,9 @@ void runs_undo(struct cluster *cluster, struct rank_set aborted, const struct ru
             run_foresee_writes(run);
         run->undone = false;
     }
-    Wire__ToAgent message = WIRE__TO_AGENT__INIT;
-    message.body_case = WIRE__TO_AGENT__BODY_ABORT;
-    message.abort = WIRE_NEW(cluster->arena, wire__empty);
     for (int number = 0; number < cluster->rank_count; number++)
         if (rank_set_has(&aborted, number))
-            rank_send(cluster, cluster->ranks[number], &message);
+            rank_send(cluster, cluster->ranks[number], WIRE_TO_AGENT(ABORT, .abort = WIRE_EMPTY));
     communicators_drop(cluster, &aborted);
     cluster->queue_changed = true;
 }

@@ -168,7 +168,6 @@ static void add_runs(struct cluster *cluster)
 
 static void add_revision(struct cluster *cluster)
 {
-
     Wire__SavedRevision saved = WIRE__SAVED_REVISION__INIT;
     saved.epoch = cluster->options.epoch;
     saved.number = lineage_begin(&cluster->lineage);
@@ -226,16 +225,13 @@ static void answer_change(struct cluster *cluster, const struct group_change *ch
         log_event(LOG_INFO, "group \"%s\" was %s", change->group->group.name,
                   change->created ? "created" : "deleted");
     struct peer *peer = peer_find(cluster, change->waiter.peer);
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.body_case = change->created ? WIRE__REPLY__BODY_GROUP : WIRE__REPLY__BODY_OK;
-    if (change->created)
-        reply.group = report_group(cluster, change->group);
-    else
-        reply.ok = WIRE_NEW(cluster->arena, wire__empty);
     if (peer && error)
         peer_refuse(cluster, peer, change->waiter.request, &refusal);
+    else if (peer && change->created)
+        peer_reply(cluster, peer, change->waiter.request,
+                   WIRE_REPLY(GROUP, .group = report_group(cluster, change->group)));
     else if (peer)
-        peer_reply(cluster, peer, change->waiter.request, &reply);
+        peer_reply(cluster, peer, change->waiter.request, WIRE_REPLY(OK, .ok = WIRE_EMPTY));
 }
 
 /* A failure takes back every change, the latest first, since each may rest on those before it. */

@@ -10,7 +10,6 @@
 #include <string.h>
 
 #include "daemon/cluster/catalog/origins.h"
-#include "daemon/planner/checkpoint/slabs.h"
 
 enum {
     /* Nodes mostly share their files, and each would find the same damage. */

@@ -20,7 +20,6 @@ void rank_set_down(struct cluster *cluster, struct rank *rank, const char *reaso
     log_event(for_good ? LOG_INFO : LOG_WARNING, "%s %s", rank_label(rank).text, reason);
     if (for_good)
         shards_lose(cluster, rank, NULL, 0);
-
     faults_lose_rank(cluster, rank);
 }
 
@@ -44,11 +43,8 @@ static void welcome(struct cluster *cluster, struct rank *rank)
     for (const struct resident *value = cluster->residents; value; value = value->next)
         if (resident_is_held_by(value, rank))
             *ARENA_APPEND(cluster->arena, body->values, body->n_values) = value->id;
-    Wire__ToAgent message = WIRE__TO_AGENT__INIT;
-    message.body_case = WIRE__TO_AGENT__BODY_WELCOME;
-    message.welcome = body;
     rank_drop_plans(rank);
-    agent_send(cluster, rank->peer, rank->incarnation, &message);
+    agent_send(cluster, rank->peer, rank->incarnation, WIRE_TO_AGENT(WELCOME, .welcome = body));
 }
 
 /* Finds or adds the agent's rank, and leaves that down. Returns NULL if the agent is refused. */
@@ -169,9 +165,7 @@ void agent_handle(struct cluster *cluster, struct peer *peer, unsigned rights,
                message->epoch == cluster->options.epoch) {
         hear_rank(cluster, rank, message);
     } else if (!rank && message->body_case == WIRE__TO_DAEMON__BODY_HEARTBEAT) {
-        Wire__ToAgent rejoin = WIRE__TO_AGENT__INIT;
-        rejoin.body_case = WIRE__TO_AGENT__BODY_REJOIN;
-        rejoin.rejoin = WIRE_NEW(cluster->arena, wire__empty);
-        agent_send(cluster, peer, message->incarnation, &rejoin);
+        agent_send(cluster, peer, message->incarnation,
+                   WIRE_TO_AGENT(REJOIN, .rejoin = WIRE_EMPTY));
     }
 }

@@ -45,14 +45,12 @@ static struct plan *check_program(struct brief *brief, const struct world *world
 void request_answer_check(struct cluster *cluster, const struct planning *planning)
 {
     struct peer *peer = peer_find(cluster, planning->waiter.peer);
-    Wire__Reply reply = WIRE__REPLY__INIT;
-    reply.body_case = WIRE__REPLY__BODY_RESULT_COUNT;
-    if (peer && planning->brief.result) {
-        reply.result_count = *(const uint32_t *)planning->brief.result;
-        peer_reply(cluster, peer, planning->waiter.request, &reply);
-    } else if (peer) {
+    const uint32_t *count = planning->brief.result;
+    if (peer && count)
+        peer_reply(cluster, peer, planning->waiter.request,
+                   WIRE_REPLY(RESULT_COUNT, .result_count = *count));
+    else if (peer)
         peer_refuse(cluster, peer, planning->waiter.request, &planning->error);
-    }
 }
 
 /* A long text is checked off the loop. When there is no room for that, checking it here keeps a
