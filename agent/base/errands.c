@@ -11,7 +11,7 @@
 enum {
     STALL_MILLISECONDS = 1000,
     /* Up to this many threads, a path that has hung is tried again, as it may have been mounted
-     * anew. The others are kept for the disks that answer. */
+     * anew. The remaining threads are kept for the disks that answer. */
     MAX_THREADS_FOR_RETRIES = MAX_ERRANDS / 4,
 };
 

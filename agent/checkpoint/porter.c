@@ -10,7 +10,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 #include <xxhash.h>
-/* Where the library has it, this picks the widest vectors that the processor has. */
+/* Where xxHash has this header, it picks the widest vectors that the processor has. */
 #if __has_include(<xxh_x86dispatch.h>)
 #include <xxh_x86dispatch.h>
 #endif
@@ -21,7 +21,7 @@
 
 enum {
     MAX_OPEN_FILES = 16,
-    /* So much is still in the cache once it has been read, and is therefore cheap to sum. */
+    /* This much is still in the cache once it has been read, and is therefore cheap to sum. */
     SLICE_BYTES = 256 << 10,
     /* A smaller write is left for the kernel to merge with its neighbours. */
     LEAST_FLUSH_BYTES = 256 << 10,

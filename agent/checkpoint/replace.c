@@ -122,7 +122,7 @@ static bool plan_old_file(struct agenda *agenda, bool index_is_whole, struct err
         add(agenda, CHANGE_LINK, old.name, old.path);
         add_switch(agenda, CHANGE_MOVE, names->index, "old");
     } else if (!is_unused && error->code != ERROR_INVALID) {
-        /* What is not safetensors, such as a Git LFS pointer, is no checkpoint to keep whole. */
+        /* A file that is not safetensors, such as a Git LFS pointer, need not be kept readable. */
         return false;
     }
     add_switch(agenda, CHANGE_REMOVE, names->file, NULL);

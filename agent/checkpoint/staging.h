@@ -15,8 +15,7 @@ struct stagings *stagings_create(const struct data_dirs *dirs);
 void stagings_destroy(struct stagings *stagings);
 
 /* Makes the folder and its files, and removes the folders that a crash has left beside it. The
- * answer is in the arena, and is
- * NULL on failure. */
+ * answer is in the arena, and is NULL on failure. */
 Wire__Staged *staging_stage(struct stagings *stagings, struct arena *arena,
                             const Wire__Staging *request, const struct abort_signal *abort,
                             struct error *error);

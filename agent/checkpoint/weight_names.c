@@ -174,7 +174,7 @@ static struct name_list list_checkpoints(const struct folder *folder)
     struct name_list found = {0}, files = {0};
     for (size_t i = 0; i < folder->names.count; i++) {
         const char *name = folder->names.items[i];
-        /* A hidden name is the likes of the "._model.safetensors" that macOS leaves. */
+        /* Hidden files are skipped, such as the "._model.safetensors" that macOS leaves. */
         if (name[0] == '.' || strstr(name, INTERIM_MARK))
             continue;
         if (is_index_name(name) && !strstr(name, ".bin."))

@@ -6,7 +6,7 @@
 #include "agent/checkpoint/files.h"
 #include "agent/execute/slot.h"
 
-/* Brings the buffer into being with its first contents, unless it has memory of its own already. */
+/* Gives the buffer its memory and its first contents, unless it has memory of its own already. */
 bool slot_acquire(struct slot *slot, const struct agent *agent, const Wire__Run *request,
                   struct error *error);
 /* Ends the buffer, and its arena too if no buffer in that lasts longer. */

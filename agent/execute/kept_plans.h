@@ -1,6 +1,6 @@
-/* The plans that the daemon has this agent keep. The daemon bounds their packed size, and only so
- * many of their steps stay prepared, which bounds the host memory that they take. These calls are
- * for the executor's thread, while no run is under way or lingers. */
+/* The plans that the daemon has this agent keep. The daemon bounds their packed size, and at most
+ * MAX_PREPARED_STEPS of their steps stay prepared, which bounds the host memory that they take.
+ * These calls are for the executor's thread, while no run is under way or lingers. */
 #ifndef AGENT_EXECUTE_KEPT_PLANS_H
 #define AGENT_EXECUTE_KEPT_PLANS_H
 

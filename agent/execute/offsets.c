@@ -4,8 +4,8 @@
 #include <string.h>
 
 enum {
-    /* A temporary that sees more others come into being keeps memory of its own. That bounds the
-     * time that placing one takes. */
+    /* A temporary gets memory of its own if more than this many others are first used during its
+     * life. That bounds the time that placing one takes. */
     MOST_NEIGHBOURS = 128,
     MOST_ATTEMPTS = 16,
 };
@@ -155,7 +155,8 @@ static struct proposal propose(struct packing *packing, uint32_t deadline, uint3
     return (struct proposal){0};
 }
 
-/* An arena that is too large can shrink, or it can go before the step at which it is in the way. */
+/* Adds an arena, if one can take two candidates or more. An arena that would raise the peak can be
+ * made smaller, or can end before the step where it does, so this tries both. */
 static bool add_arena(struct packing *packing, struct slot *arena)
 {
     uint32_t worst_step = 0;

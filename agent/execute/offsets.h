@@ -2,8 +2,8 @@
  * of them.
  *
  * The daemon admits a run for its peak, which is the most that is live at any step. An arena has
- * gaps, and it stays whole while outputs come into being, so it could raise that peak. It never
- * may. So an arena lives only from its first buffer to its last, and takes only the buffers with
+ * gaps, and it stays whole while outputs come into being, so it could raise that peak. To prevent
+ * that, an arena lives only from its first buffer to its last, and takes only the buffers with
  * which the run stays within its peak. The rest get a further arena, or memory of their own. Sizes
  * count in whole BUFFER_ALIGNMENTs, as they do when a back end allocates. */
 #ifndef AGENT_EXECUTE_OFFSETS_H

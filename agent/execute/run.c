@@ -69,7 +69,8 @@ static bool execute_host_step(struct run *run, const struct segment *segment,
     return true;
 }
 
-/* The buffers that a segment's earlier steps release lie in arenas, so their ends take no work. */
+/* Releases the buffers of the segment's last step. Those of its earlier steps lie in arenas that
+ * are still in use, so they need no release. */
 static void release_after(struct run *run, const struct segment *segment)
 {
     const Wire__Step *last = run->plan->message->steps[segment->end - 1];

@@ -5,7 +5,8 @@
 #include "agent/execute/steps.h"
 
 enum {
-    /* For a plan that is not prepared whole. What so many steps take stays in the cache. */
+    /* A plan that is not prepared whole is prepared this many steps at a time, which is few enough
+     * to stay in the processor's cache. */
     STEPS_PREPARED_AT_ONCE = 16
 };
 
@@ -103,7 +104,7 @@ bool plan_begin_run(struct plan *plan, const Wire__Run *request,
                    "the run names fewer values than its plan uses", error);
 }
 
-/* Makes a segment of each step. */
+/* Decodes the next `count` steps, each into a segment of its own. */
 static bool decode_steps(struct plan *plan, struct segment *segments, size_t count,
                          struct error *error)
 {
@@ -143,7 +144,7 @@ static void assign_offsets(struct plan *plan)
 }
 
 /* Whether the agent acts before the buffer's first step, and not only at the start of the segment.
- * With guard bytes it always does, to let the step touch the buffer. */
+ * Under AddressSanitizer it always does, because it must unpoison the buffer. */
 static bool birth_needs_agent(const struct slot *slot)
 {
     if (!slot->arena)
@@ -172,7 +173,7 @@ static bool may_join(const struct plan *plan, const struct segment *segment,
     return true;
 }
 
-/* Gives the number of segments that are left. */
+/* Joins neighbouring segments where it can, and returns how many are left. */
 static size_t join_segments(const struct plan *plan, struct segment *segments, size_t count)
 {
     struct segment *joined = segments;

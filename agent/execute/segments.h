@@ -36,8 +36,8 @@ struct plan {
  * made in `scratch`, which is reset each time. NULL on failure. */
 struct plan *plan_create(struct arena *arena, struct arena *scratch, const Wire__Run *request,
                          struct error *error);
-/* Has a kept plan that has not yet run prepared whole. `arena` must last for as long as the plan.
- */
+/* Arranges for a kept plan to be prepared whole. Call it before the plan's first run. `arena` must
+ * last for as long as the plan. */
 void plan_make_whole(struct plan *plan, struct arena *arena);
 
 /* Lends the plan to a run, until the next call. Fails if the run names too few values. */

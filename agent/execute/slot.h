@@ -10,7 +10,7 @@
 #define NO_STEP UINT32_MAX
 
 enum {
-/* Under AddressSanitizer, so many poisoned bytes follow each buffer in a device arena. */
+/* Under AddressSanitizer, this many poisoned bytes follow each buffer in a device arena. */
 #ifdef __SANITIZE_ADDRESS__
     GUARD_BYTES = BUFFER_ALIGNMENT
 #else

@@ -148,7 +148,8 @@ void cluster_probe(struct cluster *cluster, int64_t now, uint64_t id)
 void cluster_tick(struct cluster *cluster, int64_t now)
 {
     begin_event(cluster, now);
-    /* The heartbeats of that time are still in the socket, so the agents are not to blame. */
+    /* If the daemon was suspended, the heartbeats of that time are still in its socket, so the
+     * agents are not to blame for the silence. */
     for (int number = 0; now - cluster->last_tick > SUSPENSION_MS && number < cluster->rank_count;
          number++)
         if (cluster->ranks[number])
@@ -165,7 +166,8 @@ void cluster_tick(struct cluster *cluster, int64_t now)
             takeover_start(cluster, cluster->ranks[number]);
     jobs_check_deadlines(cluster);
     stalls_tend(cluster);
-    /* Whether a node's job keeps others back, and whether a save waits on, depend on the time. */
+    /* The time decides whether a change to a node still holds other jobs back, and whether a save
+     * still waits for the daemon's disk. */
     cluster->queue_changed |= cluster->node_job || cluster->journal.is_awaited;
     runs_settle(cluster);
     end_event(cluster);

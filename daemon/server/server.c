@@ -26,7 +26,8 @@ enum {
     BURST_MESSAGES = 256, /* this many are read before the timers get their turn */
     /* What a burst makes the daemon send is held back, for no longer than this and one event. */
     HOLD_NANOSECONDS = 200 * 1000,
-    /* A job is planned on the loop if that takes no more effort than this: a few milliseconds. */
+    /* A job is planned on the loop if that takes at most this effort, which is a few
+     * milliseconds. */
     PATIENCE = 4 << 20,
 };
 
@@ -417,7 +418,8 @@ void server_run(struct server *server)
     on_monitor(&server->monitor_poll, 0, UV_READABLE);
     uv_run(&server->loop, UV_RUN_DEFAULT);
     server->stopping = true;
-    /* It takes two rounds, because a write may have been under way in the first. */
+    /* Stopping takes two rounds, because a write that is under way in the first delays the last
+     * one. */
     for (int round = 0; round < 2; round++) {
         cluster_stop(server->cluster, now_of(server));
         flush(server);

@@ -13,8 +13,8 @@ struct records {
 
 /* Makes the folder if need be, reads the records, and sets the options' cluster and first job.
  * Returns NULL if another daemon has the folder, or its database cannot be read, which is then left
- * as it is. On a
- * disk that is full or read-only it succeeds, and writes fail until the disk is mended. */
+ * as it is. On a disk that is full or read-only it succeeds, and writes fail until the disk is
+ * mended. */
 struct store *store_open(const char *folder, struct cluster_options *options,
                          struct records *records, struct error *error);
 /* Writes all of the records or none, and syncs them. It blocks, also while another program has the

@@ -13,7 +13,8 @@
 
 #include "proto/base/units.h"
 
-/* Such a path may lead to a regular file, which its opener would lose sight of in a rename. */
+/* A path such as /dev/stdout may lead to a regular file. It must be written in place, since whoever
+ * opened the descriptor would not see a file that was renamed over it. */
 static bool names_open_descriptor(const char *path)
 {
     return fnmatch("@(/dev/std@(out|err)|/dev/fd/*|/proc/*/fd/*)", path, FNM_EXTMATCH) == 0;

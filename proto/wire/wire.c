@@ -78,7 +78,8 @@ void *wire_socket(void *context, int type, struct error *error)
     wire_set_option(socket, ZMQ_TCP_KEEPALIVE_INTVL, 10);
     wire_set_option(socket, ZMQ_TCP_KEEPALIVE_CNT, 3);
     if (type == ZMQ_ROUTER) {
-        /* Others get no limit, as a connecting socket never reconnects after an oversized frame. */
+        /* Other types of socket get no limit, as a connecting socket never reconnects after an
+         * oversized frame. */
         int64_t limit = MAX_MESSAGE_BYTES;
         zmq_setsockopt(socket, ZMQ_MAXMSGSIZE, &limit, sizeof limit);
         wire_set_option(socket, ZMQ_ROUTER_MANDATORY, 1);

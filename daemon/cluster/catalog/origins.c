@@ -186,7 +186,7 @@ static size_t count_origins(const Wire__Origins *origins, Wire__Origin__Standing
     return count;
 }
 
-/* Forgets the origin of that standing which has `newer` others of that standing before it. */
+/* Among the origins of one standing, forgets the one at the position `newer`, from the newest. */
 static void forget_origin(Wire__Origins *origins, Wire__Origin__Standing standing, size_t newer)
 {
     size_t kept = 0, seen = 0;

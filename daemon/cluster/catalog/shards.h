@@ -19,7 +19,7 @@ void shards_lose(struct cluster *cluster, const struct rank *rank, const uint64_
  * is down has nothing. */
 int shard_holder(const struct cluster *cluster, const struct resident *value, int member,
                  bool only_up);
-/* The same for every member, in the event's arena. */
+/* Returns shard_holder() for every member, in the event's arena. */
 int *shards_holders(struct cluster *cluster, const struct resident *value, bool only_up);
 
 enum remedy resident_remedy(struct cluster *cluster, const struct resident *value);

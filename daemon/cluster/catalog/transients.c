@@ -63,8 +63,9 @@ void strays_restore(struct cluster *cluster, struct resident *value, const Wire_
 }
 
 /* A daemon that starts from a disk which still names the replaced rank has the spare free its
- * copies. So a stray stays until the disk names the spare. A rank that is down may have lost its
- * shard, and the members are written again when it registers. */
+ * copies. So a stray stays until the disk names the spare. It also stays while the spare is down,
+ * since that may have lost its shard. This is asked again when the spare registers, which has the
+ * ranks written. */
 static void stray_release_if_needless(struct cluster *cluster, struct resident *value, int member)
 {
     struct shard_state *shard = &value->shards[member];

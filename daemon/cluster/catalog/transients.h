@@ -2,7 +2,7 @@
  *
  * The shards are made in a run whose output is a *transient* value: one with no name, which lacks
  * every shard but those. If the run succeeds the two values exchange them, so whatever points to
- * the first sees the change, and the transient one leaves with what is to be freed.
+ * the first sees the change, and the transient one is left with the shards that are to be freed.
  *
  * A partial value that is read from its file gets all of its shards anew, under a new id. So no
  * rank, stray or older record can ever offer an old contribution in the place of a new one.

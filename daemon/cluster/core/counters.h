@@ -4,7 +4,7 @@
 
 #include "proto/wire/wire.h"
 
-/* The longest job that each bucket of the histogram takes. */
+/* The upper bound of each bucket in the histogram of the jobs' durations. */
 static const int64_t duration_bucket_ms[] = {1,    3,    10,    30,    100,    300,
                                              1000, 3000, 10000, 30000, 100000, 600000};
 

@@ -28,7 +28,8 @@ struct cluster_options {
      * be under way, and they may end in any order. If this is NULL, all is planned at once. */
     void (*plan)(void *context, struct planning *planning);
     size_t patience; /* the effort, as in struct patience, up to which a job is planned at once */
-    /* May be NULL. A sign of life after each job is planned, since one event can plan thousands. */
+    /* Is called after each job is planned, to show that the daemon is alive, since one event can
+     * plan thousands. It may be NULL. */
     void (*show_life)(void);
 };
 

@@ -105,8 +105,8 @@ const char *run_whereabouts(struct cluster *cluster, const struct run *run, size
                                         : "";
 }
 
-/* A lower number means further behind. Within a stage of the plan, a rank whose heartbeats have
- * stopped is the last. */
+/* Returns how far a rank has come in the run, where a lower number means further behind. Within a
+ * stage of the plan, a rank whose heartbeats have stopped is the last. */
 static int64_t progress_of(const struct cluster *cluster, const struct run *run, size_t position)
 {
     const struct rank_plan *planned = &run->recipe->plan->ranks[position];
@@ -118,7 +118,8 @@ static int64_t progress_of(const struct cluster *cluster, const struct run *run,
     return 2 * stage + (cluster->now - rank->last_heard < SILENT_MS);
 }
 
-/* A rank that is stuck in a collective looks like those that wait for it there. */
+/* This names all the ranks that are level, since one that is stuck in a collective looks just like
+ * those that wait for it there. */
 const char *run_laggards(struct cluster *cluster, const struct run *run)
 {
     const struct plan *plan = run->recipe->plan;

@@ -158,8 +158,8 @@ void job_unplan(struct cluster *cluster, struct job *job)
     job->recipe = NULL;
 }
 
-/* A change to a node has planned on the group as it is. A cluster that has no such group gets one
- * all the same, since its jobs would otherwise be refused. */
+/* A running change to a node was planned for `default` as it is, so that group must not be
+ * replaced. If there is no `default`, one is still made, since jobs would otherwise be refused. */
 void jobs_refresh_default(struct cluster *cluster)
 {
     if (!cluster->node_job || !cluster->node_job->run || !group_named(cluster, "default"))

@@ -34,7 +34,7 @@ struct job {
     int64_t submitted, deadline, ended;
     enum job_state state;
     bool detached, accepted;
-    bool is_wary;     /* one of its runs was in vain, so it starts only on what is committed */
+    bool is_wary;     /* a run of it was discarded, so it now starts only on committed values */
     bool is_unwanted; /* it was to be cancelled, though perhaps too late */
     uint64_t peer_id;
     uint64_t request_id;
@@ -105,7 +105,7 @@ struct job_kind {
                      struct error *error);
     /* Cleans up as the job ends. `error` is NULL if it succeeded. */
     void (*end)(struct cluster *cluster, struct job *job, const struct error *error);
-    /* Has the last word on the job's `task`, and on a run that is about to be sent. */
+    /* Completes the job's `task` and the run, just before the run is sent. */
     void (*launch)(struct cluster *cluster, struct job *job, struct run *run);
     const char *memory_advice; /* replaces the usual advice if the job does not fit */
     bool repairs;              /* the values that it reads need not be ready */
@@ -150,7 +150,7 @@ void job_set_promises(struct cluster *cluster, struct job *job, bool claims);
 /* Gives up the job's recipe, and its claim on those names. */
 void job_unplan(struct cluster *cluster, struct job *job);
 
-/* groups_refresh_default(), which a running change to a node keeps from replacing the group. */
+/* Calls groups_refresh_default(), unless a running change to a node depends on that group. */
 void jobs_refresh_default(struct cluster *cluster);
 /* Cuts a user's text to fit a line. */
 const char *summary_of(struct arena *arena, const char *text);

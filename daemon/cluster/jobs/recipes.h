@@ -10,7 +10,7 @@ struct recipe {
     struct plan *plan;
     int references;
     uint64_t generation;    /* the cluster's, when it was planned */
-    uint64_t *fingerprints; /* for each of the plan's lookups, that of the value found, or 0 */
+    uint64_t *fingerprints; /* for each lookup, the fingerprint of the value found, or 0 */
     uint64_t first_run;     /* names it among a rank's kept plans; 0 until it has run */
     /* The ranks that are passed over if their disks do not answer, as queue/stalls.h explains. */
     struct rank_set dispensable;

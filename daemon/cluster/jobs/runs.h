@@ -33,7 +33,9 @@ struct run {
     int64_t sent;
     bool is_task, undone;
     bool is_misplanned; /* it was planned on a write that has been discarded */
-    bool is_spoiled;    /* it read such a write, so even what it says of bad data is worthless */
+    /* It read such a write, or wrote a name that a discarded job needs as it was. It must run again
+     * even if it reports bad data, since its indices may have come from that write. */
+    bool is_spoiled;
     enum journaling journaling; /* once it has succeeded, it commits when its writes are on disk */
     struct run *prev, *next;
 };

@@ -68,7 +68,8 @@ void journal_forget_job(struct journal *journal, uint64_t id);
 void journal_add(struct journal *journal, const char *key, const ProtobufCMessage *message);
 /* Takes note that the write has ended. `error` is NULL if it is durable. */
 void journal_end_write(struct journal *journal, int64_t now, const struct error *error);
-/* Moves on something that was in the write which has ended: it is saved, or due again. */
+/* If a change was in the write that has ended, marks it as saved, or as due again after an
+ * error. */
 void journaling_conclude(enum journaling *journaling, const struct error *error);
 void journal_destroy(struct journal *journal);
 

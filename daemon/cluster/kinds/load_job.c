@@ -182,7 +182,8 @@ static bool refuse_copies(struct cluster *cluster, const struct job *job, uint32
                 rank_label(cluster->ranks[second]).text, difference);
 }
 
-/* When no rank can read it, a fault in the file says more than its absence elsewhere. */
+/* Explains why no rank can read the checkpoint. A fault in the file on one rank is preferred to its
+ * absence on another. */
 static bool explain_decline(struct cluster *cluster, const struct run *run, struct error *error)
 {
     const struct plan *plan = run->recipe->plan;
@@ -252,7 +253,8 @@ static bool check_copies_stayed(struct cluster *cluster, const struct job *job,
     return true;
 }
 
-/* The reads will accept the files of any copy. They follow only if the copies prove equal. */
+/* Keeps the manifest with the stamps of every copy, so that the reads accept any of them. The load
+ * reads only if the copies prove equal. */
 static void keep_manifest(struct job *job, const Wire__Manifest *manifest)
 {
     struct loading *loading = job->kind_state;
@@ -304,7 +306,8 @@ static void record_loaded(struct cluster *cluster, const struct loading *loading
     }
 }
 
-/* The same bytes give other elements in another type, and a file does not hold a value's terms. */
+/* Equal bytes prove equal values only if the types match and neither value is partial, since a file
+ * does not hold a value's terms. */
 static bool is_proven_equal(const struct resident *a, const struct resident *b)
 {
     return a->layout.dtype == b->layout.dtype && a->layout.placement->reduction == REDUCTION_NONE &&

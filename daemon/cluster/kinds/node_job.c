@@ -13,8 +13,9 @@
 #include "proto/base/log.h"
 
 enum {
-    /* For this much of each period a drain keeps new jobs back, so that the loads, saves and
-     * uploads under way can end. One that does not end must not stop the cluster. */
+    /* For HOLD_MS of each period a drain keeps new jobs back, so that the loads, saves and uploads
+     * under way can end. It then lets them pass, so that a load that never ends cannot stop the
+     * cluster. */
     HOLD_MS = 3000,
     PERIOD_MS = 30000,
 };

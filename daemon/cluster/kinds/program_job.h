@@ -6,7 +6,8 @@
 
 /* A program with large inputs has a first phase that makes room for its client to upload them. */
 extern const struct job_kind program_kind;
-/* The first explain on a group has a phase that measures its rates, if its ranks are free to. */
+/* The first explain on a group has a phase that measures the group's rates, if its ranks are idle
+ * and have room. */
 extern const struct job_kind explain_kind;
 
 #endif

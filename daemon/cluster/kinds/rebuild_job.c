@@ -81,7 +81,8 @@ static void give_up_files(struct cluster *cluster, const struct job *job, struct
     state->last_ended = cluster->now;
 }
 
-/* Spans that small tensors share in a record of format 1 are read once if their tensors adjoin. */
+/* In a record of format 1, small tensors share spans. Sorting by offset puts those tensors
+ * together, so that each span is read once. */
 static int compare_by_offset(const void *left, const void *right)
 {
     const struct transplant *a = left;
@@ -242,8 +243,8 @@ static void end_rebuild(struct cluster *cluster, struct job *job, const struct e
     for (const struct name_entry *entry = job->values; entry; entry = entry->hh.next) {
         struct resident *value = entry->committed;
         value->rebuild.job = NULL;
-        /* A rank that went down is cause enough to try again when it returns. A value that the job
-         * has given up has had its turn already. */
+        /* A rank that went down is not counted as a failure, since the rebuild is tried again when
+         * it returns. Nor is a value that this job has already given up. */
         if (error && error->code != ERROR_UNAVAILABLE && value->rebuild.last_job != job->id &&
             resident_can_rebuild(cluster, value))
             note_failure(cluster, job, value, error);

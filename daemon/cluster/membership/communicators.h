@@ -24,16 +24,19 @@ struct communicator {
 struct communicator *communicator_find(struct cluster *cluster, const struct rank_list *members);
 /* Opens the communicators that the plan lacks. True if all that it needs have their cards. */
 bool communicators_open(struct cluster *cluster, const struct plan *plan);
-/* A rank that owes the plan a card and has no run to excuse that, or NULL. */
+/* Returns an idle rank that has yet to send its card for one of the plan's communicators, or
+ * NULL. */
 const struct rank *communicators_laggard(struct cluster *cluster, const struct plan *plan);
 /* Takes a rank's answer to Open, unless that is a failure. */
 void communicator_take_card(struct cluster *cluster, struct rank *rank, const Wire__Card *card);
 /* Counts a run that is about to be sent as a user, and connects the communicator if it is new. */
 struct communicator *communicator_use(struct cluster *cluster, const struct rank_list *members);
 bool communicator_is_needed_by(const struct communicator *communicator, const struct plan *plan);
-/* Closes one that the rank is in and that neither a run nor the plan uses. False if none is. */
+/* Closes one of the rank's communicators that neither a run nor the plan uses. False if there is
+ * none. */
 bool communicator_close_idle(struct cluster *cluster, uint32_t rank, const struct plan *plan);
-/* Forgets all that touch these ranks, which have closed their own ends. */
+/* Closes every communicator of these ranks. Only the other members are told, since these ranks
+ * close their own ends when they abort. */
 void communicators_drop(struct cluster *cluster, const struct rank_set *ranks);
 
 #endif

@@ -9,7 +9,8 @@ struct candidate {
     int64_t node_groups;
 };
 
-/* Larger nodes come first. Among equal nodes, and within one, ranks that fewer groups use do. */
+/* Larger nodes come first. Among equal nodes, and within one node, the ranks that fewer groups use
+ * come first. */
 static int compare_candidates(const void *left, const void *right)
 {
     const struct candidate *a = left;

@@ -11,7 +11,7 @@ struct group_entry {
     struct arena arena;
     uint64_t id;
     struct rank_set ranks;
-    /* Its ranks and its mesh, were it not doing without the ranks that are drained. */
+    /* The ranks and the mesh that the group has when none of its ranks is drained. */
     struct rank_list full;
     struct mesh full_mesh;
     struct group_entry *successor; /* set while its replacement is being written to disk */
@@ -37,7 +37,7 @@ void groups_destroy(struct cluster *cluster);
 
 /* Returns NULL if no group has the name. */
 struct group_entry *group_named(struct cluster *cluster, const char *name);
-/* The same, with an error for the user. */
+/* Does the same, and sets an error for the user if there is no such group. */
 struct group_entry *group_find(struct cluster *cluster, const char *name, struct error *error);
 /* Sets that error, given a suggestion that has been offered every group's name. */
 void group_explain_absence(const struct suggestion *suggestion, struct error *error);

@@ -82,7 +82,7 @@ void rank_drop_plans(struct rank *rank);
 /* The bytes left on this rank after it opens `opening` more communicators. */
 int64_t rank_memory_free(const struct cluster *cluster, const struct rank *rank, int opening);
 bool rank_is_gpu(const struct rank *rank);
-/* For example, "rank 3 (gpu07, cuda:3)". */
+/* Names a rank for a message, as in "rank 3 (gpu07, cuda:3)". */
 struct rank_label rank_label(const struct rank *rank);
 
 #endif

@@ -14,8 +14,8 @@ Wire__Standing *rank_standing(struct cluster *cluster, const struct rank *rank);
 void standing_announce(struct cluster *cluster);
 /* Whether an agent that has kept up so far is yet to confirm the last revision. */
 bool standing_is_awaited(const struct cluster *cluster);
-/* False if the agent holds shards that this catalog has no say over. `rank` is the one with the
- * agent's name, or NULL. */
+/* False if the agent holds shards of another catalog, or of a revision that this one lacks. `rank`
+ * is the one with the agent's name, or NULL. */
 bool standing_admits(struct cluster *cluster, struct peer *peer, struct rank *rank,
                      const Wire__Register *agent, struct error *error);
 /* A line for the status about the agents that are kept out, or NULL if there are none. */

@@ -66,7 +66,8 @@ static struct visitor follow_rank(struct cluster *cluster, const struct run *run
         size_t stage = is_end ? plan->stage_count : rank->stage_of[step];
         bool meets = is_end || plan->stages[stage].launches > 0;
         visit.arrived += is_end ? done->finish_nanoseconds : 0;
-        /* At the end a rank stays for as long as the job lasts, less its last stretch alone. */
+        /* At the end a rank waits until the job is over. So the longer its last stretch of steps
+         * took, the shorter it stays. */
         visit.stayed = is_end ? MAX_RUN_NANOSECONDS - (visit.arrived - last_parted)
                               : done->step_nanoseconds[step];
         if (meets && seen[stage] <= position) {

@@ -8,7 +8,8 @@
 enum {
     MAX_CACHED_PLANS = 512,
     MAX_CACHED_BYTES = 256 << 20,
-    /* These bound one program. It may keep two plans of any size, such as an upload's pair. */
+    /* These bound one program. It may still keep two plans of any size, since a job with a large
+     * input needs one plan for the upload and one for the work. */
     MAX_PROGRAM_PLANS = 32,
     MAX_PROGRAM_PLAN_BYTES = MAX_CACHED_BYTES / 4,
 };

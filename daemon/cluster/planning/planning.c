@@ -98,7 +98,8 @@ static bool is_current(struct survey *survey, const struct planning *planning,
             snapshot_memory_holds(planning->snapshot, survey->cluster, planning->plan));
 }
 
-/* The job keeps the planning, refused or not, for it may have to wait and then ask again. */
+/* Gives the result of a planning that is done. The job keeps the planning even if it is a refusal,
+ * because the job may have to wait and then ask again. */
 static struct recipe *use(struct survey *survey, struct planning *planning, struct brief *brief,
                           struct error *error)
 {
@@ -110,7 +111,7 @@ static struct recipe *use(struct survey *survey, struct planning *planning, stru
     return recipe_hold(planning->recipe);
 }
 
-/* False if the job proves to be too large for that. */
+/* Plans at once. Returns false if the job is too large to be planned on the loop. */
 static bool plan_on_loop(struct survey *survey, struct brief *brief, struct recipe **recipe,
                          struct error *error)
 {

@@ -1,8 +1,8 @@
 /* Calls the planner: at once for a small job, and off the loop for a large one.
  *
- * The planner first gets a little patience, on the live catalog. If that runs out, the job waits
- * while a *planning* does the same on a snapshot, on whatever thread the core's caller chooses.
- * The result is used if the catalog still gives the answers that the snapshot gave.
+ * The planner first tries on the live catalog, with a small bound on its effort. If it gives up,
+ * the job waits while a *planning* makes the plan from a snapshot, on whatever thread the core's
+ * caller chooses. The result is used if the catalog still gives the answers that the snapshot gave.
  *
  * A job that has never had a plan holds back only its own client meanwhile. If its result is
  * outdated, it also holds the ranks of its tensors during the second planning, so that no later job
@@ -12,8 +12,8 @@
 
 #include "daemon/cluster/planning/survey.h"
 
-/* One call of the planner. Whatever the call reads is in the job's request arena and does not
- * change, or has been copied with brief_keep(). */
+/* A brief describes one call of the planner. Whatever the call reads is in the job's request arena
+ * and does not change, or has been copied with brief_keep(). */
 struct brief {
     /* Makes the plan, or returns NULL. It may run on any thread. */
     struct plan *(*make)(struct brief *brief, const struct world *world, struct error *error);
@@ -21,11 +21,12 @@ struct brief {
     size_t count;       /* of the subject's items, if it is an array */
     const void *result; /* anything else that `make` gives, in the plan's arena */
     bool plans_often;   /* `make` tries out many plans, so each gets less patience */
-    /* The groups that the subject points to, which may have neither a name nor a value. */
+    /* The groups that the subject points to. The snapshot keeps them in memory, since no name or
+     * value may refer to them yet. */
     const struct group **groups;
     size_t group_count;
     struct arena arena;
-    uint64_t digest; /* of all that may differ between two briefs of one job */
+    uint64_t digest; /* a hash of all that may differ between two briefs of one job */
 };
 
 /* The cluster owns a planning while it is under way. Then its job does, until that starts a run. */
@@ -46,7 +47,8 @@ struct planning {
 
 /* Adds some bytes to the digest. */
 void brief_note(struct brief *brief, const void *data, size_t size);
-/* The same, and returns a copy that lasts as long as the brief. NULL stays NULL. */
+/* These add to the digest too, and return a copy that lasts as long as the brief, or NULL for
+ * NULL. */
 void *brief_keep(struct brief *brief, const void *data, size_t size);
 const char *brief_keep_text(struct brief *brief, const char *text);
 

@@ -38,7 +38,7 @@ struct snapshot {
     size_t pinned_count, named_count;
 };
 
-/* Something that has been copied already. */
+/* An entry that leads from a value or a placement to its copy, so that each is copied once. */
 struct original {
     uint64_t key;
     const void *copy;
@@ -52,7 +52,7 @@ struct copier {
     struct rank_set busy;
 };
 
-/* The copy is NULL if the key is new. */
+/* Finds or adds the entry for a key. A new entry's `copy` is NULL. */
 static struct original *original_of(struct arena *arena, struct original **table, uint64_t key)
 {
     struct original *original;
@@ -213,7 +213,8 @@ void snapshot_destroy(struct snapshot *snapshot)
     free(snapshot);
 }
 
-/* Every question is asked, so that the survey has the footprint of a plan that is outdated too. */
+/* This asks every question even after a wrong answer, so that the survey's footprint is complete. A
+ * job whose plan is outdated holds those ranks while it is planned again. */
 bool snapshot_holds(const struct snapshot *snapshot, struct survey *survey)
 {
     bool holds = snapshot->generation == survey->cluster->generation;

@@ -8,11 +8,12 @@
 
 struct snapshot;
 
-/* This takes time in proportion to the catalog, so it is only for plans that take longer. */
+/* Copying takes time in proportion to the catalog, so only a large job is worth a snapshot. */
 struct snapshot *snapshot_take(const struct survey *survey);
 /* Keeps one more group in memory, for a plan that is to use it. */
 void snapshot_pin(struct snapshot *snapshot, const struct group *group);
-/* The planner's view. One thread at a time may use it, until snapshot_close(). */
+/* Returns the planner's view of the copy. One thread at a time may use it, until
+ * snapshot_close(). */
 const struct world *snapshot_open(struct snapshot *snapshot);
 /* Frees the copy and lets go of the groups. Only the questions and their answers stay. */
 void snapshot_close(struct snapshot *snapshot);

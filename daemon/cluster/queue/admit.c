@@ -108,9 +108,9 @@ static void make_way(const struct cluster *cluster, struct job *job)
         job->footprint = (struct rank_set){0};
 }
 
-/* A save holds its values between its runs, and so keeps them from being freed or donated. One
- * that comes later in the queue counts only while it runs, since it may be waiting for this job.
- * One whose disk hangs may never let go. */
+/* Whether the job should wait for a save, which holds its values between its runs and so keeps them
+ * from being freed or donated. A later save counts only while it runs, since it may be waiting for
+ * this job. A save whose disk hangs does not count, since it may never let go. */
 static bool is_behind_a_save(const struct cluster *cluster, const struct job *job)
 {
     bool is_earlier = true;
@@ -125,9 +125,9 @@ static bool is_behind_a_save(const struct cluster *cluster, const struct job *jo
     return false;
 }
 
-/* The agents overwrite a donated value only once it has been freed, which is after the commit. So
- * a run that donates ends like any other. It only has its ranks to itself, since a later run would
- * need the new values before then, and an earlier one may be holding the old. */
+/* The agents overwrite a donated value only once it has been freed, which is after the commit. So a
+ * run that donates ends like any other. But it must have its ranks to itself, since a later run
+ * would need the new values before the commit, and an earlier one may be holding the old values. */
 static const char *donation_obstacle(const struct cluster *cluster, const struct plan *plan,
                                      const struct rank_set *footprint)
 {
@@ -160,7 +160,7 @@ static const char *try_start(struct cluster *cluster, struct job *job, const str
     job->footprint = survey.footprint;
     job->uncommitted = survey.uncommitted;
 
-    /* A refusal that rests on unfinished jobs is not final. */
+    /* A refusal that depends on unfinished jobs is not final, because those may yet fail. */
     bool valid = planned && (!plan || check_available(&survey, plan, found, &error));
     if (survey.obstacle || survey.promised || ((!valid || job->is_wary) && survey.uncommitted)) {
         make_way(cluster, job);
@@ -229,7 +229,8 @@ void queue_admit(struct cluster *cluster)
             rank_set_join(&held_from_new, &job->run->footprint);
         }
         /* A job with a glob holds its client back, for if it were planned again it would match what
-         * the later jobs had stored. So does a task, as the ranks keep nothing behind one. */
+         * the later jobs had stored. So does a task, because the ranks do not make later runs wait
+         * for one. */
         if (job_has_ended(job) || (job->state == JOB_RUNNING && job->is_last_phase &&
                                    !job->selects_by_glob && !run_has_task(&job->task)))
             continue;

@@ -5,10 +5,11 @@
  * A job that waits for an agent's disk holds no rank. Nor, meanwhile, does one that waits for a
  * tensor or for its client's earlier job, since it may be waiting for the stalled one.
  *
- * A job whose plan is being made keeps whatever place it had. planning/planning.h says more.
+ * A job whose plan is being made again keeps its ranks and its names. One that has never had a plan
+ * holds back only its client, as planning/planning.h explains.
  *
- * A change to a node waits for the jobs that are past their first phase, so those pass it, and the
- * new jobs that have queued behind it. */
+ * A change to a node waits for the jobs that are past their first phase. So those jobs may overtake
+ * both the change and the new jobs that have queued behind it. */
 #ifndef DAEMON_CLUSTER_QUEUE_ADMIT_H
 #define DAEMON_CLUSTER_QUEUE_ADMIT_H
 

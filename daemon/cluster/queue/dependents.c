@@ -25,7 +25,8 @@ static void add_use(struct arena *arena, struct use **uses, const char *name, un
     use->ways |= way;
 }
 
-/* The uses that a later run can meet under a name. No client sees what another one keeps. */
+/* Returns those of the discarded run's uses of a name that can affect a later run. No client sees
+ * what another one keeps. */
 static unsigned uses_met(struct use *uses, const char *name, enum scope scope, bool is_same_client)
 {
     const struct use *use;
@@ -42,8 +43,8 @@ static void mark(struct run *later, const struct run *run, struct use *uses, boo
     /* The lookups do not show which names a pattern could have matched. */
     later->is_misplanned |=
         later->job->selects && later->job->uncommitted && run->recipe->plan->write_count > 0;
-    /* Names alone may meet by chance. Were a run that saw only committed values marked for that,
-     * two jobs could send each other back to the queue for ever. */
+    /* A run that saw only committed values is not marked, even if it looked up the same names.
+     * Otherwise two jobs could send each other back to the queue for ever. */
     for (size_t i = 0; later->job->uncommitted && i < plan->lookup_count; i++) {
         const struct lookup *lookup = &plan->lookups[i];
         if (!(uses_met(uses, lookup->name, lookup->scope, is_same_client) & (STORES | KEEPS)))
@@ -51,8 +52,9 @@ static void mark(struct run *later, const struct run *run, struct use *uses, boo
         later->is_misplanned = true;
         later->is_spoiled |= lookup->read || lookup->scope == SCOPE_VISIBLE;
     }
-    /* A job that runs again must not find what a later run wrote, or write over that. An earlier
-     * job that is running again itself has only gone back to its own place. */
+    /* A job that runs again must not find what a later run wrote, or write over that. The exception
+     * is a run of an earlier job that was itself discarded: it belongs before this job in any
+     * case. */
     bool is_ahead = later->job->is_wary && later->job->id < run->job->id;
     for (size_t i = 0; runs_again && !is_ahead && i < plan->write_count; i++)
         later->is_spoiled |=

@@ -139,7 +139,7 @@ static void discard(struct cluster *cluster, struct run *run, const struct error
         requeue(run);
     }
     retire(cluster, run);
-    /* An earlier run that waits for the disk may again be the last to write one of its names. */
+    /* With this run gone, another may be the last to write one of its names. */
     for (struct run *other = cluster->runs; writes && other; other = other->next)
         run_foresee_writes(other);
 }
@@ -213,7 +213,8 @@ static bool waits_for_disk(const struct cluster *cluster, const struct run *run)
     return false;
 }
 
-/* A failure counts only once the runs before it have succeeded, since theirs may be its cause. */
+/* A run's failure counts only once the runs before it have succeeded, since a failure of one of
+ * those may be its cause. */
 void runs_settle(struct cluster *cluster)
 {
     struct rank_set blocked = {0};

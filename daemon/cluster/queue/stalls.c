@@ -73,8 +73,9 @@ static bool is_in_the_way(const struct cluster *cluster, const struct run *run)
     return false;
 }
 
-/* Setting a run aside throws away all that it did, so it may stall for as long as it has run. That
- * time also doubles with each attempt, so that a job on a disk that is merely slow still ends. */
+/* Setting a run aside throws away all that it did, so a run may stall for as long as it has worked.
+ * The least time that it gets doubles with each attempt, so that a job on a disk that is merely
+ * slow still ends. */
 static bool has_run_out_of_patience(const struct job *job)
 {
     int64_t worked = job->stall.heard - job->run->sent - job->stall.milliseconds;

@@ -4,7 +4,8 @@
  * afterwards. Ranks and the job history wait for such a write, or for a second to pass.
  *
  * Each job that a failed write may have saved has to be deleted again some day. So after a failure
- * the writes only delete, until one succeeds; the changes that wait fail with them, or follow. */
+ * the writes only delete, until one succeeds. Changes that are waiting fail if such a write fails,
+ * and are written next if it succeeds. */
 #ifndef DAEMON_CLUSTER_RECORDS_WRITING_H
 #define DAEMON_CLUSTER_RECORDS_WRITING_H
 

@@ -120,7 +120,7 @@ static int compare_samples(const void *left, const void *right)
                      &(*(Wire__Sample *const *)right)->offset);
 }
 
-/* A listing has a phase to itself. */
+/* Makes the job's next phase of a file's open questions. Listings and checksums never share one. */
 static void plan_questions(struct survey *survey, struct subject *subject)
 {
     struct arena *arena = survey->cluster->arena;

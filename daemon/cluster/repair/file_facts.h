@@ -33,8 +33,9 @@ struct fact {
 struct subject *facts_about(struct facts *facts, const char *path);
 const char *subject_path(const struct subject *subject);
 
-/* Each of these three returns the fact, and notes the question if it is new. If the caller
- * `has_alternative`, a disk that does not answer counts as trouble after a while. */
+/* Each of these three returns the fact, and notes the question if it is new. If `has_alternative`
+ * says that the caller has another rank or file to try, a disk that does not answer counts as
+ * trouble after a while. */
 
 /* The checksum of some bytes. */
 const struct fact *fact_of_bytes(struct subject *subject, uint32_t rank, int64_t offset,

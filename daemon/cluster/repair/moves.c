@@ -79,9 +79,10 @@ static bool is_all_up(const struct cluster *cluster, const struct group *group)
     return true;
 }
 
-/* A shard that is missing already stays so in a group of the same size, for a rebuild. So does the
- * contribution of a rank that is down, once the file is verified, if the value cannot be made anew
- * because another member is down too: the silent ranks of a host are replaced one by one. */
+/* Decides which of a value's shards move, and from where. In a group of the same size, a shard that
+ * is already missing is left for a rebuild. So is a partial value that must be read from its file
+ * while another member is down too, once that file is verified. That happens because the silent
+ * ranks of a host are replaced one by one. */
 static bool describe_move(struct cluster *cluster, struct search *search,
                           const struct resident *value, struct transplant *move,
                           struct error *error)

@@ -1,4 +1,4 @@
-/* When a rank may be forgotten, and forgetting it. */
+/* Decides whether the daemon may forget a rank, and removes it. */
 #ifndef DAEMON_CLUSTER_REPAIR_REMOVAL_H
 #define DAEMON_CLUSTER_REPAIR_REMOVAL_H
 

@@ -73,7 +73,7 @@ static Wire__Rank *report_rank(struct cluster *cluster, const struct rank *rank)
     return report;
 }
 
-/* Tensors with one state and reason, under the name of the one that has had it longest. */
+/* The tensors that share a state and a reason. `name` is the one that has had them longest. */
 struct trouble {
     size_t count;
     const char *name, *state, *reason;

@@ -53,8 +53,8 @@ void request_answer_check(struct cluster *cluster, const struct planning *planni
         peer_refuse(cluster, peer, planning->waiter.request, &planning->error);
 }
 
-/* A long text is checked off the loop. When there is no room for that, checking it here keeps a
- * client from piling up such requests. */
+/* A long text is checked off the loop. If no thread is free, it is checked here instead of being
+ * queued, so that a client cannot pile up such requests. */
 static bool handle_prepare(struct call *call)
 {
     struct cluster *cluster = call->cluster;
