@@ -91,60 +91,21 @@ static Wire__Explanation *describe(struct arena *arena, const struct world *worl
     return explanation;
 }
 
-/* The real world, but for one tensor that is placed another way. */
-struct supposition {
-    const struct world *real;
-    const struct layout *original;
-    struct layout supposed;
-};
-
-static const struct layout *find_supposed(void *context, const char *name, enum scope scope)
-{
-    const struct supposition *supposition = context;
-    const struct layout *found =
-        supposition->real->find_tensor(supposition->real->context, name, scope);
-    return found == supposition->original ? &supposition->supposed : found;
-}
-
-static const struct group *find_real_group(void *context, const char *name, struct error *error)
-{
-    const struct world *real = ((const struct supposition *)context)->real;
-    return real->find_group(real->context, name, error);
-}
-
-static bool is_really_unshared(void *context, const char *name, enum scope scope)
-{
-    const struct world *real = ((const struct supposition *)context)->real;
-    return real->is_unshared(real->context, name, scope);
-}
-
-static void suggest_nothing(void *context, struct suggestion *suggestion)
-{
-    (void)context;
-    (void)suggestion;
-}
-
 /* NULL if the job would be refused. `fits` allows for the weight's own move. */
-static Wire__Alternative *suppose(struct arena *arena, struct supposition *supposition,
+static Wire__Alternative *suppose(struct arena *arena, const struct world *world,
                                   const Wire__Program *program, const Wire__Rates *rates,
                                   bool *fits)
 {
-    struct world world = *supposition->real;
-    world.context = supposition;
-    world.find_tensor = find_supposed;
-    world.find_group = find_real_group;
-    world.is_unshared = is_really_unshared;
-    world.suggest_tensor = suggest_nothing;
     struct error error;
-    struct plan *plan = plan_program_whole(&world, program, &error);
+    struct plan *plan = plan_program_whole(world, program, &error);
     if (!plan)
         return NULL;
-    const Wire__Explanation *explanation = describe(arena, &world, plan, rates);
+    const Wire__Explanation *explanation = describe(arena, world, plan, rates);
     plan_destroy(plan);
-    const struct layout *supposed = &supposition->supposed;
+    const struct layout *supposed = world->supposed;
     Wire__Alternative *alternative = WIRE_NEW(arena, wire__alternative);
     alternative->placement = arena_string(arena, supposed->placement->text);
-    alternative->current = supposed->placement == supposition->original->placement;
+    alternative->current = supposed->placement == world->original->placement;
     alternative->bytes_moved = explanation->bytes_moved;
     alternative->seconds = explanation->seconds;
     *fits = true;
@@ -152,7 +113,7 @@ static Wire__Alternative *suppose(struct arena *arena, struct supposition *suppo
         const Wire__RankMemory *memory = explanation->memory[r];
         int member = group_member_of(supposed->group, memory->rank);
         int64_t peak = memory->peak + (member < 0 ? 0 : layout_shard_bytes(supposed, member));
-        int64_t freed = member < 0 ? 0 : layout_shard_bytes(supposition->original, member);
+        int64_t freed = member < 0 ? 0 : layout_shard_bytes(world->original, member);
         alternative->peak = max64(alternative->peak, peak);
         *fits &= peak <= memory->free + freed;
     }
@@ -168,13 +129,16 @@ static void compare_placements(struct arena *arena, const struct world *world,
     const struct rule rules[] = {{.kind = RULE_SHARD, .index = max64(layout->shape.dims - 2, 0)},
                                  {.kind = RULE_SHARD, .index = layout->shape.dims - 1},
                                  {.kind = RULE_REPLICATE}};
+    struct layout supposed = *layout;
+    struct world supposition = *world;
+    supposition.original = layout;
+    supposition.supposed = &supposed;
     Wire__Alternative *best = NULL;
     for (size_t i = 0; i <= COUNT_OF(rules); i++) {
-        struct supposition supposition = {world, layout, *layout};
         if (i > 0)
-            supposition.supposed.placement =
+            supposed.placement =
                 placement_from_rule(arena, rules[i - 1], &layout->shape, &layout->group->mesh);
-        if (i > 0 && placement_equal(supposition.supposed.placement, layout->placement))
+        if (i > 0 && placement_equal(supposed.placement, layout->placement))
             continue;
         bool fits;
         Wire__Alternative *alternative =

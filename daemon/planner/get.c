@@ -25,7 +25,9 @@ struct plan *plan_get(const struct world *world, const char *const *names, size_
         tensors[i] = placed_of_value(builder, layout, lookup);
         if (member < 0 && layout->placement->partial) {
             const struct layout reduced = layout_for_client(planner, layout);
-            tensors[i] = reshard(&exchange, tensors[i], &reduced);
+            const struct placed *partial = tensors[i];
+            tensors[i] = reshard_target(planner, partial, &reduced);
+            reshard_into(&exchange, tensors[i], partial);
         }
     }
     exchange_run(&exchange);

@@ -149,8 +149,7 @@ static void read_batch(struct loading *loading, struct checkpoint_item *items, s
     struct layout layout = {DTYPE_U8, {1, {bytes}}, builder->planner->plan->group};
     int reader = slabs_idlest(&loading->slabs, layout.group, NULL);
     layout.placement =
-        placement_from_rule(builder->arena, (struct rule){.kind = RULE_ON, .index = reader},
-                            &layout.shape, &layout.group->mesh);
+        placement_by_rule(builder->planner, &layout, (struct rule){RULE_ON, .index = reader});
     const struct placed *batch = placed_allocate(builder, &layout);
     for (const struct checkpoint_item *item = items; item < items + count; item++) {
         struct part piece = batch->parts[reader];

@@ -154,13 +154,6 @@ static void add_need(struct rebuilding *r, struct need need)
     *ARENA_APPEND(r->builder->arena, r->needs, r->need_count) = need;
 }
 
-static void add_output(struct builder *builder, struct layout layout)
-{
-    layout.placement = placement_keep(builder->planner, &layout);
-    *ARENA_APPEND(&builder->planner->plan->arena, builder->planner->plan->outputs,
-                  builder->planner->plan->output_count) = layout;
-}
-
 static void use_ranks(struct rebuilding *r, struct rank_list ranks)
 {
     if (r->channel && r->channel->members.ranks == ranks.ranks)
@@ -223,7 +216,7 @@ static void fill_shards(struct rebuilding *r, struct reference lookup)
         if (first && first != &r->parts[member] && !gets_identity(r, member))
             exchange_relay(&r->exchange, r->channel, &r->parts[member], first);
     }
-    add_output(builder, r->layout);
+    layout_add_output(builder->planner, r->layout);
 }
 
 /* A placement that names members, sizes or mesh axes may not suit a group of another size. */
@@ -243,7 +236,7 @@ static const struct placement *place_anew(struct rebuilding *r)
     if (old->cell_count != 1)
         return placement_auto(builder->planner, &r->layout);
     struct rule rule = {.kind = old->cells[0].count == 1 ? RULE_ON : RULE_REPLICATE};
-    return placement_from_rule(builder->arena, rule, &r->layout.shape, mesh);
+    return placement_by_rule(builder->planner, &r->layout, rule);
 }
 
 /* The value as its holders have it, in a group of their own: a rank that is down takes no part. */
@@ -320,7 +313,7 @@ static void resize(struct rebuilding *r, const struct layout *found, struct refe
     else if (r->value->holders && shape_volume(&found->shape) > 0)
         placed_output(builder, reshard_now(builder, held_tensor(r, found, lookup), &r->layout));
     else
-        add_output(builder, r->layout);
+        layout_add_output(builder->planner, r->layout);
 }
 
 struct plan *plan_transplants(const struct world *world, const struct transplant *values,

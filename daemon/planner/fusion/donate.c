@@ -219,7 +219,7 @@ void steps_take_donations(struct fuser *fuser)
         defer(fates, entries[i].step);
         /* A product stays with the formula that takes it in tiles, or it would exist whole. */
         if (i > 0 && !entries[i - 1].is_pinned &&
-            steps_are_paired(fuser, entries[i - 1].step, entries[i].step))
+            tile_rows(fuser, entries[i - 1].step, entries[i].step) > 0)
             defer(fates, entries[i - 1].step);
     }
     rank->steps = ARENA_ARRAY(fuser->arena, struct step *, count);

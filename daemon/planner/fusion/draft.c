@@ -19,6 +19,14 @@ bool views_equal(const struct view *a, const struct view *b)
     return true;
 }
 
+int64_t distinct_elements(const struct view *view)
+{
+    int64_t count = 1;
+    for (int d = 0; d < view->shape.dims; d++)
+        count *= view->stride[d] ? view->shape.extent[d] : 1;
+    return count;
+}
+
 static bool parts_equal(const struct part *a, const struct part *b)
 {
     return a->buffer == b->buffer && views_equal(&a->view, &b->view);
@@ -180,7 +188,7 @@ int draft_add_producer(struct draft *draft, const struct step *producer, const s
     return numbers[producer->outlets[0].instruction];
 }
 
-void draft_add_step(struct draft *draft, const struct step *step, const struct supply *supply,
+void draft_add_step(struct draft *draft, const struct step *step, const int *supply,
                     struct outlet *outlets)
 {
     int numbers[MAX_INSTRUCTIONS];
@@ -189,9 +197,9 @@ void draft_add_step(struct draft *draft, const struct step *step, const struct s
         int source = instruction->index;
         if (instruction->operation != OPERATION_LOAD)
             numbers[i] = add_operation(draft, *instruction, numbers);
-        else if (supply && supply->instructions[source] >= 0)
-            numbers[i] = add_conversion(draft, supply->instructions[source],
-                                        step->parts[source].view.dtype, instruction->dtype);
+        else if (supply && supply[source] >= 0)
+            numbers[i] = add_conversion(draft, supply[source], step->parts[source].view.dtype,
+                                        instruction->dtype);
         else
             numbers[i] = add_load(draft, &step->parts[source], instruction->dtype);
     }

@@ -14,12 +14,9 @@ struct draft {
     struct instruction instructions[MAX_INSTRUCTIONS];
 };
 
-/* Where a step's source is to come from: an instruction of the draft, or memory if that is -1. */
-struct supply {
-    int instructions[MAX_FORMULA_SOURCES];
-};
-
 bool views_equal(const struct view *a, const struct view *b);
+/* Counts a view's elements, and each only once if the view repeats it. */
+int64_t distinct_elements(const struct view *view);
 
 void draft_start(struct draft *draft);
 /* Gives the instruction for what `window` would show of the producer's one target, which must be
@@ -27,7 +24,7 @@ void draft_start(struct draft *draft);
 int draft_add_producer(struct draft *draft, const struct step *producer, const struct view *window);
 /* Adds a step of the draft's shape, but not its targets, and says which instruction each is for.
  * `supply` may be NULL. */
-void draft_add_step(struct draft *draft, const struct step *step, const struct supply *supply,
+void draft_add_step(struct draft *draft, const struct step *step, const int *supply,
                     struct outlet *outlets);
 void draft_add_target(struct draft *draft, const struct part *target, struct outlet outlet);
 /* False if the step has a floating sum, and the draft might add that up in another order. */

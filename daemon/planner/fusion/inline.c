@@ -46,14 +46,6 @@ static bool is_cheap(enum operation operation)
            (operation < OPERATION_SQRT || operation > OPERATION_ERF);
 }
 
-static int64_t distinct_elements(const struct view *view)
-{
-    int64_t count = 1;
-    for (int d = 0; d < view->shape.dims; d++)
-        count *= view->stride[d] ? view->shape.extent[d] : 1;
-    return count;
-}
-
 static int64_t inner_stride(const struct view *view)
 {
     for (int d = view->shape.dims - 1; d >= 0; d--)
@@ -159,14 +151,14 @@ static bool is_worth_inlining(const struct inliner *inliner, int position)
 static bool draft_inlined(struct draft *draft, const struct step *producer,
                           const struct step *reader)
 {
-    struct supply supply;
+    int supply[MAX_FORMULA_SOURCES];
     struct outlet outlets[MAX_FORMULA_TARGETS];
     draft_start(draft);
     for (int i = 0; i < reader->source_count; i++)
-        supply.instructions[i] = reader->parts[i].buffer == step_targets(producer)->buffer
-                                     ? draft_add_producer(draft, producer, &reader->parts[i].view)
-                                     : -1;
-    draft_add_step(draft, reader, &supply, outlets);
+        supply[i] = reader->parts[i].buffer == step_targets(producer)->buffer
+                        ? draft_add_producer(draft, producer, &reader->parts[i].view)
+                        : -1;
+    draft_add_step(draft, reader, supply, outlets);
     for (int t = 0; t < reader->target_count; t++)
         draft_add_target(draft, &step_targets(reader)[t], outlets[t]);
     return !draft->failed && draft_keeps_order(draft, reader);

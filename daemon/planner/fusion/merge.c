@@ -7,14 +7,6 @@ enum {
     MAX_DISTANCE = 12
 };
 
-static bool reduces(const struct step *step)
-{
-    for (int t = 0; t < step->target_count; t++)
-        if (step->outlets[t].reduction != REDUCTION_NONE)
-            return true;
-    return false;
-}
-
 static bool is_mergeable(const struct fuser *fuser, const struct step *step)
 {
     if (!step || step->action != WIRE__STEP__ACTION_FORMULA)
@@ -27,19 +19,11 @@ static bool is_mergeable(const struct fuser *fuser, const struct step *step)
     return true;
 }
 
-static bool is_repeating(const struct view *view)
-{
-    for (int d = 0; d < view->shape.dims; d++)
-        if (view->stride[d] == 0 && view->shape.extent[d] > 1)
-            return true;
-    return false;
-}
-
 /* False too if the later needs a result of the earlier at another position, or reduced. */
 static bool are_related(const struct step *early, const struct step *late)
 {
     if (!shape_equal(&step_targets(early)->view.shape, &step_targets(late)->view.shape) ||
-        (reduces(early) && reduces(late) && early->reduced != late->reduced))
+        (early->reduced && late->reduced && early->reduced != late->reduced))
         return false;
     bool related = false;
     for (const struct part *source = late->parts; source < step_targets(late); source++) {
@@ -50,7 +34,8 @@ static bool are_related(const struct step *early, const struct step *late)
             int target = i - early->source_count;
             if (target >= 0 && (!same || early->outlets[target].reduction != REDUCTION_NONE))
                 return false;
-            related |= same && !is_repeating(&source->view);
+            related |=
+                same && distinct_elements(&source->view) == shape_volume(&source->view.shape);
         }
     }
     return related;
@@ -80,24 +65,24 @@ static bool draft_merged(struct draft *draft, const struct fuser *fuser, const s
                          const struct step *late)
 {
     struct outlet outlets[MAX_FORMULA_TARGETS];
-    struct supply supply;
+    int supply[MAX_FORMULA_SOURCES];
     draft_start(draft);
     draft_add_step(draft, early, NULL, outlets);
     for (int i = 0; i < late->source_count; i++)
-        supply.instructions[i] = -1;
+        supply[i] = -1;
     for (int t = 0; t < early->target_count; t++) {
         const struct part *target = &step_targets(early)[t];
         int readers = fuser->usages[target->buffer].readers;
         for (int i = 0; i < late->source_count; i++) {
             if (late->parts[i].buffer == target->buffer) {
-                supply.instructions[i] = outlets[t].instruction;
+                supply[i] = outlets[t].instruction;
                 readers--;
             }
         }
         if (readers > 0 || !part_is_private(fuser, target))
             draft_add_target(draft, target, outlets[t]);
     }
-    draft_add_step(draft, late, &supply, outlets);
+    draft_add_step(draft, late, supply, outlets);
     for (int t = 0; t < late->target_count; t++)
         draft_add_target(draft, &step_targets(late)[t], outlets[t]);
     return !draft->failed && draft_keeps_order(draft, early) && draft_keeps_order(draft, late);

@@ -17,8 +17,8 @@ void steps_merge(struct fuser *fuser);
 void steps_redirect_copies(struct fuser *fuser);
 /* tiles.c: moves a large product next to the one formula that reads it. */
 void steps_pair_products(struct fuser *fuser);
-bool steps_are_paired(const struct fuser *fuser, const struct step *product,
-                      const struct step *reader);
+/* Gives the number of rows in a tile, or 0 if the two steps are not to be tiled. */
+int64_t tile_rows(const struct fuser *fuser, const struct step *product, const struct step *reader);
 /* donate.c: has outputs overwrite donated values, in steps that it defers until the commit. */
 void steps_take_donations(struct fuser *fuser);
 /* reuse.c: has results overwrite what is no longer needed. */

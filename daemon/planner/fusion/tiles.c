@@ -15,9 +15,7 @@ enum {
     ROW_GRAIN = 32,
 };
 
-/* The rows of a tile, or 0 if the two steps are not to be tiled. */
-static int64_t tile_rows(const struct fuser *fuser, const struct step *product,
-                         const struct step *reader)
+int64_t tile_rows(const struct fuser *fuser, const struct step *product, const struct step *reader)
 {
     if (product->action != WIRE__STEP__ACTION_GEMM || reader->action != WIRE__STEP__ACTION_FORMULA)
         return 0;
@@ -38,12 +36,6 @@ static int64_t tile_rows(const struct fuser *fuser, const struct step *product,
     /* Every tile reads all of the right side. */
     bool pays = view_bytes(&product->parts[1].view) <= tile && rows <= extent[1] / LEAST_TILES;
     return is_read && pays ? rows : 0;
-}
-
-bool steps_are_paired(const struct fuser *fuser, const struct step *product,
-                      const struct step *reader)
-{
-    return tile_rows(fuser, product, reader) > 0;
 }
 
 void steps_pair_products(struct fuser *fuser)

@@ -23,6 +23,11 @@ enum dtype argument_dtype(const struct node *node, int parameter)
     return node->arguments[parameter].tensor->dtype;
 }
 
+bool infer_same(struct planner *planner, struct node *node)
+{
+    return node_add_result(planner, node, argument_dtype(node, 0), argument_shape(node, 0));
+}
+
 bool refuse_shape(const struct node *node, int parameter, const char *advice, struct error *error)
 {
     return fail(error, ERROR_INVALID, "%s is %s; %s", argument_label(node, parameter),

@@ -10,6 +10,8 @@ bool argument_is_given(const struct node *node, int parameter);
 const char *argument_label(const struct node *node, int parameter);
 const struct shape *argument_shape(const struct node *node, int parameter);
 enum dtype argument_dtype(const struct node *node, int parameter);
+/* This is the `infer` of an op whose result has the type and shape of its first argument. */
+bool infer_same(struct planner *planner, struct node *node);
 
 /* Reads one of the tensor's dims, which may count from the last. */
 bool read_dim(const struct value *value, const struct tensor *tensor, int *dim,
@@ -21,6 +23,10 @@ bool read_dims(const struct value *list, const struct tensor *tensor, unsigned *
                struct error *error);
 int64_t *read_integers(struct arena *arena, const struct value *list);
 
+/* Fails with "x is [2, 3]" and then the formatted text. */
+#define refuse_input(error, tensor, format, ...)                                                   \
+    fail(error, ERROR_INVALID, "%s is %s" format, tensor_label(tensor, "the input"),               \
+         shape_text(&(tensor)->shape).text, __VA_ARGS__)
 /* Fails with "x is [2, 3]; " and the advice. */
 bool refuse_shape(const struct node *node, int parameter, const char *advice, struct error *error);
 /* Fails with "x is [2, 3] but y is [4]; " and the advice. */

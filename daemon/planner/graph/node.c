@@ -193,6 +193,16 @@ void define_shape(struct planner *planner, struct node *node, const char *name,
     node_define(planner, node, name, value_of_integers(planner->arena, shape->extent, shape->dims));
 }
 
+void define_dims(struct planner *planner, struct node *node, const char *name, int count,
+                 unsigned dims)
+{
+    struct shape list = {0};
+    for (int d = 0; d < count; d++)
+        if (dims >> d & 1)
+            list.extent[list.dims++] = d;
+    define_shape(planner, node, name, &list);
+}
+
 bool node_resolve(const struct node *node, const char *name, struct value *value)
 {
     for (const struct local *local = node->locals; local; local = local->next) {

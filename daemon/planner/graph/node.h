@@ -13,6 +13,9 @@ void node_define(struct planner *planner, struct node *node, const char *name, s
 void define_integer(struct planner *planner, struct node *node, const char *name, int64_t integer);
 void define_shape(struct planner *planner, struct node *node, const char *name,
                   const struct shape *shape);
+/* Defines the list of those of `count` dims whose bits are set. */
+void define_dims(struct planner *planner, struct node *node, const char *name, int count,
+                 unsigned dims);
 /* Finds what a name means in the node's texts. */
 bool node_resolve(const struct node *node, const char *name, struct value *value);
 /* Puts the node's position and name before the message of an error that it caused. Gives false. */

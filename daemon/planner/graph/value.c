@@ -15,11 +15,6 @@ struct value value_of_boolean(bool truth)
     return value_of_number(number_of_boolean(truth));
 }
 
-struct value value_of_real(double real)
-{
-    return value_of_number(number_of_real(real));
-}
-
 struct value value_of_tensor(const struct tensor *tensor)
 {
     return (struct value){VALUE_TENSOR, .tensor = (struct tensor *)tensor};
@@ -74,11 +69,6 @@ void value_fix(struct planner *planner, struct value *value)
     for (size_t i = 0; i < value->count; i++)
         value_fix(planner, &value->items[i]);
     value->may_vary = false;
-}
-
-int64_t tensor_bytes(const struct tensor *tensor)
-{
-    return shape_bytes(&tensor->shape, tensor->dtype);
 }
 
 const char *tensor_label(const struct tensor *tensor, const char *otherwise)

@@ -53,7 +53,6 @@ struct value {
 struct value value_of_number(struct number number);
 struct value value_of_integer(int64_t integer);
 struct value value_of_boolean(bool truth);
-struct value value_of_real(double real);
 struct value value_of_tensor(const struct tensor *tensor);
 struct value value_of_integers(struct arena *arena, const int64_t *integers, size_t count);
 /* Gives "a list", "a tensor" and so on, for messages. */
@@ -66,7 +65,6 @@ bool value_may_vary(const struct value *value);
 /* Fixes every such number. */
 void value_fix(struct planner *planner, struct value *value);
 
-int64_t tensor_bytes(const struct tensor *tensor);
 /* Gives its name, or `otherwise`. */
 const char *tensor_label(const struct tensor *tensor, const char *otherwise);
 

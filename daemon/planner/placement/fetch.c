@@ -32,15 +32,6 @@ void placer_launch(struct placer *placer)
     placer->is_moving = false;
 }
 
-struct placed *placer_move_now(struct placer *placer, const struct placed *source,
-                               const struct layout *layout)
-{
-    placer_launch(placer);
-    struct placed *target = placer_move(placer, source, layout);
-    placer_launch(placer);
-    return target;
-}
-
 static bool has_all(const struct placed *form, const struct layout *wanted)
 {
     if (!form || form->layout.group != wanted->group || form->layout.placement->partial)

@@ -14,9 +14,6 @@ struct placed *placer_move(struct placer *placer, const struct placed *source,
 /* Has later reshards start launches of their own, as they must if they read what earlier ones give.
  */
 void placer_launch(struct placer *placer);
-/* Moves it in launches of its own. */
-struct placed *placer_move_now(struct placer *placer, const struct placed *source,
-                               const struct layout *layout);
 /* Notes a reshard of the source, for placer_fetch() to use. */
 void placer_remember(struct placer *placer, const struct placed *source, const struct placed *form);
 

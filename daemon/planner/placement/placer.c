@@ -66,6 +66,34 @@ bool placer_set_view(struct placer *placer, emitter *emit, const struct placed *
     return placer_set_result(placer, 0, result);
 }
 
+static void emit_values(struct builder *builder, const struct placed_node *placed)
+{
+    const struct placed *result = placed->results[0];
+    emit_temporaries(builder, result);
+    for (int member = 0; member < result->layout.placement->size; member++)
+        if (placed_is_held(result, member))
+            emit_fill(builder, placed->detail, &result->parts[member], placed_box(result, member),
+                      &result->layout.shape);
+}
+
+void placer_add_fill(struct placer *placer, struct fill_source source)
+{
+    placer_add(placer, NULL, emit_values,
+               arena_copy(placer->planner->arena, &source, sizeof source), NULL, 0);
+}
+
+void placer_add_draw(struct placer *placer, enum fill_kind kind, const struct value *seed)
+{
+    struct fill_source source = {kind, .is_fresh = seed->kind == VALUE_NONE};
+    if (source.is_fresh)
+        source.seed = placer->draw_count++;
+    else if (value_may_vary(seed))
+        source.seed_parameter = number_parameter(placer->planner, seed->number);
+    else
+        source.seed = seed->number.integer;
+    placer_add_fill(placer, source);
+}
+
 static void emit_input(struct builder *builder, const struct placed_node *placed)
 {
     const struct access *access = placed->detail;

@@ -26,6 +26,7 @@ struct placer {
     bool is_moving;        /* the last placed node is a reshard, which the next one may join */
     struct rider **riders; /* by the number of the graph's tensor; NULL for most */
     size_t tensor_count;   /* of the placed tensors that have been numbered */
+    uint64_t draw_count;   /* how many calls have drawn without a seed */
     /* The latest placed nodes that compute a 0-d tensor, so that formula.c adds none twice. */
     size_t scalars[REMEMBERED_SCALARS], scalar_count;
 };
@@ -35,6 +36,10 @@ typedef void emitter(struct builder *builder, const struct placed_node *placed);
 /* Adds a placed node. `name` is NULL for the op's own, and inputs may be NULL. */
 void placer_add(struct placer *placer, const char *name, emitter *emit, const void *detail,
                 const struct placed *const *inputs, size_t count);
+/* Adds a placed node that fills its one result. */
+void placer_add_fill(struct placer *placer, struct fill_source source);
+/* Adds one that draws random values. If the seed is `none`, no other call or run has the same. */
+void placer_add_draw(struct placer *placer, enum fill_kind kind, const struct value *seed);
 /* Gives the last placed node, which stays where it is until the next is added. */
 struct placed_node *placer_last(const struct placer *placer);
 /* These give that node one more input, or one more result. */

@@ -138,8 +138,11 @@ static void make_dims_whole(struct placer *placer, struct split *split, int oper
     struct layout layout = split->operands[operand]->layout;
     layout.placement =
         keeping_whole(placer->planner, &layout, split->factors.operands[operand].whole);
-    if (layout.placement != split->operands[operand]->layout.placement)
-        split->operands[operand] = placer_move_now(placer, split->operands[operand], &layout);
+    if (layout.placement == split->operands[operand]->layout.placement)
+        return;
+    placer_launch(placer);
+    split->operands[operand] = placer_move(placer, split->operands[operand], &layout);
+    placer_launch(placer);
 }
 
 /* Gives the shares that go with `auto` for the largest tensor that is new to the group. That is the

@@ -38,6 +38,8 @@ struct world {
     /* Whether nothing but that name holds the tensor. Asked only for programs that donate. */
     bool (*is_unshared)(void *context, const char *name, enum scope scope);
     struct patience *patience; /* NULL if the caller can wait */
+    /* Lets `explain` try another placement: a lookup that finds `original` gives `supposed`. */
+    const struct layout *original, *supposed;
 };
 
 /* A question that the planner asked. The plan holds for as long as the answers stay alike. */

@@ -161,7 +161,9 @@ const struct layout *planner_look_up(struct planner *planner, const char *name, 
     *reference = (struct reference){REFERENCE_LOOKUP, plan->lookup_count};
     *ARENA_APPEND(&plan->arena, plan->lookups, plan->lookup_count) =
         (struct lookup){.name = arena_string(&plan->arena, name), .scope = scope};
-    return planner->world->find_tensor(planner->world->context, name, scope);
+    const struct world *world = planner->world;
+    const struct layout *found = world->find_tensor(world->context, name, scope);
+    return found == world->original ? world->supposed : found;
 }
 
 void plan_add_write(struct plan *plan, const char *name, enum scope scope, struct reference value)

@@ -37,7 +37,8 @@ static const struct placement *apply_rules(struct planner *planner, const struct
     return placement;
 }
 
-const struct placement *placement_keep(struct planner *planner, const struct layout *layout)
+/* Copies the layout's placement, with its text, to the plan's arena. */
+static const struct placement *placement_keep(struct planner *planner, const struct layout *layout)
 {
     struct remembered_placement *slot = slot_for(planner, &layout->shape);
     bool is_remembered = slot->placement == layout->placement;
@@ -49,6 +50,13 @@ const struct placement *placement_keep(struct planner *planner, const struct lay
     if (is_remembered)
         slot->kept = kept;
     return kept;
+}
+
+void layout_add_output(struct planner *planner, struct layout layout)
+{
+    struct plan *plan = planner->plan;
+    layout.placement = placement_keep(planner, &layout);
+    *ARENA_APPEND(&plan->arena, plan->outputs, plan->output_count) = layout;
 }
 
 static int64_t room_of(struct planner *planner, const struct group *group, int member)

@@ -21,7 +21,7 @@ const struct placement *placement_by_rule(struct planner *planner, const struct 
 const struct placement *placement_replicated(struct planner *planner, const struct layout *layout);
 /* Gives the first dim that splits about evenly, since its chunks are the longest runs in a file. */
 int dim_to_split(const struct shape *shape, int members);
-/* Copies the layout's placement, with its text, to the plan's arena. */
-const struct placement *placement_keep(struct planner *planner, const struct layout *layout);
+/* Adds an output with this layout to the plan. */
+void layout_add_output(struct planner *planner, struct layout layout);
 
 #endif

@@ -19,7 +19,6 @@ struct builder {
     const char *op;
     int line;
     size_t first_stage;
-    uint64_t draw_count;     /* of the calls that draw without a seed */
     struct reference *heirs; /* by lookup: the output that may overwrite it; NULL if none may */
     bool is_unfused;         /* the steps are to run as they are emitted */
 };

@@ -211,16 +211,6 @@ static void express_fill(struct builder *builder, struct step *step,
     set_instructions(builder, step, &instruction, 1);
 }
 
-struct fill_source fill_of_draw(struct builder *builder, enum fill_kind kind,
-                                const struct number *seed)
-{
-    if (!seed)
-        return (struct fill_source){kind, .seed = builder->draw_count++, .is_fresh = true};
-    uint32_t parameter = number_parameter(builder->planner, *seed);
-    return (struct fill_source){kind, .seed = parameter ? 0 : seed->integer,
-                                .seed_parameter = parameter};
-}
-
 void emit_fill(struct builder *builder, const struct fill_source *source, const struct part *target,
                const struct box *box, const struct shape *shape)
 {

@@ -33,11 +33,6 @@ struct fill_source {
     uint32_t first_parameter, seed_parameter; /* unless 0, the plan's parameters that give these */
 };
 
-/* Gives the fill for all members of one call that draws. If `seed` is NULL, no other call and no
- * other run of the plan has its values. */
-struct fill_source fill_of_draw(struct builder *builder, enum fill_kind kind,
-                                const struct number *seed);
-
 /* Gives the instruction for a number. If that varies, `index` says which parameter it is. */
 struct instruction instruction_of_number(struct planner *planner, enum dtype dtype,
                                          struct number number);

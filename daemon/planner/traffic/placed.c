@@ -42,12 +42,9 @@ bool placed_keep(struct planner *planner, struct placed *tensor)
 {
     if (tensor->resident.kind != REFERENCE_NONE)
         return false;
-    struct plan *plan = planner->plan;
-    struct layout layout = tensor->layout;
-    tensor->resident = (struct reference){REFERENCE_OUTPUT, plan->output_count};
-    layout_promise(planner, &layout);
-    layout.placement = placement_keep(planner, &layout);
-    *ARENA_APPEND(&plan->arena, plan->outputs, plan->output_count) = layout;
+    tensor->resident = (struct reference){REFERENCE_OUTPUT, planner->plan->output_count};
+    layout_promise(planner, &tensor->layout);
+    layout_add_output(planner, tensor->layout);
     return true;
 }
 
@@ -85,16 +82,6 @@ void emit_output(struct builder *builder, const struct placed *tensor)
         buffer->kind = WIRE__BUFFER__KIND__OUTPUT;
         buffer->index = tensor->resident.index;
     }
-}
-
-void emit_filled(struct builder *builder, const struct placed *tensor,
-                 const struct fill_source *source)
-{
-    emit_temporaries(builder, tensor);
-    for (int member = 0; member < tensor->layout.placement->size; member++)
-        if (placed_is_held(tensor, member))
-            emit_fill(builder, source, &tensor->parts[member], placed_box(tensor, member),
-                      &tensor->layout.shape);
 }
 
 void emit_retyped(struct builder *builder, const struct placed *target, const struct placed *source)

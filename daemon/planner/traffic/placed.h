@@ -41,9 +41,6 @@ void emit_temporaries(struct builder *builder, const struct placed *tensor);
 /* Puts a kept tensor in its output's buffers. It copies only the shards that are views, or that
  * belong to another output. */
 void emit_output(struct builder *builder, const struct placed *tensor);
-/* Gives each shard a buffer, and fills it. */
-void emit_filled(struct builder *builder, const struct placed *tensor,
-                 const struct fill_source *source);
 /* Gives `target`, whose layout differs from the source's only in its types, the same terms. */
 void emit_retyped(struct builder *builder, const struct placed *target,
                   const struct placed *source);

@@ -438,19 +438,12 @@ void reshard_into(struct exchange *exchange, const struct placed *target,
             spread_over_terms(&r, &to->cells[c]);
 }
 
-struct placed *reshard(struct exchange *exchange, const struct placed *source,
-                       const struct layout *layout)
-{
-    struct placed *target = reshard_target(exchange->builder->planner, source, layout);
-    reshard_into(exchange, target, source);
-    return target;
-}
-
 struct placed *reshard_now(struct builder *builder, const struct placed *source,
                            const struct layout *layout)
 {
     struct exchange exchange = {.builder = builder};
-    struct placed *target = reshard(&exchange, source, layout);
+    struct placed *target = reshard_target(builder->planner, source, layout);
+    reshard_into(&exchange, target, source);
     exchange_run(&exchange);
     return target;
 }

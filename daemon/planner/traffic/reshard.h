@@ -19,10 +19,7 @@ struct placed *reshard_target(struct planner *planner, const struct placed *sour
 /* Gives such a tensor its parts. A member that already has what it needs gets a view of that. */
 void reshard_into(struct exchange *exchange, const struct placed *target,
                   const struct placed *source);
-/* Does both, for a plan that has no graph. */
-struct placed *reshard(struct exchange *exchange, const struct placed *source,
-                       const struct layout *layout);
-/* Does both in an exchange of its own, and runs that. */
+/* Does both in an exchange of its own and runs that, for a plan that has no graph. */
 struct placed *reshard_now(struct builder *builder, const struct placed *source,
                            const struct layout *layout);
 

@@ -126,11 +126,6 @@ static bool infer_conv1d(struct planner *planner, struct node *node)
             define_pair(planner, node, PADDING, 0));
 }
 
-static bool infer_facing(struct planner *planner, struct node *node)
-{
-    return node_add_result(planner, node, argument_dtype(node, INPUT), argument_shape(node, INPUT));
-}
-
 /* Whether members that keep their own images still meet every shard of the weight with all images,
  * as they do when the two are split along different axes of a mesh. */
 static bool batch_can_stay(struct arena *arena, const struct placed *input,
@@ -225,7 +220,7 @@ const struct op convolution_ops[] = {
                    "squeeze(conv2d(x, w, bias, stride, padding, dilation, groups), -2)"},
     {"facing",
      {{"input", PARAMETER_TENSOR, .gradient = "grad"}, {"weight", PARAMETER_TENSOR}},
-     infer_facing,
+     infer_same,
      place_facing,
      .is_internal = true},
     {NULL},

@@ -4,11 +4,6 @@
 #include "daemon/planner/graph/arguments.h"
 #include "daemon/planner/placement/fetch.h"
 
-static bool infer_in_range(struct planner *planner, struct node *node)
-{
-    return node_add_result(planner, node, argument_dtype(node, 0), argument_shape(node, 0));
-}
-
 /* Each holder checks its own indices, so this moves nothing. */
 static void emit_in_range(struct builder *builder, const struct placed_node *placed)
 {
@@ -237,7 +232,7 @@ const struct op index_ops[] = {
       {"least", PARAMETER_INTEGER},
       {"most", PARAMETER_INTEGER},
       {"what", PARAMETER_STRING}},
-     infer_in_range,
+     infer_same,
      place_in_range,
      .is_internal = true,
      .has_effect = true},

@@ -38,12 +38,12 @@ static bool infer_trailing(struct planner *planner, struct node *node)
         if (!require_shape(node, p, &shape, 0, error))
             return false;
     int first = input->dims - shape.dims;
-    define_integer(planner, node, "first", first);
+    define_dims(planner, node, "axes", input->dims, ~0U << first);
     node->factors =
         factors_with_whole(planner->arena, node->op->variant - 1, input->dims, ~0U << first);
+    double eps = argument_dtype(node, 0) == DTYPE_F64 ? 0x1p-52 : 0x1p-23;
     if (!argument_is_given(node, node->op->variant))
-        node_define(planner, node, "eps",
-                    value_of_real(argument_dtype(node, 0) == DTYPE_F64 ? 0x1p-52 : 0x1p-23));
+        node_define(planner, node, "eps", value_of_number(number_of_real(eps)));
     return true;
 }
 
@@ -57,7 +57,7 @@ enum {
 };
 
 #define BATCH_NORM_STATISTICS                                                                      \
-    "x = widen(reduced(input)); axes = join([0], range(2, dims(x)));"                              \
+    "x = widen(reduced(input));"                                                                   \
     "centre = if(training, reduced(mean(x, axes, true)), reshape(widen(running_mean), channel));"  \
     "c = x - centre;"                                                                              \
     "variance = if(training, reduced(mean(square(c), axes, true)),"                                \
@@ -97,6 +97,7 @@ static bool infer_batch_norm(struct planner *planner, struct node *node)
         channel.extent[channel.dims++] = 1;
     define_shape(planner, node, "channel", &channel);
     /* The statistics of training are over all dims but the channels', which is `b`. */
+    define_dims(planner, node, "axes", input->dims, ~2U);
     const struct factor_word word = factor_word(input->dims, training ? ~2U : 0, MARK_WHOLE);
     if (!is_empty)
         node->factors = arena_format(planner->arena, "%s,b,b,b,b->%s", word.text, word.text);
@@ -152,7 +153,7 @@ const struct op norm_ops[] = {
       {"eps", PARAMETER_NUMBER, OPTIONAL, "1e-5", .varies = true}},
      infer_trailing,
      .variant = 4,
-     .definition = "x = reduced(input); axes = range(first, dims(x)); c = x - mean(x, axes, true);"
+     .definition = "x = reduced(input); c = x - mean(x, axes, true);"
                    "r = rsqrt(mean(square(c), axes, true) + eps); n = c * r;"
                    "y = if(given(weight), n * weight, n);"
                    "cast(if(given(bias), y + bias, y), dtype(x))",
@@ -166,8 +167,7 @@ const struct op norm_ops[] = {
       {"eps", PARAMETER_NUMBER, OPTIONAL, .varies = true}},
      infer_trailing,
      .variant = 3,
-     .definition = "x = reduced(input); axes = range(first, dims(x));"
-                   "r = rsqrt(mean(square(x), axes, true) + eps); n = x * r;"
+     .definition = "x = reduced(input); r = rsqrt(mean(square(x), axes, true) + eps); n = x * r;"
                    "cast(if(given(weight), n * weight, n), dtype(x))",
      .backward = "g = reduced(grad)",
      .widens = true},

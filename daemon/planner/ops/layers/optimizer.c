@@ -131,15 +131,6 @@ static bool infer_adamw(struct planner *planner, struct node *node)
     return check_arguments(planner, node);
 }
 
-/* In f32, 1 - 0.999 has only four right digits. */
-static bool infer_precise(struct planner *planner, struct node *node)
-{
-    (void)planner;
-    if (node->arguments[0].kind == VALUE_NUMBER)
-        node->definition = "setting * 1.0";
-    return true;
-}
-
 // clang-format off
 #define WEIGHT_AND_GRADIENT {"w", PARAMETER_FLOATING}, {"dw", PARAMETER_FLOATING}
 #define SETTING(name, otherwise) {name, PARAMETER_OPERAND, KEYWORD, otherwise, .varies = true}
@@ -171,10 +162,10 @@ const struct op optimizer_ops[] = {
      infer_adamw,
      .definition = adamw,
      .result_count = 3},
+    /* A setting is taken in f64, since 1 - 0.999 has only four right digits in f32. */
     {"precise",
      {{"setting", PARAMETER_OPERAND, .varies = true}},
-     infer_precise,
-     .definition = "cast(setting, f64)",
+     .definition = "if(is_tensor(setting), cast(setting, f64), setting * 1.0)",
      .is_internal = true},
     {NULL},
 };

@@ -32,11 +32,6 @@ static bool move_result(struct placer *placer, size_t index, const struct rules 
     return placer_set_result(placer, index, result);
 }
 
-static bool infer_reshard(struct planner *planner, struct node *node)
-{
-    return add_placed_result(planner, node, argument_dtype(node, 0), argument_shape(node, 0));
-}
-
 static bool place_reshard(struct placer *placer, const struct node *node)
 {
     return move_result(placer, 0, node->arguments[1].rules);
@@ -57,9 +52,9 @@ static bool read_axis(const struct value *value, const struct group *group, int 
 
 static bool infer_collective(struct planner *planner, struct node *node)
 {
-    const struct value *inputs = &node->arguments[0];
-    for (size_t i = 0; i < inputs->count; i++) {
-        const struct tensor *input = inputs->items[i].tensor;
+    const struct value *inputs;
+    for (size_t i = 0, count = value_tensors(&node->arguments[0], &inputs); i < count; i++) {
+        const struct tensor *input = inputs[i].tensor;
         if (!add_placed_result(planner, node, input->dtype, &input->shape))
             return false;
     }
@@ -179,10 +174,9 @@ static bool place_as_partial(struct placer *placer, const struct node *node)
         return false;
     int terms = on_axis ? group->mesh.extent[axis] : group->members.count;
     if (input->shape.extent[0] != terms)
-        return fail(planner->error, ERROR_INVALID,
-                    "%s is %s, but its first dim must be %d: one contribution for each member%s",
-                    tensor_label(input, "the input"), shape_text(&input->shape).text, terms,
-                    on_axis ? " along the axis" : "");
+        return refuse_input(planner->error, input,
+                            ", but its first dim must be %d: one contribution for each member%s",
+                            terms, on_axis ? " along the axis" : "");
     struct rules rules = on_axis ? rules_of_rows(planner, &placer_operand(placer, 0)->layout, group)
                                  : (struct rules){.count = 1};
     rules.rule[axis] =
@@ -221,11 +215,6 @@ static bool place_unfused(struct placer *placer, const struct node *node)
     return true;
 }
 
-static void emit_token(struct builder *builder, const struct placed_node *placed)
-{
-    emit_filled(builder, placed->results[0], &(struct fill_source){FILL_CONSTANT});
-}
-
 /* NCCL drops a collective of no elements without waiting, so this reduces one. */
 static bool place_barrier(struct placer *placer, const struct node *node)
 {
@@ -233,7 +222,7 @@ static bool place_barrier(struct placer *placer, const struct node *node)
     struct layout layout = {.dtype = DTYPE_I32, .group = placer->group};
     layout.placement = placement_by_rule(
         placer->planner, &layout, (struct rule){.kind = RULE_PARTIAL, .reduction = REDUCTION_SUM});
-    placer_add(placer, NULL, emit_token, NULL, NULL, 0);
+    placer_add_fill(placer, (struct fill_source){FILL_CONSTANT});
     return placer_reduce(placer, placer_yield(placer, &layout));
 }
 
@@ -258,7 +247,7 @@ const struct op collective_ops[] = {
      {{"input", PARAMETER_TENSOR, .gradient = "grad"},
       {"placement", PARAMETER_PLACEMENT},
       {"group", PARAMETER_GROUP, OPTIONAL}},
-     infer_reshard,
+     infer_collective,
      place_reshard},
     {"as_partial",
      {{"input", PARAMETER_TENSOR, .gradient = contribution_gradient},

@@ -110,10 +110,8 @@ static bool infer_arange(struct planner *planner, struct node *node)
         return fail(planner->error, ERROR_INVALID, "end is missing");
     if (arguments[0].kind == VALUE_NONE || arguments[1].kind == VALUE_NONE) {
         arguments[1] = arguments[arguments[1].kind != VALUE_NONE];
-        arguments[0] = (struct value){.kind = VALUE_NUMBER};
+        arguments[0] = value_of_integer(0);
     }
-    if (arguments[2].kind == VALUE_NONE)
-        arguments[2] = (struct value){.kind = VALUE_NUMBER, .number = {false, 1, 1}};
     const struct number start = arguments[0].number;
     const struct number end = arguments[1].number;
     const struct number step = arguments[2].number;
@@ -136,8 +134,8 @@ static bool infer_arange(struct planner *planner, struct node *node)
                     dtype_name(dtype));
     struct scalar last;
     return dtype == DTYPE_I64 || count == 0 ||
-           to_scalar((struct number){true, 0, start.real + step.real * (double)(count - 1)}, dtype,
-                     &last, planner->error);
+           to_scalar(number_of_real(start.real + step.real * (double)(count - 1)), dtype, &last,
+                     planner->error);
 }
 
 static bool infer_literal(struct planner *planner, struct node *node)
@@ -218,33 +216,20 @@ static bool add_literal(struct placer *placer, const struct node *node)
     return flatten(&node->arguments[0], result, 0, &next, placer->planner->error);
 }
 
-static void emit_draw(struct builder *builder, const struct placed_node *placed)
-{
-    const struct node *node = placed->node;
-    const struct fill_source source =
-        fill_of_draw(builder, node->op->variant == RAND ? FILL_UNIFORM : FILL_NORMAL,
-                     argument_is_given(node, 1) ? &node->arguments[1].number : NULL);
-    emit_filled(builder, placed->results[0], &source);
-}
-
-static void emit_values(struct builder *builder, const struct placed_node *placed)
-{
-    emit_filled(builder, placed->results[0], placed->detail);
-}
-
 /* Adds a fill that starts with this number. It goes on in steps if there is a `step`. */
 static bool add_fill(struct placer *placer, struct number first, const struct number *step)
 {
     struct planner *planner = placer->planner;
     enum dtype dtype = placer->node->results[0]->dtype;
-    struct fill_source *source = ARENA_NEW(planner->arena, struct fill_source);
-    source->kind = step ? FILL_RANGE : FILL_CONSTANT;
+    struct fill_source source = {step ? FILL_RANGE : FILL_CONSTANT};
     if (!may_be_parameter(first, dtype))
         number_fix(planner, &first);
-    source->first_parameter = number_parameter(planner, first);
-    placer_add(placer, NULL, emit_values, source, NULL, 0);
-    return (source->first_parameter || to_scalar(first, dtype, &source->first, planner->error)) &&
-           (!step || to_scalar(*step, made_as(dtype), &source->step, planner->error));
+    source.first_parameter = number_parameter(planner, first);
+    if ((!source.first_parameter && !to_scalar(first, dtype, &source.first, planner->error)) ||
+        (step && !to_scalar(*step, made_as(dtype), &source.step, planner->error)))
+        return false;
+    placer_add_fill(placer, source);
+    return true;
 }
 
 static bool add_maker(struct placer *placer, const struct node *node)
@@ -253,7 +238,8 @@ static bool add_maker(struct placer *placer, const struct node *node)
     switch ((enum constructor)node->op->variant) {
     case RAND:
     case RANDN:
-        placer_add(placer, NULL, emit_draw, NULL, NULL, 0);
+        placer_add_draw(placer, node->op->variant == RAND ? FILL_UNIFORM : FILL_NORMAL,
+                        &arguments[1]);
         return true;
     case ARANGE:
         return add_fill(placer, arguments[0].number, &arguments[2].number);
@@ -306,7 +292,7 @@ const struct op constructor_ops[] = {
     {"arange",
      {{"start", PARAMETER_NUMBER, OPTIONAL, .varies = true},
       {"end", PARAMETER_NUMBER, OPTIONAL, .varies = true},
-      {"step", PARAMETER_NUMBER, OPTIONAL},
+      {"step", PARAMETER_NUMBER, OPTIONAL, "1"},
       OPTIONS},
      infer_arange,
      place_constructor,

@@ -14,11 +14,6 @@ static struct layout layout_like(const struct placer *placer, int parameter)
                            placement_without_terms(placer->planner->arena, like->placement)};
 }
 
-static bool infer_same(struct planner *planner, struct node *node)
-{
-    return node_add_result(planner, node, argument_dtype(node, 0), argument_shape(node, 0));
-}
-
 static bool place_same(struct placer *placer, const struct node *node)
 {
     (void)node;
@@ -159,15 +154,11 @@ static bool infer_position(struct planner *planner, struct node *node)
            node_add_result(planner, node, DTYPE_I64, argument_shape(node, 0));
 }
 
-/* Gives each element its position along the dim or, without one, in the flattened tensor. */
+/* Gives each element its position along the dim, as a view of one line of positions. */
 static void emit_position(struct builder *builder, const struct placed_node *placed)
 {
     const struct placed *result = placed->results[0];
     int64_t dim = placed->node->arguments[1].number.integer;
-    if (!argument_is_given(placed->node, 1)) {
-        emit_filled(builder, result, &(struct fill_source){FILL_RANGE, .step = {1, 1}});
-        return;
-    }
     for (int member = 0; member < result->layout.placement->size; member++) {
         const struct box *box = placed_box(result, member);
         if (!placed_is_held(result, member))
@@ -194,19 +185,15 @@ static bool infer_random(struct planner *planner, struct node *node)
     return node_add_result(planner, node, dtype, argument_shape(node, 0));
 }
 
-static void emit_random(struct builder *builder, const struct placed_node *placed)
-{
-    const struct node *node = placed->node;
-    const struct fill_source source = fill_of_draw(
-        builder, node->op->variant, argument_is_given(node, 1) ? &node->arguments[1].number : NULL);
-    emit_filled(builder, placed->results[0], &source);
-}
-
 static bool place_filled(struct placer *placer, const struct node *node)
 {
     const struct layout layout = layout_like(placer, 0);
-    placer_add(placer, NULL, node->op->variant == FILL_RANGE ? emit_position : emit_random, NULL,
-               NULL, 0);
+    if (node->op->variant != FILL_RANGE)
+        placer_add_draw(placer, node->op->variant, &node->arguments[1]);
+    else if (argument_is_given(node, 1))
+        placer_add(placer, NULL, emit_position, NULL, NULL, 0);
+    else /* the positions are those in the flattened tensor */
+        placer_add_fill(placer, (struct fill_source){FILL_RANGE, .step = {1, 1}});
     return placer_set_result(placer, 0, placer_yield(placer, &layout));
 }
 

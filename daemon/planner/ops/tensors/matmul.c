@@ -51,7 +51,9 @@ static bool check_types(const struct node *node, struct error *error)
                         label);
         if (tensor->dtype == first->dtype)
             continue;
-        const struct tensor *smaller = tensor_bytes(first) <= tensor_bytes(tensor) ? first : tensor;
+        bool is_larger =
+            shape_bytes(&tensor->shape, tensor->dtype) >= shape_bytes(&first->shape, first->dtype);
+        const struct tensor *smaller = is_larger ? first : tensor;
         return fail(error, ERROR_INVALID,
                     "%s is %s but %s is %s; they must match: use cast(%s, %s)",
                     tensor_label(first, "input"), dtype_name(first->dtype), label,
@@ -88,10 +90,7 @@ static bool infer_product(struct planner *planner, struct node *node)
     else if (!broadcast_shapes(&batches[0], &batches[1], &shape))
         problem = "their batch dims must match or be 1";
     if (problem)
-        return fail(planner->error, ERROR_INVALID, "%s is %s but %s is %s; %s",
-                    tensor_label(product.left, "input"), shape_text(left).text,
-                    tensor_label(product.right, node->op->parameters[1].name),
-                    shape_text(right).text, problem);
+        return refuse_shapes(node, 0, 1, problem, planner->error);
     if (product.row_axis >= 0)
         shape.extent[shape.dims++] = left->extent[left->dims - 2];
     if (product.column_axis >= 0)

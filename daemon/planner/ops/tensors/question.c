@@ -73,23 +73,6 @@ static bool infer_at(struct planner *planner, struct node *node)
     return give(node, list->items[position]);
 }
 
-static bool infer_range(struct planner *planner, struct node *node)
-{
-    struct value list = {.kind = VALUE_LIST};
-    for (int64_t i = node->arguments[0].number.integer; i < node->arguments[1].number.integer; i++)
-        *ARENA_APPEND(planner->arena, list.items, list.count) = value_of_integer(i);
-    return give(node, list);
-}
-
-static bool infer_join(struct planner *planner, struct node *node)
-{
-    struct value list = {.kind = VALUE_LIST};
-    for (int p = 0; p < 2; p++)
-        for (size_t i = 0; i < node->arguments[p].count; i++)
-            *ARENA_APPEND(planner->arena, list.items, list.count) = node->arguments[p].items[i];
-    return give(node, list);
-}
-
 static bool infer_require(struct planner *planner, struct node *node)
 {
     return node->arguments[0].number.real != 0 ||
@@ -114,8 +97,6 @@ const struct op question_ops[] = {
     {"size", {{"input", PARAMETER_TENSOR}, {"dim", PARAMETER_INTEGERS}}, BY(infer_count)},
     {"count", {{"input", PARAMETER_TENSOR}, {"dim", PARAMETER_INTEGERS, OPTIONAL}}, BY(infer_count)},
     {"at", {{"list", PARAMETER_DATA, .varies = true}, {"index", PARAMETER_INTEGER}}, BY(infer_at)},
-    {"range", {{"start", PARAMETER_INTEGER}, {"end", PARAMETER_INTEGER}}, BY(infer_range)},
-    {"join", {{"first", PARAMETER_INTEGERS}, {"second", PARAMETER_INTEGERS}}, BY(infer_join)},
     {"require", {{"condition", PARAMETER_NUMBER}, {"message", PARAMETER_STRING}}, BY(infer_require),
      .has_no_result = true},
     {NULL},

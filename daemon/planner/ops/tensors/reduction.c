@@ -22,9 +22,7 @@ static bool infer_reduction(struct planner *planner, struct node *node)
     for (int d = 0; d < input->shape.dims; d++) {
         bool is_reduced = dims >> d & 1;
         if (is_reduced && input->shape.extent[d] == 0 && node->op->reduction != REDUCTION_SUM)
-            return fail(planner->error, ERROR_INVALID,
-                        "%s is %s, so dim %d has no element to choose",
-                        tensor_label(input, "the input"), shape_text(&input->shape).text, d);
+            return refuse_input(planner->error, input, ", so dim %d has no element to choose", d);
         if (!is_reduced || keeps_dims)
             shape.extent[shape.dims++] = is_reduced ? 1 : input->shape.extent[d];
     }
@@ -63,18 +61,16 @@ static bool check_size(struct planner *planner, struct node *node)
                     planner->error))
         return false;
     if (!broadcast_shapes(shape, &wanted, &joint) || !shape_equal(&joint, shape))
-        return fail(planner->error, ERROR_INVALID, "%s is %s, to which %s does not broadcast",
-                    tensor_label(input, "the input"), shape_text(shape).text,
-                    shape_text(&wanted).text);
-    int64_t dims[MAX_DIMS];
-    size_t count = 0;
+        return refuse_input(planner->error, input, ", to which %s does not broadcast",
+                            shape_text(&wanted).text);
+    unsigned dims = 0;
     for (int d = 0, own = wanted.dims - shape->dims; d < shape->dims; d++, own++)
         if (shape->extent[d] != (own < 0 ? 1 : wanted.extent[own]))
-            dims[count++] = d;
-    node_define(planner, node, "dim", value_of_integers(planner->arena, dims, count));
+            dims |= 1U << d;
+    define_dims(planner, node, "dim", shape->dims, dims);
     /* PyTorch sums, and so gives i64 for integers, unless it can return a tensor that has dims. */
     bool sums = !dtype_is_float(input->dtype) && (wanted.dims < shape->dims || !wanted.dims);
-    if (count == 0)
+    if (dims == 0)
         node->definition = sums ? "reshape(cast(input, i64), size)" : "reshape(input, size)";
     return true;
 }
@@ -90,7 +86,7 @@ static bool check_unreduce(struct planner *planner, struct node *node)
     for (int d = 0; d < kept.dims; d++)
         if (dims >> d & 1)
             kept.extent[d] = 1;
-    node_define(planner, node, "kept", value_of_integers(planner->arena, kept.extent, kept.dims));
+    define_shape(planner, node, "kept", &kept);
     return true;
 }
 

@@ -35,10 +35,9 @@ static bool infer_reshape(struct planner *planner, struct node *node)
     if (unknown < dims)
         shape.extent[unknown] = known > 0 && volume % known == 0 ? volume / known : -1;
     if (unknown < dims ? shape.extent[unknown] < 0 : known != volume)
-        return fail(planner->error, ERROR_INVALID,
-                    "%s is %s, and its %" PRId64 " elements do not make the shape %s",
-                    tensor_label(input, "the input"), shape_text(&input->shape).text, volume,
-                    shape_text(&shape).text);
+        return refuse_input(planner->error, input,
+                            ", and its %" PRId64 " elements do not make the shape %s", volume,
+                            shape_text(&shape).text);
     return node_add_result(planner, node, input->dtype, &shape);
 }
 
@@ -226,10 +225,9 @@ static bool check_unsqueeze(struct planner *planner, struct node *node)
     int dims = shape->dims + 1;
     int64_t given = node->arguments[1].number.integer;
     if (given < -dims || given >= dims)
-        return fail(planner->error, ERROR_INVALID,
-                    "%s is %s, so a new dim cannot be %" PRId64 "; use %d to %d",
-                    tensor_label(input, "the input"), shape_text(shape).text, given, -dims,
-                    dims - 1);
+        return refuse_input(planner->error, input,
+                            ", so a new dim cannot be %" PRId64 "; use %d to %d", given, -dims,
+                            dims - 1);
     int64_t extent[MAX_DIMS + 1];
     for (int d = 0, own = 0; d < dims; d++)
         extent[d] = d == (given + dims) % dims ? 1 : shape->extent[own++];

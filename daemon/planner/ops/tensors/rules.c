@@ -16,8 +16,7 @@ static bool infer_on(struct planner *planner, struct node *node)
 
 static bool infer_partial(struct planner *planner, struct node *node)
 {
-    const struct value *given = &node->arguments[0];
-    enum reduction reduction = given->kind == VALUE_NONE ? REDUCTION_SUM : given->reduction;
+    enum reduction reduction = node->arguments[0].reduction;
     return give_rule(planner, node, (struct rule){.kind = RULE_PARTIAL, .reduction = reduction});
 }
 
@@ -73,7 +72,7 @@ static bool infer_boxes(struct planner *planner, struct node *node)
 
 const struct op rules_ops[] = {
     {"on", {{"member", PARAMETER_INTEGER}}, infer_on},
-    {"partial", {{"reduction", PARAMETER_REDUCTION, OPTIONAL}}, infer_partial},
+    {"partial", {{"reduction", PARAMETER_REDUCTION, OPTIONAL, "sum"}}, infer_partial},
     {"shard",
      {{"dim", PARAMETER_INTEGER},
       {"sizes", PARAMETER_INTEGERS, KEYWORD},

@@ -299,7 +299,6 @@ const struct op select_ops[] = {
       {"preference", PARAMETER_INTEGER}},
      infer_best,
      place_best,
-     .result_count = 2,
      .is_internal = true},
     {NULL},
 };

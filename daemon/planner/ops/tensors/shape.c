@@ -43,8 +43,7 @@ static bool read_order(const struct node *node, int *order, struct error *error)
         seen |= 1U << order[d];
     }
     return (has_all && seen == (1U << dims) - 1) ||
-           fail(error, ERROR_INVALID, "%s is %s, so dims must name each of its %d dims once",
-                tensor_label(input, "the input"), shape_text(&input->shape).text, dims);
+           refuse_input(error, input, ", so dims must name each of its %d dims once", dims);
 }
 
 static bool infer_permute(struct planner *planner, struct node *node)
@@ -108,9 +107,9 @@ static bool infer_narrow(struct planner *planner, struct node *node)
     int64_t start = given < 0 ? given + shape.extent[dim] : given;
     int64_t length = node->arguments[3].number.integer;
     if (start < 0 || length < 0 || length > shape.extent[dim] - start)
-        return fail(planner->error, ERROR_INVALID,
-                    "%s is %s, so dim %d has no %" PRId64 " elements from %" PRId64 " on",
-                    tensor_label(input, "the input"), shape_text(&shape).text, dim, length, given);
+        return refuse_input(planner->error, input,
+                            ", so dim %d has no %" PRId64 " elements from %" PRId64 " on", dim,
+                            length, given);
     node->arguments[1] = value_of_integer(dim);
     node->arguments[2] = value_of_integer(start);
     shape.extent[dim] = length;
@@ -164,10 +163,9 @@ static bool infer_expand(struct planner *planner, struct node *node)
     if (!shape_make(&shape, input->dtype, dims, extent, planner->error))
         return false;
     if (!broadcast_shapes(own, &shape, &joint) || !shape_equal(&joint, &shape))
-        return fail(planner->error, ERROR_INVALID,
-                    "%s is %s, which does not expand to %s; only dims of 1 can grow",
-                    tensor_label(input, "the input"), shape_text(own).text,
-                    shape_text(&shape).text);
+        return refuse_input(planner->error, input,
+                            ", which does not expand to %s; only dims of 1 can grow",
+                            shape_text(&shape).text);
     return node_add_result(planner, node, input->dtype, &shape);
 }
 
