@@ -91,7 +91,8 @@ static Wire__Explanation *describe(struct arena *arena, const struct world *worl
     return explanation;
 }
 
-/* NULL if the job would be refused. `fits` allows for the weight's own move. */
+/* Plans the job with the supposed placement, and gives NULL if it would be refused. `fits` says
+ * whether the ranks have room for it once the weight has moved. */
 static Wire__Alternative *suppose(struct arena *arena, const struct world *world,
                                   const Wire__Program *program, const Wire__Rates *rates,
                                   bool *fits)
@@ -120,7 +121,7 @@ static Wire__Alternative *suppose(struct arena *arena, const struct world *world
     return alternative;
 }
 
-/* As it is, by rows, by columns, and replicated. */
+/* Adds an alternative for the weight as it is, split by rows, split by columns, and replicated. */
 static void compare_placements(struct arena *arena, const struct world *world,
                                const Wire__Program *program, const struct lookup *weight,
                                Wire__Explanation *explanation)

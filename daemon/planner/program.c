@@ -22,7 +22,8 @@ static void note_lasting(bool *lasts, struct reference value)
         lasts[value.index] = true;
 }
 
-/* Each replaced tensor goes to what replaces it, unless it lives on as a result or another name. */
+/* Offers the memory of each replaced tensor to the output that replaces it, unless the old value
+ * lives on as a result or under another name. */
 static void offer_donations(struct builder *builder, const struct placed_graph *placed)
 {
     struct plan *plan = builder->planner->plan;
@@ -107,7 +108,8 @@ static struct plan *plan_uploads(const struct planner *whole, const struct place
     plan->group = whole->plan->group;
     plan->depends_on_memory = whole->plan->depends_on_memory;
     plan_copy_derivations(plan, whole->plan);
-    /* It asks what the program asks, and of the same ranks, so that it is refused as early. */
+    /* This plan has the program's lookups and ranks, so a job that cannot run is refused before the
+     * client uploads anything. */
     for (size_t i = 0; i < whole->plan->lookup_count; i++) {
         struct lookup lookup = whole->plan->lookups[i];
         lookup.name = arena_string(&plan->arena, lookup.name);

@@ -8,10 +8,10 @@
 struct plan *plan_load(const struct world *world, const Wire__Load *load,
                        const Wire__Manifest *manifest, const bool *readers, struct error *error);
 
-/* Where each tensor of a checkpoint goes. */
+/* Says in which file of a checkpoint each tensor goes, and at which offset. */
 struct save_layout {
     Wire__Staging *staging;
-    const char *const *names; /* of tensors in SCOPE_JOB */
+    const char *const *names; /* the tensors' names in SCOPE_JOB */
     size_t count;
     size_t *file;
     int64_t *offset;

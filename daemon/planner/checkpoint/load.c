@@ -9,7 +9,7 @@
 
 enum {
     MATCH_EFFORT = 64,
-    /* So many tensors, each at most so large, are read as one batch. */
+    /* Tensors are read as one batch if there are at least so many, each at most so large. */
     MIN_BATCH_TENSORS = 16,
     MAX_BATCHED_BYTES = 64 << 10,
 };
@@ -18,7 +18,7 @@ struct checkpoint_item {
     const Wire__Entry *entry;
     const char *name;
     enum dtype file_dtype;
-    const struct rules *rules; /* NULL: auto */
+    const struct rules *rules; /* NULL stands for `auto` */
     bool is_tied;              /* it has the bytes of the item before it */
     struct layout layout;
     struct placed *tensor;
@@ -122,7 +122,7 @@ static int64_t file_bytes(const struct checkpoint_item *item)
     return shape_bytes(&item->layout.shape, item->file_dtype);
 }
 
-/* How many items from `first` on are small, on every member, and side by side in their file. */
+/* Counts the items from `first` on that are small, replicated, and side by side in their file. */
 static size_t batch_length(const struct loading *loading, size_t first, int64_t *bytes)
 {
     const Wire__Entry *start = loading->items[first].entry;
@@ -140,8 +140,8 @@ static size_t batch_length(const struct loading *loading, size_t first, int64_t 
     return end - first;
 }
 
-/* With one broadcast, not a message for each tensor. Each has a read of its own, and so a checksum
- * that its neighbours in the file cannot spoil. */
+/* Reads the items on one rank and sends them in one broadcast, not in a message for each. Each item
+ * still has a read of its own, and so a checksum that its neighbours cannot spoil. */
 static void read_batch(struct loading *loading, struct checkpoint_item *items, size_t count,
                        int64_t bytes)
 {
@@ -173,7 +173,7 @@ static void read_batch(struct loading *loading, struct checkpoint_item *items, s
     }
 }
 
-/* Batches go first: their launches would make the ranks wait for each other's large reads. */
+/* Batches are read first. Later, their launches would make ranks wait for others' large reads. */
 static bool read_items(struct loading *loading)
 {
     struct builder *builder = loading->builder;
@@ -195,7 +195,7 @@ static bool read_items(struct loading *loading)
     return !builder->planner->failed;
 }
 
-/* The number of plain characters: of two patterns that match, the one with more wins. */
+/* Counts a pattern's plain characters. Of two patterns that match, the one with more wins. */
 static size_t specificity(const char *pattern)
 {
     size_t count = 0;
@@ -204,7 +204,7 @@ static size_t specificity(const char *pattern)
     return count;
 }
 
-/* Patterns are for the names in the file, and may also be written with the prefix. */
+/* A pattern may match an item's name in the file, or that name with the load's prefix. */
 static bool item_matches(const char *pattern, const struct checkpoint_item *item)
 {
     return name_matches(pattern, item->entry->name) ||
@@ -300,7 +300,7 @@ static bool choose_dtype(struct loading *loading)
     return true;
 }
 
-/* Those with a placement go first, so that `auto` sees what room they leave. */
+/* Items that have rules are placed first, so that `auto` sees what room they leave. */
 static bool place_items(struct loading *loading)
 {
     struct builder *builder = loading->builder;

@@ -19,15 +19,16 @@ struct rebuilding {
     struct builder *builder;
     struct exchange exchange;
     struct channel *channel;
-    int64_t slab_bytes; /* since the exchange last ran */
-    /* In a record of format 1, small tensors that were loaded together share a span. */
+    int64_t slab_bytes; /* the size of the slabs read since the exchange last ran */
+    /* The last slab is kept, because in a record of format 1 small tensors that were loaded
+     * together share a span. */
     const struct reading *last_reading;
     struct part last_slab;
 
-    /* The value at hand. */
+    /* The rest describe the value that is being rebuilt. */
     const struct transplant *value;
     struct layout layout;
-    struct part *parts; /* of the wanted members */
+    struct part *parts; /* the new shard of each member that is wanted */
     struct need *needs;
     size_t need_count;
 };
@@ -38,7 +39,7 @@ int replica_among(const struct placement *placement, const int *holders, int mem
     if (holders[member] != NO_RANK)
         return member;
     const struct cell *cell = &placement->cells[shard->cell];
-    /* From a place that varies, so that the replicas share the work. */
+    /* The search starts at a place that varies, so that the replicas share the work. */
     for (int i = 0; i < cell->count; i++) {
         int other = cell->members[(i + member) % cell->count];
         if (holders[other] != NO_RANK && placement->shards[other].term == shard->term)
@@ -93,7 +94,8 @@ static struct part slab_of(struct rebuilding *r, const struct reading *reading)
     return r->last_slab;
 }
 
-/* The span must be one stretch of a shard that its reader lacks whole, and no other shard's. */
+/* Reads a span straight into a shard, and gives false if it cannot. The span must be one stretch of
+ * a shard that its reader lacks, and belong to no other shard. */
 static bool read_in_place(struct rebuilding *r, const struct reading *reading)
 {
     int64_t count = reading->end - reading->start;
@@ -172,7 +174,8 @@ static void copy_shard(struct rebuilding *r, int member, uint32_t holder, struct
     exchange_move(&r->exchange, r->channel, target, &source);
 }
 
-/* As in reshard(), one term has the value. An average has no identity, so there all terms do. */
+/* Whether the member's new term is the identity. As in a reshard, only the first term has the
+ * value. An average has no identity, so there every term has the value. */
 static bool gets_identity(const struct rebuilding *r, int member)
 {
     const struct placement *placement = r->layout.placement;
@@ -219,7 +222,8 @@ static void fill_shards(struct rebuilding *r, struct reference lookup)
     layout_add_output(builder->planner, r->layout);
 }
 
-/* A placement that names members, sizes or mesh axes may not suit a group of another size. */
+/* Places the value in a group of another size. Its old rules may not suit that group, if they name
+ * members, sizes or mesh axes. */
 static const struct placement *place_anew(struct rebuilding *r)
 {
     struct builder *builder = r->builder;
@@ -239,7 +243,7 @@ static const struct placement *place_anew(struct rebuilding *r)
     return placement_by_rule(builder->planner, &r->layout, rule);
 }
 
-/* The value as its holders have it, in a group of their own: a rank that is down takes no part. */
+/* Gives the value in a group of only its holders, so that a rank that is down takes no part. */
 static struct placed *held_tensor(struct rebuilding *r, const struct layout *found,
                                   struct reference lookup)
 {
@@ -286,7 +290,8 @@ static void gather_cell(struct rebuilding *r, const struct placed *tensor, const
     }
 }
 
-/* The value in its new group, from its holders and its files. A partial one has only files. */
+/* Gathers the value in its new group, from its holders and its files. A partial value comes from
+ * files alone. */
 static struct placed *gathered_tensor(struct rebuilding *r, const struct layout *found,
                                       struct reference lookup)
 {

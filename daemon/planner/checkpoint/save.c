@@ -91,7 +91,7 @@ struct saving {
     struct exchange exchange;
     struct pending_write *pending;
     size_t pending_count;
-    /* The tensor at hand. */
+    /* The rest describe the tensor that is being written. */
     const struct placed *tensor;
     size_t file;
     int64_t offset;

@@ -8,7 +8,7 @@
 #include "daemon/planner/traffic/reshard.h"
 
 enum {
-    /* Of one read or write, so that progress shows. */
+    /* One read or write is at most this large, so that a job's progress shows. */
     MAX_FILE_STEP_BYTES = 64 << 20
 };
 
@@ -16,7 +16,7 @@ struct slabs {
     struct builder *builder;
     const bool *has_files; /* these three are by rank */
     int64_t *load;         /* the bytes read or written so far */
-    int64_t *held;         /* in slabs, since the last crowded one */
+    int64_t *held;         /* the bytes in slabs, since the last crowded one */
 };
 
 struct slab {
@@ -28,11 +28,11 @@ struct slab {
 struct slabs slabs_create(struct builder *builder, const bool *has_files);
 /* Whether every shard is one run of the tensor's bytes. */
 bool placement_has_runs(const struct placement *placement, const struct shape *shape);
-/* The member of `cell` (or of the group, if that is NULL) with the files and the least load, or -1.
- */
+/* Gives the least loaded member of `cell` that can reach the files, or -1. If `cell` is NULL, it
+ * looks at the whole group. */
 int slabs_idlest(const struct slabs *slabs, const struct group *group, const struct cell *cell);
-/* The next slab of a run, from the position `start` in the tensor up to `end` at most. If it is
- * crowded, the count of what is held starts again with it. */
+/* Gives the next slab of a run, from the position `start` in the tensor up to `end` at most. If the
+ * slab is crowded, the count of held bytes starts again with it. */
 struct slab slabs_next(struct slabs *slabs, const struct group *group, const struct shape *shape,
                        int64_t start, int64_t end, int64_t element_bytes);
 

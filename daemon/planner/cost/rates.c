@@ -6,7 +6,7 @@ enum {
     REPEATS = 5
 };
 
-/* By the line of the program that measures it. */
+/* Each probe is numbered as the line of the program that measures it. */
 enum probe {
     PROBE_GEMM = 2,
     PROBE_MEMORY,
@@ -14,7 +14,7 @@ enum probe {
     PROBE_LATENCY,
 };
 
-/* x[rows, depth] by w[columns, depth]. The other probes work on tensors of w's size. */
+/* The product is of x[rows, depth] and w[columns, depth]. The other probes use w's size. */
 struct sizes {
     int rows, depth, columns;
 };
@@ -40,7 +40,7 @@ const char *rates_program(struct arena *arena, const struct group *group)
     return text;
 }
 
-/* The slowest rank's median; 0 if the probe has no steps, as on a group of one. */
+/* Gives the slowest rank's median time, or 0 if the probe has no steps, as on a group of one. */
 static double probe_seconds(const struct plan *plan, Wire__Done *const *profiles, enum probe probe)
 {
     int64_t slowest = 0;

@@ -6,7 +6,7 @@
  * needs what replaces it. */
 #include "daemon/planner/fusion/rewrites.h"
 
-/* Of a buffer. A step is pinned if it has to run before the commit. */
+/* What donation knows of one buffer. A step is pinned if it has to run before the commit. */
 struct fate {
     uint32_t donor; /* 1 + the buffer whose memory this one could take, or 0 */
     bool pinned_uses, pinned_writes;
@@ -75,7 +75,7 @@ static bool must_pin(const struct fate *fates, const struct step *step)
     return pins;
 }
 
-/* The part of a formula that computes the targets whose bits are set. */
+/* Gives a formula that computes only those targets of `whole` whose bits are set. */
 static struct step *formula_part(struct arena *arena, const struct step *whole, unsigned targets)
 {
     bool is_needed[MAX_INSTRUCTIONS] = {0};
@@ -121,8 +121,9 @@ static struct step *formula_part(struct arena *arena, const struct step *whole, 
     return part;
 }
 
-/* Takes the heirs out of a formula that is pinned by its other targets, if that saves memory. With
- * split state, an fuser's new weight is to be gathered, but its moments can wait. */
+/* Splits the heirs off a formula that its other targets pin, if that saves memory, and gives their
+ * formula or NULL. With split state, an optimizer's new weight has to be gathered before the
+ * commit, but its moments can wait. */
 static struct step *split_off_heirs(const struct fuser *fuser, const struct fate *fates,
                                     struct step **step)
 {
@@ -173,7 +174,8 @@ static bool inherits(const struct fate *fate)
     return fate->donor && !fate->pinned_writes;
 }
 
-/* It overwrites a donated value, or has to follow a step that does. No such step is pinned. */
+/* Whether the step overwrites a donated value, or has to follow one that does. No such step is
+ * pinned. */
 static bool must_defer(const struct fate *fates, const struct step *step)
 {
     bool defers = false;

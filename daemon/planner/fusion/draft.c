@@ -58,7 +58,7 @@ static int add_source(struct draft *draft, const struct part *source)
 
 static int add_instruction(struct draft *draft, const struct instruction *new)
 {
-    /* An equal one would come after its arguments. */
+    /* An equal instruction would come after its arguments, so the search starts there. */
     for (int i = new->arguments[0]; i < draft->instruction_count; i++)
         if (instructions_equal(&draft->instructions[i], new))
             return i;
@@ -93,7 +93,8 @@ static int add_conversion(struct draft *draft, int value, enum dtype stored, enu
                            &(struct instruction){OPERATION_CONVERT, loaded, {value}, (int)stored});
 }
 
-/* `numbers` has the draft's instruction for each earlier one of the same step. */
+/* Adds an instruction that is no load. `numbers` gives the draft's position for each earlier
+ * instruction of the same step. */
 static int add_operation(struct draft *draft, struct instruction instruction, const int *numbers)
 {
     int count = operation_arguments(instruction.operation);
@@ -111,8 +112,9 @@ static int add_load(struct draft *draft, const struct part *source, enum dtype d
         draft, &(struct instruction){OPERATION_LOAD, dtype, .index = add_source(draft, source)});
 }
 
-/* `view` has an element for each of the dense `written`. This makes it have one for each that
- * `window` shows of those, unless a dim of the window runs over an edge that `view` does not. */
+/* A producer reads `view` to write the dense `written`, of which a reader sees `window`. This
+ * changes `view` to what the reader must read to compute that window itself. It gives false if
+ * strides cannot express that. */
 static bool compose(struct view *view, const struct view *written, const struct view *window)
 {
     if (views_equal(written, window))
@@ -219,7 +221,7 @@ void draft_add_target(struct draft *draft, const struct part *target, struct out
     draft->outlets[draft->target_count++] = outlet;
 }
 
-/* How many dims a back end must walk, or 0 if some view would have them walked out of order. */
+/* Gives how many dims a back end must walk, or 0 if some view would be walked out of order. */
 static int walked_dims(const struct part *sources, int source_count, const struct part *targets,
                        int target_count, const struct instruction *instructions, int count)
 {
@@ -249,7 +251,8 @@ bool draft_keeps_order(const struct draft *draft, const struct step *step)
                   step->instructions[step->outlets[t].instruction].dtype != DTYPE_I64;
     if (!rounds)
         return true;
-    /* The dims that the targets need are walked in any case. No source may ask for more. */
+    /* The dims that the targets need are walked in any case. The order of a sum is certain only if
+     * no source adds to them. */
     const struct part *targets = step_targets(step);
     int least = walked_dims(targets, 0, targets, step->target_count, NULL, 0);
     return least > 0 &&
@@ -278,7 +281,7 @@ void draft_commit(const struct draft *draft, struct arena *arena, struct step *s
     memcpy(step->outlets, draft->outlets, step->target_count * sizeof *step->outlets);
     memcpy(step->instructions, draft->instructions,
            step->instruction_count * sizeof *step->instructions);
-    /* A copy of a copy is still bit for bit. */
+    /* A copy of a copy stays a copy, so that it keeps every bit. */
     bool copies = step->action == WIRE__STEP__ACTION_COPY && step->instruction_count == 1 &&
                   step->source_count == 1 &&
                   step->parts[0].view.dtype == step->parts[1].view.dtype &&

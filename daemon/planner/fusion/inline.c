@@ -12,7 +12,7 @@ enum {
     FEW_ELEMENTS = 1 << 15,
     /* A source this much smaller than the result hardly counts as traffic. */
     NEGLIGIBLE_SHARE = 4,
-    /* Keeps the pass linear where a long chain of copies has very many readers. */
+    /* This bound keeps the pass linear where a long chain of copies has very many readers. */
     DRAFTS_FOR_EACH_STEP = 4,
 };
 
@@ -21,21 +21,21 @@ struct reader {
     int position;
 };
 
-/* Of a buffer. */
+/* What the inliner knows of the value in one buffer. */
 struct value_facts {
     struct reader *readers;
     bool is_inlinable;
-    /* It is light if a few cheap operations make it from no more bytes than it has, all of which
-     * are stored anyway. */
+    /* A value is light if a few cheap operations make it from no more bytes than it has, and all of
+     * those bytes are stored anyway. */
     bool is_light;
     int operations;
-    double bytes_read; /* for each element */
+    double bytes_read; /* how many bytes are read to make one element */
 };
 
 struct inliner {
     struct fuser *fuser;
     struct value_facts *values;
-    double *allocated; /* by position: what the earlier steps that cannot be inlined have written */
+    double *allocated; /* for each position, the bytes that earlier steps must store */
     int64_t drafts_left;
     struct draft draft;
 };
@@ -67,7 +67,8 @@ static void weigh(struct inliner *inliner, const struct step *step, struct value
         const struct value_facts *own = &inliner->values[source->buffer];
         if (distinct_elements(&source->view) <= shape_volume(&result->shape) / NEGLIGIBLE_SHARE)
             continue;
-        /* One that only this step reads would be computed with it, and is better stored with it. */
+        /* A source that only this step reads would be computed again with it, so the two are better
+         * computed once and stored. */
         bool is_stored = !own->is_inlinable || inliner->fuser->usages[source->buffer].readers > 1;
         value->is_light &= (own->is_light || is_stored) && inner_stride(&source->view) <= 1;
         value->operations += own->is_light ? own->operations : 0;
@@ -141,7 +142,7 @@ static bool is_worth_inlining(const struct inliner *inliner, int position)
     }
     if (computed > (double)shape_volume(&result->view.shape) && !value->is_light)
         return false;
-    /* Holding its sources in its stead must not raise the peak. */
+    /* Keeping the producer's sources alive in place of its result must not raise the peak. */
     int64_t bytes = view_bytes(&result->view);
     int64_t slack = bytes / NEGLIGIBLE_SHARE;
     return inliner->allocated[last] - inliner->allocated[position] <= (double)slack ||
@@ -172,7 +173,8 @@ static bool reads_buffer(const struct step *step, uint32_t buffer)
     return false;
 }
 
-/* Has the step at `position` count as a reader of these sources, unless `known` has it so. */
+/* Records that the step at `position` reads the sources of `step`. `known`, which may be NULL, has
+ * the sources for which that is recorded already. */
 static void add_reader(struct inliner *inliner, const struct step *step, int position,
                        const struct step *known)
 {
@@ -190,7 +192,7 @@ static void add_reader(struct inliner *inliner, const struct step *step, int pos
     }
 }
 
-/* Into all of its readers, or none. */
+/* Inlines the step at `position` into all of its readers, or gives false and changes none. */
 static bool try_inline(struct inliner *inliner, int position)
 {
     struct step **steps = inliner->fuser->rank->steps;

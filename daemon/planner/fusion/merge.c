@@ -19,7 +19,8 @@ static bool is_mergeable(const struct fuser *fuser, const struct step *step)
     return true;
 }
 
-/* False too if the later needs a result of the earlier at another position, or reduced. */
+/* Whether the two steps have one shape and share a view. They are not related if the later reads a
+ * result of the earlier that is reduced, or reads one at another position. */
 static bool are_related(const struct step *early, const struct step *late)
 {
     if (!shape_equal(&step_targets(early)->view.shape, &step_targets(late)->view.shape) ||
@@ -94,7 +95,7 @@ static void count_readers(struct fuser *fuser, const struct step *step, int chan
         fuser->usages[step->parts[i].buffer].readers += change;
 }
 
-/* Gives the position of the merged step, or -1. */
+/* Merges two steps if it can, and gives the position of the merged step, or else -1. */
 static int try_merge(struct fuser *fuser, int first, int second)
 {
     struct step **steps = fuser->rank->steps;

@@ -3,7 +3,7 @@
 #include "daemon/planner/fusion/rewrites.h"
 
 enum {
-    ALIGNMENT = 16, /* which fast kernels want of a target */
+    ALIGNMENT = 16, /* fast kernels need a target that is aligned to so many bytes */
     /* The larger buffer may come into being so many steps sooner. */
     MAX_HEAD_START = 4,
 };
@@ -27,7 +27,7 @@ static bool may_replace_copy(const struct fuser *fuser, int position, const doub
     const struct usage *small = &fuser->usages[source->buffer];
     const struct usage *large = &fuser->usages[target->buffer];
     const Wire__Buffer *buffer = buffer_of(fuser, target);
-    /* Every byte of a buffer is written, so if no more than that are, none is written twice. */
+    /* Every byte of a buffer is written. So if the writes add up to its size, none overlap. */
     return written[target->buffer] == (double)buffer->bytes && small->last_write < position &&
            large->first_write - small->first_write <= MAX_HEAD_START &&
            (buffer_outlives_run(buffer) || small->last_use <= large->last_use);
@@ -53,7 +53,7 @@ void steps_redirect_copies(struct fuser *fuser)
              target < step->parts + step_part_count(step); target++)
             written[target->buffer] += (double)view_bytes(&target->view);
     }
-    /* From the last to the first, so that a target's own home is known. */
+    /* Steps are visited from the last to the first, so that a target's own home is known. */
     for (int position = (int)rank->step_count - 1; position >= 0; position--) {
         const struct step *step = rank->steps[position];
         if (step->action != WIRE__STEP__ACTION_COPY || homes[step->parts->buffer].is_elsewhere ||

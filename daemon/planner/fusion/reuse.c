@@ -1,4 +1,5 @@
-/* A formula may write a result over a source that it reads element for element, and last of all. */
+/* A formula may write a result over a source that it reads element for element, if no later step
+ * reads that source. */
 #include "daemon/planner/fusion/draft.h"
 #include "daemon/planner/fusion/rewrites.h"
 
@@ -32,7 +33,7 @@ static void overwrite_source(struct fuser *fuser, int position, int target)
     }
 }
 
-/* From the last step to the first, so that a result's own successor is known. */
+/* Steps are visited from the last to the first, so that a result's own successor is known. */
 void steps_reuse_buffers(struct fuser *fuser)
 {
     for (int position = (int)fuser->rank->step_count - 1; position >= 0; position--) {

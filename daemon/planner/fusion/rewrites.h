@@ -1,9 +1,9 @@
-/* These rewrite one rank's steps so that fewer of them move fewer bytes. Results stay the same, and
- * collectives, checks and file accesses stay as they are and in their order.
+/* These functions rewrite one rank's steps so that fewer of them move fewer bytes. Results stay the
+ * same, and collectives, checks and file accesses stay as they are and in their order.
  *
- * Ranks are rewritten each by itself, and replicas of a value may be fused in different ways. They
- * stay alike only because no rewrite changes a bit of what is computed, but for the tiling of
- * products, which leaves those with replicas alone. */
+ * Each rank is rewritten by itself, so replicas of a value may be fused in different ways. They
+ * stay equal because no rewrite changes a bit of a result. Tiling a product can, and so it leaves
+ * products with replicas alone. */
 #ifndef DAEMON_PLANNER_FUSION_REWRITES_H
 #define DAEMON_PLANNER_FUSION_REWRITES_H
 
@@ -13,7 +13,7 @@
 void steps_inline(struct fuser *fuser);
 /* merge.c: joins neighbouring formulas over the same elements into one with several targets. */
 void steps_merge(struct fuser *fuser);
-/* redirect.c: has results made where they would be copied to. */
+/* redirect.c: computes a result directly in the buffer that it would be copied to. */
 void steps_redirect_copies(struct fuser *fuser);
 /* tiles.c: moves a large product next to the one formula that reads it. */
 void steps_pair_products(struct fuser *fuser);
@@ -21,12 +21,12 @@ void steps_pair_products(struct fuser *fuser);
 int64_t tile_rows(const struct fuser *fuser, const struct step *product, const struct step *reader);
 /* donate.c: has outputs overwrite donated values, in steps that it defers until the commit. */
 void steps_take_donations(struct fuser *fuser);
-/* reuse.c: has results overwrite what is no longer needed. */
+/* reuse.c: writes results over temporaries that are no longer needed. */
 void steps_reuse_buffers(struct fuser *fuser);
 /* Whether the step can write that target over a buffer that it may be reading. */
 bool step_may_overwrite(const struct fuser *fuser, const struct step *step, int target,
                         uint32_t buffer);
-/* tiles.c: has each such pair take turns on a few rows at a time. */
+/* tiles.c: runs each paired product and formula in turns, a few rows at a time. */
 void steps_tile_products(struct fuser *fuser);
 
 #endif

@@ -8,7 +8,7 @@
 
 enum {
     CPU_TILE_BYTES = 1 << 20,
-    GPU_TILE_BYTES = 32 << 20, /* enough work to hide a launch */
+    GPU_TILE_BYTES = 32 << 20, /* a tile must be enough work to hide a kernel's launch */
     LEAST_TILES = 4,
     MOST_TILES = 128,
     MOST_RANK_TILES = 1024,
@@ -106,8 +106,8 @@ static void append_tile(struct fuser *fuser, const struct step *product, const s
     }
 }
 
-/* The buffers of deferred steps all exist before the commit. Each of these products is used up by
- * the next step, so one buffer does for all. `room` is 1 + that buffer, or 0. */
+/* Has all deferred products share one buffer, since the buffers of deferred steps all exist before
+ * the commit, and each product is used up by the next step. `room` is 1 + that buffer, or 0. */
 static void share_room(struct rank_builder *rank, const struct step *product, uint32_t *room)
 {
     uint32_t buffer = step_targets(product)->buffer;

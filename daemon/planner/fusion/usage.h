@@ -6,7 +6,7 @@
 
 /* How a rank's steps use one buffer. Positions are those of steps, and -1 if there is none. */
 struct usage {
-    int readers, writers; /* counting each part */
+    int readers, writers; /* a step counts once for each of its parts in the buffer */
     int first_write, last_write, last_use;
 };
 

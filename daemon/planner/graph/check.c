@@ -21,7 +21,7 @@ struct named_value {
 };
 
 struct checker {
-    struct evaluator evaluator; /* first, so that its callback can find the rest */
+    struct evaluator evaluator; /* first, so that a callback can cast it to the checker */
     struct named_value *names;
     uint32_t result_count;
 };

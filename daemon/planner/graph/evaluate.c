@@ -105,8 +105,7 @@ static bool evaluate_choice(struct evaluator *evaluator, const struct expression
     return evaluate_all(evaluator, call->items[is_false ? 2 : 1].value, list);
 }
 
-/* Gives the position of the first argument that does not suit its parameter, or else their count.
- */
+/* Binds the arguments, and gives the position of the first that is refused, or their count. */
 static size_t bind_all(struct planner *planner, struct node *node, const int *parameters,
                        const struct value *values, size_t count)
 {
@@ -177,7 +176,7 @@ static bool words_equal(const struct value *a, const struct value *b)
     return a->kind == VALUE_DTYPE ? a->dtype == b->dtype : a->reduction == b->reduction;
 }
 
-/* *left = *left SYMBOL right */
+/* Applies the operator `symbol` to both values, and leaves the result in `left`. */
 static bool evaluate_operator(struct evaluator *evaluator, const char *symbol,
                               struct position position, struct value *left, struct value right)
 {

@@ -32,8 +32,8 @@ struct node {
     struct value arguments[MAX_PARAMETERS]; /* VALUE_NONE where one was left out */
     struct tensor **results;
     size_t result_count;
-    const char *factors;         /* the op's, unless `infer` chooses others */
-    const struct access *access; /* NULL for most */
+    const char *factors;         /* its op's factors, unless `infer` chooses others */
+    const struct access *access; /* NULL unless it reads or writes such a name */
     const char *caller;          /* the op that the program named, if this node is a part of that */
     size_t call;                 /* equal for the parts of one such op */
     struct position position;
@@ -47,7 +47,7 @@ struct node {
     struct node *owner;     /* the node in whose body it will be, if any */
     const char *definition; /* the op's, unless `infer` chooses another */
     struct local *locals;   /* the names of the op's texts; the latest first */
-    struct value *defined;  /* of an op with a definition and gradients: what its results are */
+    struct value *defined;  /* its results, if its op has a definition and gradients */
 };
 
 struct graph {
@@ -58,7 +58,7 @@ struct graph {
     const struct group *group; /* where the job runs */
 };
 
-/* Its nodes live in the planner's arena. */
+/* Builds the graph of a program, in the planner's arena. */
 bool graph_build(struct planner *planner, op_list ops, const struct syntax *syntax,
                  const Wire__Program *request, struct graph *graph);
 /* Checks what can be checked without the tensors, and counts the results. */

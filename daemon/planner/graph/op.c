@@ -9,7 +9,7 @@ const struct op *op_find(op_list ops, const char *name, bool may_be_internal, st
             if (*op->name == *name && strcmp(op->name, name) == 0 &&
                 (may_be_internal || !op->is_internal))
                 return op;
-    /* For those who write torch.matmul or x.reshape. */
+    /* Users may write torch.matmul or x.reshape, so the suggestion goes by the last word. */
     const char *dot = strrchr(name, '.');
     struct suggestion suggestion = {.wanted = dot ? dot + 1 : name};
     for (size_t t = 0; ops[t]; t++)
@@ -62,7 +62,7 @@ static const char *signature(struct arena *arena, const struct op *op)
     return arena_format(arena, "%s(%s)", op->name, text);
 }
 
-/* How many of a call's arguments its first parameter takes. */
+/* Gives how many of a call's arguments its first parameter takes. */
 static size_t leading_count(const struct op *op, const struct expression *call)
 {
     size_t count = 1;

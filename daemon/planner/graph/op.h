@@ -74,15 +74,14 @@ struct op {
     /* Checks the arguments and, if the op has steps, calls node_add_result(). With neither a result
      * nor a definition, the op's value is what this leaves as argument 0. */
     bool (*infer)(struct planner *planner, struct node *node);
-    /* Only an op whose factors cannot say how it is placed has this. It calls placer_set_result().
-     */
+    /* Places a node, and calls placer_set_result(). It is NULL if the factors are enough. */
     bool (*place)(struct placer *placer, const struct node *node);
     int variant; /* for ops that share their functions */
 
     /* Its dims as factors, unless `infer` chooses others; see factors.h. An op that has both these
      * and a definition stays one node of the graph. */
     const char *factors;
-    enum reduction reduction; /* of the factors that it reduces, if that is not a sum */
+    enum reduction reduction; /* how it reduces factors, if not by a sum */
     enum terms terms;
     /* Emits the steps of one member's piece, and gives the part that holds it. */
     struct part (*compute)(const struct piece *piece);
@@ -114,9 +113,8 @@ const struct op *op_find(op_list ops, const char *name, bool may_be_internal, st
 /* Gives the next op of the same name, or NULL. A call is of the first that its arguments fit. */
 const struct op *op_namesake(op_list ops, const struct op *op);
 bool op_has_gradient(const struct op *op);
-/* Finds the first op from `*op` on whose parameters the call's arguments match, in number and in
- * names, and says which parameter each is for. If there is none, `*op` stays and this gives NULL.
- */
+/* Finds the first op from `*op` on that suits the number and names of the call's arguments, and
+ * gives the parameter of each argument. If there is none, `*op` stays and this gives NULL. */
 const int *call_match(struct arena *arena, op_list ops, const struct op **op,
                       const struct expression *call, struct error *error);
 

@@ -45,8 +45,7 @@ void graph_prune(struct arena *arena, struct graph *graph, struct node *first, s
         if (!is_needed(node))
             continue;
         node->number = ++number;
-        /* Such a node was there only for `grad` to meet. Its results are other names for tensors.
-         */
+        /* A `defined` node served only `grad`. Its results are its definition's tensors. */
         for (size_t i = 0; node->defined && i < node->result_count; i++)
             node->results[i]->number = node->defined[i].tensor->number;
         if (!node->defined)

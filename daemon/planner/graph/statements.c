@@ -16,20 +16,21 @@ struct symbol {
     struct value local;
     struct node *unused_input;
     const char *bound_to;
-    struct tensor *tensor;                   /* of the catalog, under this very name */
-    const struct node *reading;              /* the node that gave that, until it is replaced */
+    /* The stored or kept tensor that has this name by now. */
+    struct tensor *tensor;
+    const struct node *reading;              /* the node that read it, until it is replaced */
     const struct tensor *current[SCOPE_JOB]; /* what this program last stored or kept under it */
     UT_hash_handle hh;
 };
 
 struct program {
-    struct evaluator evaluator; /* first, so that its callbacks can find the rest */
+    struct evaluator evaluator; /* first, so that a callback can cast it to the program */
     struct planner *planner;
     struct graph *graph;
     struct symbol *symbols;
-    const struct group *group;    /* of the stored tensors that are read */
-    const char *group_from;       /* one of them */
-    const struct group *replaced; /* of the first that is replaced */
+    const struct group *group;    /* the group of the stored tensors that are read */
+    const char *group_from;       /* the name of one such tensor */
+    const struct group *replaced; /* the group of the first tensor that is replaced */
 };
 
 static struct symbol *symbol_of(struct program *program, const char *name)
@@ -81,7 +82,7 @@ static bool resolve(struct evaluator *evaluator, const char *name, struct value 
     struct program *program = (struct program *)evaluator;
     struct symbol *symbol = symbol_of(program, name);
     if (symbol->unused_input && !symbol->is_local) {
-        /* Only now does it join the job, so an input that is never read is never sent. */
+        /* An input joins the graph when it is first read, so an unread one is never sent. */
         const struct node *input = node_append(evaluator, symbol->unused_input);
         symbol->local = value_of_tensor(input->results[0]);
         symbol->is_local = true;
@@ -170,7 +171,7 @@ static bool add_statement(struct program *program, const struct statement *state
             return false;
     if (statement->kind == STATEMENT_RETURN)
         return add_return(program, statement, &values);
-    /* What is called as a statement is there to be run, as in a benchmark. */
+    /* An expression that stands alone is computed even if nothing reads it, as in a benchmark. */
     for (size_t i = 0; statement->kind == STATEMENT_EVALUATE && i < values.count; i++)
         if (values.items[i].kind == VALUE_TENSOR)
             *ARENA_APPEND(program->planner->arena, graph->wanted, graph->wanted_count) =

@@ -13,11 +13,11 @@ struct tensor {
     bool is_placed;             /* the program chose its placement */
     bool is_input;              /* it is just as the client gave it */
     const struct tensor *guide; /* the tensor whose gradient it is, and to whose place it will go */
-    const struct access *replaces; /* of an input: the first tensor that is replaced with it */
+    const struct access *replaces; /* the first store that replaces a tensor with this input */
 
     /* These serve only while the graph is built. */
     size_t birth;            /* how many nodes there were once its own was added */
-    bool is_read;            /* by a node that is needed */
+    bool is_read;            /* a node that is needed reads it */
     struct adjoint *adjoint; /* what `grad` has gathered for it */
 };
 

@@ -12,7 +12,7 @@ enum pass {
     PASS_FUSION,
 };
 
-/* Zeroed but for the arena, it is empty. Text past its limit is dropped. */
+/* An empty listing has only its arena set. Text past its limit is dropped. */
 struct listing {
     struct arena *arena;
     char *text;

@@ -11,8 +11,7 @@
 /* Moves the source itself, whatever has been fetched before. */
 struct placed *placer_move(struct placer *placer, const struct placed *source,
                            const struct layout *layout);
-/* Has later reshards start launches of their own, as they must if they read what earlier ones give.
- */
+/* Starts a new launch for later reshards, which they need if they read what earlier ones give. */
 void placer_launch(struct placer *placer);
 /* Notes a reshard of the source, for placer_fetch() to use. */
 void placer_remember(struct placer *placer, const struct placed *source, const struct placed *form);
@@ -25,7 +24,7 @@ const struct placed *placer_fetch_now(struct placer *placer, const struct placed
                                       const struct layout *layout);
 /* Gives the tensor with the same boxes, and with any pending reduction done. */
 const struct placed *placer_reduce(struct placer *placer, const struct placed *tensor);
-/* Gives that if an earlier node has done the reduction, and else the tensor itself. */
+/* Gives the reduced tensor if an earlier node has made it, and else the tensor itself. */
 const struct placed *placed_as_known(const struct placed *tensor);
 
 #endif

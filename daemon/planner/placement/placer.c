@@ -47,8 +47,7 @@ struct layout placer_layout(const struct placer *placer, size_t result)
 
 bool placer_set_result(struct placer *placer, size_t result, const struct placed *tensor)
 {
-    /* It is a copy, so that keeping one of two tensors with the same parts leaves the other alone.
-     */
+    /* The entry is a copy, so that keeping it leaves other tensors with the same parts alone. */
     placer->placed->tensors[placer->node->results[result]->number] =
         arena_copy(placer->planner->arena, tensor, sizeof *tensor);
     return true;

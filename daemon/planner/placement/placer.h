@@ -1,5 +1,4 @@
-/* What an op's `place` works with: the placed operands of its node, and the graph that it adds to.
- */
+/* An op's `place` finds its node's placed operands here, and adds to the placed graph. */
 #ifndef DAEMON_PLANNER_PLACEMENT_PLACER_H
 #define DAEMON_PLANNER_PLACEMENT_PLACER_H
 
@@ -18,14 +17,14 @@ struct rider {
 struct placer {
     struct planner *planner;
     struct placed_graph *placed;
-    size_t position;           /* in the graph, of the node that is being placed */
+    size_t position;           /* the position in the graph of the node that is being placed */
     const struct node *node;   /* that node */
     const struct group *group; /* where it runs */
     /* For each parameter, the tensors of its argument; NULL if it has none. */
     const struct placed **operands[MAX_PARAMETERS];
     bool is_moving;        /* the last placed node is a reshard, which the next one may join */
     struct rider **riders; /* by the number of the graph's tensor; NULL for most */
-    size_t tensor_count;   /* of the placed tensors that have been numbered */
+    size_t tensor_count;   /* how many placed tensors have been numbered */
     uint64_t draw_count;   /* how many calls have drawn without a seed */
     /* The latest placed nodes that compute a 0-d tensor, so that formula.c adds none twice. */
     size_t scalars[REMEMBERED_SCALARS], scalar_count;

@@ -183,8 +183,8 @@ static int compare_meetings(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-/* Members that hold different cells of the operands have disjoint shares, so volumes can be added.
- */
+/* Whether the shares cover the whole op. Members that hold different cells of the operands have
+ * disjoint shares, so their volumes can be added. */
 static bool covers_everything(struct arena *arena, const struct split *split,
                               const struct share *shares, unsigned operands,
                               const struct placed *guide)
@@ -369,8 +369,8 @@ void split_weigh(struct placer *placer, struct split *split)
 void split_settle(struct placer *placer, struct split *split)
 {
     place_result(placer->planner, split, NULL);
-    /* The result keeps an operand's own words for its placement, the last one's before the first's.
-     */
+    /* If an operand is placed just so, the result takes its placement, and with that the words in
+     * which it was written. The last such operand wins. */
     const struct placement *derived = split->result.placement;
     for (int i = 0; i < MAX_OPERANDS; i++) {
         const struct layout *layout = split->operands[i] ? &split->operands[i]->layout : NULL;

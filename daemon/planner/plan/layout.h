@@ -9,7 +9,7 @@ struct rank_list {
     const uint32_t *ranks;
 };
 
-/* Immutable. Two groups are the same only if they are the same object. */
+/* A group never changes. Two groups are the same only if they are the same object. */
 struct group {
     const char *name; /* empty if a job just listed its ranks */
     struct rank_list members;
@@ -17,7 +17,7 @@ struct group {
     bool on_gpus;
 };
 
-/* The default of a layout's `rounding`. */
+/* A layout has this as its `rounding` if there is none. It is 0, and so the default. */
 #define NO_ROUNDING DTYPE_F64
 
 /* All that the planner knows of a tensor on the agents.
@@ -42,7 +42,7 @@ int group_member_of(const struct group *group, uint32_t rank);
 /* Gives the type of the elements in the layout's shards. */
 enum dtype layout_held_type(const struct layout *layout);
 int64_t layout_shard_bytes(const struct layout *layout, int member);
-/* Gives a result that members sum its terms in f32, if it is partial and of a 16-bit type. */
+/* Has a partial bf16 or f16 result hold its terms in f32. */
 void layout_widen_terms(struct layout *layout);
 /* Whether the tensor is partial, and is rounded to 16 bits when it is reduced. */
 bool layout_awaits_rounding(const struct layout *layout);

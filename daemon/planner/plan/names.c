@@ -27,7 +27,7 @@ bool name_matches(const char *pattern, const char *name)
     return strcmp(pattern, name) == 0 || fnmatch(pattern, name, 0) == 0;
 }
 
-/* Levenshtein's, ignoring letter case. */
+/* Gives the Levenshtein distance between two names, ignoring letter case. */
 static size_t edit_distance(const char *a, const char *b, size_t b_length)
 {
     int64_t row[MAX_COMPARED + 1] = {0};

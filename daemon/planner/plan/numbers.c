@@ -9,14 +9,15 @@ enum {
     DERIVATION_BUCKETS = 509
 };
 
-/* OPERATION_LOAD stands for the request's number at the position `operands[0].integer`. */
+/* How one varying number is worked out from earlier ones. OPERATION_LOAD stands for the request's
+ * number at the position `operands[0].integer`. */
 struct derivation {
     enum operation operation;
     struct number operands[3];
-    struct number result; /* for the request that was planned */
+    struct number result; /* its value in the request that was planned */
     bool is_fixed;
-    uint32_t parameter; /* from 1, or 0 if no step needs it */
-    uint32_t neighbour; /* the derivation before it in its bucket */
+    uint32_t parameter; /* its position among the parameters from 1, or 0 if no step reads it */
+    uint32_t neighbour; /* 1 + the previous derivation in its hash bucket, or 0 */
 };
 
 struct number number_of_integer(int64_t integer)
@@ -216,7 +217,7 @@ void plan_copy_derivations(struct plan *plan, const struct plan *model)
     plan->parameter_count = model->parameter_count;
 }
 
-/* `known` has the results of the earlier derivations. */
+/* Works a derivation out for another request. `known` has the results of the earlier ones. */
 static bool derive_again(const struct derivation *derivation, const Wire__Program *program,
                          const struct number *known, struct number *result)
 {

@@ -14,17 +14,18 @@
 struct number {
     bool is_real;
     int64_t integer;
-    double real; /* set for an integer too */
+    double real; /* an integer has its value here too */
     bool is_boolean;
-    /* From 1, if the number varies with the request. Its value above is then only that of this
-     * request, and nothing may be decided by it until number_fix() has been called. */
+    /* 1 + the position of its derivation if the number varies with the request, and else 0. The
+     * value of a varying number is only that of this request, so nothing may be decided by it until
+     * number_fix() has been called. */
     uint32_t derivation;
 };
 
 struct number number_of_integer(int64_t integer);
 struct number number_of_real(double real);
 struct number number_of_boolean(bool truth);
-/* Gives the request's number at that position. */
+/* Gives the request's number at that position, as a number that varies. */
 struct number number_of_request(struct planner *planner, const Wire__Program *request,
                                 size_t index);
 /* Works out an operation as Python does. Gives false if an integer result does not fit 64 bits. */

@@ -32,22 +32,22 @@ struct world {
     const struct layout *(*find_tensor)(void *context, const char *name, enum scope scope);
     void (*suggest_tensor)(void *context, struct suggestion *suggestion);
     const struct group *(*find_group)(void *context, const char *name, struct error *error);
-    const struct group *group; /* the one that the request names, if any */
+    const struct group *group; /* the group that the request names, or NULL */
     const struct rank_facts *ranks;
     int rank_count;
-    /* Whether nothing but that name holds the tensor. Asked only for programs that donate. */
+    /* Says whether only that name holds the tensor. It is called only for a job that donates. */
     bool (*is_unshared)(void *context, const char *name, enum scope scope);
     struct patience *patience; /* NULL if the caller can wait */
     /* Lets `explain` try another placement: a lookup that finds `original` gives `supposed`. */
     const struct layout *original, *supposed;
 };
 
-/* A question that the planner asked. The plan holds for as long as the answers stay alike. */
+/* A name that the planner looked up. The plan is valid while each finds the same layout. */
 struct lookup {
     const char *name;
     enum scope scope;
     bool read;      /* the plan uses the value, not only its layout */
-    bool is_weight; /* and multiplies by it */
+    bool is_weight; /* the value is the larger side of a product */
     enum {
         DONATION_NONE,
         DONATION_REFUSED, /* the program would give it up, but something else holds it */
@@ -69,7 +69,7 @@ struct reference {
 struct plan_write {
     const char *name;
     enum scope scope;       /* STORED, KEPT or JOB */
-    struct reference value; /* none deletes the name */
+    struct reference value; /* REFERENCE_NONE deletes the name */
     /* The lookup whose elements the value has, bit for bit, if the program only moved them. */
     struct reference source;
 };
@@ -91,7 +91,7 @@ struct plan_result {
     const char *name;
     enum dtype dtype;
     struct shape shape;
-    struct reference value; /* none: the pieces are emitted */
+    struct reference value; /* REFERENCE_NONE if the ranks send the pieces with their reports */
     struct plan_piece *pieces;
     size_t piece_count;
 };
@@ -107,32 +107,32 @@ struct stage {
 struct rank_plan {
     uint32_t rank;
     ProtobufCBinaryData packed; /* a Wire__Plan */
-    int64_t peak;               /* beyond what is resident before it runs */
+    int64_t peak;               /* the most bytes that the run holds beyond resident tensors */
     size_t step_count, emit_count;
-    const size_t *stage_of; /* for each step */
+    const size_t *stage_of; /* the position of each step's stage */
 };
 
 struct plan {
     struct arena arena;
     const struct group *group;
-    struct lookup *lookups; /* their positions are those of Run.reads */
-    struct layout *outputs; /* and of Run.writes */
+    struct lookup *lookups; /* in the order of Run.reads */
+    struct layout *outputs; /* in the order of Run.writes */
     struct plan_write *writes;
-    struct file_place *places; /* of a load: for each write */
+    struct file_place *places; /* in the plan of a load, where each write's tensor is */
     struct plan_result *results;
     struct rank_list *communicators;
     struct rank_plan *ranks;
     struct stage *stages;
     size_t lookup_count, output_count, write_count, result_count, communicator_count, rank_count,
         stage_count;
-    struct derivation *derivations; /* what it makes of the request's numbers; see numbers.h */
+    struct derivation *derivations; /* how it derives numbers; see numbers.h */
     size_t derivation_count, parameter_count;
     uint32_t launches;
     int64_t bytes_moved;
-    /* It only makes room for the program's large inputs, as writes to SCOPE_JOB. Plan again once
-     * they are uploaded. */
+    /* An upload plan only makes room for the program's large inputs, as writes to SCOPE_JOB. The
+     * caller plans the program again once they are uploaded. */
     bool is_upload;
-    bool overwrites;        /* it takes a donation */
+    bool overwrites;        /* some rank overwrites a donated tensor */
     bool depends_on_memory; /* an `auto` placement had to work around a full rank */
 };
 

@@ -5,17 +5,19 @@
 #include "proto/base/units.h"
 
 enum {
-    /* A launch may take this share of the fullest rank's free memory, within these bounds. */
+    /* The scratch memory of a launch is this share of the fullest rank's free memory, within the
+     * two bounds that follow. */
     SCRATCH_SHARE = 16,
     MIN_SCRATCH_BYTES = 4 << 10,
     MAX_SCRATCH_BYTES = 16 << 20,
-    /* A GPU may exceed that, up to this share of its memory: its links want long messages. */
+    /* On a GPU the upper bound is this share of its memory, as its links need long messages. */
     GPU_SCRATCH_SHARE = 256,
-    /* A large rank that is nearly full gets this much, or a move would take too many rounds. */
+    /* A large rank that is nearly full still gets this much scratch memory, or a move would take
+     * too many rounds. */
     MIN_CROWDED_SCRATCH_BYTES = 1 << 20,
-    /* About a million steps or transfers, and a second or two. */
+    /* This much effort is about a million steps or transfers, and takes a second or two. */
     PLANNING_BUDGET = 1 << 30,
-    /* The memory for planning a program. The budget bounds it too. */
+    /* These add up to the limit on the memory for planning a program, up to the budget. */
     BASE_ALLOWANCE = 128 << 20,
     ALLOWANCE_PER_TEXT_BYTE = 4 << 10,
     ALLOWANCE_PER_RANK = 2 << 20,

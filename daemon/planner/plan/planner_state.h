@@ -9,7 +9,7 @@
 
 enum {
     REMEMBERED_PLACEMENTS = 61,
-    VISIT_EFFORT = 16 /* for planner_spend(): of looking at one cell, member or move */
+    VISIT_EFFORT = 16 /* the effort of looking at one cell, member or move */
 };
 
 struct rank_use {
@@ -29,12 +29,12 @@ struct remembered_placement {
 struct planner {
     struct arena *arena;        /* for what the plan does not keep */
     struct arena scratch;       /* for what one function needs, and frees when it returns */
-    struct allowance allowance; /* of these two, the plan's arena and each rank's */
-    size_t effort;              /* see planner_spend() */
+    struct allowance allowance; /* limits these two, the plan's and each rank's arena */
+    size_t effort;              /* what planner_spend() has counted so far */
     const struct world *world;
     struct plan *plan;
     struct rank_use *ranks; /* by rank */
-    int64_t scratch_bytes;  /* the most that a launch may use on a rank */
+    int64_t scratch_bytes;  /* the most scratch memory that a launch may use on a rank */
     struct remembered_placement placements[REMEMBERED_PLACEMENTS];
     uint32_t *buckets; /* numbers.c's hash table of the plan's derivations */
     bool failed;
@@ -56,8 +56,8 @@ bool planner_run(struct planner *planner, bool (*pass)(void *context), void *con
 void planner_limit_memory(struct planner *planner, size_t text_bytes);
 /* Raises the limit for bytes that a rank sends, since a large move takes many rounds. */
 void planner_allow_traffic(struct planner *planner, int64_t bytes);
-/* A plan has a budget. Its memory counts by itself, and `effort` adds what takes only time, in
- * about nanoseconds. Gives false if the planner has failed. */
+/* Charges `effort`, in about nanoseconds, to the plan's budget. Memory is charged by itself, so
+ * this is for what takes only time. Gives false if the planner has failed. */
 bool planner_spend(struct planner *planner, size_t effort);
 
 /* These make ranks take part in the job, whether or not they get steps. */

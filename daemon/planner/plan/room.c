@@ -4,7 +4,7 @@
 
 enum {
     SMALL_TENSOR_BYTES = 1 << 20,
-    /* And it is small beside the free memory of every member. */
+    /* `auto` replicates a small tensor only if it is at most this share of each member's room. */
     SMALL_TENSOR_SHARE = 16,
 };
 
@@ -18,7 +18,8 @@ static struct remembered_placement *slot_for(struct planner *planner, const stru
     return &planner->placements[hash % REMEMBERED_PLACEMENTS];
 }
 
-/* The rules are known by their address, so they must last as long as the planner. */
+/* Gives the placement that the rules make. It is remembered by the rules' address, so they must
+ * last as long as the planner. */
 static const struct placement *apply_rules(struct planner *planner, const struct layout *layout,
                                            const struct rules *rules)
 {
@@ -79,8 +80,8 @@ int dim_to_split(const struct shape *shape, int members)
     return longest;
 }
 
-/* Chunks in proportion to what each member has free beyond a launch's scratch, as far as the
- * tensor leaves room for that. */
+/* Gives the sizes of chunks that are in proportion to each member's free memory. As far as the
+ * tensor allows, each member first keeps back the scratch memory of a launch. */
 static const int64_t *sizes_by_room(struct planner *planner, const struct group *group,
                                     int64_t extent, int64_t bytes)
 {

@@ -25,7 +25,7 @@ enum dtype promote_types(enum dtype a, enum dtype b)
 {
     if ((a == DTYPE_BF16 && b == DTYPE_F16) || (a == DTYPE_F16 && b == DTYPE_BF16))
         return DTYPE_F32;
-    /* The types of arithmetic are listed from the one that wins most. */
+    /* enum dtype lists the arithmetic types in the order in which they win. */
     return a < b ? a : b;
 }
 

@@ -32,7 +32,7 @@ struct stage *builder_stage(struct builder *builder, const char *primitive);
 /* Adds a buffer to a rank, and gives all of it as a dense part. */
 struct part part_of_buffer(struct builder *builder, uint32_t rank, Wire__Buffer__Kind kind,
                            uint32_t index, enum dtype dtype, const struct shape *shape);
-/* Does that for a temporary buffer. */
+/* Adds a temporary buffer in that way. */
 struct part part_allocate(struct builder *builder, uint32_t rank, enum dtype dtype,
                           const struct shape *shape);
 Wire__Buffer *part_buffer(struct builder *builder, const struct part *part);

@@ -6,7 +6,7 @@
 #include "daemon/planner/plan/types.h"
 
 enum {
-    STEP_EFFORT = 200 /* of fusing and packing it */
+    STEP_EFFORT = 200 /* the effort of fusing and packing one step */
 };
 
 static bool is_dropped(const struct builder *builder, const struct part *part)
@@ -186,7 +186,8 @@ void emit_gemm(struct builder *builder, const struct part *target, const struct 
                  (struct part[]){*left, *right, bias ? *bias : *target, *target}, bias ? 3 : 2, 1);
 }
 
-/* A constant is a formula too, and so is counting along one dim. */
+/* Gives a fill the instruction that stands for it in a formula, so that it can be fused. Only a
+ * constant, or a count along one dim, has one. */
 static void express_fill(struct builder *builder, struct step *step,
                          const struct fill_source *source)
 {

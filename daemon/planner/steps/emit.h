@@ -18,7 +18,7 @@ struct formula_source {
     } targets[MAX_FORMULA_TARGETS];
 };
 
-/* This is its struct indexing, on parts. */
+/* This is agent/backend.h's struct indexing, on parts. */
 struct indexing_source {
     struct part table, picked, index;
     int dim;

@@ -161,7 +161,8 @@ static void set_action(struct arena *arena, Wire__Step *message, const struct st
     }
 }
 
-/* Gives the peak. The buffers of deferred steps exist from before the first of them to the end. */
+/* Releases each buffer after its last use, and gives the peak. The buffers of deferred steps exist
+ * from before the first such step to the end. */
 static int64_t schedule_releases(struct packer *packer)
 {
     const Wire__Plan *plan = &packer->plan;

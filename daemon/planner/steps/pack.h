@@ -4,8 +4,8 @@
 
 #include "daemon/planner/steps/steps.h"
 
-/* Releases each buffer after its last use, and finds the most memory held at once. The result is in
- * `kept`, but for its rank. */
+/* Packs the steps, releasing each buffer after its last use, and finds the most memory held at
+ * once. The result lives in `kept`, and the caller sets its `rank`. */
 struct rank_plan steps_pack(struct arena *scratch, struct arena *kept,
                             const struct rank_builder *rank, Wire__File **files, size_t file_count);
 

@@ -37,7 +37,7 @@ struct step {
     int instruction_count;
     unsigned reduced;
     struct outlet outlets[MAX_FORMULA_TARGETS];
-    int part_room, instruction_room; /* of arrays that fusion has made, and may write again */
+    int part_room, instruction_room; /* the capacities of those arrays, once fusion owns them */
 
     /* The rest of its message. Views are filled in when it is packed. */
     union {
@@ -62,7 +62,7 @@ struct buffer_record {
 };
 
 struct rank_builder {
-    struct arena arena; /* so that the passes find one rank's steps side by side */
+    struct arena arena; /* holds this rank's steps side by side, for the cache's sake */
     struct buffer_record *buffers;
     struct step **steps; /* NULL where one has been dropped */
     size_t buffer_count, step_count, emit_count;

@@ -94,7 +94,7 @@ static bool read_quoted(struct lexer *lexer, struct token *token, struct error *
     return true;
 }
 
-/* Python's operators that are ops here. */
+/* Refuses those of Python's operators that this language writes as calls, and names the call. */
 static bool check_operator(const struct lexer *lexer, struct error *error)
 {
     static const struct {

@@ -6,7 +6,7 @@
 
 enum token_kind {
     TOKEN_END = 0,
-    /* Punctuation is its own character. */
+    /* The kind of a punctuation mark is its character, so the other kinds start above those. */
     TOKEN_NEWLINE = 256,
     TOKEN_NAME,
     TOKEN_QUOTED_NAME,
@@ -26,10 +26,10 @@ struct lexer {
     struct arena *arena;
     const char *next;
     struct position position;
-    int open_brackets; /* within them a line's end is only a space */
+    int open_brackets; /* inside brackets, a line's end is only a space */
 };
 
-/* The lexer keeps `text`, which it checks first. */
+/* Checks the text's length and encoding. The text must outlive the lexer. */
 bool lexer_start(struct lexer *lexer, struct arena *arena, const char *text, struct error *error);
 bool lexer_next(struct lexer *lexer, struct token *token, struct error *error);
 

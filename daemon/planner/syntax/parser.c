@@ -56,7 +56,7 @@ static struct expression *expression_here(struct parser *parser)
     return expression;
 }
 
-/* From an opening bracket through its closing one. */
+/* Parses the items from an opening bracket through its closing one, and adds them to `parent`. */
 static bool parse_items(struct parser *parser, struct expression *parent, bool *had_comma)
 {
     int closing = parser->token.kind == '(' ? ')' : ']';

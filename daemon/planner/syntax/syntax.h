@@ -5,7 +5,7 @@
 
 #include "daemon/planner/plan/numbers.h"
 
-/* From 1. A column counts characters. */
+/* A place in the text. Lines and columns count from 1, and a column counts characters. */
 struct position {
     int line, column;
 };
@@ -18,7 +18,7 @@ struct expression {
         EXPRESSION_LIST,
         EXPRESSION_CALL,
         EXPRESSION_NEGATE,
-        /* Operands of equal precedence, left to right. Flat, so a long sum is not a deep tree. */
+        /* A chain lists operands of equal precedence in order, so a long sum is no deep tree. */
         EXPRESSION_CHAIN,
     } kind;
     struct position position;
@@ -58,7 +58,7 @@ struct syntax {
 bool syntax_parse(struct arena *arena, const char *text, struct syntax *syntax,
                   struct error *error);
 
-/* Puts "LINE:COLUMN: " before the message, and is false. */
+/* Puts "LINE:COLUMN: " before the message, and gives false. */
 #define fail_at(error, position) fail_within(error, "%d:%d", (position).line, (position).column)
 
 #endif

@@ -8,12 +8,12 @@
 struct channel {
     struct rank_list members;
     bool mixes_back_ends;
-    int index;      /* among the plan's communicators */
-    int *member_of; /* by rank */
+    int index;      /* its position among the plan's communicators */
+    int *member_of; /* for each rank, its position among the members */
 };
 
 struct channel *channel_of(struct builder *builder, struct rank_list members);
-/* One that reaches the members of both groups. */
+/* Gives a channel that reaches the members of both groups. */
 struct channel *channel_between(struct builder *builder, const struct group *a,
                                 const struct group *b);
 /* Sets `index` and `member_of`, the first time that it is called. */

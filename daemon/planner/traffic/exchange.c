@@ -1,7 +1,7 @@
 #include "daemon/planner/traffic/exchange.h"
 
 enum {
-    MAX_LAUNCH_TRANSFERS = 16384, /* on one rank */
+    MAX_LAUNCH_TRANSFERS = 16384, /* the most that one rank takes part in */
     /* A launch is taken as full once this many moves in a row have found no room in it. Without
      * that, planning would be quadratic in the moves. */
     MAX_REFUSALS = 1024,
@@ -20,7 +20,7 @@ struct move {
             struct part target;
             const struct part *sources;
             int count;
-            int64_t done, piece; /* in elements */
+            int64_t done, piece; /* how many elements have moved, and move in each launch */
         };
         struct {
             const struct part **member_targets, **member_sources;
@@ -89,7 +89,7 @@ void exchange_relay(struct exchange *exchange, struct channel *channel, const st
         add_move(builder, &exchange->relays, plain_move(builder, channel, target, source));
 }
 
-/* Whether such terms reduce to a wider type than their value has. */
+/* Whether the reduction of such terms has yet to be rounded to a narrower type. */
 static bool must_round(const struct part *term, struct combining combining)
 {
     return combining.rounding != NO_ROUNDING && combining.rounding != term->view.dtype;
@@ -149,7 +149,7 @@ void exchange_relay_to_all(struct exchange *exchange, struct channel *channel, i
                            .root = root});
 }
 
-/* A complex sum is two real ones. */
+/* Gives the type in which a part is summed. A complex sum is two real ones. */
 static enum dtype arithmetic_type(const struct part *part)
 {
     return part->view.dtype == DTYPE_C64 ? DTYPE_F32 : part->view.dtype;
@@ -175,7 +175,7 @@ static bool has_room(const struct builder *builder, const struct rank_builder *r
             rank->scratch + bytes <= builder->planner->scratch_bytes);
 }
 
-/* The scratch bytes in which a member receives the result of a collective that is to be rounded. */
+/* Gives the scratch bytes in which a member receives a collective's result before rounding it. */
 static int64_t unrounded_bytes(const struct move *move, int member)
 {
     const struct part *target = move->member_targets[member];
@@ -184,7 +184,8 @@ static int64_t unrounded_bytes(const struct move *move, int member)
                : 0;
 }
 
-/* NCCL would round a 16-bit reduction at each step, so one runs in f32. */
+/* Queues one member's part of a collective. A 16-bit reduction runs in f32, since NCCL would round
+ * it at each step. */
 static void queue_collective(struct launch *launch, const struct move *move, int member)
 {
     struct builder *builder = launch->builder;
@@ -214,7 +215,7 @@ static void queue_collective(struct launch *launch, const struct move *move, int
                                              .is_native_average = true});
 }
 
-/* False if there is no room. */
+/* Adds a collective to the launch, or gives false if some member has no room for it. */
 static bool launch_collective(struct launch *launch, struct move *move)
 {
     struct builder *builder = launch->builder;
@@ -243,8 +244,8 @@ static bool combines(const struct move *move)
     return move->count > 1 || must_round(move->sources, move->combining);
 }
 
-/* The scratch bytes that each element of a move takes: on the rank of source `end`, or of the
- * target if `end` is the count. */
+/* Gives the scratch bytes that each element of a move takes at one of its ends, and sets `rank` to
+ * that end's. `end` is the position of a source, or the count of sources for the target. */
 static int64_t scratch_weight(const struct move *move, int end, struct rank_builder **rank,
                               const struct builder *builder)
 {
@@ -302,7 +303,7 @@ static bool reserve_piece(struct builder *builder, const struct move *move, int6
     return true;
 }
 
-/* `target` is dense. */
+/* Sends a source to a dense target, or copies it if both are on one rank. */
 static void deliver(struct launch *launch, struct channel *channel, const struct part *target,
                     const struct part *source)
 {
@@ -322,7 +323,7 @@ static void deliver(struct launch *launch, struct channel *channel, const struct
     note_traffic(launch, TRANSFER_SEND, view_bytes(&to.view));
 }
 
-/* Adds the move's next piece. False if there is no room. */
+/* Adds the move's next piece to the launch, or gives false if there is no room for it. */
 static bool launch_piece(struct launch *launch, struct move *move)
 {
     struct builder *builder = launch->builder;
@@ -386,7 +387,7 @@ static void finish_arrival(struct builder *builder, const struct arrival *arriva
         emit_copy(builder, target, &dense);
 }
 
-/* Takes the moves that it completes off the list. */
+/* Adds as much of the listed moves as fits to a launch, and unlists those that are complete. */
 static void fill_launch(struct launch *launch, struct move **link)
 {
     for (int refusals = 0; *link && refusals < MAX_REFUSALS &&

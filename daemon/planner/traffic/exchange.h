@@ -13,7 +13,7 @@ struct move_list {
     struct move *first, *last;
 };
 
-/* How terms become a value. Zeroed, it leaves a single one as it is. */
+/* Says how terms become a value. All zeros leave a single term as it is. */
 struct combining {
     enum reduction reduction;
     /* Unless this is NO_ROUNDING, the terms are f32 or of this 16-bit type, and so is the target.
@@ -21,31 +21,32 @@ struct combining {
     enum dtype rounding;
 };
 
-/* Zeroed but for the builder, it is empty. */
+/* An empty exchange has only its builder set. */
 struct exchange {
     struct builder *builder;
     struct move_list moves;
-    struct move_list relays; /* which pass on what the moves deliver */
+    struct move_list relays; /* these run after the moves, and pass on what they deliver */
 };
 
-/* Parts of one type and shape, on any ranks of the channel. */
+/* Moves the source to the target. They have one type and shape, on any ranks of the channel. */
 void exchange_move(struct exchange *exchange, struct channel *channel, const struct part *target,
                    const struct part *source);
-/* A move whose source is the target of other moves. */
+/* Adds a move that waits for the others, because its source is their target. */
 void exchange_relay(struct exchange *exchange, struct channel *channel, const struct part *target,
                     const struct part *source);
-/* target = the reduction of the sources, in their order. The array must outlive the exchange. */
+/* Reduces the sources, in their order, into the target. The array must outlive the exchange. */
 void exchange_combine(struct exchange *exchange, struct channel *channel, const struct part *target,
                       const struct part *sources, int count, struct combining combining);
 /* Whether exchange_collective() can do a reduction as precisely as exchange_combine(). */
 bool reduces_natively(enum dtype dtype, struct combining combining);
-/* With a dense source and target for each member of the channel, or NULL where it has none. A
- * reduction that is to be rounded runs in f32, which takes scratch memory for a whole target. */
+/* Adds a native collective. Each member of the channel has a dense source and target, or NULL where
+ * it has none. A reduction that is to be rounded runs in f32, which takes scratch memory for a
+ * whole target. */
 void exchange_collective(struct exchange *exchange, struct channel *channel,
                          enum transfer_kind kind, int root, struct combining combining,
                          const struct part **targets, const struct part **sources);
 
-/* The same for a broadcast of what other moves deliver to its root, in place. */
+/* Broadcasts what the other moves deliver to the root's target, once they have arrived. */
 void exchange_relay_to_all(struct exchange *exchange, struct channel *channel, int root,
                            const struct part **targets);
 

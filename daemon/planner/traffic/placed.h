@@ -6,7 +6,8 @@
 #include "daemon/planner/plan/room.h"
 #include "daemon/planner/steps/emit.h"
 
-/* The same tensor in other placements, which placement/fetch.c has made, and at which node. */
+/* The copies of a tensor in other placements that placement/fetch.c remembers, and the numbers of
+ * the nodes that made them. */
 struct forms {
     const struct placed *reduced, *moved;
     size_t reduced_at, moved_at;
@@ -16,7 +17,7 @@ struct placed {
     struct layout layout;
     struct part *parts;        /* for each member; meaningless where its shard is empty */
     struct forms *forms;       /* shared by all tensors with these parts */
-    size_t number;             /* by which a listing names those tensors */
+    size_t number;             /* a listing names the tensor by this */
     struct reference resident; /* the value on the agents that it is exactly, if any */
     struct reference base;     /* the lookup that it is a view of, if any */
     struct reference source;   /* the lookup whose elements it has, bit for bit, if any */

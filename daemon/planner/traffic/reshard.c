@@ -18,13 +18,13 @@ struct resharding {
     struct channel *channel;
     const struct placed *source;
     const struct placed *target;
-    /* For each member of the target. */
+    /* These two have an entry for each member of the target. */
     bool *served;
     const int *own; /* its position in the source's group, or -1 */
 };
 
-/* For each term of a cell, the member to take it from: on `rank` itself, else on its node, else
- * one that varies with the rank so that replicas share the work. */
+/* Gives the member from which `rank` takes each term of a cell. That is the rank itself, or else
+ * one on its node, or else one that varies with the rank so that replicas share the work. */
 static const int *nearest_holders(struct builder *builder, const struct placed *source,
                                   const struct cell *cell, uint32_t rank)
 {
@@ -124,7 +124,7 @@ static void allocate_shard(struct resharding *r, int member)
         part_allocate(r->builder, to->group->members.ranks[member], layout_held_type(to), &shape);
 }
 
-/* Whether the members' boxes in `placement` are equal runs of `whole`, in order. */
+/* Whether the team's boxes in `placement` are equal runs of `whole`, in order. */
 static bool are_equal_runs(const struct placement *placement, const struct cell *team,
                            const struct box *whole)
 {
@@ -184,7 +184,8 @@ static void add_collective(struct resharding *r, const struct cell *team, enum t
         r->served[team->members[i]] |= targets[i] != NULL;
 }
 
-/* `team` is a cell of a target whose source is not partial. */
+/* Serves `team`, a cell of the target, by a broadcast or an all-gather if one fits. The source is
+ * not partial. */
 static void try_gathering(struct resharding *r, const struct cell *team)
 {
     const struct placement *from = r->source->layout.placement;
@@ -216,7 +217,7 @@ static bool suits_collective(const struct resharding *r, const struct cell *team
             shape_bytes(&shape, DTYPE_F32) <= r->builder->planner->scratch_bytes);
 }
 
-/* `team` is a cell of a partial source. */
+/* Reduces `team`, a cell of a partial source, by one collective if the target's boxes allow. */
 static void try_reducing(struct resharding *r, const struct cell *team)
 {
     const struct placement *to = r->target->layout.placement;
@@ -320,7 +321,7 @@ static void serve_cell(struct resharding *r, const struct cell *cell, bool by_te
     }
 }
 
-/* Every member gets its whole box: of the value, or of its own term if `by_term`. */
+/* Gives every member its whole box of the value or, if `by_term`, of its own term. */
 static void serve_all(struct resharding *r, bool by_term)
 {
     const struct placement *from = r->source->layout.placement;
@@ -339,7 +340,8 @@ static void serve_all(struct resharding *r, bool by_term)
         serve_cell(r, &to->cells[c], by_term);
 }
 
-/* The term of a target cell that should carry a source cell: one that has it already, if any. */
+/* Chooses the term of a target cell that carries a source cell. A term whose member holds that cell
+ * already is preferred. */
 static int carrying_term(const struct resharding *r, const struct cell *cell, int source_cell)
 {
     const struct layout *from = &r->source->layout;
@@ -352,7 +354,7 @@ static int carrying_term(const struct resharding *r, const struct cell *cell, in
     return 0;
 }
 
-/* Into a partial cell: each element goes to one term, and the others hold the identity there. */
+/* Fills a partial cell. Each element goes to one term, and the others hold the identity there. */
 static void spread_over_terms(struct resharding *r, const struct cell *cell)
 {
     const struct placement *from = r->source->layout.placement;
@@ -373,7 +375,7 @@ static void spread_over_terms(struct resharding *r, const struct cell *cell)
     }
 }
 
-/* For each member of `to`, which member of `from` its rank is, or -1. */
+/* Gives the position in `from` of each member of `to`, or -1 where it has none. */
 static const int *members_in(struct builder *builder, const struct group *from,
                              const struct group *to)
 {

@@ -4,8 +4,7 @@
 
 #include "daemon/planner/traffic/placed.h"
 
-/* Gives the layout to which a partial tensor is reduced first. It has each element on one member.
- */
+/* Gives the layout to which a partial result is reduced, with each element on one member. */
 struct layout layout_for_client(struct planner *planner, const struct layout *partial);
 /* Adds the whole tensors, which are not partial, to the plan's results. If `member` is not -1, it
  * adds what that member holds of each instead. */

@@ -12,7 +12,7 @@ static bool infer_softmax(struct planner *planner, struct node *node)
                     argument_is_given(node, 2) ? "dtype" : argument_label(node, 0),
                     dtype_name(dtype));
     node_define(planner, node, "type", (struct value){VALUE_DTYPE, .dtype = dtype});
-    if (shape_volume(&input->shape) == 0) /* which has no maximum */
+    if (shape_volume(&input->shape) == 0) /* an empty tensor has no maximum */
         node->definition = "zeros_like(input, dtype=type)";
     if (!read_dim(&node->arguments[1], input, &dim, planner->error))
         return false;
@@ -31,7 +31,8 @@ enum {
     ENABLE_GQA
 };
 
-/* The dims before the last two. With grouped queries, every head has its key and value. */
+/* Gives an argument's dims before the last two. With grouped queries, a key or value counts as
+ * having as many heads as the query. */
 static bool batch_of(const struct node *node, int parameter, struct shape *batch,
                      struct error *error)
 {

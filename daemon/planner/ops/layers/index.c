@@ -78,7 +78,7 @@ static bool infer_take_along_dim(struct planner *planner, struct node *node)
     struct error *error = planner->error;
     if (!require_indices(node, 1, error))
         return false;
-    if (argument_dtype(node, 0) == DTYPE_BOOL) { /* which has no partial sums */
+    if (argument_dtype(node, 0) == DTYPE_BOOL) { /* bool has no partial sums */
         node->definition = "take_along_dim(cast(input, i32), indices, dim) != 0";
         return true;
     }
@@ -123,8 +123,7 @@ static bool infer_like_logits(struct planner *planner, struct node *node)
     return node_add_result(planner, node, DTYPE_I64, &shape);
 }
 
-/* Gives the placement of the next tensor of this shape that the program reads and that has one yet.
- */
+/* Gives the placement of the next tensor of this shape that is read and already placed. */
 static const struct placement *placement_ahead(const struct placer *placer,
                                                const struct layout *wanted)
 {

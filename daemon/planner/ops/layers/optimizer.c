@@ -22,7 +22,7 @@ static const struct value *argument_named(const struct node *node, const char *n
     return &node->arguments[p];
 }
 
-/* A tensor may hold anything. */
+/* Whether a setting may be other than 0. A tensor's value is not known, so it always may. */
 static bool may_be_nonzero(struct planner *planner, const struct node *node, const char *name)
 {
     const struct value *value = argument_named(node, name);

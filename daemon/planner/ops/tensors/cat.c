@@ -1,4 +1,5 @@
-/* cat. The result is placed like its largest input, and stays partial if all are so alike. */
+/* The result of cat is placed like its largest input. It stays partial if all inputs are partial in
+ * the same way. */
 #include "daemon/planner/graph/arguments.h"
 #include "daemon/planner/placement/fetch.h"
 #include "daemon/planner/placement/formula.h"
@@ -76,7 +77,7 @@ static const struct placement *placement_after(struct planner *planner, const st
     return placement_from_rules(planner->arena, &rules, &result->shape, mesh, planner->error);
 }
 
-/* This also sets the result's rounding. */
+/* Gives the result's placement, and sets its rounding. */
 static const struct placement *choose_placement(struct planner *planner,
                                                 const struct placed *const *inputs, size_t count,
                                                 struct layout *result, int dim)

@@ -61,8 +61,7 @@ static bool infer_collective(struct planner *planner, struct node *node)
     return true;
 }
 
-/* Says what each axis of the mesh does to a tensor, or `replicate` if no rules give its placement.
- */
+/* Gives a tensor's rule for each axis of the mesh, or `replicate` if no rules describe it. */
 static struct rules rules_by_axis(struct planner *planner, const struct layout *layout,
                                   const struct group *group)
 {
@@ -76,7 +75,7 @@ static struct rules rules_by_axis(struct planner *planner, const struct layout *
     return rules;
 }
 
-/* Only the second may count its dim from the end. */
+/* Whether both rules split the same dim. Only `b` may count its dim from the end. */
 static bool shard_one_dim(const struct rule *a, const struct rule *b, const struct layout *tensor)
 {
     return a->kind == RULE_SHARD && b->kind == RULE_SHARD &&
@@ -226,8 +225,8 @@ static bool place_barrier(struct placer *placer, const struct node *node)
     return placer_reduce(placer, placer_yield(placer, &layout));
 }
 
-/* The gradient of a product is that of the other terms, which cannot be had by dividing by a zero.
- */
+/* The gradient of a product is the product of the other terms. A zero term cannot be divided out,
+ * so it needs a case of its own. */
 static const char contribution_gradient[] =
     "zero = input == 0; factors = where(zero, 1, input); best = input == result;"
     "if(reduction == sum, expand_like(grad, input),"

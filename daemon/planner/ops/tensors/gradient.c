@@ -16,14 +16,14 @@ enum {
 
 struct adjoint {
     const struct backward *backward; /* it means nothing to a later call of grad */
-    struct value terms;              /* a list */
+    struct value terms;              /* a list of the gradients that have reached the tensor */
     struct value total;              /* none until the walk backwards has passed */
 };
 
 struct backward {
     struct evaluator *evaluator;
     struct planner *planner;
-    size_t call; /* of the program, whose nodes are being differentiated */
+    size_t call; /* the program's call whose nodes are being differentiated */
 };
 
 static struct adjoint *adjoint_of(const struct backward *backward, const struct value *value)
@@ -39,7 +39,7 @@ static void follow(const struct backward *backward, struct tensor *tensor)
         tensor->adjoint = arena_copy(backward->planner->arena, &adjoint, sizeof adjoint);
 }
 
-/* The result that the tensor at this position of a parameter goes into; SIZE_MAX for all. */
+/* Gives the result that this item of a parameter goes into, or SIZE_MAX if it goes into all. */
 static size_t result_of_item(const struct node *node, int parameter, size_t item)
 {
     return node->op->parameters[parameter].kind == PARAMETER_TENSORS ? item : SIZE_MAX;
@@ -130,7 +130,7 @@ static bool is_reached(const struct backward *backward, const struct tensor *ten
     return adjoint && adjoint->terms.count > 0;
 }
 
-/* What all of a node's gradient texts see. */
+/* Defines the names that all of a node's gradient texts see. */
 static bool open_scope(const struct backward *backward, struct node *scope)
 {
     const struct op *op = scope->op;
@@ -234,7 +234,7 @@ static bool check_grad(struct planner *planner, struct node *node)
                 tensor_label(given, "grad_output"), shape_text(&given->shape).text);
 }
 
-/* Each is a tensor of its own, as the program gives it a name. */
+/* Lists the inputs' gradients. Each is a tensor of its own, as the program gives it a name. */
 static bool collect(const struct backward *backward, const struct node *call, struct value *list)
 {
     const struct value *inputs = &call->arguments[INPUTS];

@@ -50,7 +50,7 @@ static bool infer_question(struct planner *planner, struct node *node)
     }
 }
 
-/* How many elements a reduction over these dims takes at a time. */
+/* Gives how many elements a reduction over these dims takes at a time. */
 static bool infer_count(struct planner *planner, struct node *node)
 {
     const struct tensor *input = node->arguments[0].tensor;

@@ -1,6 +1,5 @@
 /* Ops that give the same elements another shape. They are views where the boxes allow, and else the
- * tensor is split anew. Shards of any sizes are not products of factors, so this has its own rule.
- */
+ * tensor is split anew. Uneven shards are no products of factors, so they have their own rule. */
 #include <inttypes.h>
 
 #include "daemon/planner/graph/arguments.h"

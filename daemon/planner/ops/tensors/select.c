@@ -13,7 +13,7 @@ struct contest {
     int64_t k;
     int stretches;
     int64_t *cuts;  /* where each stretch starts, and where the last ends */
-    int64_t *slots; /* the same among the candidates */
+    int64_t *slots; /* where each stretch starts and ends among the candidates */
 };
 
 struct winners {

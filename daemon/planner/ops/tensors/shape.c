@@ -27,7 +27,7 @@ static bool read_swap(const struct node *node, int *order, struct error *error)
     return true;
 }
 
-/* Which dim of the input each dim of the result is. */
+/* Sets `order` to the input's dim for each dim of the result. */
 static bool read_order(const struct node *node, int *order, struct error *error)
 {
     const struct tensor *input = node->arguments[0].tensor;

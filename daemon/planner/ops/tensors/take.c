@@ -1,9 +1,7 @@
-/* Picking elements of a table by index, and its adjoint, which adds them back.
+/* These ops pick elements of a table by index, and their adjoints add them back.
  *
- * A member picks from the part of the table that it holds, and gets 0 for any other index. So a
- * table that is split along the indexed dim gives a partial sum, as the inner dim of a product
- * does.
- */
+ * A member picks from its own part of the table, and gets 0 for any other index. So a table that is
+ * split along the indexed dim gives a partial sum, as the inner dim of a product does. */
 #include "daemon/planner/graph/arguments.h"
 #include "daemon/planner/placement/piece.h"
 
@@ -27,8 +25,7 @@ static struct part part_stretched(struct part part, const struct shape *shape)
     return part;
 }
 
-/* Pairs a member's indices with its part of the table, which starts at `first` of the indexed dim.
- */
+/* Pairs a member's indices with its part of the table, which starts at the index `first`. */
 static struct indexing_source indexing_of(const struct piece *piece, struct part table,
                                           struct part picked, int64_t first)
 {
