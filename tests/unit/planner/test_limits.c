@@ -58,6 +58,13 @@ START_TEST(names_cannot_nest_lists_without_bound)
 }
 END_TEST
 
+START_TEST(thousands_of_training_steps_fit_in_one_program)
+{
+    world_start(1, GIB);
+    plan_of(repeated("w = ones(4)", "; w = w - grad(sum(square(w)), w) * 0.1", 4000, "; return w"));
+}
+END_TEST
+
 START_TEST(a_shard_that_no_rank_could_hold_is_refused)
 {
     world_start(2, 8 * MIB);
@@ -136,6 +143,7 @@ Suite *suite_build(void)
     tcase_add_test(tests, too_many_ops_are_refused_before_any_is_placed);
     tcase_add_test(tests, lists_of_lists_cannot_multiply_without_bound);
     tcase_add_test(tests, names_cannot_nest_lists_without_bound);
+    tcase_add_test(tests, thousands_of_training_steps_fit_in_one_program);
     tcase_add_test(tests, a_shard_that_no_rank_could_hold_is_refused);
     tcase_add_test(tests, the_largest_group_is_planned_where_its_steps_are_few);
     tcase_add_test(tests, millions_of_transfers_are_refused);

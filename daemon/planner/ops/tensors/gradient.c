@@ -255,15 +255,27 @@ static bool collect(const struct backward *backward, const struct node *call, st
     return true;
 }
 
+/* Gives the node that made the oldest input. No earlier node can depend on an input, so a program
+ * that unrolls many training steps is not walked from its start for each. */
+static struct node *first_node(const struct evaluator *evaluator, const struct value *inputs)
+{
+    struct node *first = evaluator->last;
+    size_t position = evaluator->node_count;
+    for (size_t i = 0; i < inputs->count; i++)
+        for (; position > inputs->items[i].tensor->birth; position--)
+            first = first->previous;
+    return first;
+}
+
 static bool expand_grad(struct evaluator *evaluator, struct node *call, struct value *list)
 {
     struct backward *backward = ARENA_NEW(evaluator->planner->arena, struct backward);
     *backward = (struct backward){evaluator, evaluator->planner};
-    struct node *last = evaluator->last;
+    struct node *first = first_node(evaluator, &call->arguments[INPUTS]), *last = evaluator->last;
     const struct value *output = &call->arguments[OUTPUT];
     for (size_t i = 0; i < call->arguments[INPUTS].count; i++)
         follow(backward, call->arguments[INPUTS].items[i].tensor);
-    for (struct node *node = evaluator->first; node; node = node->next)
+    for (struct node *node = first; node; node = node->next)
         if (!follow_node(backward, node))
             return false;
 
@@ -275,7 +287,7 @@ static bool expand_grad(struct evaluator *evaluator, struct node *call, struct v
     }
     if (adjoint_of(backward, output) && !contribute(backward, output, seed))
         return false;
-    for (struct node *node = last; node; node = node->previous)
+    for (struct node *node = last; node != first->previous; node = node->previous)
         if (!differentiate_node(backward, node))
             return false;
     evaluator->call_count++;
