@@ -95,14 +95,14 @@ struct op {
     /* Its texts see bf16 and f16 tensors as f32, and f32 results are rounded to the type of the
      * first argument if that was one of them. */
     bool widens;
+    bool is_internal; /* only the texts of other ops may call it */
+    bool has_effect;  /* it runs even if nothing reads its results */
+    bool has_no_result;
 
     /* For program_check(), which has only the text: how many results there are, if more than one.
      * There is one, though, if a call leaves out a parameter named here, or gives it as false. */
     int result_count;
     const char *results_with[2];
-    bool is_internal; /* only the texts of other ops may call it */
-    bool has_effect;  /* it runs even if nothing reads its results */
-    bool has_no_result;
 };
 
 /* All ops, as tables. The list ends with NULL, and each table with an entry that has no name. */

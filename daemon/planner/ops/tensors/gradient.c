@@ -272,6 +272,7 @@ static bool expand_grad(struct evaluator *evaluator, struct node *call, struct v
     struct backward *backward = ARENA_NEW(evaluator->planner->arena, struct backward);
     *backward = (struct backward){evaluator, evaluator->planner};
     struct node *first = first_node(evaluator, &call->arguments[INPUTS]), *last = evaluator->last;
+    const struct node *before = first->previous;
     const struct value *output = &call->arguments[OUTPUT];
     for (size_t i = 0; i < call->arguments[INPUTS].count; i++)
         follow(backward, call->arguments[INPUTS].items[i].tensor);
@@ -287,7 +288,7 @@ static bool expand_grad(struct evaluator *evaluator, struct node *call, struct v
     }
     if (adjoint_of(backward, output) && !contribute(backward, output, seed))
         return false;
-    for (struct node *node = last; node != first->previous; node = node->previous)
+    for (struct node *node = last; node != before; node = node->previous)
         if (!differentiate_node(backward, node))
             return false;
     evaluator->call_count++;

@@ -212,13 +212,12 @@ static struct part compute_product(const struct piece *piece)
 }
 
 /* Whether the product's own step can add the bias. */
-static bool fuses_bias(const struct node *node)
+static bool fuses_bias(const struct node *node, const struct shape *bias)
 {
     const struct product product = product_of(node);
     const struct shape *right = &product.right->shape;
-    return product.column_axis >= 0 && right->extent[product.right_summed] > 0 &&
-           product.bias->shape.dims == 1 &&
-           product.bias->shape.extent[0] == right->extent[product.right_columns];
+    return product.column_axis >= 0 && right->extent[product.right_summed] > 0 && bias->dims == 1 &&
+           bias->extent[0] == right->extent[product.right_columns];
 }
 
 static bool place_product(struct placer *placer, const struct node *node)
@@ -233,7 +232,7 @@ static bool place_product(struct placer *placer, const struct node *node)
     split_guide(placer, split, node->results[0]->guide);
     split_choose(placer, split);
     /* A bias that a step of its own adds is still added before the sum is rounded. */
-    bool adds_bias = bias && !fuses_bias(node);
+    bool adds_bias = bias && !fuses_bias(node, &bias->layout.shape);
     if (adds_bias) {
         split->operands[BIAS] = NULL;
         split->result.dtype = unrounded_type(split->result.dtype);
