@@ -34,7 +34,9 @@ static const struct {
     {"return where(n > 2, r, 0.5) * x", true, true},
     {"return zeros(n), arange(r, 3)", false, false},
     {"return narrow(w, 0, n, 1), tensor([r, 1])", false, false},
-    {"return full([2], n, dtype=i32), full([2], r, dtype=i64)", false, false},
+    {"return full([2], n, dtype=i32), full([2], r, dtype=i64)", false, true},
+    {"return full([2], n, dtype=u8), full([2], n, dtype=u64)", true, true},
+    {"return arange(n, n + 4, dtype=i32)", true, true},
     {"return topk(w, n, 0), normalize(x, p=r)", false, false},
     {"return reshard(x, on(n)), arange(0, 9, r)", false, false},
     {"return x * (n * n * n), x * pow(2, n - 2)", true, false},
@@ -91,7 +93,7 @@ static bool suits(const struct plan *plan, const char *text)
 START_TEST(a_plan_that_suits_other_numbers_is_the_plan_for_them)
 {
     static const double reals[] = {0, -0.0, 0.5, 1, 2, -0.5, -1, 1e-40, 1e39, INFINITY, NAN};
-    static const int64_t integers[] = {0, -1, 2, 3, 9, 1LL << 33, INT64_MAX};
+    static const int64_t integers[] = {0, -1, 2, 3, 9, 256, INT32_MAX - 1, 1LL << 33, INT64_MAX};
     const char *text = programs[_i].text;
     const struct plan *plan = start_with(text);
     for (size_t a = 0; a < COUNT_OF(reals); a++) {

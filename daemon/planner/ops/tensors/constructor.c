@@ -82,17 +82,23 @@ static bool infer_sized(struct planner *planner, struct node *node)
     return add_result(planner, node, size->count, read_integers(planner->arena, size));
 }
 
-/* A number can be a parameter of a fill if no value of its kind is refused or has to be changed. */
-static bool may_be_parameter(struct number number, enum dtype dtype)
+/* A number can be a parameter of a fill if it is neither refused nor changed. The plan then suits
+ * only those integers that fit the type too. */
+static bool may_be_parameter(struct planner *planner, struct number number, enum dtype dtype)
 {
-    return dtype_is_float(made_as(dtype)) || (dtype == DTYPE_I64 && !number.is_real);
+    if (dtype_is_float(made_as(dtype)))
+        return true;
+    double count = ldexp(1, 8 * dtype_size(dtype));
+    double least = integer_fits(-1, dtype) ? -count / 2 : 0;
+    return !number.is_real && number_is_between(planner, number, least, least + count - 1);
 }
 
 /* A range that only moves, such as the positions of the next tokens, keeps its plan. */
 static void fix_range(struct planner *planner, struct value *arguments, enum dtype dtype)
 {
     struct number span;
-    if (dtype_is_arithmetic(dtype) && may_be_parameter(arguments[0].number, dtype) &&
+    if (dtype_is_arithmetic(dtype) && may_be_parameter(planner, arguments[0].number, dtype) &&
+        (dtype != DTYPE_I32 || may_be_parameter(planner, arguments[1].number, dtype)) &&
         number_derive(planner, OPERATION_SUBTRACT,
                       (struct number[]){arguments[1].number, arguments[0].number}, &span)) {
         number_fix(planner, &span);
@@ -222,7 +228,7 @@ static bool add_fill(struct placer *placer, struct number first, const struct nu
     struct planner *planner = placer->planner;
     enum dtype dtype = placer->node->results[0]->dtype;
     struct fill_source source = {step ? FILL_RANGE : FILL_CONSTANT};
-    if (!may_be_parameter(first, dtype))
+    if (!may_be_parameter(planner, first, dtype))
         number_fix(planner, &first);
     source.first_parameter = number_parameter(planner, first);
     if ((!source.first_parameter && !to_scalar(first, dtype, &source.first, planner->error)) ||
