@@ -45,8 +45,13 @@ static bool emit(struct host_steps *host, const struct operand *source, struct e
 static void report_bad_index(struct host_steps *host, const Wire__Bounds *bounds, int64_t index)
 {
     struct error error;
-    error_set(&error, ERROR_INVALID, "%s %" PRId64 " is out of range; use %" PRId64 " to %" PRId64,
-              bounds->what, index, bounds->least, bounds->most);
+    if (bounds->least > bounds->most)
+        error_set(&error, ERROR_INVALID, "%s %" PRId64 " is out of range, since the dim is empty",
+                  bounds->what, index);
+    else
+        error_set(&error, ERROR_INVALID,
+                  "%s %" PRId64 " is out of range; use %" PRId64 " to %" PRId64, bounds->what,
+                  index, bounds->least, bounds->most);
     host->done->bad_data = wire_failure(host->answer, &error);
     host->done->bad_step = host->agent->progress.step;
 }

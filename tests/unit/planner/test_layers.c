@@ -204,6 +204,8 @@ static const struct {
     {"conv2d(image, ones(6, 3, 3, 3))", "weight is [6, 3, 3, 3]; a weight's dim 1 must be"},
     {"conv2d(image, ones(6, 1, 3, 3), groups=4)", "must divide the 4 in and the 6 out channels"},
     {"conv2d(image, ones(6, 4, 3, 7))", "its padded width is 5, but the kernel spans 7"},
+    {"conv1d(ones(1, 1, 2), ones(1, 1, 5))", "input is [1, 1, 2], so its padded width is 2"},
+    {"conv1d(ones(1, 1, 0), ones(1, 1, 1))", "input is [1, 1, 0]; only its batch may be empty"},
     {"conv2d(image, ones(6, 4, 3, 3), stride=0)", "stride is 0"},
     {"conv2d(image, ones(6, 4, 3, 3), stride=2, padding='same')", "\"same\" needs 1"},
     {"conv2d(image, ones(6, 4, 3, 3), padding='full')", "\"same\" or \"valid\""},

@@ -52,7 +52,8 @@ static bool read_slide(struct planner *planner, const struct node *node, int axi
     struct error *error = planner->error;
     const struct value *padding = &node->arguments[PADDING];
     bool same = is_word(padding, "same");
-    *slide = (struct slide){.kernel = argument_shape(node, WEIGHT)->extent[2 + axis],
+    const struct shape *weight = argument_shape(node, WEIGHT);
+    *slide = (struct slide){.kernel = weight->extent[weight->dims - 2 + axis],
                             .stride = node->arguments[STRIDE].items[axis].number.integer,
                             .dilation = node->arguments[DILATION].items[axis].number.integer};
     if (padding->kind == VALUE_LIST && (padding->count == 1 || padding->count == 2))
@@ -98,8 +99,8 @@ static bool infer_conv2d(struct planner *planner, struct node *node)
     return true;
 }
 
-/* Gives the text an argument of conv1d as the pair that conv2d takes, with `height` first. */
-static bool define_pair(struct planner *planner, struct node *node, int parameter, int64_t height)
+/* Turns an argument of conv1d into the pair that conv2d takes, with `height` first. */
+static bool make_pair(struct planner *planner, struct node *node, int parameter, int64_t height)
 {
     const char *name = node->op->parameters[parameter].name;
     const struct value *given = &node->arguments[parameter];
@@ -108,8 +109,8 @@ static bool define_pair(struct planner *planner, struct node *node, int paramete
     if (given->kind != VALUE_NUMBER || given->number.is_real)
         return fail(planner->error, ERROR_INVALID, "%s must be one integer%s", name,
                     parameter == PADDING ? ", \"same\" or \"valid\"" : "");
-    node_define(planner, node, name,
-                value_of_integers(planner->arena, (int64_t[]){height, given->number.integer}, 2));
+    node->arguments[parameter] =
+        value_of_integers(planner->arena, (int64_t[]){height, given->number.integer}, 2);
     return true;
 }
 
@@ -119,11 +120,14 @@ static bool infer_conv1d(struct planner *planner, struct node *node)
     const struct value *padding = &node->arguments[PADDING];
     if (input->dims != 2 && input->dims != 3)
         return refuse_shape(node, INPUT, "it must be [N, C, L] or [C, L]", planner->error);
+    if (input->extent[input->dims - 2] == 0 || input->extent[input->dims - 1] == 0)
+        return refuse_shape(node, INPUT, "only its batch may be empty", planner->error);
     return require_arithmetic(node->arguments[INPUT].tensor, "input", planner->error) &&
-           check_channels(node, 1, planner->error) && define_pair(planner, node, STRIDE, 1) &&
-           define_pair(planner, node, DILATION, 1) &&
+           check_channels(node, 1, planner->error) && make_pair(planner, node, STRIDE, 1) &&
+           make_pair(planner, node, DILATION, 1) &&
            (is_word(padding, "same") || is_word(padding, "valid") ||
-            define_pair(planner, node, PADDING, 0));
+            make_pair(planner, node, PADDING, 0)) &&
+           read_slide(planner, node, 1, &(struct slide){0});
 }
 
 /* Whether members that keep their own images still meet every shard of the weight with all images,

@@ -12,7 +12,7 @@ static bool infer_scan(struct planner *planner, struct node *node)
 {
     const struct tensor *input = node->arguments[INPUT].tensor;
     if (!read_plain_dim(node, DIM, INPUT, planner->error) ||
-        !require_computable(input, "the input", planner->error))
+        !require_computable(input, "what is summed", planner->error))
         return false;
     node->factors = factors_with_whole(planner->arena, 1, input->shape.dims,
                                        1U << node->arguments[DIM].number.integer);

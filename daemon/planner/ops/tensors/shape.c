@@ -68,7 +68,7 @@ static bool infer_permute(struct planner *planner, struct node *node)
 /* The result's shape does not depend on the start, so that may be a value on the agents. */
 static const char narrow_at_tensor[] =
     "n = size(input, dim); first = cast(in_range(start, -n, n - length, 'start'), i64);"
-    "first = in_range(where(first < 0, first + n, first), 0, n - length, 'start');"
+    "first = in_range(where(first < 0, first + n, first), 0, n - length, 'start + size =');"
     "index = reshape(first + arange(length, dtype=i64, placement=replicate), line);"
     "take_along_dim(input, index, dim)";
 
