@@ -16,11 +16,6 @@ START_TEST(sets_are_equal_by_their_ranks_alone)
     ck_assert(rank_sets_equal(&plain, &other));
     rank_set_add(&other, MAX_RANKS - 1);
     ck_assert(!rank_sets_equal(&plain, &other));
-    rank_set_remove(&other, MAX_RANKS - 1);
-    ck_assert(rank_sets_equal(&plain, &other));
-    ck_assert(!rank_set_is_empty(&other));
-    rank_set_remove(&other, 3);
-    ck_assert(rank_set_is_empty(&other));
 }
 END_TEST
 

@@ -20,11 +20,6 @@ static inline void rank_set_add(struct rank_set *set, uint32_t rank)
         set->used = (int)rank / 64 + 1;
 }
 
-static inline void rank_set_remove(struct rank_set *set, uint32_t rank)
-{
-    set->words[rank / 64] &= ~(1ULL << rank % 64);
-}
-
 static inline bool rank_set_has(const struct rank_set *set, uint32_t rank)
 {
     return set->words[rank / 64] >> rank % 64 & 1;
