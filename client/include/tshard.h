@@ -148,7 +148,7 @@ typedef struct tshard_job_options {
     /* A program may overwrite the tensors that it replaces, once it has succeeded. */
     bool donate;
     bool trace; /* exact step times on GPUs too, which slows it; its trace is kept longer */
-    /* For tshard_explain(): the pass of the planner whose result the explanation is to list. It is
+    /* For tshard_explain(): the planner's pass whose result is listed, in place of all else. It is
      * "syntax", "graph", "placement", "steps" or "fusion". */
     const char *pass;
 } tshard_job_options;

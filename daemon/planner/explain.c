@@ -168,9 +168,6 @@ Wire__Explanation *plan_explain(struct arena *arena, const struct world *world,
 {
     Wire__Explanation *explanation = describe(arena, world, plan, rates);
     explanation->rates = arena_copy(arena, rates, sizeof *rates);
-    struct error error;
-    const char *listing = *program->pass ? program_listing(arena, world, program, &error) : "";
-    explanation->listing = listing ? (char *)listing : arena_string(arena, error.message);
     int64_t *sizes = ARENA_ARRAY(arena, int64_t, plan->lookup_count);
     for (size_t i = 0; i < plan->lookup_count; i++)
         sizes[i] = weight_size(world, &plan->lookups[i]);

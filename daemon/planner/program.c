@@ -145,9 +145,6 @@ struct plan *plan_program(const struct world *world, const Wire__Program *progra
 struct plan *plan_program_whole(const struct world *world, const Wire__Program *program,
                                 struct error *error)
 {
-    enum pass pass;
-    if (*program->pass && !pass_parse(program->pass, &pass, error))
-        return NULL;
     return plan_either(world, program, true, error);
 }
 

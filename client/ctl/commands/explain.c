@@ -65,6 +65,12 @@ static json_t *json_of_plan(const tshard_explanation_info *plan)
     json_set_real(rates, "link_bytes_per_second", plan->link_bytes_per_second);
     json_set_real(rates, "link_latency_seconds", plan->link_latency_seconds);
     json_object_set_new(object, "rates", rates);
+    return object;
+}
+
+static json_t *json_of_listing(const tshard_explanation_info *plan)
+{
+    json_t *object = json_object();
     json_set_text(object, "listing", plan->listing);
     return object;
 }
@@ -175,7 +181,7 @@ static bool run_explain(struct context *context)
     if (!plan)
         return fail(&context->error, ERROR_PROTOCOL, "the daemon sent no explanation");
     if (context->json)
-        json_print(json_of_plan(plan));
+        json_print(options.pass ? json_of_listing(plan) : json_of_plan(plan));
     else if (options.pass)
         print_listing(&context->arena, plan->listing);
     else

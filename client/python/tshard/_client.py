@@ -81,8 +81,8 @@ class Program:
     ) -> ExplanationInfo:
         """Plans the program, and runs nothing.
 
-        With the name of one of the planner's passes, the answer's `listing` has that pass's result
-        as text. The passes are "syntax", "graph", "placement", "steps" and "fusion".
+        With the name of one of the planner's passes, the answer has only that pass's result, as
+        text in `listing`. The passes are "syntax", "graph", "placement", "steps" and "fusion".
         """
         option = {"pass": library.optional_text(pass_name)}
         with Job(self._connection, self._allocate) as job:

@@ -127,6 +127,22 @@ struct explaining {
     size_t measured_count;
 };
 
+/* No later pass runs, so a program that one of those refuses can still be listed. */
+static struct plan *make_listing(struct brief *brief, const struct world *world,
+                                 struct error *error)
+{
+    const struct explaining *explaining = brief->subject;
+    struct plan *holder = plan_of_task(NULL, (struct rank_list){0});
+    Wire__Explanation *explanation = WIRE_NEW(&holder->arena, wire__explanation);
+    explanation->listing =
+        (char *)program_listing(&holder->arena, world, explaining->program, error);
+    brief->result = explanation;
+    if (explanation->listing)
+        return holder;
+    plan_destroy(holder);
+    return NULL;
+}
+
 static struct plan *make_explanation(struct brief *brief, const struct world *world,
                                      struct error *error)
 {
@@ -155,7 +171,8 @@ static void offer_rates(struct brief *brief, struct explaining *explaining,
 
 static bool plan_explain_phase(struct survey *survey, struct job *job, struct error *error)
 {
-    struct brief brief = {make_explanation, .plans_often = true};
+    bool lists = *job->request->explain->pass;
+    struct brief brief = {lists ? make_listing : make_explanation, .plans_often = true};
     struct explaining *explaining = ARENA_NEW(&brief.arena, struct explaining);
     explaining->program = job->request->explain;
     brief.subject = explaining;
@@ -166,7 +183,7 @@ static bool plan_explain_phase(struct survey *survey, struct job *job, struct er
     if (!explained)
         return false;
     const struct group *group = explained->plan->group;
-    if (!group_entry_of(group)->has_rates && job->phase == 0)
+    if (!lists && !group_entry_of(group)->has_rates && job->phase == 0)
         job->recipe = recipe_create(survey, plan_measurement(survey, group));
     job->task.profile = true;
     int64_t now = survey->cluster->now;

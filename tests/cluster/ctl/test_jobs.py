@@ -114,15 +114,21 @@ class Jobs(CommandTest):
     def test_explain_prints_the_result_of_each_pass(self):
         self.put("w", np.ones((512, 256), np.float32), "--placement", "shard(1)")
         line = ["explain", "-e", "return relu(linear(ones(8, 256), w))"]
-        self.assertEqual(self.json(*line)["listing"], "")
         listings = set()
         for name in "syntax", "graph", "placement", "steps", "fusion":
             with self.subTest(name):
                 text = self.ctl(*line, "--pass", name)[0]
-                self.assertEqual(self.json(*line, "--pass", name)["listing"], text)
+                self.assertEqual(self.json(*line, "--pass", name), {"listing": text})
                 listings.add(text)
         self.assertEqual(len(listings - {""}), 5)
         self.refused(*line, "--pass", "lower", saying="lower.*syntax.*fusion")
+
+    def test_a_pass_is_listed_though_a_later_one_refuses_the_program(self):
+        line = ["explain", "-e", "return ones(2) @ ones(3)", "--pass"]
+        self.assertIn("@", self.ctl(*line, "syntax")[0])
+        self.refused(*line, "graph", saying=r"\[2\].*\[3\]")
+        line = ["explain", "-e", "return ones(1000000, 1000000)", "--pass"]
+        self.assertIn("f32[1000000, 1000000]", self.ctl(*line, "graph")[0])
 
     def test_a_name_in_a_listing_cannot_drive_the_terminal(self):
         name = "w\x1b[2J\u202e"

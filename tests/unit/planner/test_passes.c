@@ -147,7 +147,7 @@ START_TEST(an_unknown_pass_is_refused)
     start();
     struct error error = {0};
     request.pass = "lower";
-    ck_assert_ptr_null(plan_program_whole(&world, &request, &error));
+    ck_assert_ptr_null(program_listing(&scratch, &world, &request, &error));
     ck_assert_ptr_nonnull(strstr(error.message, "no pass \"lower\"; use syntax, graph"));
 }
 END_TEST
