@@ -7,6 +7,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
 add_library(zeromq_contracts STATIC EXCLUDE_FROM_ALL zeromq.c)
 target_link_libraries(zeromq_contracts PUBLIC PkgConfig::ZMQ)
+# GNU ld also wraps the calls that it sees in libtshard.so, and refuses to bind those to hidden names.
+set_target_properties(zeromq_contracts PROPERTIES C_VISIBILITY_PRESET default)
 file(STRINGS zeromq.c wrapped REGEX "^WRAP\\(")
 list(TRANSFORM wrapped REPLACE "WRAP\\(([a-z_]+).*" "-Wl,--wrap=\\1")
 target_link_libraries(zeromq_contracts INTERFACE ${wrapped})
