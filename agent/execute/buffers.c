@@ -8,9 +8,8 @@ static void set_poisoned(const struct agent *agent, const struct buffer *buffer,
 {
     if (GUARD_BYTES == 0 || !agent->backend->host_memory)
         return;
-    if (is_poisoned)
-        ASAN_POISON_MEMORY_REGION(buffer->data, buffer->bytes);
-    else
+    ASAN_POISON_MEMORY_REGION(buffer->data, buffer->bytes);
+    if (!is_poisoned)
         ASAN_UNPOISON_MEMORY_REGION(buffer->data, buffer->bytes);
 }
 

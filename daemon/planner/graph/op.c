@@ -23,12 +23,13 @@ const struct op *op_find(op_list ops, const char *name, bool may_be_internal, st
 
 const struct op *op_namesake(op_list ops, const struct op *op)
 {
-    bool has_passed = false;
+    const char *passed = NULL;
     for (size_t t = 0; ops[t]; t++) {
         for (const struct op *other = ops[t]; other->name; other++) {
-            if (has_passed && strcmp(other->name, op->name) == 0)
+            if (passed && strcmp(other->name, passed) == 0)
                 return other;
-            has_passed |= other == op;
+            if (other == op)
+                passed = other->name;
         }
     }
     return NULL;
