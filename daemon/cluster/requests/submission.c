@@ -63,8 +63,9 @@ bool job_start(struct cluster *cluster, struct peer *peer, const Wire__Request *
     struct job *job = NULL;
     if (start->token.len > 0)
         HASH_FIND(by_token, cluster->tokens, start->token.data, start->token.len, job);
-    /* Only the first connection knew where its inputs were to go. */
-    if (job && job->state == JOB_UPLOADING && job->peer != peer)
+    /* Only the lost connection knew where the inputs were to go. A request without `again` is no
+     * news of a loss, but a late copy from an older connection. */
+    if (job && start->again && job->state == JOB_UPLOADING && job->peer != peer)
         job_cancel(cluster, job, ", because its client lost its connection", error);
     if (job)
         return job_wait(cluster, job, (struct waiter){peer->id, request->id}, error);

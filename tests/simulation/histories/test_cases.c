@@ -296,6 +296,26 @@ START_TEST(a_drain_does_not_hold_back_the_upload_that_it_waits_for)
 }
 END_TEST
 
+START_TEST(a_request_that_its_repeat_has_overtaken_cancels_no_upload)
+{
+    struct client *client = model.clients[0];
+    struct link *first = client->link;
+    struct ticket *ticket =
+        client_submit(client, (struct order){.group = "left", .uploads = true, .is_resent = true});
+    struct letter *late = first->up;
+    first->up = NULL;
+    link_cut(first);
+    client->withholds_uploads = true;
+    client_redial(client);
+    world_settle();
+    first->up = late;
+    ck_assert(link_deliver(first));
+    world_settle();
+    ck_assert(ticket->job && !ticket->ended);
+    cancel(ticket);
+}
+END_TEST
+
 START_TEST(a_save_that_waited_for_a_drain_does_without_the_drained_node)
 {
     program(0, "left", 0, T0);
@@ -365,6 +385,7 @@ void cases_add(Suite *suite)
     tcase_add_test(cases, an_upload_fails_when_its_rank_goes_down);
     tcase_add_loop_test(cases, a_time_out_names_the_stuck_rank_or_all_that_may_be_it, 0, 2);
     tcase_add_test(cases, a_drain_does_not_hold_back_the_upload_that_it_waits_for);
+    tcase_add_test(cases, a_request_that_its_repeat_has_overtaken_cancels_no_upload);
     tcase_add_test(cases, a_save_that_waited_for_a_drain_does_without_the_drained_node);
     tcase_add_test(cases, ranks_that_return_during_a_drain_form_the_default_group);
     tcase_add_test(cases, a_failed_communicator_fails_only_the_job_whose_turn_it_is);
