@@ -58,12 +58,15 @@ static void exchange_folders(void)
     model.copy->is_in_use = !model.copy->is_in_use;
 }
 
+/* An agent that has dialled anew may have missed news, until the daemon talks on its new link. */
 static bool has_heard_everything(int number)
 {
     const struct agent *agent = &model.agents[number];
     const struct rank *rank = model.cluster->ranks[number];
     return rank && rank->peer && rank->incarnation == agent->incarnation && !agent->dead &&
-           agent->welcomed && !agent->link->cut && !agent->link->down && !agent->work;
+           agent->welcomed && agent->link->session &&
+           agent->link->session->peer == rank->peer->id && !agent->link->cut &&
+           !agent->link->down && !agent->work;
 }
 
 static void restart_agent(struct agent *agent)
