@@ -284,6 +284,9 @@ static void answer_meets_a_full_queue(void)
     pid_t process = getpid(), processes[3];
     group_share(&group, &process, processes, sizeof process);
     struct buffer *buffer = allocate_touched(MIB);
+    /* Rank 1 must not be stopped before rank 2 has its process id. */
+    if (rank != 1)
+        group_meet(&others);
     if (rank == 0) {
         kill(processes[1], SIGSTOP);
         give_up_on(&group, TRANSFER_SEND, 1, buffer, MIB);
