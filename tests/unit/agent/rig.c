@@ -42,7 +42,8 @@ static struct buffer *mock_allocate(struct device *device, int64_t bytes, struct
     memset(buffer->data, 0, bytes);
     buffer->bytes = bytes;
     rig.allocations++;
-    rig.most_bytes = max64(rig.most_bytes, rig.bytes += rig_footprint(bytes));
+    rig.bytes += rig_footprint(bytes);
+    rig.most_bytes = max64(rig.most_bytes, rig.bytes);
     return buffer;
 }
 

@@ -2,6 +2,7 @@
 #include <sanitizer/asan_interface.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "agent/data/memory.h"
 #include "agent/execute/kept_plans.h"
@@ -122,11 +123,12 @@ static int64_t add_random_plan(void)
     size_t first[MOST_BUFFERS], last[MOST_BUFFERS], count = 0;
     size_t steps = 1 + random_below(MOST_STEPS), memory = 1 + random_below(30);
     size_t sizes = 1 + random_below(12), rarity = 2 + random_below(100);
-    size_t commit = random_below(3) ? steps : steps - random_below(min64(steps, 5));
+    size_t commit = random_below(3) ? steps : steps - random_below(MIN(steps, 5));
     for (size_t step = 0; step < steps; step++) {
         Wire__Formula *formula = add_formula();
         for (size_t n = count ? 1 + random_below(3) : 0; n > 0; n--) {
-            size_t source = count - 1 - random_below(min64(count, random_below(20) ? memory : 999));
+            size_t reach = random_below(20) ? memory : 999;
+            size_t source = count - 1 - random_below(MIN(count, reach));
             *ARENA_APPEND(&arena, formula->sources, formula->n_sources) = views[source];
             last[source] = step;
         }
@@ -147,7 +149,7 @@ static int64_t add_random_plan(void)
         bool lasts = buffer_outlives_run(draft.plan->buffers[i]) || last[i] >= commit;
         if (!lasts)
             release_at(last[i], i);
-        for (size_t step = min64(first[i], commit); step <= (lasts ? commit : last[i]); step++) {
+        for (size_t step = MIN(first[i], commit); step <= (lasts ? commit : last[i]); step++) {
             held[step] += rig_footprint(draft.plan->buffers[i]->bytes) + GUARD_BYTES;
             peak = max64(peak, held[step]);
         }
