@@ -151,29 +151,24 @@ void mailbox_abort(struct mailbox *mailbox, struct order *order)
     unlock_and_wake(mailbox);
 }
 
-static void strike_out(uint64_t *ids, size_t *count, uint64_t id)
-{
-    size_t i = 0;
-    while (i < *count && ids[i] != id)
-        i++;
-    if (i < *count)
-        ids[i] = ids[--*count];
-}
-
 /* A shard that a rebuild has made has its tensor's id. If the rebuild was undone, the next daemon
  * must not count on that shard, since the Free outlasts its Welcome. */
 uint64_t *mailbox_lasting_values(struct mailbox *mailbox, struct memory *memory, size_t *count)
 {
+    struct arena arena = {0};
+    uint64_t *freed = NULL;
+    size_t freed_count = 0;
     pthread_mutex_lock(&mailbox->lock);
-    uint64_t *ids = memory_list(memory, count);
     for (const struct order *order = mailbox->orders; order; order = order->next) {
         const Wire__ToAgent *message = order->message;
         if (message->body_case != WIRE__TO_AGENT__BODY_FREE)
             continue;
         for (size_t i = 0; i < message->free->n_ids; i++)
-            strike_out(ids, count, message->free->ids[i]);
+            *ARENA_APPEND(&arena, freed, freed_count) = message->free->ids[i];
     }
+    uint64_t *ids = memory_list_all_but(memory, freed, freed_count, count);
     pthread_mutex_unlock(&mailbox->lock);
+    arena_free(&arena);
     return ids;
 }
 

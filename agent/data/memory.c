@@ -12,7 +12,8 @@ struct value {
     struct buffer *buffer; /* NULL while it is only promised */
     atomic_int references; /* the table holds one */
     atomic_bool uploadable;
-    bool wanted; /* a mark that only memory_free_all_but() uses */
+    bool is_omitted; /* only memory_list_all_but() uses it, under the table's lock */
+    bool wanted;     /* a mark that only memory_free_all_but() uses */
     UT_hash_handle hh;
 };
 
@@ -125,13 +126,22 @@ void memory_free_all_but(struct memory *memory, const uint64_t *ids, size_t coun
     }
 }
 
-uint64_t *memory_list(struct memory *memory, size_t *count)
+uint64_t *memory_list_all_but(struct memory *memory, const uint64_t *omitted, size_t omitted_count,
+                              size_t *count)
 {
     pthread_mutex_lock(&memory->table_lock);
     uint64_t *ids = heap_allocate(HASH_COUNT(memory->values), sizeof *ids);
     *count = 0;
-    for (const struct value *value = memory->values; value; value = value->hh.next)
-        ids[(*count)++] = value->id;
+    for (size_t i = 0; i < omitted_count; i++) {
+        struct value *value = find_value(memory, omitted[i]);
+        if (value)
+            value->is_omitted = true;
+    }
+    for (struct value *value = memory->values; value; value = value->hh.next) {
+        if (!value->is_omitted)
+            ids[(*count)++] = value->id;
+        value->is_omitted = false;
+    }
     pthread_mutex_unlock(&memory->table_lock);
     return ids;
 }

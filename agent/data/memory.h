@@ -26,8 +26,9 @@ void memory_promise(struct memory *memory, uint64_t id);
 bool memory_holds(const struct memory *memory, uint64_t id);
 void memory_free(struct memory *memory, uint64_t id);
 void memory_free_all_but(struct memory *memory, const uint64_t *ids, size_t count);
-/* Gives any thread the ids in the table. The caller frees the array. */
-uint64_t *memory_list(struct memory *memory, size_t *count);
+/* Gives any thread the ids in the table, but for the omitted ones. The caller frees the array. */
+uint64_t *memory_list_all_but(struct memory *memory, const uint64_t *omitted, size_t omitted_count,
+                              size_t *count);
 
 /* Gives a reference, which keeps the buffer valid even if the value is freed, or NULL if there is
  * no such value. */
