@@ -62,6 +62,7 @@ static bool mock_write(struct device *device, enum lane lane, struct buffer *buf
                        const void *host, int64_t bytes, struct error *failure)
 {
     memcpy(buffer->data + offset, host, bytes);
+    rig.writes++;
     return true;
 }
 

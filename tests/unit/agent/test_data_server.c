@@ -1,3 +1,4 @@
+#include <sched.h>
 #include <string.h>
 
 #include "agent/base/endpoint.h"
@@ -126,10 +127,12 @@ START_TEST(a_client_that_never_reads_stalls_nobody_and_keeps_a_freed_value_valid
     for (uint64_t id = 0; id < 40; id++)
         ask(stalled, id, 1, 0, VALUE_BYTES - 4, NULL);
     /* This write shows when the reads have been answered. It spares the bytes that they send. */
+    int writes = rig.writes;
     ask(stalled, 40, 1, VALUE_BYTES - 4, 4, "last");
-    do
-        expect_answer(1, VALUE_BYTES - 4, 4, NULL, ERROR_NONE);
-    while (memcmp(received, "last", 4) != 0);
+    while (rig.writes == writes)
+        sched_yield();
+    expect_answer(1, VALUE_BYTES - 4, 4, NULL, ERROR_NONE);
+    ck_assert_mem_eq(received, "last", 4);
     Wire__Ids *ids = WIRE_NEW(&arena, wire__ids);
     *ARENA_APPEND(&arena, ids->ids, ids->n_ids) = 1;
     ORDER(FREE, free, ids);
