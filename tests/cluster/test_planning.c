@@ -94,6 +94,8 @@ END_TEST
 /* Each of these takes over 100 MiB to plan, and leaves a plan of about 10 MiB in the cache. */
 START_TEST(the_daemon_gives_back_the_memory_that_planning_took)
 {
+    if (!USAGE_HAS_BYTES)
+        test_skip("a sanitizer keeps the memory that is freed");
     start();
     const char *lines = "x = x + 1\n";
     for (int doublings = 0; doublings < 15; doublings++)
@@ -124,8 +126,7 @@ Suite *suite_build(void)
     tcase_add_test(tests, others_are_served_meanwhile_and_its_own_client_keeps_its_order);
     tcase_add_test(tests, a_plan_for_a_tensor_that_has_been_replaced_is_made_again);
     tcase_add_test(tests, a_long_program_is_refused_as_a_short_one_is);
-    if (USAGE_HAS_BYTES)
-        tcase_add_test(tests, the_daemon_gives_back_the_memory_that_planning_took);
+    tcase_add_test(tests, the_daemon_gives_back_the_memory_that_planning_took);
     tcase_add_test(tests, the_daemon_stops_cleanly_while_it_plans);
     return suite;
 }

@@ -72,6 +72,13 @@ class EdgeTest(OpsTest):
         text = "return sgd(tensor([inf, 3]), ones(2), lr=1, weight_decay=tensor(0))"
         np.testing.assert_array_equal(self.client.run(text), [inf, 2])
 
+    def test_a_negative_zero_reaches_formulas_and_fills(self):
+        for text in "ones(2) / a", "1 / full([2], a)":
+            program = self.client.prepare(f"return {text}")
+            for a, expected in [(0.0, np.inf), (-0.0, -np.inf)]:
+                quotient = program.submit(inputs={"a": a}).wait()
+                np.testing.assert_array_equal(quotient, [expected] * 2, f"{text} with {a}")
+
     def test_a_number_that_is_not_zero_is_a_true_condition(self):
         for dtype in ("i64", "f32"):
             program = self.client.prepare(f"return where(c, ones(2, dtype={dtype}), 7)")

@@ -11,9 +11,11 @@ START_TEST(sets_are_equal_by_their_ranks_alone)
     memset(&other, 0xa5, sizeof other);
     memset(other.words, 0, sizeof other.words);
     other.used = 0;
+    ck_assert(rank_set_is_empty(&other));
     rank_set_add(&plain, 3);
     rank_set_add(&other, 3);
     ck_assert(rank_sets_equal(&plain, &other));
+    ck_assert(!rank_set_is_empty(&other));
     rank_set_add(&other, MAX_RANKS - 1);
     ck_assert(!rank_sets_equal(&plain, &other));
 }
